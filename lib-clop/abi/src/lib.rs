@@ -1,0 +1,24 @@
+//! What the `clop` library and the `nanet-emu` card agree on: shared memory and control messages.
+//!
+//! This crate is no public API. Any change that the other side could notice raises [`VERSION`].
+
+pub mod bell;
+pub mod control;
+pub mod device;
+pub mod layout;
+#[cfg(not(clop_loom))]
+pub mod memory;
+#[cfg(not(clop_loom))]
+pub mod reader;
+pub mod ring;
+
+/// The version of the control protocol and of the shared layout.
+pub const VERSION: u32 = 1;
+
+/// The atomics, or loom's models of them.
+mod sync {
+    #[cfg(clop_loom)]
+    pub use loom::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+    #[cfg(not(clop_loom))]
+    pub use std::sync::atomic::{AtomicU32, AtomicU64, Ordering, fence};
+}

@@ -1,0 +1,169 @@
+//! The life of a buffer, and the only words through which it changes hands.
+//!
+//! ```text
+//! free --first write--> filling --publish--> ready --take--> held --release--> free
+//!      '---------- the card ----------'            '----- the application -----'
+//! ```
+//!
+//! Buffer `sequence % count` owns one [`Slot`] with two stamps, each written by one side alone.
+//! No other change of state is allowed:
+//!
+//! - ready or held to filling would change bytes under the application;
+//! - filling to held would show bytes that are still on their way;
+//! - skipping a held buffer for a free one would part the index from the sequence number.
+//!
+//! The card only ever compares the application's stamp for equality, so whatever is written there
+//! can stall or spoil that application's own ring and nothing else.
+
+use crate::sync::{AtomicU32, AtomicU64, Ordering};
+
+/// Why a buffer closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reason {
+    /// No room for another record, in the buffer or in its side table.
+    Full = 1,
+    /// The gathering time passed.
+    Timeout = 2,
+    /// The stream ended or the card stopped.
+    Flush = 3,
+}
+
+/// What the card says of a buffer when it closes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Event {
+    /// Bytes written, up to the end of the last record.
+    pub bytes: u32,
+    /// Rows in the side table.
+    pub records: u32,
+    /// Why it closed.
+    pub reason: Reason,
+    /// Arrival of the first record.
+    pub first_arrival: u64,
+    /// Arrival of the last record.
+    pub last_arrival: u64,
+    /// When it closed.
+    pub closed_at: u64,
+    /// Records lost to this CLOP since the previous event.
+    pub lost: u64,
+}
+
+/// One buffer's state: a cache line that the card writes, and one that the application writes.
+#[derive(Debug, Default)]
+#[repr(C)]
+pub struct Slot {
+    card: CardLine,
+    released: ApplicationLine,
+}
+
+/// The stamp shares its line with the event, so one cache miss brings the reader both.
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+struct CardLine {
+    ready: AtomicU64,
+    first_arrival: AtomicU64,
+    last_arrival: AtomicU64,
+    closed_at: AtomicU64,
+    lost: AtomicU64,
+    bytes: AtomicU32,
+    records: AtomicU32,
+    reason: AtomicU32,
+}
+
+#[derive(Debug, Default)]
+#[repr(C, align(64))]
+struct ApplicationLine(AtomicU64);
+
+/// A place in the ring. The card and the application each keep their own, in private memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Cursor {
+    sequence: u64,
+    index: u32,
+    /// Whole turns made so far. Stamps count turns, so zeroed memory is a ring of free buffers.
+    lap: u64,
+}
+
+impl Cursor {
+    /// The number of buffers before this one.
+    pub fn sequence(&self) -> u64 {
+        self.sequence
+    }
+
+    /// The sequence number modulo the buffer count.
+    pub fn index(&self) -> u32 {
+        self.index
+    }
+
+    /// Card: whether the buffer here may be filled.
+    #[inline]
+    pub fn is_free(&self, slots: &[Slot]) -> bool {
+        self.slot(slots).released.0.load(Ordering::Acquire) == self.lap // RELEASED
+    }
+
+    /// Card: hands the buffer here to the application, and moves on.
+    #[inline]
+    pub fn publish(&mut self, slots: &[Slot], event: &Event) {
+        let line = &self.slot(slots).card;
+        line.first_arrival.store(event.first_arrival, Ordering::Relaxed);
+        line.last_arrival.store(event.last_arrival, Ordering::Relaxed);
+        line.closed_at.store(event.closed_at, Ordering::Relaxed);
+        line.lost.store(event.lost, Ordering::Relaxed);
+        line.bytes.store(event.bytes, Ordering::Relaxed);
+        line.records.store(event.records, Ordering::Relaxed);
+        line.reason.store(event.reason as u32, Ordering::Relaxed);
+        line.ready.store(self.lap + 1, Ordering::Release); // READY
+        self.step(slots);
+    }
+
+    /// Application: when the buffer here closed, if it is ready.
+    #[inline]
+    pub fn closed_at(&self, slots: &[Slot]) -> Option<u64> {
+        let line = &self.slot(slots).card;
+        let ready = line.ready.load(Ordering::Acquire) == self.lap + 1; // READY
+        ready.then(|| line.closed_at.load(Ordering::Relaxed))
+    }
+
+    /// Application: takes the buffer here if it is ready, and moves on.
+    /// The cursor returned stays at that buffer, to [release](Self::release) it.
+    #[inline]
+    pub fn take(&mut self, slots: &[Slot]) -> Option<(Cursor, Event)> {
+        let closed_at = self.closed_at(slots)?;
+        let line = &self.slot(slots).card;
+        let event = Event {
+            bytes: line.bytes.load(Ordering::Relaxed),
+            records: line.records.load(Ordering::Relaxed),
+            reason: match line.reason.load(Ordering::Relaxed) {
+                1 => Reason::Full,
+                2 => Reason::Timeout,
+                _ => Reason::Flush,
+            },
+            first_arrival: line.first_arrival.load(Ordering::Relaxed),
+            last_arrival: line.last_arrival.load(Ordering::Relaxed),
+            closed_at,
+            lost: line.lost.load(Ordering::Relaxed),
+        };
+        let held = *self;
+        self.step(slots);
+        Some((held, event))
+    }
+
+    /// Application: gives the held buffer here back to the card.
+    #[inline]
+    pub fn release(&self, slots: &[Slot]) {
+        self.slot(slots).released.0.store(self.lap + 1, Ordering::Release); // RELEASED
+    }
+
+    #[inline]
+    fn slot<'a>(&self, slots: &'a [Slot]) -> &'a Slot {
+        &slots[self.index as usize]
+    }
+
+    #[inline]
+    fn step(&mut self, slots: &[Slot]) {
+        self.sequence += 1;
+        self.index += 1;
+        if self.index as usize == slots.len() {
+            self.index = 0;
+            self.lap += 1;
+        }
+    }
+}

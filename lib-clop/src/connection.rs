@@ -1,0 +1,74 @@
+//! The control socket, shared by a device and its rings.
+
+use std::io::{self, ErrorKind};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use clop_abi::bell::Doorbell;
+use clop_abi::control::{self, Reply, Request};
+use rustix::net::SocketAddrUnix;
+
+use crate::Error;
+
+#[derive(Debug)]
+pub(crate) struct Connection(Mutex<Line>);
+
+/// The socket, held by one caller for a whole exchange.
+#[derive(Debug)]
+pub(crate) struct Line {
+    socket: OwnedFd,
+}
+
+impl Connection {
+    pub(crate) fn open(path: &Path) -> io::Result<Self> {
+        let socket = control::socket()?;
+        let address = SocketAddrUnix::new(path)?;
+        rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
+        Ok(Self(Mutex::new(Line { socket })))
+    }
+
+    pub(crate) fn line(&self) -> MutexGuard<'_, Line> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Line {
+    pub(crate) fn ask(&mut self, request: &Request) -> Result<(Reply, Vec<OwnedFd>), Error> {
+        let answer =
+            control::send(&self.socket, request, &[]).and_then(|()| control::receive(&self.socket));
+        match answer {
+            Ok((Reply::Refused(why), _)) => Err(Error::Refused(why)),
+            Ok(answer) => Ok(answer),
+            Err(cause) => Err(match cause.kind() {
+                ErrorKind::UnexpectedEof | ErrorKind::BrokenPipe | ErrorKind::ConnectionReset => {
+                    Error::CardGone
+                }
+                _ => Error::Io(cause),
+            }),
+        }
+    }
+
+    /// Asks for shared memory, lets `map` map it and say where, and puts it to work.
+    pub(crate) fn attach<T>(
+        &mut self,
+        request: &Request,
+        map: impl FnOnce(OwnedFd, Doorbell) -> io::Result<(T, u64)>,
+    ) -> Result<(T, u32), Error> {
+        let (Reply::Offer { id }, descriptors) = self.ask(request)? else {
+            return Err(unexpected());
+        };
+        let mapped = match <[OwnedFd; 2]>::try_from(descriptors) {
+            Ok([memory, doorbell]) => map(memory, doorbell.into()),
+            Err(_) => Err(io::Error::other("out of descriptors: raise `ulimit -n`")),
+        };
+        match mapped {
+            Ok((mapped, address)) => self.ask(&Request::Attach { address }).map(|_| (mapped, id)),
+            Err(cause) => self.ask(&Request::Deregister { id }).and(Err(cause.into())),
+        }
+    }
+}
+
+pub(crate) fn unexpected() -> Error {
+    io::Error::new(ErrorKind::InvalidData, "the device does not answer as a card does").into()
+}

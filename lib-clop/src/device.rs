@@ -1,0 +1,77 @@
+use std::fs::File;
+use std::io;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use clop_abi::VERSION;
+use clop_abi::control::{Reply, Request};
+use clop_abi::layout::Layout;
+use clop_abi::memory::Region;
+use clop_abi::reader::Reader;
+
+use crate::connection::{Connection, unexpected};
+use crate::{ClopConfig, Error, Ring};
+
+/// A connection to a card. It stays open until the device and all its rings are dropped.
+#[derive(Debug)]
+pub struct Device {
+    connection: Arc<Connection>,
+    channels: u16,
+}
+
+impl Device {
+    /// Opens the device named by `NANET_DEVICE`, else this user's card, else root's.
+    pub fn open_default() -> Result<Self, Error> {
+        Self::open(clop_abi::device::find())
+    }
+
+    /// Opens the device at `path`.
+    pub fn open(path: impl AsRef<Path>) -> Result<Self, Error> {
+        let path = path.as_ref();
+        let connection =
+            Connection::open(path).map_err(|cause| Error::Open { path: path.into(), cause })?;
+        let greeting = connection.line().ask(&Request::Hello { version: VERSION })?;
+        let (Reply::Welcome { channels }, _) = greeting else {
+            return Err(unexpected());
+        };
+        Ok(Self { connection: Arc::new(connection), channels })
+    }
+
+    /// How many channels the card has. They are numbered from 0.
+    pub fn channels(&self) -> u16 {
+        self.channels
+    }
+
+    /// Registers a CLOP. Where registrations overlap, the earliest gets the record.
+    pub fn register(&self, config: ClopConfig) -> Result<Ring, Error> {
+        let layout = Layout::new(config.registration.geometry)
+            .map_err(|cause| Error::Refused(cause.to_string()))?;
+        let request = Request::Register(config.registration);
+        let (reader, id) = self.connection.line().attach(&request, |memory, doorbell| {
+            let region = Region::map(memory, layout)?;
+            if region.header().version.load(Ordering::Relaxed) != VERSION {
+                return Err(io::Error::other("the card laid its memory out for another version"));
+            }
+            region.prefault()?;
+            let address = region.data_address();
+            Ok((Reader::new(region, doorbell), address))
+        })?;
+        Ok(Ring::new(reader, id, config.spin, Arc::clone(&self.connection)))
+    }
+
+    /// Tells a replaying card that this application has registered all its CLOPs.
+    /// The first wait on a ring, or request for its descriptor, does the same.
+    pub fn start(&self) -> Result<(), Error> {
+        self.connection.line().ask(&Request::Start).map(drop)
+    }
+
+    /// The card's ledger, as `nanet-emu stats --json` prints it.
+    pub fn stats_json(&self) -> Result<String, Error> {
+        let (reply, mut descriptors) = self.connection.line().ask(&Request::Stats)?;
+        match (reply, descriptors.pop()) {
+            (Reply::Ledger, Some(file)) => Ok(io::read_to_string(File::from(file))?),
+            _ => Err(unexpected()),
+        }
+    }
+}

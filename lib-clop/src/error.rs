@@ -1,0 +1,42 @@
+use std::io;
+use std::path::PathBuf;
+
+/// Why a call failed. Each message gives the cause and, where there is one, the remedy.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// No card could be reached.
+    #[error("cannot open the device {}: {cause}\nhelp: {}", path.display(), remedy(cause))]
+    #[non_exhaustive]
+    Open {
+        /// Where it was looked for.
+        path: PathBuf,
+        /// What the system answered.
+        cause: io::Error,
+    },
+    /// The request is invalid, or beyond the card's limits.
+    #[error("{0}")]
+    Refused(String),
+    /// The card has gone without ending the stream. Held buffers stay valid.
+    #[error("the card is gone\nhelp: start it again, then open the device and register anew")]
+    CardGone,
+    /// The card ended the stream early, after delivering all that it had.
+    #[error(
+        "the card ended the stream because a link failed\nhelp: its own output names the cause"
+    )]
+    LinkFailed,
+    /// The system refused something, such as memory or a descriptor.
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.kind() {
+        io::ErrorKind::PermissionDenied => {
+            "start the card with `--group` and a group of this user's"
+        }
+        _ => {
+            "start a card with `nanet-emu run`, or set NANET_DEVICE to the device of a running one"
+        }
+    }
+}

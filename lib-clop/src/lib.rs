@@ -1,0 +1,42 @@
+//! Receive detector data from a `nanet-emu` card.
+//!
+//! A CLOP is a circular list of buffers that the card fills with records. The application opens
+//! the [`Device`], registers a CLOP described by a [`ClopConfig`], and takes each [`Buffer`] from
+//! the [`Ring`] when it is full or its timeout has passed.
+//!
+//! ```no_run
+//! # fn trigger(_: &[u8]) {}
+//! use clop::{ClopConfig, Device};
+//! use std::time::Duration;
+//!
+//! let device = Device::open_default()?;
+//! let config = ClopConfig::new(8, 64 << 10).timeout(Duration::from_micros(350));
+//! let mut ring = device.register(config)?;
+//! while let Some(buffer) = ring.wait()? {
+//!     trigger(buffer.data());
+//! } // dropping a buffer releases it
+//! # Ok::<(), clop::Error>(())
+//! ```
+//!
+//! Times are nanoseconds: `CLOCK_MONOTONIC` when the card is live (see [`now`]), and the capture's
+//! own time under replay.
+
+mod buffer;
+mod config;
+mod connection;
+mod device;
+mod error;
+mod ring;
+
+pub use buffer::{Buffer, Event, Reason, Row};
+pub use config::ClopConfig;
+pub use device::Device;
+pub use error::Error;
+pub use ring::{Poll, Ring, Totals, wait_any};
+
+/// The clock of a live card: `CLOCK_MONOTONIC`, in nanoseconds.
+#[inline]
+pub fn now() -> u64 {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}

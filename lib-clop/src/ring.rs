@@ -1,0 +1,221 @@
+use std::borrow::BorrowMut;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Once};
+use std::time::Duration;
+use std::{hint, io, slice};
+
+use clop_abi::control::Request;
+use clop_abi::layout::Ending;
+use clop_abi::reader::{Next, Reader};
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::io::Errno;
+
+use crate::connection::Connection;
+use crate::{Buffer, Error, now};
+
+/// How often a spinning wait makes the system call that would reveal a dead card, in nanoseconds.
+const LIVENESS_PERIOD: u64 = 50_000_000;
+
+/// The answer of a wait that may give up.
+#[derive(Debug)]
+#[must_use]
+pub enum Poll<T = Buffer> {
+    /// The next buffer.
+    Ready(T),
+    /// No buffer has closed yet.
+    Pending,
+    /// The stream has ended, and every buffer has been taken.
+    End,
+}
+
+/// A CLOP's totals since it was registered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Totals {
+    /// Buffers closed.
+    pub buffers: u64,
+    /// Records in them.
+    pub records: u64,
+    /// Bytes in them.
+    pub bytes: u64,
+    /// Records lost, including any since the latest event.
+    pub lost: u64,
+}
+
+/// A registered CLOP. Dropping it deregisters it.
+///
+/// For an event loop, [`AsFd`] gives a descriptor that becomes readable when there is news. Call
+/// [`try_wait`](Self::try_wait) until it answers [`Poll::Pending`], which arms the descriptor
+/// again. Do not read from it.
+#[derive(Debug)]
+pub struct Ring {
+    reader: Reader,
+    id: u32,
+    spin: u64,
+    started: Once,
+    connection: Arc<Connection>,
+}
+
+impl Ring {
+    pub(crate) fn new(
+        reader: Reader,
+        id: u32,
+        spin: Duration,
+        connection: Arc<Connection>,
+    ) -> Self {
+        Self { reader, id, spin: nanoseconds(spin), started: Once::new(), connection }
+    }
+
+    /// Waits for the next buffer. `None` is the end of the stream.
+    pub fn wait(&mut self) -> Result<Option<Buffer>, Error> {
+        loop {
+            match self.wait_for(Duration::MAX)? {
+                Poll::Ready(buffer) => return Ok(Some(buffer)),
+                Poll::End => return Ok(None),
+                Poll::Pending => {}
+            }
+        }
+    }
+
+    /// Waits for the next buffer, for at most `timeout`.
+    pub fn wait_for(&mut self, timeout: Duration) -> Result<Poll, Error> {
+        Ok(match wait_any(slice::from_mut(self), timeout)? {
+            Poll::Ready((_, buffer)) => Poll::Ready(buffer),
+            Poll::Pending => Poll::Pending,
+            Poll::End => Poll::End,
+        })
+    }
+
+    /// Takes the next buffer if there is one, and otherwise arms the descriptor.
+    ///
+    /// Arming costs both sides a system call. To busy-wait, use [`crate::ClopConfig::spin`].
+    pub fn try_wait(&mut self) -> Result<Poll, Error> {
+        self.wait_for(Duration::ZERO)
+    }
+
+    /// The totals so far. Under traffic, each is read at a slightly different moment.
+    pub fn totals(&self) -> Totals {
+        let totals = &self.reader.header().totals;
+        Totals {
+            buffers: totals.buffers.load(Ordering::Relaxed),
+            records: totals.records.load(Ordering::Relaxed),
+            bytes: totals.bytes.load(Ordering::Relaxed),
+            lost: totals.lost.load(Ordering::Relaxed),
+        }
+    }
+
+    fn start(&self) {
+        // If the card has gone, the wait that follows finds that out.
+        self.started.call_once(|| drop(self.connection.line().ask(&Request::Start)));
+    }
+}
+
+impl AsFd for Ring {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.start();
+        self.reader.as_fd()
+    }
+}
+
+impl AsRawFd for Ring {
+    fn as_raw_fd(&self) -> RawFd {
+        self.as_fd().as_raw_fd()
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // A card that has gone has nothing left to deregister.
+        let _ = self.connection.line().ask(&Request::Deregister { id: self.id });
+    }
+}
+
+/// Waits for the next buffer of any of `rings`, for at most `timeout`, and says whose it is.
+///
+/// The buffer that closed first comes first, so a busy ring cannot starve the others. The answer
+/// is [`Poll::End`] once every stream has ended. It spins for as long as any ring is set to.
+pub fn wait_any<R: BorrowMut<Ring>>(
+    rings: &mut [R],
+    timeout: Duration,
+) -> Result<Poll<(usize, Buffer)>, Error> {
+    rings.iter().for_each(|ring| ring.borrow().start());
+    let found = take_oldest(rings)?;
+    if !matches!(found, Poll::Pending) {
+        return Ok(found);
+    }
+
+    let mut time = now();
+    let deadline = time.saturating_add(nanoseconds(timeout));
+    let spin = rings.iter().map(|ring| ring.borrow().spin).max().unwrap_or(0);
+    let spin_until = deadline.min(time.saturating_add(spin));
+    let mut listened = time;
+    loop {
+        let spinning = time < spin_until;
+        if !spinning {
+            rings.iter_mut().for_each(|ring| ring.borrow_mut().reader.arm());
+        } else if time - listened > LIVENESS_PERIOD {
+            rings.iter_mut().for_each(|ring| ring.borrow_mut().reader.listen());
+            listened = time;
+        }
+        let found = take_oldest(rings)?;
+        if !matches!(found, Poll::Pending) || time >= deadline {
+            return Ok(found);
+        }
+        if spinning {
+            hint::spin_loop();
+        } else {
+            sleep(rings, deadline.saturating_sub(time))?;
+            // Before arming again, which would cost two system calls for nothing.
+            if let ready @ Poll::Ready(_) = take_oldest(rings)? {
+                return Ok(ready);
+            }
+        }
+        time = now();
+    }
+}
+
+fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffer)>, Error> {
+    let mut oldest = None;
+    let mut otherwise = Ok(Poll::End);
+    for (position, ring) in rings.iter().enumerate() {
+        match ring.borrow().reader.look() {
+            Next::Ready { closed_at } if oldest.is_none_or(|(time, _)| closed_at < time) => {
+                oldest = Some((closed_at, position));
+            }
+            Next::Ready { .. } | Next::Ended(Ending::Complete) => {}
+            Next::Pending => otherwise = otherwise.and(Ok(Poll::Pending)),
+            Next::Ended(Ending::Failed) => otherwise = Err(Error::LinkFailed),
+            Next::Dead => otherwise = Err(Error::CardGone),
+        }
+    }
+    let Some((_, position)) = oldest else {
+        return otherwise;
+    };
+    let held = rings[position].borrow_mut().reader.take();
+    Ok(held.map_or(Poll::Pending, |held| Poll::Ready((position, Buffer(held)))))
+}
+
+fn sleep<R: BorrowMut<Ring>>(rings: &[R], nanoseconds: u64) -> io::Result<()> {
+    let timeout = Timespec::try_from(Duration::from_nanos(nanoseconds)).ok();
+    let mut descriptors = Vec::with_capacity(rings.len());
+    for reader in rings.iter().map(|ring| &ring.borrow().reader) {
+        match reader.look() {
+            Next::Pending => descriptors.push(PollFd::new(reader, PollFlags::IN)),
+            // Its descriptor stays readable for ever.
+            Next::Ended(Ending::Complete) => {}
+            _ => return Ok(()),
+        }
+    }
+    if descriptors.is_empty() {
+        return Ok(());
+    }
+    match rustix::event::poll(&mut descriptors, timeout.as_ref()) {
+        Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+pub(crate) fn nanoseconds(duration: Duration) -> u64 {
+    u64::try_from(duration.as_nanos()).unwrap_or(u64::MAX)
+}

@@ -1,0 +1,61 @@
+//! Sets of channels, and the channel of a port.
+
+use std::fmt;
+
+/// Some of the card's channels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ChannelSet(u64);
+
+impl ChannelSet {
+    /// The most channels that a card can have.
+    pub const CAPACITY: usize = 64;
+
+    #[inline]
+    pub fn contains(self, channel: u16) -> bool {
+        self.0.unbounded_shr(channel.into()) & 1 == 1
+    }
+
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn is_within(self, other: Self) -> bool {
+        self.0 & !other.0 == 0
+    }
+
+    pub fn iter(self) -> impl Iterator<Item = u16> {
+        (0..Self::CAPACITY as u16).filter(move |&channel| self.contains(channel))
+    }
+}
+
+impl FromIterator<u16> for ChannelSet {
+    fn from_iter<I: IntoIterator<Item = u16>>(channels: I) -> Self {
+        Self(channels.into_iter().fold(0, |set, channel| set | 1_u64.unbounded_shl(channel.into())))
+    }
+}
+
+impl fmt::Display for ChannelSet {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_list().entries(self.iter()).finish()
+    }
+}
+
+/// The channel for each destination port of one interface or capture.
+#[derive(Debug)]
+pub struct PortMap(Box<[u8; 1 << 16]>);
+
+impl PortMap {
+    const FOREIGN: u8 = u8::MAX;
+
+    pub fn new(ports: impl IntoIterator<Item = (u16, u16)>) -> Self {
+        let mut map = Box::new([Self::FOREIGN; 1 << 16]);
+        ports.into_iter().for_each(|(port, channel)| map[usize::from(port)] = channel as u8);
+        Self(map)
+    }
+
+    #[inline]
+    pub fn channel(&self, port: u16) -> Option<u16> {
+        let channel = self.0[usize::from(port)];
+        (channel != Self::FOREIGN).then_some(channel.into())
+    }
+}

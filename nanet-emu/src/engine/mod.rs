@@ -1,0 +1,151 @@
+//! Everything from protocol to rdma.
+//!
+//! The engine reads no clock and no socket: it is given batches and the time, and names its next
+//! deadline. So live traffic, replay, tests and benchmarks all run this same code.
+
+mod channels;
+mod intake;
+
+use clop_abi::layout::Ending;
+
+pub use self::channels::{ChannelSet, PortMap};
+pub use self::intake::Intake;
+use crate::ledger::{self, DatagramLoss, Ledger, Tally};
+use crate::router::Router;
+use crate::stage::Chain;
+
+/// The most datagrams that a queue gives up in one turn, and that a stage gets in one call.
+pub const BATCH: usize = 64;
+/// The deadline of what has none.
+pub const NEVER: u64 = u64::MAX;
+
+/// What to do with a record when its CLOP has no free buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shortage {
+    /// Live: count it as lost, so that a slow application costs only itself.
+    Drop,
+    /// Replay: keep it, and stop the clock.
+    Wait,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Input {
+    chain: Option<usize>,
+    accepted: u64,
+    bytes: u64,
+}
+
+/// One poll thread's engine.
+pub struct Engine {
+    now: u64,
+    channels: ChannelSet,
+    /// The channels whose checksums are checked.
+    verified: ChannelSet,
+    inputs: [Input; ChannelSet::CAPACITY],
+    chains: Vec<Chain>,
+    /// Room to join the pieces of a jumbo frame for a stage.
+    joined: Vec<u8>,
+    dropped: Tally<DatagramLoss>,
+    pub router: Router,
+}
+
+impl Engine {
+    /// An engine for `channels`. Those in none of `chains` get the `pass` stage.
+    pub fn new(
+        channels: ChannelSet,
+        verified: ChannelSet,
+        chains: Vec<Chain>,
+        shortage: Shortage,
+    ) -> Self {
+        let inputs = std::array::from_fn(|channel| Input {
+            chain: chains.iter().position(|chain| chain.channels().contains(channel as u16)),
+            ..Input::default()
+        });
+        Self {
+            now: 0,
+            channels,
+            verified,
+            inputs,
+            chains,
+            joined: Vec::with_capacity(u16::MAX.into()),
+            dropped: Tally::default(),
+            router: Router::new(shortage),
+        }
+    }
+
+    pub fn channels(&self) -> ChannelSet {
+        self.channels
+    }
+
+    /// Takes in a batch, which `feed` supplies, at the engine's present time.
+    #[inline(always)]
+    pub fn receive<'data>(&mut self, feed: impl FnOnce(&mut Intake<'_, 'data>)) {
+        let mut intake = Intake::new(self);
+        feed(&mut intake);
+        intake.submit();
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    #[inline]
+    pub fn deadline(&self) -> u64 {
+        self.chains.iter().map(Chain::deadline).fold(self.router.deadline(), u64::min)
+    }
+
+    /// Sets the clock, which never runs backwards, and fires every deadline up to it.
+    #[inline]
+    pub fn advance(&mut self, now: u64) {
+        self.now = self.now.max(now);
+        self.router.expire(self.now);
+        self.chains.iter_mut().for_each(|chain| chain.expire(self.now, &mut self.router));
+    }
+
+    /// Runs a replay's clock up to `time`, firing each deadline at its own moment.
+    /// False if it had to stop on the way for a buffer: call it again after a release.
+    pub fn replay_to(&mut self, time: u64) -> bool {
+        while self.resume() {
+            let deadline = self.deadline();
+            if deadline == NEVER || deadline > time.max(self.now) {
+                self.now = self.now.max(time);
+                return true;
+            }
+            self.advance(deadline);
+        }
+        false
+    }
+
+    /// Places what a replay had to keep back. True once nothing is left waiting.
+    pub fn resume(&mut self) -> bool {
+        self.router.resume(self.now)
+    }
+
+    /// Has the stages let out all that they hold.
+    pub fn flush_stages(&mut self) {
+        self.chains.iter_mut().for_each(|chain| chain.flush(self.now, &mut self.router));
+    }
+
+    /// Flushes everything, and ends the stream.
+    pub fn end(&mut self, ending: Ending) {
+        self.flush_stages();
+        self.router.end(self.now, ending);
+    }
+
+    /// Adds all but what only the links know: how much was received.
+    pub fn report(&self, ledger: &mut Ledger) {
+        let mut pass = ledger::Stage { name: "pass".into(), ..Default::default() };
+        for channel in self.channels.iter() {
+            let Input { chain, accepted, bytes } = self.inputs[usize::from(channel)];
+            let entry = &mut ledger.channels[usize::from(channel)];
+            (entry.accepted, entry.bytes) = (accepted, bytes);
+            ledger.datagrams.accepted += accepted;
+            if chain.is_none() {
+                pass.channels.push(channel);
+                pass.received += accepted;
+                pass.emitted += accepted;
+            }
+        }
+        self.dropped.report(&mut ledger.datagrams.dropped);
+        ledger.stages.extend((!pass.channels.is_empty()).then_some(pass));
+        ledger.stages.extend(self.chains.iter().flat_map(Chain::report));
+        self.router.report(ledger);
+    }
+}

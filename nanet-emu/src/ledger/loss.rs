@@ -1,0 +1,101 @@
+//! Every way in which the card can lose data, each with its name and its remedy.
+
+use std::marker::PhantomData;
+
+use super::Counts;
+
+/// A family of reasons.
+pub trait Loss: Copy {
+    /// Name and advice for each reason, in the order of [`Self::index`].
+    const REASONS: &[(&str, &str)];
+
+    fn index(self) -> usize;
+}
+
+/// Between the XDP hook and the stages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum DatagramLoss {
+    RingFull,
+    NoFrame,
+    SocketFull,
+    Malformed,
+    BadChecksum,
+    Truncated,
+    CutOff,
+    Incomplete,
+}
+
+impl Loss for DatagramLoss {
+    const REASONS: &[(&str, &str)] = &[
+        ("ring_full", "the card fell behind: give it a core of its own, or more --frames"),
+        ("no_frame", "the card fell behind: give it a core of its own, or more --frames"),
+        ("socket_full", "the kernel dropped it at a socket: raise net.core.rmem_max"),
+        ("malformed", "its lengths or fragments contradict each other: check the sender"),
+        ("bad_checksum", "damaged, or left unfinished by a sender's checksum offload"),
+        ("truncated", "cut by the capture's snap length: capture again with `tcpdump -s 0`"),
+        ("cut_off", "the capture file ends in mid-packet"),
+        ("incomplete", "some of its IP fragments are not in the capture"),
+    ];
+
+    fn index(self) -> usize {
+        self as usize
+    }
+}
+
+/// Between the stages and an application.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordLoss {
+    Unmatched,
+    NoBuffer,
+    TooLarge,
+    TranslationFault,
+    Abandoned,
+}
+
+impl Loss for RecordLoss {
+    const REASONS: &[(&str, &str)] = &[
+        ("unmatched", "no registration wanted it: start the application first, or widen its match"),
+        ("no_buffer", "the application fell behind: release sooner, or register more buffers"),
+        ("too_large", "larger than a buffer: register larger buffers"),
+        ("translation_fault", "its address lay outside the registration: a fault of the card's"),
+        ("abandoned", "its application left before the buffer closed, or a waiting replay stopped"),
+    ];
+
+    fn index(self) -> usize {
+        self as usize
+    }
+}
+
+/// One counter for each reason of a family.
+#[derive(Clone, Copy, Debug)]
+pub struct Tally<L>([u64; 8], PhantomData<L>);
+
+impl<L> Default for Tally<L> {
+    fn default() -> Self {
+        Self(Default::default(), PhantomData)
+    }
+}
+
+impl<L: Loss> Tally<L> {
+    #[inline]
+    pub fn add(&mut self, loss: L, count: u64) {
+        const { assert!(L::REASONS.len() <= 8) };
+        self.0[loss.index()] += count;
+    }
+
+    pub fn absorb(&mut self, other: &Self) {
+        self.0.iter_mut().zip(other.0).for_each(|(own, other)| *own += other);
+    }
+
+    pub fn total(&self) -> u64 {
+        self.0.iter().sum()
+    }
+
+    /// Adds every reason to `counts`, zeros too, so that programs find each name.
+    pub fn report(&self, counts: &mut Counts) {
+        L::REASONS
+            .iter()
+            .zip(self.0)
+            .for_each(|((name, _), count)| super::add(counts, name, count));
+    }
+}

@@ -1,0 +1,131 @@
+//! Where every datagram and record went. Its JSON form is a contract: fields are only ever added.
+
+mod loss;
+mod table;
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+pub use loss::{DatagramLoss, Loss, RecordLoss, Tally};
+
+/// Counts by name.
+pub type Counts = BTreeMap<String, u64>;
+
+/// The whole account. Each poll thread adds its part in turn.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Ledger {
+    pub datagrams: Datagrams,
+    pub records: Records,
+    /// Lost before the card could see it, as far as the host knows. Outside the sums.
+    pub upstream: Counts,
+    pub channels: Vec<Channel>,
+    pub stages: Vec<Stage>,
+    pub clops: Vec<Clop>,
+    pub threads: Vec<Thread>,
+}
+
+/// From the wire to the stages: `received + injected = accepted + dropped`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Datagrams {
+    pub received: u64,
+    pub injected: u64,
+    pub accepted: u64,
+    pub dropped: Counts,
+}
+
+/// From the stages to the applications: `emitted = delivered + pending + dropped`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Records {
+    pub emitted: u64,
+    pub delivered: u64,
+    pub pending: u64,
+    pub dropped: Counts,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Channel {
+    pub channel: u16,
+    pub spec: String,
+    pub link: String,
+    /// What the kernel granted.
+    pub mode: String,
+    pub queues: usize,
+    pub received: u64,
+    pub accepted: u64,
+    /// Payload bytes accepted.
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Stage {
+    pub name: String,
+    pub channels: Vec<u16>,
+    pub received: u64,
+    pub emitted: u64,
+    /// Waiting inside the stage.
+    pub held: u64,
+    pub dropped: Counts,
+    /// What else the stage saw, which is no loss of the card's.
+    pub counters: Counts,
+    /// Counters for each sender or board.
+    pub sources: BTreeMap<String, Counts>,
+}
+
+/// One registered CLOP: `matched = delivered + pending + dropped`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Clop {
+    pub id: u32,
+    pub pid: u32,
+    pub channels: Vec<u16>,
+    /// A tap's records are copies, outside the card's sums.
+    pub tap: bool,
+    pub buffers: usize,
+    pub size: usize,
+    pub matched: u64,
+    pub delivered: u64,
+    pub pending: u64,
+    pub dropped: Counts,
+    /// Buffers closed, and the bytes in them.
+    pub events: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Thread {
+    pub cpu: usize,
+    pub poll: String,
+    pub channels: Vec<u16>,
+    pub tlb_hits: u64,
+    pub tlb_misses: u64,
+}
+
+impl Ledger {
+    /// Counts datagrams that reached a channel.
+    pub fn add_received(&mut self, channel: u16, count: u64) {
+        self.datagrams.received += count;
+        self.channels[usize::from(channel)].received += count;
+    }
+
+    /// Whether both sums hold. Under traffic the first is off by what is still in the kernel's rings.
+    pub fn balances(&self) -> bool {
+        let Self { datagrams, records, .. } = self;
+        datagrams.received + datagrams.injected == datagrams.accepted + total(&datagrams.dropped)
+            && records.emitted == records.delivered + records.pending + total(&records.dropped)
+    }
+
+    /// Everything dropped between the XDP hook and the applications, stages included.
+    pub fn lost(&self) -> u64 {
+        let in_stages: u64 = self.stages.iter().map(|stage| total(&stage.dropped)).sum();
+        total(&self.datagrams.dropped) + in_stages + total(&self.records.dropped)
+    }
+}
+
+/// Adds to a named count.
+pub fn add(counts: &mut Counts, name: &str, count: u64) {
+    *counts.entry(name.into()).or_default() += count;
+}
+
+fn total(counts: &Counts) -> u64 {
+    counts.values().sum()
+}

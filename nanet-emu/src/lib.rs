@@ -1,0 +1,30 @@
+//! A software stand-in for NaNet, the FPGA network card that feeds real-time triggers.
+//!
+//! ```text
+//! wire -> link -> protocol -> stage -> router -> rdma -> CLOP -> application
+//!         '------------- one pinned poll thread -------'
+//! ```
+//!
+//! Applications use the `clop` crate, not this one. This library is for building a card with a
+//! [`stage`] of your own in it. Items hidden from this documentation are no public API.
+
+mod error;
+pub mod stage;
+
+// Open to the project's own tests and benchmarks.
+#[doc(hidden)]
+pub mod engine;
+#[doc(hidden)]
+pub mod ledger;
+#[doc(hidden)]
+pub mod protocol;
+#[doc(hidden)]
+pub mod rdma;
+#[doc(hidden)]
+pub mod record;
+#[doc(hidden)]
+pub mod router;
+#[doc(hidden)]
+pub mod units;
+
+pub use error::Error;

@@ -1,0 +1,47 @@
+//! The Internet checksum (RFC 1071).
+
+use std::net::Ipv6Addr;
+
+use super::{Addresses, UDP, UDP_HEADER, Udp, word};
+use crate::record::Pieces;
+
+/// The checksum of `pieces`, which may have any lengths. It is zero if they hold a right one.
+pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u16 {
+    let (mut total, mut odd) = (0, false);
+    for piece in pieces {
+        let (words, rest) = piece.as_chunks::<4>();
+        let mut last = [0; 4];
+        last[..rest.len()].copy_from_slice(rest);
+        // The sum does not care for byte order, so it runs in the machine's own.
+        let sum =
+            fold(words.iter().chain([&last]).map(|&w| u64::from(u32::from_ne_bytes(w))).sum());
+        total += u64::from(if odd { sum.swap_bytes() } else { sum });
+        odd ^= piece.len() % 2 == 1;
+    }
+    !u16::from_be(fold(total))
+}
+
+/// The checksum of a UDP datagram under its pseudo-header.
+pub fn udp_checksum(addresses: &Addresses, header: &[u8; UDP_HEADER], payload: Pieces<'_>) -> u16 {
+    // The prefix of a mapped IPv4 address sums to zero, so one form serves both versions.
+    let pseudo = [&addresses.source[..], &addresses.destination, &[0, UDP], &header[4..6], header];
+    checksum(pseudo.into_iter().chain(payload.iter()))
+}
+
+impl Udp<'_> {
+    /// Whether the IP and UDP checksums are right. In IPv4, a UDP checksum of zero means none.
+    pub fn checksums_hold(&self, payload: Pieces<'_>) -> bool {
+        let udp_holds = match word(self.header, 6) {
+            0 => Ipv6Addr::from(self.addresses.source).to_ipv4_mapped().is_some(),
+            _ => udp_checksum(&self.addresses, self.header, payload) == 0,
+        };
+        udp_holds && (self.ipv4_header.is_empty() || checksum([self.ipv4_header]) == 0)
+    }
+}
+
+fn fold(mut sum: u64) -> u16 {
+    while sum > 0xffff {
+        sum = (sum & 0xffff) + (sum >> 16);
+    }
+    sum as u16
+}

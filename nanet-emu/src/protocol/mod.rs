@@ -1,0 +1,191 @@
+//! Finds the UDP datagram in a frame.
+//!
+//! The XDP program, `ebpf/bpf/steer.c`, must pick the same frames: those that come out here as
+//! [`Packet::Udp`] with a declared port.
+
+pub mod checksum;
+pub mod reassembly;
+
+use std::net::Ipv4Addr;
+
+use crate::record::{Pieces, Sender};
+
+pub const IPV4: u16 = 0x0800;
+pub const IPV6: u16 = 0x86dd;
+const VLAN: u16 = 0x8100;
+const SERVICE_VLAN: u16 = 0x88a8;
+const MAX_VLAN_TAGS: usize = 2;
+
+const HOP_BY_HOP: u8 = 0;
+pub const UDP: u8 = 17;
+const ROUTING: u8 = 43;
+const FRAGMENT: u8 = 44;
+const DESTINATION_OPTIONS: u8 = 60;
+const MAX_IPV6_EXTENSIONS: usize = 3;
+
+pub const UDP_HEADER: usize = 8;
+
+/// What a frame holds.
+#[derive(Debug)]
+pub enum Packet<'a> {
+    Udp(Udp<'a>),
+    Fragment(Fragment<'a>),
+    /// Not UDP.
+    Other,
+    /// It ends before its headers say what it is.
+    Short,
+}
+
+/// Both addresses of a packet. IPv4 ones are mapped, as `::ffff:a.b.c.d`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Addresses {
+    pub source: [u8; 16],
+    pub destination: [u8; 16],
+}
+
+/// A UDP header, and whatever follows it in the frame.
+#[derive(Debug)]
+pub struct Udp<'a> {
+    addresses: Addresses,
+    /// Empty for IPv6 and after reassembly.
+    ipv4_header: &'a [u8],
+    header: &'a [u8; UDP_HEADER],
+    rest: &'a [u8],
+}
+
+/// A piece of a fragmented UDP datagram.
+#[derive(Debug)]
+pub struct Fragment<'a> {
+    pub addresses: Addresses,
+    pub id: u32,
+    pub offset: usize,
+    pub is_last: bool,
+    /// How many bytes the IP header promises. `data` has fewer if the packet was cut.
+    pub length: usize,
+    pub data: &'a [u8],
+}
+
+impl<'a> Udp<'a> {
+    /// Reads `segment`, which starts with the UDP header.
+    #[inline(always)]
+    pub fn new(addresses: Addresses, segment: &'a [u8]) -> Option<Self> {
+        let (header, rest) = segment.split_first_chunk()?;
+        Some(Self { addresses, ipv4_header: &[], header, rest })
+    }
+
+    #[inline(always)]
+    pub fn sender(&self) -> Sender {
+        Sender { address: self.addresses.source, port: word(self.header, 0) }
+    }
+
+    #[inline(always)]
+    pub fn destination_port(&self) -> u16 {
+        word(self.header, 2)
+    }
+
+    /// The payload, given the frame's further pieces, or `None` if the UDP length cannot be right.
+    /// That length alone is trusted, since short frames are padded.
+    #[inline(always)]
+    pub fn payload(&self, tail: &'a [&'a [u8]]) -> Option<Pieces<'a>> {
+        let length = usize::from(word(self.header, 4)).checked_sub(UDP_HEADER)?;
+        Pieces::new(self.rest, tail, length)
+    }
+}
+
+/// Parses an Ethernet frame.
+#[inline(always)]
+pub fn ethernet(frame: &[u8]) -> Packet<'_> {
+    match frame.split_first_chunk::<14>() {
+        Some((header, rest)) => network(word(header, 12), rest),
+        None => Packet::Short,
+    }
+}
+
+/// Parses what follows an EtherType.
+#[inline(always)]
+pub fn network(mut ether_type: u16, mut bytes: &[u8]) -> Packet<'_> {
+    for _ in 0..MAX_VLAN_TAGS {
+        if ether_type != VLAN && ether_type != SERVICE_VLAN {
+            break;
+        }
+        let Some((tag, rest)) = bytes.split_first_chunk::<4>() else { return Packet::Short };
+        (ether_type, bytes) = (word(tag, 2), rest);
+    }
+    let packet = match ether_type {
+        IPV4 => ipv4(bytes),
+        IPV6 => ipv6(bytes),
+        _ => Some(Packet::Other),
+    };
+    packet.unwrap_or(Packet::Short)
+}
+
+#[inline(always)]
+fn ipv4(packet: &[u8]) -> Option<Packet<'_>> {
+    const MORE_FRAGMENTS: u16 = 0x2000;
+    const OFFSET: u16 = 0x1fff;
+
+    let header = packet.first_chunk::<20>()?;
+    let header_length = usize::from(header[0] & 0x0f) * 4;
+    if header[0] >> 4 != 4 || header[9] != UDP || header_length < header.len() {
+        return Some(Packet::Other);
+    }
+    let address = |at: usize| {
+        let address = Ipv4Addr::new(header[at], header[at + 1], header[at + 2], header[at + 3]);
+        address.to_ipv6_mapped().octets()
+    };
+    let addresses = Addresses { source: address(12), destination: address(16) };
+    let (ipv4_header, rest) = packet.split_at_checked(header_length)?;
+    let fragmenting = word(header, 6);
+    if fragmenting & (MORE_FRAGMENTS | OFFSET) == 0 {
+        return Some(Packet::Udp(Udp { ipv4_header, ..Udp::new(addresses, rest)? }));
+    }
+    let length = usize::from(word(header, 2)).saturating_sub(header_length);
+    Some(Packet::Fragment(Fragment {
+        addresses,
+        id: word(header, 4).into(),
+        offset: usize::from(fragmenting & OFFSET) * 8,
+        is_last: fragmenting & MORE_FRAGMENTS == 0,
+        length,
+        data: rest.get(..length).unwrap_or(rest),
+    }))
+}
+
+#[inline(always)]
+fn ipv6(packet: &[u8]) -> Option<Packet<'_>> {
+    let (header, mut rest) = packet.split_first_chunk::<40>()?;
+    if header[0] >> 4 != 6 {
+        return Some(Packet::Other);
+    }
+    let addresses =
+        Addresses { source: *header[8..].first_chunk()?, destination: *header.last_chunk()? };
+    let mut next = header[6];
+    for _ in 0..MAX_IPV6_EXTENSIONS {
+        if !matches!(next, HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS) {
+            break;
+        }
+        let &[following, eights] = rest.first_chunk()?;
+        (next, rest) = (following, rest.get((usize::from(eights) + 1) * 8..)?);
+    }
+    match next {
+        UDP => Udp::new(addresses, rest).map(Packet::Udp),
+        FRAGMENT if *rest.first()? == UDP => {
+            let (fragmenting, rest) = rest.split_first_chunk::<8>()?;
+            let extensions = packet.len() - header.len() - rest.len();
+            let length = usize::from(word(header, 4)).saturating_sub(extensions);
+            Some(Packet::Fragment(Fragment {
+                addresses,
+                id: u32::from_be_bytes(*fragmenting.last_chunk()?),
+                offset: usize::from(word(fragmenting, 2) & !7),
+                is_last: fragmenting[3] & 1 == 0,
+                length,
+                data: rest.get(..length).unwrap_or(rest),
+            }))
+        }
+        _ => Some(Packet::Other),
+    }
+}
+
+#[inline(always)]
+fn word<const N: usize>(header: &[u8; N], at: usize) -> u16 {
+    u16::from_be_bytes([header[at], header[at + 1]])
+}

@@ -1,0 +1,212 @@
+//! Joins IP fragments from a capture. On a live link the kernel does this.
+//!
+//! At most [`MAX_OPEN`] datagrams of 64 KiB are open at once, which bounds the memory to 16 MiB
+//! and their bitmaps. One is given up when it is the oldest of too many, or after [`PATIENCE`].
+
+use std::collections::VecDeque;
+
+use super::{Addresses, Fragment, Udp};
+
+const MAX_OPEN: usize = 256;
+/// Far below Linux's 30 s: a fast sender reuses its 16-bit ids within seconds, and the pieces of
+/// two datagrams must not be joined.
+const PATIENCE: u64 = 1_000_000_000;
+/// For the same reason, how many other fragments may pass one that waits.
+const MAX_DISTANCE: u64 = 8192;
+const MAX_LENGTH: usize = u16::MAX as usize;
+/// Fragments start at multiples of this.
+const BLOCK: usize = 8;
+
+/// A datagram that could not be joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Abandoned {
+    /// Known only from its first fragment.
+    pub port: Option<u16>,
+    pub flaw: Flaw,
+}
+
+/// Why not.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Flaw {
+    /// A fragment never came.
+    Incomplete,
+    /// A fragment was shorter than its header said.
+    Cut,
+    /// Its fragments contradict each other.
+    Inconsistent,
+}
+
+struct Open {
+    key: (Addresses, u32),
+    since: u64,
+    /// The number of its latest fragment, among all.
+    touched: u64,
+    bytes: Vec<u8>,
+    blocks: Vec<bool>,
+    filled: usize,
+    length: Option<usize>,
+    flaw: Option<Flaw>,
+}
+
+#[derive(Default)]
+pub struct Reassembly {
+    /// Oldest first.
+    open: VecDeque<Open>,
+    fragments: u64,
+    joined: Vec<u8>,
+}
+
+impl Reassembly {
+    /// Adds a fragment, and returns the datagram if that completes it.
+    pub fn add(
+        &mut self,
+        now: u64,
+        fragment: &Fragment<'_>,
+        mut abandon: impl FnMut(Abandoned),
+    ) -> Option<Udp<'_>> {
+        self.fragments += 1;
+        self.open.retain(|open| {
+            let stale = now.saturating_sub(open.since) > PATIENCE
+                || self.fragments - open.touched > MAX_DISTANCE;
+            if stale {
+                abandon(open.abandoned());
+            }
+            !stale
+        });
+
+        let key = (fragment.addresses, fragment.id);
+        let position = self.open.iter().rposition(|open| open.key == key).unwrap_or_else(|| {
+            if self.open.len() == MAX_OPEN {
+                self.open.drain(..1).for_each(|oldest| abandon(oldest.abandoned()));
+            }
+            self.open.push_back(Open::new(key, now));
+            self.open.len() - 1
+        });
+        let open = &mut self.open[position];
+        open.touched = self.fragments;
+        if let Err(flaw) = open.add(fragment) {
+            // It stays open, so that its other fragments do not count as a further loss.
+            open.flaw.get_or_insert(flaw);
+        }
+        if open.flaw.is_some() || open.length != Some(open.filled) {
+            return None;
+        }
+        self.joined = self.open.remove(position)?.bytes;
+        let udp = Udp::new(fragment.addresses, &self.joined);
+        if udp.is_none() {
+            abandon(Abandoned { port: None, flaw: Flaw::Inconsistent });
+        }
+        udp
+    }
+
+    /// Gives up all that is still open.
+    pub fn finish(&mut self) -> impl Iterator<Item = Abandoned> {
+        self.open.drain(..).map(|open| open.abandoned())
+    }
+}
+
+impl Open {
+    fn new(key: (Addresses, u32), since: u64) -> Self {
+        let (bytes, blocks) = Default::default();
+        Self { key, since, touched: 0, bytes, blocks, filled: 0, length: None, flaw: None }
+    }
+
+    fn add(&mut self, fragment: &Fragment<'_>) -> Result<(), Flaw> {
+        let end = fragment.offset + fragment.length;
+        let fits = match fragment.is_last {
+            true => *self.length.get_or_insert(end) == end && self.bytes.len() <= end,
+            false => end.is_multiple_of(BLOCK) && self.length.is_none_or(|length| end <= length),
+        };
+        if !fits || end > MAX_LENGTH {
+            return Err(Flaw::Inconsistent);
+        }
+        if self.bytes.len() < end {
+            self.bytes.reserve_exact(end - self.bytes.len());
+            self.bytes.resize(end, 0);
+            self.blocks.resize(end.div_ceil(BLOCK), false);
+        }
+        for (block, data) in (fragment.offset / BLOCK..).zip(fragment.data.chunks(BLOCK)) {
+            let place = &mut self.bytes[block * BLOCK..][..data.len()];
+            if !std::mem::replace(&mut self.blocks[block], true) {
+                place.copy_from_slice(data);
+                self.filled += data.len();
+            } else if place != data {
+                return Err(Flaw::Inconsistent);
+            }
+        }
+        if fragment.data.len() < fragment.length { Err(Flaw::Cut) } else { Ok(()) }
+    }
+
+    fn abandoned(&self) -> Abandoned {
+        let header = self.blocks.first().is_some_and(|&seen| seen);
+        let udp = Udp::new(self.key.0, &self.bytes).filter(|_| header);
+        let flaw = self.flaw.unwrap_or(Flaw::Incomplete);
+        Abandoned { port: udp.map(|udp| udp.destination_port()), flaw }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const ADDRESSES: Addresses = Addresses { source: [1; 16], destination: [2; 16] };
+
+    /// A 40-byte datagram for port 7, in fragments of 16.
+    fn datagram(fill: u8) -> Vec<u8> {
+        [&[0, 9, 0, 7, 0, 40, 0, 0][..], &[fill; 32]].concat()
+    }
+
+    fn piece(datagram: &[u8], id: u32, index: usize) -> Fragment<'_> {
+        let data = datagram.chunks(16).nth(index).unwrap();
+        let (offset, length) = (index * 16, data.len());
+        Fragment { addresses: ADDRESSES, id, offset, is_last: index == 2, length, data }
+    }
+
+    /// The payloads joined, and what was given up.
+    fn run<'a>(
+        fragments: impl IntoIterator<Item = (u64, Fragment<'a>)>,
+    ) -> (Vec<Vec<u8>>, Vec<Abandoned>) {
+        let (mut reassembly, mut joined, mut lost) = (Reassembly::default(), vec![], vec![]);
+        for (now, fragment) in fragments {
+            if let Some(udp) = reassembly.add(now, &fragment, |abandoned| lost.push(abandoned)) {
+                joined.push(udp.payload(&[]).unwrap().whole().unwrap().to_vec());
+            }
+            assert!(reassembly.open.len() <= MAX_OPEN);
+        }
+        lost.extend(reassembly.finish());
+        (joined, lost)
+    }
+
+    #[test]
+    fn any_order_and_repeats_give_the_datagram() {
+        let bytes = datagram(5);
+        for order in [[0, 0, 1, 2], [2, 1, 1, 0], [1, 2, 2, 0]] {
+            let outcome = run(order.map(|index| (0, piece(&bytes, 1, index))));
+            assert_eq!(outcome, (vec![vec![5; 32]], vec![]));
+        }
+    }
+
+    #[test]
+    fn contradicting_fragments_deliver_nothing_and_count_once() {
+        let (a, b) = (datagram(5), datagram(6));
+        let pieces = [piece(&a, 1, 0), piece(&b, 1, 0), piece(&b, 1, 1), piece(&b, 1, 2)];
+        let lost = Abandoned { port: Some(7), flaw: Flaw::Inconsistent };
+        assert_eq!(run(pieces.map(|piece| (0, piece))), (vec![], vec![lost]));
+    }
+
+    #[test]
+    fn a_reused_id_is_not_joined_to_a_stale_piece() {
+        let (old, new) = (datagram(5), datagram(6));
+        let later = [0, 1, 2].map(|index| (2 * PATIENCE, piece(&new, 1, index)));
+        let outcome = run([(0, piece(&old, 1, 2))].into_iter().chain(later));
+        let lost = Abandoned { port: None, flaw: Flaw::Incomplete };
+        assert_eq!(outcome, (vec![vec![6; 32]], vec![lost]));
+    }
+
+    #[test]
+    fn a_flood_of_first_fragments_is_bounded_and_counted() {
+        let bytes = datagram(5);
+        let (joined, lost) = run((0..1000).map(|id| (0, piece(&bytes, id, 0))));
+        assert_eq!((joined.len(), lost.len()), (0, 1000));
+    }
+}

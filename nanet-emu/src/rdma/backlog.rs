@@ -1,0 +1,43 @@
+//! Records that a replay could not place yet.
+//!
+//! The replay's clock stands still until they are gone. So a stage never has to stop halfway, and
+//! a backlog is never more than what one step of the clock lets out.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use crate::record::{Meta, Pieces};
+
+#[derive(Debug, Default)]
+pub struct Backlog {
+    records: VecDeque<(Meta, Range<usize>)>,
+    bytes: Vec<u8>,
+}
+
+impl Backlog {
+    pub fn records(&self) -> u64 {
+        self.records.len() as u64
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    pub fn push(&mut self, meta: &Meta, data: Pieces<'_>) {
+        let start = self.bytes.len();
+        data.append_to(&mut self.bytes);
+        self.records.push_back((*meta, start..self.bytes.len()));
+    }
+
+    /// Offers the records in order, until `place` refuses one.
+    pub fn drain(&mut self, mut place: impl FnMut(&Meta, &[u8]) -> bool) {
+        while let Some((meta, range)) = self.records.front() {
+            if !place(meta, &self.bytes[range.clone()]) {
+                return;
+            }
+            self.records.pop_front();
+        }
+        self.bytes.clear();
+    }
+}

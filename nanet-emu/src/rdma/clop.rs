@@ -1,0 +1,310 @@
+//! The card's end of one CLOP: fills its buffers and closes them.
+//!
+//! All that it relies on is in private memory. Of the shared memory it reads only the release
+//! stamps and the application's bell.
+
+use std::io;
+use std::mem;
+use std::os::fd::AsFd;
+use std::sync::atomic::Ordering::Relaxed;
+
+use clop_abi::VERSION;
+use clop_abi::bell::Doorbell;
+use clop_abi::layout::{Ending, Geometry, Layout, PAGE, Row};
+use clop_abi::memory::Region;
+use clop_abi::ring::{Cursor, Event, Reason};
+
+use super::backlog::Backlog;
+use super::copy::Memory;
+use super::page_table::PageTable;
+use super::tlb::{Fault, Tlb};
+use crate::engine::{NEVER, Shortage};
+use crate::ledger::{self, RecordLoss, Tally};
+use crate::record::{Meta, Pieces};
+
+static PADDING: [u8; PAGE] = [0; PAGE];
+
+/// The buffer being filled. It is still free while `records` is zero.
+#[derive(Debug)]
+struct Filling {
+    /// In the application's address space.
+    address: u64,
+    bytes: usize,
+    records: usize,
+    first_arrival: u64,
+    last_arrival: u64,
+    deadline: u64,
+}
+
+impl Filling {
+    const NONE: Self = Self {
+        address: 0,
+        bytes: 0,
+        records: 0,
+        first_arrival: 0,
+        last_arrival: 0,
+        deadline: NEVER,
+    };
+}
+
+/// What became of a CLOP's records.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Account {
+    pub delivered: u64,
+    pub dropped: Tally<RecordLoss>,
+}
+
+#[derive(Debug)]
+pub struct Clop {
+    filling: Filling,
+    memory: Memory,
+    backlog: Backlog,
+    cursor: Cursor,
+    timeout: u64,
+    doorbell: Doorbell,
+    account: Account,
+    bytes_delivered: u64,
+    lost_since_event: u64,
+}
+
+impl Clop {
+    /// Maps a new CLOP's memory and writes its header, before the application sees it.
+    pub fn prepare(memfd: impl AsFd, layout: Layout) -> io::Result<Region> {
+        let region = Region::map(memfd, layout)?;
+        region.header().version.store(VERSION, Relaxed);
+        region.header().application_bell.arm();
+        Ok(region)
+    }
+
+    pub fn new(region: Region, pages: PageTable, doorbell: Doorbell, timeout: u64) -> Self {
+        Self {
+            filling: Filling::NONE,
+            memory: Memory { region, pages },
+            backlog: Backlog::default(),
+            cursor: Cursor::default(),
+            timeout,
+            doorbell,
+            account: Account::default(),
+            bytes_delivered: 0,
+            lost_since_event: 0,
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.memory.pages.tag()
+    }
+
+    /// When the filling buffer times out.
+    #[inline]
+    pub fn deadline(&self) -> u64 {
+        self.filling.deadline
+    }
+
+    /// Whether a replay is waiting for one of its buffers.
+    #[inline]
+    pub fn is_backed_up(&self) -> bool {
+        !self.backlog.is_empty()
+    }
+
+    /// Places a record, counts it as lost, or keeps it for [`Self::resume`].
+    #[inline(always)]
+    pub fn deliver(
+        &mut self,
+        tlb: &mut Tlb,
+        now: u64,
+        meta: &Meta,
+        data: Pieces<'_>,
+        shortage: Shortage,
+    ) {
+        if self.is_backed_up() {
+            return self.backlog.push(meta, data);
+        }
+        match self.place(tlb, now, meta, data) {
+            Ok(()) => {}
+            Err(RecordLoss::NoBuffer) if shortage == Shortage::Wait => {
+                self.backlog.push(meta, data)
+            }
+            Err(loss) => self.lose(loss, 1),
+        }
+    }
+
+    /// Places as much of the backlog as there are buffers for.
+    pub fn resume(&mut self, tlb: &mut Tlb, now: u64) {
+        let mut backlog = mem::take(&mut self.backlog);
+        backlog.drain(|meta, data| match self.place(tlb, now, meta, data.into()) {
+            Err(RecordLoss::NoBuffer) => false,
+            outcome => {
+                outcome.unwrap_or_else(|loss| self.lose(loss, 1));
+                true
+            }
+        });
+        self.backlog = backlog;
+    }
+
+    #[inline(always)]
+    fn place(
+        &mut self,
+        tlb: &mut Tlb,
+        now: u64,
+        meta: &Meta,
+        data: Pieces<'_>,
+    ) -> Result<(), RecordLoss> {
+        let Geometry { size, max_records, align, .. } = *self.memory.region.layout().geometry();
+        let aligned = |bytes: usize| (bytes + align - 1) & !(align - 1);
+
+        let mut offset = aligned(self.filling.bytes);
+        if self.filling.records == 0 || offset + data.length() > size {
+            self.begin_buffer(now, meta, data.length())?;
+            offset = 0;
+        }
+        self.copy(tlb, offset, data).map_err(|Fault| RecordLoss::TranslationFault)?;
+        let row = Row {
+            offset: offset as u32,
+            length: data.length() as u32,
+            arrival: meta.arrival,
+            address: meta.sender.address,
+            port: meta.sender.port,
+            channel: meta.channel,
+            missing_before: meta.missing_before,
+        };
+        self.memory.region.write_row(self.cursor.index(), self.filling.records, row);
+
+        self.filling.bytes = offset + data.length();
+        self.filling.records += 1;
+        self.filling.last_arrival = meta.arrival;
+        if aligned(self.filling.bytes) >= size || self.filling.records == max_records {
+            self.close(now, Reason::Full);
+        }
+        Ok(())
+    }
+
+    /// Closes the filling buffer, if any, and takes the next for a record of `length` bytes.
+    fn begin_buffer(&mut self, now: u64, meta: &Meta, length: usize) -> Result<(), RecordLoss> {
+        if length > self.memory.region.layout().geometry().size {
+            return Err(RecordLoss::TooLarge);
+        }
+        self.close(now, Reason::Full);
+        let Memory { region, pages } = &self.memory;
+        if !self.cursor.is_free(region.slots()) {
+            return Err(RecordLoss::NoBuffer);
+        }
+        let from_first = self.cursor.index() as usize * region.layout().stride();
+        self.filling = Filling {
+            address: pages.address() + from_first as u64,
+            first_arrival: meta.arrival,
+            deadline: now.saturating_add(self.timeout),
+            ..Filling::NONE
+        };
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn copy(&mut self, tlb: &mut Tlb, offset: usize, data: Pieces<'_>) -> Result<(), Fault> {
+        let Filling { address, bytes, .. } = self.filling;
+        match data.whole() {
+            Some(whole) if offset == bytes => self.memory.copy(tlb, address + offset as u64, whole),
+            _ => self.gather(tlb, address + bytes as u64, &PADDING[..offset - bytes], data),
+        }
+    }
+
+    #[inline(never)]
+    fn gather(
+        &mut self,
+        tlb: &mut Tlb,
+        mut address: u64,
+        padding: &[u8],
+        data: Pieces<'_>,
+    ) -> Result<(), Fault> {
+        for piece in [padding].into_iter().chain(data.iter()) {
+            self.memory.copy(tlb, address, piece)?;
+            address += piece.len() as u64;
+        }
+        Ok(())
+    }
+
+    /// Hands the filling buffer to the application. An empty one raises no event.
+    pub fn close(&mut self, now: u64, reason: Reason) {
+        let filled = mem::replace(&mut self.filling, Filling::NONE);
+        if filled.records == 0 {
+            return;
+        }
+        self.account.delivered += filled.records as u64;
+        self.bytes_delivered += filled.bytes as u64;
+        let totals = &self.memory.region.header().totals;
+        totals.buffers.store(self.cursor.sequence() + 1, Relaxed);
+        totals.records.store(self.account.delivered, Relaxed);
+        totals.bytes.store(self.bytes_delivered, Relaxed);
+
+        let event = Event {
+            bytes: filled.bytes as u32,
+            records: filled.records as u32,
+            reason,
+            first_arrival: filled.first_arrival,
+            last_arrival: filled.last_arrival,
+            closed_at: now,
+            lost: mem::take(&mut self.lost_since_event),
+        };
+        self.cursor.publish(self.memory.region.slots(), &event);
+        self.wake_application();
+    }
+
+    /// Flushes, and tells the application that the stream is over.
+    pub fn end(&mut self, now: u64, ending: Ending) {
+        self.abandon_backlog();
+        self.close(now, Reason::Flush);
+        self.memory.region.header().end(ending);
+        self.wake_application();
+    }
+
+    /// The final account of a CLOP whose application has left.
+    pub fn retire(&mut self) -> Account {
+        self.abandon_backlog();
+        let unclosed = mem::replace(&mut self.filling, Filling::NONE).records;
+        self.lose(RecordLoss::Abandoned, unclosed as u64);
+        self.account
+    }
+
+    /// Asks to be woken by the next release, through the doorbell returned.
+    pub fn await_release(&self) -> Option<&Doorbell> {
+        let connected = self.doorbell.clear();
+        self.memory.region.header().card_bell.arm();
+        connected.then_some(&self.doorbell)
+    }
+
+    pub fn report(&self) -> ledger::Clop {
+        let Geometry { buffers, size, .. } = *self.memory.region.layout().geometry();
+        let Account { delivered, dropped } = self.account;
+        let pending = self.filling.records as u64 + self.backlog.records();
+        let mut report = ledger::Clop {
+            id: self.id(),
+            buffers,
+            size,
+            matched: delivered + pending + dropped.total(),
+            delivered,
+            pending,
+            events: self.cursor.sequence(),
+            bytes: self.bytes_delivered,
+            ..Default::default()
+        };
+        dropped.report(&mut report.dropped);
+        report
+    }
+
+    fn abandon_backlog(&mut self) {
+        let waiting = mem::take(&mut self.backlog).records();
+        self.lose(RecordLoss::Abandoned, waiting);
+    }
+
+    #[cold]
+    fn lose(&mut self, loss: RecordLoss, records: u64) {
+        self.account.dropped.add(loss, records);
+        self.lost_since_event += records;
+        self.memory.region.header().totals.lost.store(self.account.dropped.total(), Relaxed);
+    }
+
+    fn wake_application(&self) {
+        if self.memory.region.header().application_bell.claim() {
+            self.doorbell.ring();
+        }
+    }
+}

@@ -1,0 +1,11 @@
+//! Writes records into applications' memory, by their virtual addresses.
+
+mod backlog;
+mod clop;
+mod copy;
+mod page_table;
+mod tlb;
+
+pub use self::clop::{Account, Clop};
+pub use page_table::PageTable;
+pub use tlb::Tlb;

@@ -1,0 +1,110 @@
+//! Sizes, counts, durations and CPU lists, as users write them.
+
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+
+/// `65536`, `64k` or `64KiB`. The multiples are binary.
+pub fn size(text: &str) -> Result<usize> {
+    let (number, unit) = split_unit(text);
+    let shift = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => Some(0),
+        "k" | "kib" => Some(10),
+        "m" | "mib" => Some(20),
+        "g" | "gib" => Some(30),
+        _ => None,
+    };
+    let bytes = shift.and_then(|shift| scale(number, 1 << shift)?.try_into().ok());
+    bytes.ok_or_else(|| Error::new(format!("`{text}` is not a size: write 65536, 64k or 64KiB")))
+}
+
+/// `200000`, `200k` or `1.5M`. The multiples are decimal.
+pub fn count(text: &str) -> Result<u64> {
+    let count = match split_unit(text) {
+        (number, "") => scale(number, 1),
+        (number, "k" | "K") => scale(number, 1_000),
+        (number, "M") => scale(number, 1_000_000),
+        (number, "G") => scale(number, 1_000_000_000),
+        _ => None,
+    };
+    count.ok_or_else(|| Error::new(format!("`{text}` is not a count: write 200000, 200k or 1.5M")))
+}
+
+/// `350us` or `1.5s`.
+pub fn duration(text: &str) -> Result<Duration> {
+    // A century keeps every sum of a time and a duration within 64 bits of nanoseconds.
+    const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
+    let duration = humantime::parse_duration(text).ok().filter(|&duration| duration <= LONGEST);
+    duration.ok_or_else(|| Error::new(format!("`{text}` is not a duration: write 350us or 1.5s")))
+}
+
+/// `3`, `2,3` or `4-7`.
+pub fn cpu_list(text: &str) -> Result<Vec<usize>> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let (first, last) = (first.trim().parse::<u16>().ok()?, last.trim().parse::<u16>().ok()?);
+        (first <= last).then_some(usize::from(first)..=usize::from(last))
+    };
+    match text.split(',').map(range).collect::<Option<Vec<_>>>() {
+        Some(ranges) => Ok(ranges.into_iter().flatten().collect()),
+        None => Err(Error::new(format!("`{text}` is not a list of CPUs: write 3, 2,3 or 4-7"))),
+    }
+}
+
+/// A duration on the card's clock.
+pub fn nanoseconds(duration: Duration) -> u64 {
+    duration.as_nanos().try_into().unwrap_or(u64::MAX)
+}
+
+/// Bytes, for a message.
+pub fn show_size(bytes: usize) -> String {
+    let (shift, unit) = match bytes {
+        0..0x400 => return format!("{bytes} bytes"),
+        0x400..0x10_0000 => (10, "KiB"),
+        0x10_0000..0x4000_0000 => (20, "MiB"),
+        _ => (30, "GiB"),
+    };
+    format!("{} {unit}", (bytes as f64 / f64::from(1 << shift) * 10.0).round() / 10.0)
+}
+
+fn split_unit(text: &str) -> (&str, &str) {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    (number.trim(), unit.trim())
+}
+
+/// A decimal number times `unit`, if that is a whole number.
+fn scale(number: &str, unit: u128) -> Option<u64> {
+    let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(unit)?;
+    let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
+    scaled.is_multiple_of(divisor).then(|| (scaled / divisor).try_into().ok())?
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_documented_spellings_read_right() {
+        for text in ["65536", "64k", "64K", "64KiB", "64 KiB", "0.0625M"] {
+            assert_eq!(size(text), Ok(65536), "{text}");
+        }
+        assert_eq!(count("200k"), Ok(200_000));
+        assert_eq!(count("1.5M"), Ok(1_500_000));
+        assert_eq!(duration("350us"), Ok(Duration::from_micros(350)));
+        assert_eq!(duration("1.5s"), Ok(Duration::from_millis(1500)));
+        assert_eq!(cpu_list("1,4-6"), Ok(vec![1, 4, 5, 6]));
+        assert_eq!(show_size(32 << 20), "32 MiB");
+    }
+
+    #[test]
+    fn doubtful_spellings_are_refused() {
+        for text in ["", "k", "-1", "1.5", "64kB", "99999999999999999999G"] {
+            assert!(size(text).is_err(), "{text}");
+        }
+        for text in ["350", "-1s", "soon", "9999999years"] {
+            assert!(duration(text).is_err(), "{text}");
+        }
+        assert!(cpu_list("3-1").is_err());
+    }
+}

@@ -1,0 +1,4 @@
+//! The engine on a virtual clock.
+#![allow(clippy::unwrap_used)]
+
+mod rig;
