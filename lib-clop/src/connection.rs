@@ -35,8 +35,11 @@ impl Connection {
 
 impl Line {
     pub(crate) fn ask(&mut self, request: &Request) -> Result<(Reply, Vec<OwnedFd>), Error> {
-        let answer =
-            control::send(&self.socket, request, &[]).and_then(|()| control::receive(&self.socket));
+        let answer = match control::send(&self.socket, request, &[]) {
+            // A card that has hung up may have said why.
+            Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(cause),
+            _ => control::receive(&self.socket),
+        };
         match answer {
             Ok((Reply::Refused(why), _)) => Err(Error::Refused(why)),
             Ok(answer) => Ok(answer),

@@ -15,10 +15,6 @@ impl ChannelSet {
         self.0.unbounded_shr(channel.into()) & 1 == 1
     }
 
-    pub fn overlaps(self, other: Self) -> bool {
-        self.0 & other.0 != 0
-    }
-
     pub fn is_within(self, other: Self) -> bool {
         self.0 & !other.0 == 0
     }

@@ -77,6 +77,11 @@ impl Engine {
         self.channels
     }
 
+    #[inline]
+    pub fn now(&self) -> u64 {
+        self.now
+    }
+
     /// Takes in a batch, which `feed` supplies, at the engine's present time.
     #[inline(always)]
     pub fn receive<'data>(&mut self, feed: impl FnOnce(&mut Intake<'_, 'data>)) {

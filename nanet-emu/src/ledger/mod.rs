@@ -107,6 +107,11 @@ impl Ledger {
         self.channels[usize::from(channel)].received += count;
     }
 
+    /// Counts datagrams that were lost before the engine saw them.
+    pub fn add_dropped(&mut self, loss: DatagramLoss, count: u64) {
+        add(&mut self.datagrams.dropped, DatagramLoss::REASONS[loss.index()].0, count);
+    }
+
     /// Whether both sums hold. Under traffic the first is off by what is still in the kernel's rings.
     pub fn balances(&self) -> bool {
         let Self { datagrams, records, .. } = self;

@@ -37,7 +37,7 @@ pub enum Packet<'a> {
 }
 
 /// Both addresses of a packet. IPv4 ones are mapped, as `::ffff:a.b.c.d`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Addresses {
     pub source: [u8; 16],
     pub destination: [u8; 16],
@@ -89,6 +89,28 @@ impl<'a> Udp<'a> {
     pub fn payload(&self, tail: &'a [&'a [u8]]) -> Option<Pieces<'a>> {
         let length = usize::from(word(self.header, 4)).checked_sub(UDP_HEADER)?;
         Pieces::new(self.rest, tail, length)
+    }
+}
+
+/// A copy of a [`Udp`] that outlives its frame.
+#[derive(Debug, Default)]
+pub struct KeptUdp {
+    addresses: Addresses,
+    ipv4_header: Vec<u8>,
+    header: [u8; UDP_HEADER],
+    rest: Vec<u8>,
+}
+
+impl KeptUdp {
+    pub fn keep(&mut self, udp: &Udp<'_>) {
+        (self.addresses, self.header) = (udp.addresses, *udp.header);
+        udp.ipv4_header.clone_into(&mut self.ipv4_header);
+        udp.rest.clone_into(&mut self.rest);
+    }
+
+    pub fn udp(&self) -> Udp<'_> {
+        let Self { addresses, ipv4_header, header, rest } = self;
+        Udp { addresses: *addresses, ipv4_header, header, rest }
     }
 }
 

@@ -264,11 +264,14 @@ impl Clop {
         self.account
     }
 
-    /// Asks to be woken by the next release, through the doorbell returned.
-    pub fn await_release(&self) -> Option<&Doorbell> {
-        let connected = self.doorbell.clear();
+    /// Asks for the next release to make the [doorbell](Self::doorbell) readable.
+    pub fn await_release(&self) {
+        self.doorbell.clear();
         self.memory.region.header().card_bell.arm();
-        connected.then_some(&self.doorbell)
+    }
+
+    pub fn doorbell(&self) -> &Doorbell {
+        &self.doorbell
     }
 
     pub fn report(&self) -> ledger::Clop {

@@ -1,0 +1,132 @@
+//! The card as a whole: opened with privilege, then served without.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::config::{Config, Spec, ThreadPlan};
+use crate::driver::{Access, Device, Driver, Hub};
+use crate::engine::{Engine, Shortage};
+use crate::error::{Context, Result};
+use crate::host::upstream::Upstream;
+use crate::host::{cpu, privilege};
+use crate::ledger::{self, Ledger};
+use crate::link::Links;
+use crate::link::pcap::Capture;
+use crate::poll::{Live, PollThread, Replay, Source, Station};
+use crate::stage::{Catalog, Chain};
+
+/// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
+pub struct OpenCard {
+    stations: Vec<Station>,
+    channels: Vec<ledger::Channel>,
+    upstream: Option<Upstream>,
+    wait_clients: usize,
+    device: Device,
+    path: PathBuf,
+}
+
+impl OpenCard {
+    /// `owner` is the user whom the device is for, if not the card's own.
+    pub fn open(config: &Config, catalog: &Catalog, owner: Option<u32>) -> Result<Self> {
+        // All that can be refused is checked before any interface is touched.
+        let plans = config.plan(&cpu::allowed()?)?;
+        let access =
+            Access { owner, group: config.group.as_deref().map(privilege::group).transpose()? };
+        let engines =
+            plans.iter().map(|plan| engine(config, catalog, plan)).collect::<Result<Vec<_>>>()?;
+        let path = Device::path(config.device.as_deref())?;
+        Device::check_vacant(&path)?;
+
+        let mut channels: Vec<_> = (config.numbered())
+            .map(|(channel, declared)| ledger::Channel {
+                channel,
+                spec: declared.spec.to_string(),
+                link: declared.spec.link().into(),
+                ..Default::default()
+            })
+            .collect();
+        let mut stations = Vec::new();
+        for (plan, engine) in plans.iter().zip(engines) {
+            let source = match config.is_replay() {
+                true => Source::Replay(replay(config, &mut channels)?),
+                false => Source::Live(Live::new(
+                    Links::open(config, plan.channels, &mut channels)?,
+                    config.poll,
+                )),
+            };
+            let (poll, channels) = (config.poll.name().into(), plan.channels.iter().collect());
+            let entry = ledger::Thread { cpu: plan.cpu, poll, channels, ..Default::default() };
+            stations.push(Station::new(engine, source, entry));
+        }
+        // A sandbox may forbid netlink, and a udp channel works without it.
+        let upstream =
+            (!config.is_replay()).then(|| Upstream::watch(config.interfaces()).ok()).flatten();
+        let device = Device::publish(&path, access)?;
+        Ok(Self { stations, channels, upstream, wait_clients: config.wait_clients, device, path })
+    }
+
+    pub fn device(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn channels(&self) -> &[ledger::Channel] {
+        &self.channels
+    }
+
+    /// Drops this thread's capabilities, and then starts the card's threads, which so have none.
+    pub fn serve(self) -> Result<Card> {
+        privilege::drop_capabilities().cannot("drop capabilities")?;
+        let threads = self.stations.into_iter().map(PollThread::spawn).collect::<Result<_>>()?;
+        let hub = Arc::new(Hub::new(threads, self.channels, self.upstream, self.wait_clients)?);
+        Ok(Card { _driver: Driver::spawn(self.device, Arc::clone(&hub))?, hub })
+    }
+}
+
+/// A running card. To applications, dropping it without [`Card::stop`] is a death.
+pub struct Card {
+    _driver: Driver,
+    hub: Arc<Hub>,
+}
+
+impl Card {
+    pub fn ledger(&self) -> Result<Ledger> {
+        self.hub.ledger()
+    }
+
+    /// Whether a stream has ended by itself, or a poll thread has died.
+    pub fn is_over(&self) -> bool {
+        self.hub.threads.iter().any(PollThread::is_over)
+    }
+
+    /// Whether an application that has started is still connected.
+    pub fn is_in_use(&self) -> bool {
+        self.hub.has_started_clients()
+    }
+
+    /// Takes in what has arrived, flushes, and ends every stream. The device goes on answering.
+    /// The error is that of a link which had failed.
+    pub fn stop(&self) -> Result<()> {
+        let outcomes: Vec<_> =
+            self.hub.threads.iter().map(|thread| thread.call(Station::stop)).collect();
+        outcomes.into_iter().try_for_each(Result::flatten)
+    }
+}
+
+fn engine(config: &Config, catalog: &Catalog, plan: &ThreadPlan) -> Result<Engine> {
+    let chains = plan.chains.iter().map(|(channels, stages)| catalog.chain(*channels, stages));
+    let chains: Vec<Chain> = chains.filter_map(Result::transpose).collect::<Result<_>>()?;
+    let verified = config.numbered().filter(|(_, channel)| channel.verify_checksums);
+    let shortage = if config.is_replay() { Shortage::Wait } else { Shortage::Drop };
+    Ok(Engine::new(plan.channels, verified.map(|(number, _)| number).collect(), chains, shortage))
+}
+
+fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<Replay> {
+    let mut captures = Vec::new();
+    for ((number, channel), entry) in config.numbered().zip(entries) {
+        if let Spec::Pcap { file, ports } = &channel.spec {
+            captures.push(Capture::open(number, file, ports)?);
+            (entry.mode, entry.queues) = ("replay".into(), 1);
+        }
+    }
+    Ok(Replay::new(captures))
+}

@@ -1,0 +1,89 @@
+//! The `nanet-emu` command. Results go to stdout, and all else to stderr.
+
+mod child;
+mod demo;
+mod generate;
+mod recv;
+mod run;
+mod stats;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+use clap::{Parser, Subcommand};
+use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::error::{Context, Result, note};
+use crate::stage::Catalog;
+
+/// A software stand-in for the NaNet network card
+#[derive(Parser)]
+#[command(name = "nanet-emu", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the card
+    Run(run::Arguments),
+    /// Register a CLOP, and save or check what arrives
+    Recv(recv::Arguments),
+    /// Print a running card's ledger
+    Stats(stats::Arguments),
+    /// Send paced datagrams that the receiver can verify
+    Gen(generate::Arguments),
+    /// Run a generator, the card and a consumer on a private wire
+    Demo(demo::Arguments),
+}
+
+/// Runs the `nanet-emu` command line, with the stages of `catalog` on offer.
+pub fn main_with(catalog: Catalog) -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(arguments) => run::main(arguments, &catalog),
+        Command::Recv(arguments) => recv::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Stats(arguments) => stats::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Gen(arguments) => generate::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Demo(arguments) => demo::main(&arguments).map(|()| ExitCode::SUCCESS),
+    };
+    outcome.unwrap_or_else(|error| {
+        note!("error: {error}");
+        ExitCode::FAILURE
+    })
+}
+
+#[derive(clap::Args)]
+struct DeviceArgument {
+    /// The card's control socket [default: $NANET_DEVICE, else /run/nanet/device for root and
+    /// /tmp/nanet-UID/device for others]
+    #[arg(long, value_name = "PATH")]
+    device: Option<PathBuf>,
+}
+
+impl DeviceArgument {
+    fn open(&self) -> Result<clop::Device> {
+        Ok(self.device.as_ref().map_or_else(clop::Device::open_default, clop::Device::open)?)
+    }
+}
+
+/// A flag that SIGINT and SIGTERM set.
+fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let flag = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM] {
+        signal_hook::flag::register(signal, Arc::clone(&flag)).cannot("catch signals")?;
+    }
+    Ok(flag)
+}
+
+/// Prints a result as whole lines. A reader that has seen enough, as `head` does, is no error.
+fn print(result: impl Display) -> Result<()> {
+    match writeln!(io::stdout(), "{}", result.to_string().trim_end()) {
+        Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome.cannot("write to stdout"),
+    }
+}

@@ -1,0 +1,165 @@
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Write;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::atomic::Ordering;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::child::Child;
+use super::{DeviceArgument, print, stop_flag};
+use crate::card::OpenCard;
+use crate::config::{Config, PollMode, Spec, XdpMode};
+use crate::error::{Context, Error, Result, note};
+use crate::host::privilege::Invoker;
+use crate::stage::Catalog;
+use crate::units;
+
+/// How soon a reason to stop is noticed.
+const TICK: Duration = Duration::from_millis(20);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// An input: xdp:IFACE:PORT[,PORT], udp:ADDR:PORT or pcap:FILE[:PORT[,PORT]]. Repeat for several
+    #[arg(long, value_name = "SPEC", num_args = 1..)]
+    channel: Vec<Spec>,
+    #[command(flatten)]
+    device: DeviceArgument,
+    /// A processing stage for all channels. Repeat for a chain
+    #[arg(long, value_name = "NAME[:KEY=VALUE,...]")]
+    stage: Vec<String>,
+    /// Read these settings, and more, from a file. Options override it; channels are added to its own
+    #[arg(long, value_name = "FILE.toml")]
+    config: Option<PathBuf>,
+    /// One CPU for each poll thread, such as 3 or 2-3 [default: the last ones]
+    #[arg(long, value_name = "LIST")]
+    cpus: Option<String>,
+    /// What a poll thread does when it finds nothing [default: adaptive]
+    #[arg(long, value_name = "MODE")]
+    poll: Option<PollMode>,
+    /// Let this group's members open the device
+    #[arg(long, value_name = "NAME")]
+    group: Option<String>,
+    /// Stop after this long
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    duration: Option<Duration>,
+    /// Exit with status 1 if anything was dropped
+    #[arg(long)]
+    fail_on_loss: bool,
+    /// Start a replay once this many applications have [default: 1]
+    #[arg(long, value_name = "N")]
+    wait_clients: Option<usize>,
+    /// Join this group on every live channel. Repeat for several
+    #[arg(long, value_name = "ADDR")]
+    multicast: Vec<IpAddr>,
+    /// Drop datagrams whose IP or UDP checksum is wrong
+    #[arg(long)]
+    verify_checksums: bool,
+    /// Where the XDP program runs [default: auto]
+    #[arg(long, value_name = "MODE")]
+    xdp_mode: Option<XdpMode>,
+    /// AF_XDP frames for each queue, a power of two [default: 16384, or 8192 beyond 8 queues]
+    #[arg(long, value_name = "N")]
+    frames: Option<u32>,
+    /// Also write the final ledger here, as JSON
+    #[arg(long, value_name = "FILE")]
+    ledger: Option<PathBuf>,
+    /// Run this with NANET_DEVICE set, stop when it ends, and exit with its status
+    #[arg(last = true)]
+    command: Vec<OsString>,
+}
+
+pub fn main(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
+    let config = arguments.config()?;
+    let stop = stop_flag()?;
+    let ledger_file = (arguments.ledger.as_ref())
+        .map(|path| File::create(path).cannot(format!("create {}", path.display())))
+        .transpose()?;
+    // Every CLOP takes a descriptor, and the usual soft limit is 1024.
+    let hard = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+
+    let invoker = Invoker::find().filter(|_| !arguments.command.is_empty());
+    let card = OpenCard::open(&config, catalog, invoker.map(|invoker| invoker.uid))?;
+    announce(&card, &config, arguments.command.is_empty());
+    let mut child = (arguments.command.split_first())
+        .map(|(program, rest)| Child::spawn(program, rest, card.device(), invoker))
+        .transpose()?;
+    let card = card.serve()?;
+
+    let start = Instant::now();
+    let is_told_to_stop = || {
+        stop.load(Ordering::Relaxed)
+            || config.duration.is_some_and(|limit| start.elapsed() >= limit)
+    };
+    let mut status = None;
+    while status.is_none() && !is_told_to_stop() {
+        thread::sleep(TICK);
+        status = match &mut child {
+            Some(child) => child.status(),
+            None => (card.is_over() && !card.is_in_use()).then_some(0),
+        };
+    }
+    let status = status.filter(|_| !stop.load(Ordering::Relaxed));
+    let outcome = card.stop();
+    let status = status.or_else(|| child.map(Child::dismiss)).unwrap_or(0);
+
+    let ledger = card.ledger()?;
+    // A command's output is the result, and the ledger must not get into it.
+    match arguments.command.is_empty() {
+        true => print(&ledger)?,
+        false => note!("{}", ledger.to_string().trim_end()),
+    }
+    if let Some(mut file) = ledger_file {
+        let json = serde_json::to_string_pretty(&ledger).cannot("write the ledger")?;
+        writeln!(file, "{json}").cannot("write the ledger")?;
+    }
+    outcome?;
+    if status == 0 && config.fail_on_loss && ledger.lost() > 0 {
+        return Err(Error::new(format!("{} datagrams or records were dropped", ledger.lost()))
+            .help("the ledger above gives the reasons"));
+    }
+    Ok(status.into())
+}
+
+fn announce(card: &OpenCard, config: &Config, is_alone: bool) {
+    for channel in card.channels() {
+        let queues =
+            if channel.queues > 1 { format!(", {} queues", channel.queues) } else { String::new() };
+        note!("channel {}: {} ({}{queues})", channel.channel, channel.spec, channel.mode);
+    }
+    note!("ready on {}", card.device().display());
+    if config.is_replay() && config.wait_clients > usize::from(!is_alone) {
+        note!("the replay starts when {} application(s) have", config.wait_clients);
+    }
+}
+
+impl Arguments {
+    fn config(&self) -> Result<Config> {
+        let mut config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        config.channels.extend(self.channel.iter().cloned().map(Into::into));
+        for channel in &mut config.channels {
+            channel.multicast.extend(&self.multicast);
+            channel.multicast.sort_unstable();
+            channel.multicast.dedup();
+            channel.verify_checksums |= self.verify_checksums;
+        }
+        Ok(Config {
+            device: self.device.device.clone().or(config.device),
+            group: self.group.clone().or(config.group),
+            poll: self.poll.unwrap_or(config.poll),
+            cpus: self.cpus.as_deref().map_or(Ok(config.cpus), units::cpu_list)?,
+            duration: self.duration.or(config.duration),
+            fail_on_loss: self.fail_on_loss || config.fail_on_loss,
+            wait_clients: self.wait_clients.unwrap_or(config.wait_clients),
+            xdp_mode: self.xdp_mode.unwrap_or(config.xdp_mode),
+            frames: self.frames.or(config.frames),
+            stages: if self.stage.is_empty() { config.stages } else { self.stage.clone() },
+            ..config
+        })
+    }
+}

@@ -1,0 +1,20 @@
+use super::{DeviceArgument, print};
+use crate::error::{Context, Result};
+use crate::ledger::Ledger;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(flatten)]
+    device: DeviceArgument,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub fn main(arguments: &Arguments) -> Result<()> {
+    let json = arguments.device.open()?.stats_json()?;
+    if arguments.json {
+        return print(json);
+    }
+    print(serde_json::from_str::<Ledger>(&json).cannot("read the card's ledger")?)
+}

@@ -1,0 +1,76 @@
+//! The configuration file.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer};
+
+use super::{Config, Spec};
+use crate::error::{Context, Error, Result};
+use crate::units;
+
+/// The format of the file. Every later release must read this one.
+pub const VERSION: u32 = 1;
+const MAX_BYTES: u64 = 1 << 20;
+
+impl Config {
+    /// Reads a TOML file. Its capture and device paths count from the file's own folder.
+    pub fn load(path: &Path) -> Result<Self> {
+        let name = path.display();
+        let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
+        let text = text.cannot(format!("read the configuration {name}"));
+        let text =
+            text.map_err(|error| error.help("give the path of a TOML file, saved as UTF-8"))?;
+        if text.len() as u64 > MAX_BYTES {
+            return Err(Error::new(format!("{name} is over 1 MiB, too large for a configuration")));
+        }
+        let mut config: Self = toml::from_str(&text).map_err(|cause| {
+            let error = Error::new(cause.to_string().trim_end()).within(name);
+            error.help("docs/configuration.md lists the keys and their forms")
+        })?;
+
+        let folder = path.parent().unwrap_or(Path::new(""));
+        config.device = config.device.map(|device| folder.join(device));
+        for channel in &mut config.channels {
+            if let Spec::Pcap { file, .. } = &mut channel.spec {
+                *file = folder.join(&file);
+            }
+        }
+        Ok(config)
+    }
+}
+
+// Values are checked while they are read, so that an error points at their line.
+
+pub fn version<'de, D: Deserializer<'de>>(value: D) -> Result<u32, D::Error> {
+    match u32::deserialize(value)? {
+        VERSION => Ok(VERSION),
+        other => {
+            Err(D::Error::custom(format!("this release reads version {VERSION}, not {other}")))
+        }
+    }
+}
+
+pub fn spec<'de, D: Deserializer<'de>>(value: D) -> Result<Spec, D::Error> {
+    String::deserialize(value)?.parse().map_err(D::Error::custom)
+}
+
+pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
+    units::duration(&String::deserialize(value)?).map(Some).map_err(D::Error::custom)
+}
+
+pub fn cpus<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<usize>, D::Error> {
+    #[derive(Deserialize)]
+    #[serde(untagged, expecting = "expected CPUs such as [2, 3] or \"2-3\"")]
+    enum Cpus {
+        Numbers(Vec<usize>),
+        Text(String),
+    }
+    match Cpus::deserialize(value)? {
+        Cpus::Numbers(cpus) => Ok(cpus),
+        Cpus::Text(text) => units::cpu_list(&text).map_err(D::Error::custom),
+    }
+}

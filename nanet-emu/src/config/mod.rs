@@ -1,0 +1,138 @@
+//! What the operator asks of the card, from a file and the command line.
+
+mod file;
+mod plan;
+mod spec;
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::Deserialize;
+
+pub use self::plan::ThreadPlan;
+pub use self::spec::{Spec, socket_address};
+
+/// The fields are the keys of the configuration file, and docs/configuration.md explains them.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    #[serde(deserialize_with = "file::version")]
+    pub version: u32,
+    pub device: Option<PathBuf>,
+    pub group: Option<String>,
+    pub poll: PollMode,
+    #[serde(deserialize_with = "file::cpus")]
+    pub cpus: Vec<usize>,
+    #[serde(deserialize_with = "file::duration")]
+    pub duration: Option<Duration>,
+    pub fail_on_loss: bool,
+    pub wait_clients: usize,
+    pub xdp_mode: XdpMode,
+    pub frames: Option<u32>,
+    /// One chain over every channel that is in none of `chains`.
+    pub stages: Vec<String>,
+    #[serde(rename = "channel")]
+    pub channels: Vec<Channel>,
+    #[serde(rename = "chain")]
+    pub chains: Vec<Chain>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Channel {
+    #[serde(deserialize_with = "file::spec")]
+    pub spec: Spec,
+    #[serde(default)]
+    pub thread: usize,
+    #[serde(default)]
+    pub multicast: Vec<IpAddr>,
+    #[serde(default)]
+    pub verify_checksums: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Chain {
+    pub channels: Vec<u16>,
+    pub stages: Vec<String>,
+}
+
+/// What a poll thread does when it finds nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum PollMode {
+    /// Never sleep: for a core of its own
+    Spin,
+    /// Yield the core between looks, and sleep when traffic pauses
+    Adaptive,
+    /// Sleep whenever the queues are empty
+    Block,
+}
+
+impl PollMode {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Spin => "spin",
+            Self::Adaptive => "adaptive",
+            Self::Block => "block",
+        }
+    }
+}
+
+/// Where the XDP program runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum XdpMode {
+    /// Native if the driver has it, else generic
+    Auto,
+    /// In the driver, or not at all
+    Native,
+    /// In the kernel's own receive path
+    Generic,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            version: file::VERSION,
+            device: None,
+            group: None,
+            poll: PollMode::Adaptive,
+            cpus: Vec::new(),
+            duration: None,
+            fail_on_loss: false,
+            wait_clients: 1,
+            xdp_mode: XdpMode::Auto,
+            frames: None,
+            stages: Vec::new(),
+            channels: Vec::new(),
+            chains: Vec::new(),
+        }
+    }
+}
+
+impl Config {
+    pub fn is_replay(&self) -> bool {
+        self.channels.iter().any(|channel| matches!(channel.spec, Spec::Pcap { .. }))
+    }
+
+    /// The interfaces of the xdp channels, each once.
+    pub fn interfaces(&self) -> Vec<String> {
+        let names: BTreeSet<_> =
+            self.channels.iter().filter_map(|channel| channel.spec.interface()).collect();
+        names.into_iter().map(String::from).collect()
+    }
+
+    /// The channels with their numbers.
+    pub fn numbered(&self) -> impl Iterator<Item = (u16, &Channel)> + Clone {
+        (0..).zip(&self.channels)
+    }
+}
+
+impl From<Spec> for Channel {
+    fn from(spec: Spec) -> Self {
+        Self { spec, thread: 0, multicast: Vec::new(), verify_checksums: false }
+    }
+}

@@ -1,0 +1,172 @@
+//! Checks a configuration as a whole, and divides it among the poll threads.
+
+use std::collections::BTreeMap;
+
+use super::{Config, Spec};
+use crate::engine::ChannelSet;
+use crate::error::{Error, Result};
+
+/// What one poll thread owns.
+#[derive(Debug, PartialEq)]
+pub struct ThreadPlan {
+    pub cpu: usize,
+    pub channels: ChannelSet,
+    pub chains: Vec<(ChannelSet, Vec<String>)>,
+}
+
+impl Config {
+    /// One plan for each thread. `allowed` are the CPUs that this process may use, rising.
+    pub fn plan(&self, allowed: &[usize]) -> Result<Vec<ThreadPlan>> {
+        self.check_channels()?;
+        self.check_interfaces()?;
+        let mut threads: BTreeMap<usize, Vec<u16>> = BTreeMap::new();
+        for (number, channel) in self.numbered() {
+            threads.entry(channel.thread).or_default().push(number);
+        }
+        if self.is_replay() && threads.len() > 1 {
+            let error = Error::new("a replay has one clock, so it cannot have several threads");
+            return Err(error.help("remove the `thread` keys"));
+        }
+        let cpus = self.pick_cpus(threads.len(), allowed)?;
+        let mut plans: Vec<_> = (threads.into_values().zip(cpus))
+            .map(|(channels, cpu)| ThreadPlan {
+                cpu,
+                channels: channels.into_iter().collect(),
+                chains: vec![],
+            })
+            .collect();
+        for (channels, stages) in self.all_chains()? {
+            let Some(plan) = plans.iter_mut().find(|plan| channels.is_within(plan.channels)) else {
+                let error = format!("channels {channels} share a stage chain, but not a thread");
+                return Err(
+                    Error::new(error).help("give them one `thread`, or each thread a [[chain]]")
+                );
+            };
+            plan.chains.push((channels, stages.to_vec()));
+        }
+        Ok(plans)
+    }
+
+    fn check_channels(&self) -> Result<()> {
+        let live = self.channels.iter().any(|channel| !matches!(channel.spec, Spec::Pcap { .. }));
+        if self.channels.is_empty() {
+            Err(Error::new("the card has no channel")
+                .help("add one, such as `--channel udp:127.0.0.1:58913`"))
+        } else if self.channels.len() > ChannelSet::CAPACITY {
+            Err(Error::new(format!("a card has at most {} channels", ChannelSet::CAPACITY))
+                .help("give one channel several ports"))
+        } else if live && self.is_replay() {
+            Err(Error::new(
+                "pcap channels run on the capture's clock, so they do not mix with live ones",
+            )
+            .help("run two cards"))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_interfaces(&self) -> Result<()> {
+        for (second, later) in self.numbered() {
+            let Some(interface) = later.spec.interface() else { continue };
+            let earlier = self.numbered().take(second.into());
+            for (first, earlier) in earlier.filter(|(_, c)| c.spec.interface() == Some(interface)) {
+                let both = format!("channels {first} and {second}");
+                if earlier.thread != later.thread {
+                    let error = Error::new(format!("{both} share {interface}, but not a thread"));
+                    return Err(error.help("give them one `thread`"));
+                }
+                let ports = earlier.spec.ports();
+                if let Some(port) = later.spec.ports().iter().find(|port| ports.contains(port)) {
+                    let error = Error::new(format!("{both} both take port {port} of {interface}"));
+                    return Err(error.help("keep one; a second reader can register a tap"));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// By default the last CPUs, since the first takes most of a host's housekeeping.
+    fn pick_cpus(&self, threads: usize, allowed: &[usize]) -> Result<Vec<usize>> {
+        if self.cpus.is_empty() {
+            return Ok(allowed.iter().rev().copied().cycle().take(threads).collect());
+        }
+        if self.cpus.len() < threads {
+            let error =
+                format!("there are {threads} poll threads, but CPUs for {}", self.cpus.len());
+            return Err(Error::new(error).help("list one CPU for each thread"));
+        }
+        Ok(self.cpus[..threads].to_vec())
+    }
+
+    fn all_chains(&self) -> Result<Vec<(ChannelSet, &[String])>> {
+        let mut chains = Vec::new();
+        let mut taken = Vec::new();
+        for chain in &self.chains {
+            for &channel in &chain.channels {
+                if usize::from(channel) >= self.channels.len() {
+                    let error = Error::new(format!(
+                        "a [[chain]] names channel {channel}, which is not there"
+                    ));
+                    return Err(error.help("channels are numbered from 0, in the order given"));
+                }
+                if taken.contains(&channel) {
+                    let error =
+                        Error::new(format!("channel {channel} is named twice in [[chain]] tables"));
+                    return Err(error.help("a channel feeds one chain: keep one"));
+                }
+                taken.push(channel);
+            }
+            chains.push((chain.channels.iter().copied().collect(), &chain.stages[..]));
+        }
+        let rest =
+            self.numbered().map(|(number, _)| number).filter(|number| !taken.contains(number));
+        chains.push((rest.collect(), &self.stages));
+        chains.retain(|(channels, stages)| {
+            *channels != ChannelSet::default() && stages.iter().any(|stage| stage != "pass")
+        });
+        Ok(chains)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn plan(keys: &str, channels: &[(&str, usize)]) -> Result<Vec<ThreadPlan>> {
+        let channel =
+            |(spec, thread): &(&str, usize)| format!("{{spec = '{spec}', thread = {thread}}}");
+        let channels: Vec<_> = channels.iter().map(channel).collect();
+        let text = format!("channel = [{}]\n{keys}", channels.join(", "));
+        toml::from_str::<Config>(&text).unwrap().plan(&[0, 1, 2, 3])
+    }
+
+    #[test]
+    fn threads_get_their_channels_chains_and_the_last_cpus() {
+        let keys = "stages = ['a']\nchain = [{channels = [1], stages = ['b']}]";
+        let plans = plan(keys, &[("xdp:x:1", 0), ("xdp:y:1", 1), ("xdp:x:2", 0)]).unwrap();
+        let expected = [(3, &[0, 2][..], "a"), (2, &[1], "b")].map(|(cpu, channels, stage)| {
+            let channels = channels.iter().copied().collect();
+            ThreadPlan { cpu, channels, chains: vec![(channels, vec![stage.into()])] }
+        });
+        assert_eq!(plans, expected);
+    }
+
+    #[test]
+    fn contradictions_are_refused_with_a_remedy() {
+        let apart = [("xdp:x:1", 0), ("xdp:y:1", 1)];
+        for (keys, channels, cause) in [
+            ("", &[][..], "no channel"),
+            ("", &[("xdp:x:1", 0), ("pcap:f", 0)], "do not mix"),
+            ("", &[("pcap:e", 0), ("pcap:f", 1)], "one clock"),
+            ("", &[("xdp:x:1", 0), ("xdp:x:2", 1)], "share x, but not a thread"),
+            ("", &[("xdp:x:1,2", 0), ("xdp:x:2", 0)], "both take port 2"),
+            ("stages = ['a']", &apart, "share a stage chain"),
+            ("cpus = [1]", &apart, "CPUs for 1"),
+            ("chain = [{channels = [2], stages = []}]", &apart, "channel 2, which is not there"),
+            ("chain = [{channels = [0, 0], stages = []}]", &apart, "named twice"),
+        ] {
+            let message = plan(keys, channels).unwrap_err().to_string();
+            assert!(message.contains(cause) && message.contains("help:"), "{message}");
+        }
+    }
+}

@@ -1,0 +1,145 @@
+//! A channel, as the operator declares it.
+
+use std::fmt::{self, Display};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::error::{Error, Result};
+
+/// Each port of an xdp channel takes a side socket.
+const MAX_PORTS: usize = 64;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Spec {
+    Xdp {
+        interface: String,
+        ports: Vec<u16>,
+    },
+    Udp {
+        address: SocketAddr,
+    },
+    /// Without ports, every UDP datagram in the file.
+    Pcap {
+        file: PathBuf,
+        ports: Vec<u16>,
+    },
+}
+
+impl Spec {
+    pub fn link(&self) -> &'static str {
+        match self {
+            Self::Xdp { .. } => "xdp",
+            Self::Udp { .. } => "udp",
+            Self::Pcap { .. } => "pcap",
+        }
+    }
+
+    pub fn interface(&self) -> Option<&str> {
+        if let Self::Xdp { interface, .. } = self { Some(interface) } else { None }
+    }
+
+    pub fn ports(&self) -> Vec<u16> {
+        match self {
+            Self::Xdp { ports, .. } | Self::Pcap { ports, .. } => ports.clone(),
+            Self::Udp { address } => vec![address.port()],
+        }
+    }
+}
+
+impl FromStr for Spec {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let spec = match text.split_once(':') {
+            Some(("xdp", rest)) => xdp(rest),
+            Some(("udp", rest)) => socket_address(rest).map(|address| Self::Udp { address }),
+            Some(("pcap", rest)) if !rest.is_empty() => pcap(rest),
+            _ => Err(Error::new("it names no link")),
+        };
+        spec.map_err(|error| {
+            let help = "write xdp:IFACE:PORT[,PORT], udp:ADDR:PORT or pcap:FILE[:PORT[,PORT]]";
+            error.within(format!("`{text}` is not a channel")).help(help)
+        })
+    }
+}
+
+/// `ADDR:PORT`, with an IPv6 address in brackets, or a host name.
+pub fn socket_address(text: &str) -> Result<SocketAddr> {
+    let invalid = |cause: &dyn Display| Error::new(format!("`{text}` is not ADDR:PORT ({cause})"));
+    let mut addresses = text.to_socket_addrs().map_err(|cause| invalid(&cause))?;
+    addresses.next().ok_or_else(|| invalid(&"the name has no address"))
+}
+
+fn xdp(text: &str) -> Result<Spec> {
+    match text.split_once(':') {
+        Some((interface, list)) if !interface.is_empty() => {
+            Ok(Spec::Xdp { interface: interface.into(), ports: ports(list)? })
+        }
+        _ => Err(Error::new("it needs an interface and a port")),
+    }
+}
+
+fn pcap(text: &str) -> Result<Spec> {
+    let numeric = |list: &str| list.bytes().all(|byte| byte.is_ascii_digit() || byte == b',');
+    // File names have colons too, often from a time of day.
+    match text.rsplit_once(':').filter(|(_, list)| numeric(list) && !Path::new(text).exists()) {
+        Some((file, list)) => Ok(Spec::Pcap { file: file.into(), ports: ports(list)? }),
+        None => Ok(Spec::Pcap { file: text.into(), ports: Vec::new() }),
+    }
+}
+
+fn ports(list: &str) -> Result<Vec<u16>> {
+    let port = |text: &str| {
+        let port = text.trim().parse().ok().filter(|&port| port != 0);
+        port.ok_or_else(|| Error::new(format!("`{text}` is not a port from 1 to 65535")))
+    };
+    let mut ports = list.split(',').map(port).collect::<Result<Vec<u16>>>()?;
+    ports.sort_unstable();
+    ports.dedup();
+    if ports.len() > MAX_PORTS {
+        return Err(Error::new(format!("it has more than {MAX_PORTS} ports")));
+    }
+    Ok(ports)
+}
+
+impl Display for Spec {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (source, ports): (&dyn Display, &[u16]) = match self {
+            Self::Xdp { interface, ports } => (interface, ports),
+            Self::Udp { address } => (address, &[]),
+            Self::Pcap { file, ports } => (&file.display(), ports),
+        };
+        write!(out, "{}:{source}", self.link())?;
+        let separators = [':'].into_iter().chain(std::iter::repeat(','));
+        separators.zip(ports).try_for_each(|(separator, port)| write!(out, "{separator}{port}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn specs_read_back_as_written() {
+        for text in ["xdp:eth1:7,9", "udp:127.0.0.1:7", "udp:[::1]:7", "pcap:a.pcap", "pcap:a:7,9"]
+        {
+            assert_eq!(text.parse::<Spec>().unwrap().to_string(), text);
+        }
+    }
+
+    #[test]
+    fn a_colon_in_a_file_name_is_no_port() {
+        let spec = Spec::Pcap { file: "12:30.pcap".into(), ports: vec![] };
+        assert_eq!("pcap:12:30.pcap".parse(), Ok(spec));
+    }
+
+    #[test]
+    fn bad_specs_show_the_right_form() {
+        for text in ["", "eth1:7", "xdp:eth1", "xdp::7", "xdp:e:0", "xdp:e:70000", "udp:7", "pcap:"]
+        {
+            let message = text.parse::<Spec>().unwrap_err().to_string();
+            assert!(message.contains("help: write xdp:"), "{text}: {message}");
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! What every control thread shares: the poll threads, the limits, and the ledger.
+
+use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Mutex, PoisonError};
+
+use super::quota::{Quota, Share};
+use crate::engine::ChannelSet;
+use crate::error::{Error, Result};
+use crate::host::upstream::Upstream;
+use crate::ledger::{self, Ledger};
+use crate::poll::{PollThread, Station};
+use crate::units::show_size;
+
+const MAX_CLIENTS: usize = 64;
+const MAX_RINGS: usize = 1024;
+
+pub struct Hub {
+    pub threads: Vec<PollThread>,
+    channels: Vec<ledger::Channel>,
+    upstream: Option<Mutex<Upstream>>,
+    pub clients: Quota,
+    rings: Quota,
+    memory: Quota,
+    next_id: AtomicU32,
+    /// How many more applications must start before a replay does.
+    awaited: AtomicUsize,
+    /// The connected applications that have started.
+    started: Quota,
+}
+
+impl Hub {
+    pub fn new(
+        threads: Vec<PollThread>,
+        channels: Vec<ledger::Channel>,
+        upstream: Option<Upstream>,
+        wait_clients: usize,
+    ) -> Result<Self> {
+        let machine = rustix::system::sysinfo();
+        let hub = Self {
+            threads,
+            channels,
+            upstream: upstream.map(Mutex::new),
+            clients: Quota::new(MAX_CLIENTS),
+            rings: Quota::new(MAX_RINGS),
+            memory: Quota::new(machine.totalram as usize * machine.mem_unit as usize / 2),
+            next_id: AtomicU32::new(0),
+            awaited: AtomicUsize::new(wait_clients),
+            started: Quota::new(usize::MAX),
+        };
+        if wait_clients == 0 {
+            hub.on_every_thread(Station::start)?;
+        }
+        Ok(hub)
+    }
+
+    pub fn channel_count(&self) -> u16 {
+        self.channels.len() as u16
+    }
+
+    pub fn on_every_thread(&self, job: fn(&mut Station)) -> Result<()> {
+        self.threads.iter().try_for_each(|thread| thread.call(job))
+    }
+
+    pub fn ledger(&self) -> Result<Ledger> {
+        let mut ledger = Ledger { channels: self.channels.clone(), ..Ledger::default() };
+        if let Some(upstream) = &self.upstream {
+            ledger.upstream = upstream.lock().unwrap_or_else(PoisonError::into_inner).since_start();
+        }
+        self.threads.iter().try_fold(ledger, |mut ledger, thread| {
+            thread.call(|station| {
+                station.report(&mut ledger);
+                ledger
+            })
+        })
+    }
+
+    /// Notes that an application has started. It counts as present while it keeps the share.
+    pub fn start(&self) -> Result<Option<Share>> {
+        let present = self.started.take(1);
+        if self.awaited.fetch_update(Relaxed, Relaxed, |awaited| awaited.checked_sub(1)) == Ok(1) {
+            self.on_every_thread(Station::start)?;
+        }
+        Ok(present)
+    }
+
+    pub fn has_started_clients(&self) -> bool {
+        self.started.used() > 0
+    }
+
+    /// The channels that an application means, and the one thread that has them all.
+    pub fn locate(&self, wanted: &[u16]) -> Result<(ChannelSet, &PollThread)> {
+        let count = self.channel_count();
+        if let Some(channel) = wanted.iter().find(|&&channel| channel >= count) {
+            let help = format!("its channels are numbered from 0 to {}", count - 1);
+            return Err(Error::new(format!("the card has no channel {channel}")).help(help));
+        }
+        let channels: ChannelSet =
+            (0..count).filter(|n| wanted.is_empty() || wanted.contains(n)).collect();
+        let thread = self.threads.iter().find(|thread| channels.is_within(thread.channels()));
+        thread.map(|thread| (channels, thread)).ok_or_else(|| {
+            let groups: Vec<_> =
+                self.threads.iter().map(|thread| thread.channels().to_string()).collect();
+            Error::new(format!(
+                "channels {channels} are on several poll threads, and a CLOP has one writer"
+            ))
+            .help(format!(
+                "register a CLOP for each of {}, and wait on them together",
+                groups.join(" and ")
+            ))
+        })
+    }
+
+    /// A number for a new ring of `bytes`, and its shares of the limits.
+    pub fn admit(&self, bytes: usize) -> Result<(u32, [Share; 2])> {
+        let ring = self.rings.take(1).ok_or_else(|| {
+            Error::new(format!("the card has its limit of {MAX_RINGS} rings"))
+                .help("deregister some")
+        })?;
+        let memory = self.memory.take(bytes).ok_or_else(|| {
+            let [bytes, used, limit] = [bytes, self.memory.used(), self.memory.limit()].map(show_size);
+            Error::new(format!(
+                "the ring needs {bytes}, and the card shares at most {limit}, half of this machine's \
+                 memory, of which {used} are in use"
+            ))
+            .help("ask for fewer or smaller buffers, or fewer records in each")
+        })?;
+        Ok((self.next_id.fetch_add(1, Relaxed), [ring, memory]))
+    }
+}

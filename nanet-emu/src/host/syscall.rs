@@ -1,0 +1,157 @@
+//! System calls that rustix lacks, or offers only in a form that allocates.
+#![allow(unsafe_code)]
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::time::Duration;
+use std::{io, mem, ptr};
+
+/// Descriptors to sleep on. Unlike epoll, it costs their writers nothing while nobody sleeps.
+#[derive(Default)]
+pub struct PollSet(Vec<libc::pollfd>);
+
+impl PollSet {
+    /// Sleeps until one of `descriptors` is readable, for at most `timeout`.
+    pub fn wait<'a>(
+        &mut self,
+        descriptors: impl Iterator<Item = BorrowedFd<'a>>,
+        timeout: Duration,
+    ) {
+        let entry = |fd: BorrowedFd<'_>| libc::pollfd {
+            fd: fd.as_raw_fd(),
+            events: libc::POLLIN,
+            revents: 0,
+        };
+        self.0.clear();
+        self.0.extend(descriptors.map(entry));
+        let timeout = libc::timespec {
+            tv_sec: timeout.as_secs().try_into().unwrap_or(libc::time_t::MAX),
+            tv_nsec: timeout.subsec_nanos().into(),
+        };
+        // SAFETY: the pointer and count are those of the vector. A failure is an early wake-up.
+        unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, &timeout, ptr::null()) };
+    }
+
+    /// For each descriptor of the latest wait, whether it had news.
+    pub fn woken(&self) -> impl Iterator<Item = bool> {
+        self.0.iter().map(|entry| entry.revents != 0)
+    }
+}
+
+/// Room for one `recvmmsg` of up to `N` datagrams of any size.
+pub struct Datagrams<const N: usize> {
+    bytes: Vec<u8>,
+    /// Points into `bytes` and into itself, so it is boxed, and only ever used through a pointer.
+    headers: Box<Headers<N>>,
+    count: usize,
+}
+
+struct Headers<const N: usize> {
+    messages: [libc::mmsghdr; N],
+    vectors: [libc::iovec; N],
+    senders: [libc::sockaddr_in6; N],
+}
+
+// SAFETY: its pointers lead only into memory that it owns.
+unsafe impl<const N: usize> Send for Datagrams<N> {}
+
+impl<const N: usize> Datagrams<N> {
+    /// More than the largest datagram, and no power of two, so that they do not share cache sets.
+    const STRIDE: usize = (1 << 16) + 31 * 64;
+
+    pub fn new() -> Self {
+        // SAFETY: these are C structures of integers and pointers, for which zero is valid.
+        let headers = Box::new(unsafe { mem::zeroed() });
+        Self { bytes: vec![0; N * Self::STRIDE], headers, count: N }
+    }
+
+    /// Reads what is waiting, without blocking, and says how many there were.
+    pub fn receive(&mut self, socket: impl AsFd) -> usize {
+        let Headers { messages, vectors, senders } = &mut *self.headers;
+        // Only the headers that the previous call used need setting up again.
+        let places = self.bytes.chunks_exact_mut(Self::STRIDE).take(self.count);
+        for (((message, vector), sender), place) in
+            messages.iter_mut().zip(vectors).zip(senders).zip(places)
+        {
+            *vector = libc::iovec { iov_base: place.as_mut_ptr().cast(), iov_len: place.len() };
+            message.msg_hdr.msg_iov = vector;
+            message.msg_hdr.msg_iovlen = 1;
+            message.msg_hdr.msg_name = ptr::from_mut(sender).cast();
+            message.msg_hdr.msg_namelen = size_of::<libc::sockaddr_in6>() as _;
+        }
+        let (socket, messages) = (socket.as_fd().as_raw_fd(), messages.as_mut_ptr());
+        // SAFETY: each of the N headers points at heap memory that `self` owns, with its true size.
+        let count = unsafe {
+            libc::recvmmsg(socket, messages, N as _, libc::MSG_DONTWAIT, ptr::null_mut())
+        };
+        self.count = count.try_into().unwrap_or(0);
+        self.count
+    }
+
+    /// The datagrams of the latest call.
+    pub fn iter(&self) -> impl Iterator<Item = (SocketAddr, &[u8])> {
+        let Headers { messages, senders, .. } = &*self.headers;
+        let places = self.bytes.chunks_exact(Self::STRIDE).take(self.count);
+        messages.iter().zip(senders).zip(places).map(|((message, sender), place)| {
+            let address = match i32::from(sender.sin6_family) {
+                // An IPv4 address lies where IPv6 has its flow label.
+                libc::AF_INET => Ipv4Addr::from(sender.sin6_flowinfo.to_ne_bytes()).into(),
+                _ => sender.sin6_addr.s6_addr.into(),
+            };
+            let sender = SocketAddr::new(address, u16::from_be(sender.sin6_port));
+            (sender, &place[..message.msg_len as usize])
+        })
+    }
+}
+
+impl<const N: usize> Default for Datagrams<N> {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// How many datagrams the kernel has dropped at a socket. It wraps.
+pub fn socket_drops(socket: impl AsFd) -> io::Result<u32> {
+    const SK_MEMINFO_DROPS: usize = 8;
+    let mut info = [0_u32; SK_MEMINFO_DROPS + 1];
+    let (socket, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `info`.
+    check(unsafe {
+        libc::getsockopt(
+            socket,
+            libc::SOL_SOCKET,
+            libc::SO_MEMINFO,
+            info.as_mut_ptr().cast(),
+            &mut size,
+        )
+    })?;
+    Ok(info[SK_MEMINFO_DROPS])
+}
+
+/// How many receive queues an interface has in use, as `ethtool -l` tells it.
+pub fn receive_queues(any_socket: impl AsFd, interface: &str) -> io::Result<u32> {
+    const ETHTOOL_GCHANNELS: u32 = 0x3c;
+    // struct ethtool_channels: the command, four maxima, then rx, tx, other and combined.
+    let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+    let mut request = libc::ifreq {
+        ifr_name: [0; libc::IFNAMSIZ],
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: channels.as_mut_ptr().cast() },
+    };
+    let name = interface.bytes().take(libc::IFNAMSIZ - 1);
+    request.ifr_name.iter_mut().zip(name).for_each(|(place, byte)| *place = byte as _);
+    // SAFETY: the name ends in a zero, and `channels` is as large as the command's structure.
+    check(unsafe {
+        libc::ioctl(any_socket.as_fd().as_raw_fd(), libc::SIOCETHTOOL as _, &mut request)
+    })?;
+    Ok(channels[5] + channels[8])
+}
+
+/// Moves this thread into a new, empty network namespace.
+pub fn unshare_network() -> io::Result<()> {
+    // SAFETY: unsharing is unsafe only for the descriptor table, which stays shared.
+    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
+}
+
+fn check(result: libc::c_int) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}

@@ -1,0 +1,91 @@
+//! Where datagrams come from: AF_XDP, kernel sockets, or capture files.
+
+pub mod pcap;
+mod udp;
+pub mod xdp;
+
+use std::os::fd::BorrowedFd;
+
+use self::udp::SocketQueue;
+use self::xdp::Attachment;
+use crate::config::{Config, Spec};
+use crate::engine::{ChannelSet, Engine};
+use crate::error::Result;
+use crate::ledger::{self, Ledger};
+
+/// One queue that a poll thread serves.
+pub trait Queue: Send {
+    /// Moves at most one batch, without blocking. False if nothing was waiting.
+    fn serve(&mut self, engine: &mut Engine) -> bool;
+
+    /// Readable when something is waiting.
+    fn descriptor(&self) -> BorrowedFd<'_>;
+
+    /// Makes the next `serve` look, even if the queue is one that is seldom looked at.
+    fn alert(&mut self) {}
+
+    /// Adds what only it knows.
+    fn report(&mut self, ledger: &mut Ledger);
+}
+
+/// The live links of one poll thread.
+#[derive(Default)]
+pub struct Links {
+    // First, so that steering stops before the sockets close.
+    pub attachments: Vec<Attachment>,
+    pub queues: Vec<Box<dyn Queue>>,
+}
+
+impl Links {
+    /// Opens the links of `channels`, and notes in `entries` what the kernel granted.
+    pub fn open(
+        config: &Config,
+        channels: ChannelSet,
+        entries: &mut [ledger::Channel],
+    ) -> Result<Self> {
+        let mut links = Self::default();
+        for (number, channel) in config.numbered().filter(|(number, _)| channels.contains(*number))
+        {
+            let entry = &mut entries[usize::from(number)];
+            match &channel.spec {
+                Spec::Xdp { interface, ports } => {
+                    let attachment = links.attach(config, interface)?;
+                    (entry.mode, entry.queues) = (attachment.mode().into(), attachment.queues());
+                    let interface = attachment.interface().clone();
+                    for &port in ports {
+                        let side =
+                            SocketQueue::beside_xdp(number, &interface, port, &channel.multicast)?;
+                        links.queues.push(Box::new(side));
+                    }
+                }
+                &Spec::Udp { address } => {
+                    let queue = SocketQueue::bind(number, address, &channel.multicast)?;
+                    entry.spec =
+                        Spec::Udp { address: queue.address().unwrap_or(address) }.to_string();
+                    (entry.mode, entry.queues) = ("socket".into(), 1);
+                    links.queues.push(Box::new(queue));
+                }
+                Spec::Pcap { .. } => {}
+            }
+        }
+        // Only now that every port is ours: a card that fails to start takes nobody's traffic.
+        links.attachments.iter_mut().try_for_each(Attachment::steer)?;
+        Ok(links)
+    }
+
+    fn attach(&mut self, config: &Config, interface: &str) -> Result<&Attachment> {
+        let known = self.attachments.iter().position(|known| known.interface().name == interface);
+        if known.is_none() {
+            let (attachment, queues) = Attachment::open(config, interface)?;
+            self.attachments.push(attachment);
+            self.queues.extend(queues.into_iter().map(|queue| Box::new(queue) as Box<dyn Queue>));
+        }
+        Ok(&self.attachments[known.unwrap_or(self.attachments.len() - 1)])
+    }
+
+    pub fn report(&mut self, ledger: &mut Ledger) {
+        // Drops before redirects, so that under traffic no more is dropped than was received.
+        self.queues.iter_mut().for_each(|queue| queue.report(ledger));
+        self.attachments.iter().for_each(|attachment| attachment.report(ledger));
+    }
+}

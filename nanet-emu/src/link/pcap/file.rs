@@ -1,0 +1,165 @@
+//! Streams the packets of a pcap or pcapng file, which may be gzipped.
+
+use std::fs::File;
+use std::io::{self, Cursor, Read};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use flate2::read::MultiGzDecoder;
+use pcap_file::pcap::PcapTsResolution as TsResolution;
+use pcap_file::pcap::{PcapReadError, PcapReader};
+use pcap_file::pcapng::{Block, PcapNgReadError, PcapNgReader};
+
+use crate::error::{Error, Result};
+
+const GZIP: [u8; 2] = [0x1f, 0x8b];
+const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
+const PCAP_HEADER: u64 = 24;
+const PCAP_RECORD_HEADER: u64 = 16;
+/// tcpdump's largest snap length, with room for a block's options.
+const LARGEST_PACKET: u64 = (256 + 4) << 10;
+const READ_BUFFER: usize = 4 << 20;
+
+type Stream = Box<dyn Read + Send>;
+
+/// A packet, as it was saved.
+pub struct Packet<'a> {
+    /// Nanoseconds since 1970.
+    pub time: u64,
+    pub link_type: u32,
+    pub data: &'a [u8],
+    /// Whether the snap length cut it.
+    pub is_cut: bool,
+}
+
+/// Why there is no further packet.
+pub enum Stop {
+    End,
+    /// The file ends in mid-packet, with this many bytes of it.
+    CutOff(u64),
+    Damaged(String),
+}
+
+enum Format {
+    Pcap(PcapReader<Stream>),
+    PcapNg(PcapNgReader<Stream>),
+}
+
+pub struct CaptureFile {
+    format: Format,
+    /// Bytes that the format's reader has been given, and those that it has made sense of.
+    given: Arc<AtomicU64>,
+    parsed: u64,
+}
+
+impl CaptureFile {
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |cause: &dyn std::fmt::Display| {
+            Error::new(format!("cannot read the capture {}: {cause}", path.display())).help(
+                "give a pcap or pcapng file as tcpdump or Wireshark saves it, plain or gzipped",
+            )
+        };
+        let (magic, stream) = unzipped(path).map_err(|cause| failed(&cause))?;
+        let given = Arc::new(AtomicU64::new(0));
+        let stream: Stream = Box::new(Counted(stream, Arc::clone(&given)));
+        let format = match magic == PCAPNG {
+            true => PcapNgReader::with_capacity(stream, READ_BUFFER).ok().map(Format::PcapNg),
+            false => PcapReader::with_capacity(stream, READ_BUFFER).ok().map(Format::Pcap),
+        };
+        let format = format.ok_or_else(|| failed(&"it does not start with a capture's header"))?;
+        Ok(Self { format, given, parsed: PCAP_HEADER })
+    }
+
+    /// Reads one record of the file. If that is a packet, `consume` gets it.
+    pub fn read(&mut self, consume: impl FnOnce(Packet<'_>)) -> Result<(), Stop> {
+        let cause = match &mut self.format {
+            Format::Pcap(reader) => {
+                let header = reader.header();
+                match reader.next_raw_packet().ok_or(Stop::End)? {
+                    Ok(record) => {
+                        self.parsed += PCAP_RECORD_HEADER + record.data.len() as u64;
+                        let fraction = match header.ts_resolution {
+                            TsResolution::MicroSecond => {
+                                Duration::from_micros(record.ts_frac.into())
+                            }
+                            TsResolution::NanoSecond => Duration::from_nanos(record.ts_frac.into()),
+                        };
+                        let time = Duration::from_secs(record.ts_sec.into()) + fraction;
+                        // The upper half of the link type tells of a frame check sequence.
+                        let link_type = u32::from(header.datalink) & 0xffff;
+                        consume(Packet::new(time, link_type, &record.data, record.orig_len));
+                        return Ok(());
+                    }
+                    Err(PcapReadError::Io(cause)) => cause,
+                    Err(other) => io::Error::other(other),
+                }
+            }
+            Format::PcapNg(reader) => {
+                self.parsed = reader.bytes_parsed();
+                match reader.next_block().ok_or(Stop::End)? {
+                    Ok((block, state)) => {
+                        let (interface, time, data, length) = match &block {
+                            Block::EnhancedPacket(p) => {
+                                (p.interface_id, p.timestamp, &p.data, p.original_len)
+                            }
+                            Block::Packet(p) => {
+                                (p.interface_id.into(), p.timestamp, &p.data, p.original_len)
+                            }
+                            Block::SimplePacket(p) => (0, Duration::ZERO, &p.data, p.original_len),
+                            _ => return Ok(()),
+                        };
+                        let interface = state.interfaces().get(interface as usize);
+                        let link_type =
+                            interface.map_or(u32::MAX, |interface| interface.linktype.into());
+                        consume(Packet::new(time, link_type, data, length));
+                        return Ok(());
+                    }
+                    Err(PcapNgReadError::Io(cause)) => cause,
+                    Err(other) => io::Error::other(other),
+                }
+            }
+        };
+        // A damaged length also runs into the end of the file, but leaves more than one packet.
+        let left = self.given.load(Ordering::Relaxed).saturating_sub(self.parsed);
+        Err(match cause.kind() {
+            io::ErrorKind::UnexpectedEof if left <= LARGEST_PACKET => Stop::CutOff(left),
+            io::ErrorKind::UnexpectedEof => {
+                Stop::Damaged(format!("impossible length at byte {}", self.parsed))
+            }
+            _ => Stop::Damaged(format!("{cause}, at byte {}", self.parsed)),
+        })
+    }
+}
+
+impl<'a> Packet<'a> {
+    fn new(time: Duration, link_type: u32, data: &'a [u8], original_length: u32) -> Self {
+        // Half the clock's range is left for the deadlines that follow.
+        let time = time.as_nanos().min(i64::MAX as u128) as u64;
+        Self { time, link_type, data, is_cut: data.len() < original_length as usize }
+    }
+}
+
+/// The file's contents, and their first bytes. It never seeks, so a pipe will do.
+fn unzipped(path: &Path) -> io::Result<(Vec<u8>, Stream)> {
+    let peek = |mut stream: Stream| -> io::Result<(Vec<u8>, Stream)> {
+        let mut magic = Vec::new();
+        stream.by_ref().take(4).read_to_end(&mut magic)?;
+        Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
+    };
+    match peek(Box::new(File::open(path)?))? {
+        (magic, stream) if magic.starts_with(&GZIP) => peek(Box::new(MultiGzDecoder::new(stream))),
+        plain => Ok(plain),
+    }
+}
+
+struct Counted(Stream, Arc<AtomicU64>);
+
+impl Read for Counted {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.0.read(buffer)?;
+        self.1.fetch_add(count as u64, Ordering::Relaxed);
+        Ok(count)
+    }
+}

@@ -1,0 +1,117 @@
+//! The pcap link: a capture file as a channel.
+
+mod file;
+mod sieve;
+
+use std::path::{Path, PathBuf};
+
+use self::file::{CaptureFile, Stop};
+use self::sieve::Sieve;
+use crate::engine::Engine;
+use crate::error::{Error, Result, note};
+use crate::ledger::{self, DatagramLoss, Ledger};
+use crate::protocol::KeptUdp;
+
+/// A capture, read one datagram ahead so that several can be interleaved by time.
+pub struct Capture {
+    channel: u16,
+    path: PathBuf,
+    /// `None` once it has been read to its end.
+    file: Option<CaptureFile>,
+    sieve: Sieve,
+    next: KeptUdp,
+    /// The time of `next`, while that is yet to be delivered.
+    due: Option<u64>,
+    delivered: u64,
+}
+
+impl Capture {
+    pub fn open(channel: u16, path: &Path, ports: &[u16]) -> Result<Self> {
+        Ok(Self {
+            channel,
+            path: path.into(),
+            file: Some(CaptureFile::open(path)?),
+            sieve: Sieve::new(ports.to_vec()),
+            next: KeptUdp::default(),
+            due: None,
+            delivered: 0,
+        })
+    }
+
+    /// The time of the next datagram, or `None` at the end.
+    pub fn peek(&mut self) -> Result<Option<u64>> {
+        while let (None, Some(file)) = (self.due, &mut self.file) {
+            let outcome = file.read(|packet| {
+                if let Some(udp) = self.sieve.sift(&packet) {
+                    self.next.keep(&udp);
+                    self.due = Some(packet.time);
+                }
+            });
+            outcome.or_else(|stop| self.finish(stop))?;
+        }
+        Ok(self.due)
+    }
+
+    /// Gives the engine the datagram that [`Self::peek`] found.
+    pub fn deliver(&mut self, engine: &mut Engine) {
+        if self.due.take().is_some() {
+            self.delivered += 1;
+            engine.receive(|intake| intake.udp(self.channel, &self.next.udp(), &[]));
+        }
+    }
+
+    pub fn report(&self, ledger: &mut Ledger) {
+        ledger.add_received(self.channel, self.delivered + self.sieve.dropped.total());
+        self.sieve.dropped.report(&mut ledger.datagrams.dropped);
+        ledger::add(
+            &mut ledger.upstream,
+            "unknown_link_type",
+            self.sieve.unreadable.values().sum(),
+        );
+    }
+
+    fn finish(&mut self, stop: Stop) -> Result<()> {
+        self.file = None;
+        self.sieve.finish();
+        let name = self.path.display();
+        for (link_type, count) in &self.sieve.unreadable {
+            note!(
+                "warning: {count} packets of {name} have link type {link_type}, which cannot be read\n\
+                 help: capture as Ethernet, Linux cooked or raw IP"
+            );
+        }
+        match stop {
+            Stop::End => {}
+            Stop::CutOff(bytes) => {
+                note!("warning: {name} ends in mid-packet; the last {bytes} bytes are left out");
+                self.sieve.dropped.add(DatagramLoss::CutOff, 1);
+            }
+            Stop::Damaged(cause) => {
+                return Err(Error::new(format!("the capture {name} is damaged: {cause}"))
+                    .help("all before that was replayed; pcapfix may recover the rest"));
+            }
+        }
+        if self.delivered == 0 {
+            note!(
+                "warning: {name} had nothing for channel {}\nhelp: {}",
+                self.channel,
+                self.other_ports()
+            );
+        }
+        Ok(())
+    }
+
+    fn other_ports(&self) -> String {
+        const SHOWN: usize = 12;
+        let mut ports: Vec<_> = self.sieve.foreign.iter().collect();
+        ports.sort_by_key(|&(_, count)| std::cmp::Reverse(count));
+        let shown =
+            ports.iter().take(SHOWN).map(|(port, count)| format!("{port} ({count} datagrams)"));
+        let list = shown.collect::<Vec<_>>().join(", ");
+        match ports.len() {
+            0 => "it holds no whole UDP datagram for any port".into(),
+            1..=SHOWN => format!("its UDP ports are {list}"),
+            all => format!("the busiest of its {all} UDP ports are {list}"),
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! One AF_XDP socket and its packet memory. All use of xsk-rs is here.
+//!
+//! A frame is the kernel's from when it enters the fill ring until it comes out of the receive
+//! ring, and ours in between. Each method gives back what it takes, so none is ever in both hands.
+#![allow(unsafe_code)]
+
+use std::error::Error;
+use std::io;
+use std::num::NonZeroU32;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+
+use arrayvec::ArrayVec;
+use rustix::io::{FdFlags, fcntl_setfd};
+use rustix::net::xdp::XdpOptionsFlags;
+use rustix::net::{self, RecvFlags, sockopt};
+use xsk_rs::config::{BindFlags, LibxdpFlags, SocketConfig, UmemConfig};
+use xsk_rs::{FillQueue, FrameDesc, RxQueue, Socket, Umem};
+
+use crate::engine::BATCH;
+
+/// What the kernel keeps at the start of every frame.
+pub const HEADROOM: u32 = 256;
+
+/// The packet memory of one queue.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    /// A power of two.
+    pub frames: u32,
+    pub frame_size: u32,
+}
+
+impl Memory {
+    pub fn bytes(self) -> usize {
+        self.frames as usize * self.frame_size as usize
+    }
+}
+
+/// What to ask of the driver.
+#[derive(Clone, Copy, Debug)]
+pub struct Binding {
+    pub zero_copy: bool,
+    /// Take frames in several pieces. Needs Linux 6.6.
+    pub multi_buffer: bool,
+}
+
+/// What the kernel dropped on the way into a socket.
+pub struct Drops {
+    pub ring_full: u64,
+    pub no_frame: u64,
+}
+
+pub struct Xsk {
+    umem: Umem,
+    rx: RxQueue,
+    fill: FillQueue,
+    /// Ours. Between calls, the first `carried` are the start of a packet whose end is yet to come.
+    taken: [FrameDesc; BATCH],
+    carried: usize,
+}
+
+/// Whole packets, lent out of the packet memory.
+pub struct Packets<'a> {
+    pieces: &'a [&'a [u8]],
+    descriptors: &'a [FrameDesc],
+}
+
+impl<'a> Iterator for Packets<'a> {
+    /// The first piece, and any others.
+    type Item = (&'a [u8], &'a [&'a [u8]]);
+
+    #[inline(always)]
+    fn next(&mut self) -> Option<Self::Item> {
+        let count = 1 + self.descriptors.iter().position(|piece| !piece.has_more_frames())?;
+        let (head, tail) = self.pieces.split_off(..count)?.split_first()?;
+        self.descriptors = &self.descriptors[count..];
+        Some((head, tail))
+    }
+}
+
+impl Xsk {
+    pub fn bind(interface: &str, queue: u32, memory: Memory, binding: Binding) -> io::Result<Self> {
+        // Rings as large as the memory: the kernel publishes their indices separately, and a
+        // smaller fill ring could look full just when a frame has to go back.
+        let ring = memory.frames.try_into().map_err(io::Error::other)?;
+        let layout = UmemConfig::builder()
+            .frame_size(memory.frame_size.try_into().map_err(io::Error::other)?)
+            .fill_queue_size(ring)
+            .build()
+            .map_err(io::Error::other)?;
+        let count = NonZeroU32::new(memory.frames).ok_or(io::ErrorKind::InvalidInput)?;
+        let (umem, frames) = Umem::new(layout, count, false).map_err(system_error)?;
+
+        let mut flags = BindFlags::XDP_USE_NEED_WAKEUP;
+        flags |= if binding.zero_copy { BindFlags::XDP_ZEROCOPY } else { BindFlags::XDP_COPY };
+        flags.set(BindFlags::XDP_USE_SG, binding.multi_buffer);
+        let config = SocketConfig::builder()
+            .rx_queue_size(ring)
+            .bind_flags(flags)
+            .libxdp_flags(LibxdpFlags::XSK_LIBXDP_FLAGS_INHIBIT_PROG_LOAD)
+            .build();
+        // SAFETY: the memory is shared with no other socket, and libxdp loads no program.
+        let socket = unsafe { Socket::new(config, &umem, &interface.parse()?, queue) };
+        let (_tx, rx, rings) = socket.map_err(system_error)?;
+        let (mut fill, _completions) = rings.ok_or(io::ErrorKind::AlreadyExists)?;
+        // SAFETY: the frames are this memory's, and nothing refers to them.
+        unsafe { fill.produce(&frames) };
+
+        let xsk = Self { umem, rx, fill, taken: [FrameDesc::default(); BATCH], carried: 0 };
+        // libxdp leaves it open across exec, where it would keep the queue busy after our death.
+        fcntl_setfd(&xsk, FdFlags::CLOEXEC)?;
+        Ok(xsk)
+    }
+
+    /// Lends at most a batch of packets to `consume`. False if none was waiting.
+    #[inline(always)]
+    pub fn receive(&mut self, consume: impl FnOnce(Packets<'_>)) -> bool {
+        // SAFETY: the ring belongs to this memory, and only fills the descriptors in.
+        let fresh = unsafe { self.rx.consume(&mut self.taken[self.carried..]) };
+        if fresh > 0 {
+            let taken = &self.taken[..self.carried + fresh];
+            let unfinished = taken.iter().rev().take_while(|piece| piece.has_more_frames()).count();
+            let descriptors = &taken[..taken.len() - unfinished];
+            {
+                // SAFETY: these frames came out of the receive ring, and have not gone back yet.
+                let piece = |frame| unsafe { self.umem.data(frame) }.contents();
+                let pieces: ArrayVec<&[u8], BATCH> = descriptors.iter().map(piece).collect();
+                consume(Packets { pieces: &pieces, descriptors });
+            }
+            // SAFETY: the loan has ended. The ring has room for every frame that there is.
+            unsafe { self.fill.produce(descriptors) };
+            let rest = descriptors.len()..taken.len();
+            self.taken.copy_within(rest, 0);
+            self.carried = unfinished;
+        }
+        // On empty polls too: a driver that ran out of frames sleeps until it is told.
+        if self.fill.needs_wakeup() {
+            let _ = net::recv(&*self, &mut [0; 0], RecvFlags::DONTWAIT);
+        }
+        fresh > 0
+    }
+
+    /// What the kernel granted, which need not be what was asked.
+    pub fn is_zero_copy(&self) -> bool {
+        sockopt::xdp_options(self)
+            .is_ok_and(|granted| granted.contains(XdpOptionsFlags::XDP_OPTIONS_ZEROCOPY))
+    }
+
+    pub fn drops(&self) -> io::Result<Drops> {
+        // `rx_fill_ring_empty_descs` counts attempts, not packets, so it has no place in a ledger.
+        let counts = self.rx.fd().xdp_statistics()?;
+        Ok(Drops { ring_full: counts.rx_ring_full(), no_frame: counts.rx_dropped() })
+    }
+}
+
+impl AsFd for Xsk {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        // SAFETY: the socket stays open for as long as `self.rx` lives.
+        unsafe { BorrowedFd::borrow_raw(self.rx.fd().as_raw_fd()) }
+    }
+}
+
+fn system_error(error: impl Error) -> io::Error {
+    let code = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
+    code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)
+}
