@@ -11,7 +11,7 @@ use clop_abi::memory::Region;
 use clop_abi::reader::Reader;
 
 use crate::connection::{Connection, unexpected};
-use crate::{ClopConfig, Error, Ring};
+use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 
 /// A connection to a card. It stays open until the device and all its rings are dropped.
 #[derive(Debug)]
@@ -58,6 +58,11 @@ impl Device {
             Ok((Reader::new(region, doorbell), address))
         })?;
         Ok(Ring::new(reader, id, config.spin, Arc::clone(&self.connection)))
+    }
+
+    /// Opens a queue for sending UDP through the card.
+    pub fn transmitter(&self, config: TransmitConfig) -> Result<Transmitter, Error> {
+        Transmitter::open(&self.connection, config)
     }
 
     /// Tells a replaying card that this application has registered all its CLOPs.

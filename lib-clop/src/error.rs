@@ -25,6 +25,9 @@ pub enum Error {
         "the card ended the stream because a link failed\nhelp: its own output names the cause"
     )]
     LinkFailed,
+    /// A transmitter's queue has no free slot. The datagram was not taken.
+    #[error("the send queue is full\nhelp: try again shortly, or give the transmitter more slots")]
+    QueueFull,
     /// The system refused something, such as memory or a descriptor.
     #[error(transparent)]
     Io(#[from] io::Error),

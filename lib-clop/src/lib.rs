@@ -27,12 +27,14 @@ mod connection;
 mod device;
 mod error;
 mod ring;
+mod transmit;
 
 pub use buffer::{Buffer, Event, Reason, Row};
 pub use config::ClopConfig;
 pub use device::Device;
 pub use error::Error;
 pub use ring::{Poll, Ring, Totals, wait_any};
+pub use transmit::{TransmitConfig, TransmitTotals, Transmitter};
 
 /// The clock of a live card: `CLOCK_MONOTONIC`, in nanoseconds.
 #[inline]

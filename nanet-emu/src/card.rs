@@ -11,13 +11,15 @@ use crate::host::upstream::Upstream;
 use crate::host::{cpu, privilege};
 use crate::ledger::{self, Ledger};
 use crate::link::Links;
-use crate::link::pcap::Capture;
+use crate::link::pcap::{Capture, CaptureWriter};
 use crate::poll::{Live, PollThread, Replay, Source, Station};
 use crate::stage::{Catalog, Chain};
+use crate::transmit::{CaptureEgress, Egress, Resolver, Transmit};
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
 pub struct OpenCard {
     stations: Vec<Station>,
+    resolvers: Vec<Resolver>,
     channels: Vec<ledger::Channel>,
     upstream: Option<Upstream>,
     wait_clients: usize,
@@ -45,24 +47,33 @@ impl OpenCard {
                 ..Default::default()
             })
             .collect();
-        let mut stations = Vec::new();
+        let (mut stations, mut resolvers) = (Vec::new(), Vec::new());
         for (plan, engine) in plans.iter().zip(engines) {
-            let source = match config.is_replay() {
-                true => Source::Replay(replay(config, &mut channels)?),
-                false => Source::Live(Live::new(
-                    Links::open(config, plan.channels, &mut channels)?,
-                    config.poll,
-                )),
+            let (source, transmit) = if config.is_replay() {
+                replay(config, &mut channels)?
+            } else {
+                let links = Links::open(config, plan.channels, &mut channels)?;
+                resolvers.extend(links.resolvers);
+                (
+                    Source::Live(Live::new(links.attachments, links.queues)),
+                    Transmit::new(links.exits),
+                )
             };
-            let (poll, channels) = (config.poll.name().into(), plan.channels.iter().collect());
-            let entry = ledger::Thread { cpu: plan.cpu, poll, channels, ..Default::default() };
-            stations.push(Station::new(engine, source, entry));
+            stations.push(Station::new(engine, source, transmit, plan.cpu, config.poll));
         }
         // A sandbox may forbid netlink, and a udp channel works without it.
         let upstream =
             (!config.is_replay()).then(|| Upstream::watch(config.interfaces()).ok()).flatten();
         let device = Device::publish(&path, access)?;
-        Ok(Self { stations, channels, upstream, wait_clients: config.wait_clients, device, path })
+        Ok(Self {
+            stations,
+            resolvers,
+            channels,
+            upstream,
+            wait_clients: config.wait_clients,
+            device,
+            path,
+        })
     }
 
     pub fn device(&self) -> &Path {
@@ -76,6 +87,7 @@ impl OpenCard {
     /// Drops this thread's capabilities, and then starts the card's threads, which so have none.
     pub fn serve(self) -> Result<Card> {
         privilege::drop_capabilities().cannot("drop capabilities")?;
+        self.resolvers.into_iter().try_for_each(Resolver::spawn)?;
         let threads = self.stations.into_iter().map(PollThread::spawn).collect::<Result<_>>()?;
         let hub = Arc::new(Hub::new(threads, self.channels, self.upstream, self.wait_clients)?);
         Ok(Card { _driver: Driver::spawn(self.device, Arc::clone(&hub))?, hub })
@@ -120,7 +132,7 @@ fn engine(config: &Config, catalog: &Catalog, plan: &ThreadPlan) -> Result<Engin
     Ok(Engine::new(plan.channels, verified.map(|(number, _)| number).collect(), chains, shortage))
 }
 
-fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<Replay> {
+fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<(Source, Transmit)> {
     let mut captures = Vec::new();
     for ((number, channel), entry) in config.numbered().zip(entries) {
         if let Spec::Pcap { file, ports } = &channel.spec {
@@ -128,5 +140,11 @@ fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<Replay> {
             (entry.mode, entry.queues) = ("replay".into(), 1);
         }
     }
-    Ok(Replay::new(captures))
+    let mut exits: Vec<(_, Box<dyn Egress>)> = Vec::new();
+    if let Some(path) = &config.transmit_capture {
+        let sources = captures.iter_mut().map(Capture::destination).collect::<Result<_>>()?;
+        let egress = CaptureEgress::new(CaptureWriter::create(path)?, sources);
+        exits.push((config.numbered().map(|(number, _)| number).collect(), Box::new(egress)));
+    }
+    Ok((Source::Replay(Replay::new(captures)), Transmit::new(exits)))
 }

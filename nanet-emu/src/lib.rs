@@ -13,6 +13,7 @@ mod driver;
 mod error;
 mod poll;
 pub mod stage;
+mod transmit;
 
 // Open to the project's own tests and benchmarks.
 #[doc(hidden)]

@@ -16,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::layout::Geometry;
+use crate::send_queue::Shape;
 
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 4096;
@@ -32,9 +33,16 @@ pub enum Request {
     },
     /// Answered by [`Reply::Offer`], to which the next request must be [`Request::Attach`].
     Register(Registration),
+    /// Opens a send queue. Answered as [`Request::Register`] is.
+    Transmit {
+        /// The channel to send from.
+        channel: u16,
+        /// The queue's dimensions.
+        shape: Shape,
+    },
     /// The memory on offer is mapped, so the card may seal it and start using it.
     Attach {
-        /// Where the application sees the first buffer.
+        /// Where the application sees the first buffer of a CLOP.
         address: u64,
     },
     /// Gives up what was offered under this number.

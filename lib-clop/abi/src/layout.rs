@@ -116,7 +116,7 @@ pub struct Geometry {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum GeometryError {
     /// A count or size is zero or too large.
-    #[error("a CLOP cannot have {asked} {what}: ask for 1 to {max}")]
+    #[error("there cannot be {asked} {what}: ask for 1 to {max}")]
     Range {
         /// What was counted.
         what: &'static str,
@@ -128,6 +128,12 @@ pub enum GeometryError {
     /// The alignment is not one that buffers can keep.
     #[error("records cannot be aligned to {0} bytes: ask for a power of two up to {PAGE}")]
     Align(usize),
+}
+
+impl GeometryError {
+    pub(crate) fn check(what: &'static str, asked: usize, max: usize) -> Result<(), Self> {
+        if (1..=max).contains(&asked) { Ok(()) } else { Err(Self::Range { what, asked, max }) }
+    }
 }
 
 /// A checked geometry, with the offsets that follow from it.
@@ -143,15 +149,9 @@ impl Layout {
     /// Checks the limits, which also keep every offset far from overflow.
     pub fn new(geometry: Geometry) -> Result<Self, GeometryError> {
         let Geometry { buffers, size, max_records, align } = geometry;
-        for (what, asked, max) in [
-            ("buffers", buffers, MAX_BUFFERS),
-            ("bytes in a buffer", size, MAX_BUFFER_SIZE),
-            ("records in a buffer", max_records, MAX_RECORDS),
-        ] {
-            if !(1..=max).contains(&asked) {
-                return Err(GeometryError::Range { what, asked, max });
-            }
-        }
+        GeometryError::check("buffers in a CLOP", buffers, MAX_BUFFERS)?;
+        GeometryError::check("bytes in a buffer", size, MAX_BUFFER_SIZE)?;
+        GeometryError::check("records in a buffer", max_records, MAX_RECORDS)?;
         if !align.is_power_of_two() || align > PAGE {
             return Err(GeometryError::Align(align));
         }

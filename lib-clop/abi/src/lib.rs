@@ -3,6 +3,7 @@
 //! This crate is no public API. Any change that the other side could notice raises [`VERSION`].
 
 pub mod bell;
+#[cfg(not(clop_loom))]
 pub mod control;
 pub mod device;
 pub mod layout;
@@ -11,6 +12,8 @@ pub mod memory;
 #[cfg(not(clop_loom))]
 pub mod reader;
 pub mod ring;
+#[cfg(not(clop_loom))]
+pub mod send_queue;
 
 /// The version of the control protocol and of the shared layout.
 pub const VERSION: u32 = 1;

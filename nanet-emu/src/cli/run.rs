@@ -53,6 +53,9 @@ pub struct Arguments {
     /// Start a replay once this many applications have [default: 1]
     #[arg(long, value_name = "N")]
     wait_clients: Option<usize>,
+    /// Under replay, write what applications send here, as pcapng
+    #[arg(long, value_name = "FILE")]
+    transmit_capture: Option<PathBuf>,
     /// Join this group on every live channel. Repeat for several
     #[arg(long, value_name = "ADDR")]
     multicast: Vec<IpAddr>,
@@ -156,6 +159,7 @@ impl Arguments {
             duration: self.duration.or(config.duration),
             fail_on_loss: self.fail_on_loss || config.fail_on_loss,
             wait_clients: self.wait_clients.unwrap_or(config.wait_clients),
+            transmit_capture: self.transmit_capture.clone().or(config.transmit_capture),
             xdp_mode: self.xdp_mode.unwrap_or(config.xdp_mode),
             frames: self.frames.or(config.frames),
             stages: if self.stage.is_empty() { config.stages } else { self.stage.clone() },

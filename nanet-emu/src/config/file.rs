@@ -34,6 +34,7 @@ impl Config {
 
         let folder = path.parent().unwrap_or(Path::new(""));
         config.device = config.device.map(|device| folder.join(device));
+        config.transmit_capture = config.transmit_capture.map(|file| folder.join(file));
         for channel in &mut config.channels {
             if let Spec::Pcap { file, .. } = &mut channel.spec {
                 *file = folder.join(&file);

@@ -29,6 +29,7 @@ pub struct Config {
     pub duration: Option<Duration>,
     pub fail_on_loss: bool,
     pub wait_clients: usize,
+    pub transmit_capture: Option<PathBuf>,
     pub xdp_mode: XdpMode,
     pub frames: Option<u32>,
     /// One chain over every channel that is in none of `chains`.
@@ -104,6 +105,7 @@ impl Default for Config {
             duration: None,
             fail_on_loss: false,
             wait_clients: 1,
+            transmit_capture: None,
             xdp_mode: XdpMode::Auto,
             frames: None,
             stages: Vec::new(),

@@ -60,6 +60,9 @@ impl Config {
                 "pcap channels run on the capture's clock, so they do not mix with live ones",
             )
             .help("run two cards"))
+        } else if live && self.transmit_capture.is_some() {
+            Err(Error::new("live channels send to the wire, not to a capture")
+                .help("leave --transmit-capture out"))
         } else {
             Ok(())
         }

@@ -1,5 +1,6 @@
 //! A channel, as the operator declares it.
 
+use std::collections::HashSet;
 use std::fmt::{self, Display};
 use std::net::{SocketAddr, ToSocketAddrs};
 use std::path::{Path, PathBuf};
@@ -94,9 +95,10 @@ fn ports(list: &str) -> Result<Vec<u16>> {
         let port = text.trim().parse().ok().filter(|&port| port != 0);
         port.ok_or_else(|| Error::new(format!("`{text}` is not a port from 1 to 65535")))
     };
+    // In the order written, since a channel sends from its first.
     let mut ports = list.split(',').map(port).collect::<Result<Vec<u16>>>()?;
-    ports.sort_unstable();
-    ports.dedup();
+    let mut seen = HashSet::new();
+    ports.retain(|&port| seen.insert(port));
     if ports.len() > MAX_PORTS {
         return Err(Error::new(format!("it has more than {MAX_PORTS} ports")));
     }

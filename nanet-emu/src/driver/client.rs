@@ -11,6 +11,7 @@ use std::time::Duration;
 use clop_abi::bell::Doorbell;
 use clop_abi::control::{self, Registration, Reply, Request};
 use clop_abi::layout::{Layout, PAGE};
+use clop_abi::send_queue::{Consumer, Shape};
 use clop_abi::{VERSION, memory};
 use rustix::fs::{MemfdFlags, memfd_create};
 use rustix::net::sockopt::{self, Timeout};
@@ -21,6 +22,7 @@ use crate::error::{Context, Error, Result};
 use crate::poll::PollThread;
 use crate::rdma::{Clop, PageTable};
 use crate::router::Route;
+use crate::transmit::SendQueue;
 
 /// How long a client may take to say hello, or to make room for a reply.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -46,7 +48,11 @@ impl Drop for Ring<'_> {
     fn drop(&mut self) {
         let id = self.id;
         // It comes back here to be unmapped, which is too slow for a poll thread.
-        drop(self.thread.call(move |station| station.engine.router.remove(id)));
+        drop(
+            self.thread.call(move |station| {
+                (station.engine.router.remove(id), station.transmit.remove(id))
+            }),
+        );
     }
 }
 
@@ -87,6 +93,7 @@ impl<'a> Client<'a> {
     fn answer(&mut self, request: Request) -> Result<()> {
         match request {
             Request::Register(registration) => self.register(registration)?,
+            Request::Transmit { channel, shape } => self.open_send_queue(channel, shape)?,
             Request::Deregister { id } => {
                 self.rings
                     .remove(&id)
@@ -129,6 +136,22 @@ impl<'a> Client<'a> {
         let clop = Clop::new(region, pages, doorbell, timeout);
         let route = Route { clop, filter, channels, pid: self.pid };
         thread.call(|station| station.engine.router.add(route))?;
+        self.rings.insert(ring.id, ring);
+        Ok(())
+    }
+
+    fn open_send_queue(&mut self, channel: u16, shape: Shape) -> Result<()> {
+        let bytes = shape.total_bytes().map_err(Error::new)?;
+        let (_, thread) = self.hub.locate(&[channel])?;
+        let ring = self.admit(thread, bytes)?;
+
+        let memfd = memory::create(bytes, false).cannot("make the send queue's memory")?;
+        let consumer = Consumer::map(&memfd, shape).cannot("map the send queue")?;
+        let Some((_, doorbell)) = self.offer(ring.id, &memfd)? else { return Ok(()) };
+        consumer.prefault().cannot("fill in the send queue's memory")?;
+
+        let queue = SendQueue { id: ring.id, channel, consumer, doorbell: Some(doorbell) };
+        thread.call(|station| station.transmit.add(queue))?;
         self.rings.insert(ring.id, ring);
         Ok(())
     }

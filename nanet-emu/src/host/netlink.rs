@@ -1,7 +1,8 @@
-//! Questions to the kernel about interfaces. None needs privilege.
+//! Questions to the kernel about interfaces, routes and neighbours. None needs privilege.
 //!
 //! Only the few attributes wanted are looked at, so whatever a newer kernel adds does no harm.
 
+use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{io, iter};
 
@@ -26,6 +27,21 @@ pub struct Interface {
     pub rx_errors: u64,
     pub rx_missed: u64,
     pub tx_dropped: u64,
+}
+
+/// The way to an address.
+#[derive(Clone, Copy, Debug)]
+pub struct Route {
+    pub gateway: Option<IpAddr>,
+    pub source: Option<IpAddr>,
+    pub is_broadcast: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Neighbour {
+    pub mac: [u8; 6],
+    /// Heard from lately, or set by hand.
+    pub is_confirmed: bool,
 }
 
 /// An rtnetlink socket. It stays with the namespace in which it was opened.
@@ -69,6 +85,45 @@ impl Netlink {
         })
     }
 
+    /// The route to `address` out of an interface. There is none to the host's own addresses.
+    pub fn route(&mut self, address: IpAddr, interface: u32) -> Option<Route> {
+        let (family, octets) = wire_form(address);
+        // struct rtmsg: the family and the prefix length first, and the route's type at 7.
+        let mut fixed = [0; 12];
+        (fixed[0], fixed[1]) = (family, 8 * octets.len() as u8);
+        let attributes = [(libc::RTA_DST, &octets[..]), (libc::RTA_OIF, &interface.to_ne_bytes())];
+        let reply = self.ask(libc::RTM_GETROUTE, &fixed, &attributes).ok()?;
+        let find = |kind| {
+            let value = attribute(&reply, fixed.len(), kind)?;
+            Some(if address.is_ipv4() {
+                read::<[u8; 4]>(value, 0).into()
+            } else {
+                read::<[u8; 16]>(value, 0).into()
+            })
+        };
+        let kind = read(&reply, 7);
+        matches!(kind, libc::RTN_UNICAST | libc::RTN_BROADCAST | libc::RTN_MULTICAST).then(|| {
+            Route {
+                gateway: find(libc::RTA_GATEWAY),
+                source: find(libc::RTA_PREFSRC),
+                is_broadcast: kind == libc::RTN_BROADCAST,
+            }
+        })
+    }
+
+    /// What the kernel knows of a neighbour, if it has its MAC address.
+    pub fn neighbour(&mut self, address: IpAddr, interface: u32) -> Option<Neighbour> {
+        let (family, octets) = wire_form(address);
+        // struct ndmsg: the family, the interface at 4, and the state at 8.
+        let fixed = [[family, 0, 0, 0], interface.to_ne_bytes(), [0; 4]].concat();
+        let reply = self.ask(libc::RTM_GETNEIGH, &fixed, &[(libc::NDA_DST, &octets)]).ok()?;
+        let confirmed = libc::NUD_REACHABLE | libc::NUD_PERMANENT | libc::NUD_NOARP;
+        Some(Neighbour {
+            mac: read(attribute(&reply, fixed.len(), libc::NDA_LLADDR)?, 0),
+            is_confirmed: read::<u16>(&reply, 8) & confirmed != 0,
+        })
+    }
+
     /// Sends one request, and returns the body of its one reply.
     fn ask(&mut self, kind: u16, fixed: &[u8], attributes: &[(u16, &[u8])]) -> io::Result<Vec<u8>> {
         let mut request = [&[0; HEADER], fixed].concat();
@@ -98,6 +153,13 @@ impl Netlink {
 impl AsFd for Netlink {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()
+    }
+}
+
+fn wire_form(address: IpAddr) -> (u8, Vec<u8>) {
+    match address {
+        IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().into()),
+        IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().into()),
     }
 }
 

@@ -11,19 +11,23 @@ use std::{io, mem, ptr};
 pub struct PollSet(Vec<libc::pollfd>);
 
 impl PollSet {
-    /// Sleeps until one of `descriptors` is readable, for at most `timeout`.
-    pub fn wait<'a>(
-        &mut self,
-        descriptors: impl Iterator<Item = BorrowedFd<'a>>,
-        timeout: Duration,
-    ) {
+    pub fn clear(&mut self) {
+        self.0.clear();
+    }
+
+    /// Adds descriptors, which should stay open until the wait is over, and says how many it has.
+    pub fn add<'a>(&mut self, descriptors: impl Iterator<Item = BorrowedFd<'a>>) -> usize {
         let entry = |fd: BorrowedFd<'_>| libc::pollfd {
             fd: fd.as_raw_fd(),
             events: libc::POLLIN,
             revents: 0,
         };
-        self.0.clear();
         self.0.extend(descriptors.map(entry));
+        self.0.len()
+    }
+
+    /// Sleeps until one is readable, for at most `timeout`.
+    pub fn wait(&mut self, timeout: Duration) {
         let timeout = libc::timespec {
             tv_sec: timeout.as_secs().try_into().unwrap_or(libc::time_t::MAX),
             tv_nsec: timeout.subsec_nanos().into(),
@@ -32,7 +36,7 @@ impl PollSet {
         unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, &timeout, ptr::null()) };
     }
 
-    /// For each descriptor of the latest wait, whether it had news.
+    /// For each descriptor, whether the wait found news there.
     pub fn woken(&self) -> impl Iterator<Item = bool> {
         self.0.iter().map(|entry| entry.revents != 0)
     }

@@ -66,9 +66,43 @@ impl Loss for RecordLoss {
     }
 }
 
+/// Between an application's send queue and the wire.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SendLoss {
+    NoAddress,
+    NoRoute,
+    Unresolved,
+    LinkDown,
+    LinkDropped,
+    TooLarge,
+    Malformed,
+    NoCapture,
+    Abandoned,
+}
+
+impl Loss for SendLoss {
+    const REASONS: &[(&str, &str)] = &[
+        ("no_address", "the channel has no address of that IP version: `ip address add` one"),
+        ("no_route", "the destination cannot be reached from this channel: see `ip route get`"),
+        ("unresolved", "the next hop does not answer ARP or NDP: `ip neigh add` it"),
+        ("link_down", "the interface is down, or has no carrier"),
+        ("link_dropped", "the driver, the socket or the capture file did not take it"),
+        ("too_large", "larger than the MTU, and the card does not fragment"),
+        ("malformed", "the application gave no address, port 0, or an impossible length"),
+        ("no_capture", "a replay has no wire: keep its answers with --transmit-capture FILE"),
+        ("abandoned", "its application left while it was still queued"),
+    ];
+
+    fn index(self) -> usize {
+        self as usize
+    }
+}
+
+const MAX_REASONS: usize = 10;
+
 /// One counter for each reason of a family.
 #[derive(Clone, Copy, Debug)]
-pub struct Tally<L>([u64; 8], PhantomData<L>);
+pub struct Tally<L>([u64; MAX_REASONS], PhantomData<L>);
 
 impl<L> Default for Tally<L> {
     fn default() -> Self {
@@ -79,7 +113,7 @@ impl<L> Default for Tally<L> {
 impl<L: Loss> Tally<L> {
     #[inline]
     pub fn add(&mut self, loss: L, count: u64) {
-        const { assert!(L::REASONS.len() <= 8) };
+        const { assert!(L::REASONS.len() <= MAX_REASONS) };
         self.0[loss.index()] += count;
     }
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use loss::{DatagramLoss, Loss, RecordLoss, Tally};
+pub use loss::{DatagramLoss, Loss, RecordLoss, SendLoss, Tally};
 
 /// Counts by name.
 pub type Counts = BTreeMap<String, u64>;
@@ -17,6 +17,7 @@ pub type Counts = BTreeMap<String, u64>;
 pub struct Ledger {
     pub datagrams: Datagrams,
     pub records: Records,
+    pub transmit: Transmit,
     /// Lost before the card could see it, as far as the host knows. Outside the sums.
     pub upstream: Counts,
     pub channels: Vec<Channel>,
@@ -39,6 +40,15 @@ pub struct Datagrams {
 pub struct Records {
     pub emitted: u64,
     pub delivered: u64,
+    pub pending: u64,
+    pub dropped: Counts,
+}
+
+/// From the applications to the wire: `queued = sent + pending + dropped`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Transmit {
+    pub queued: u64,
+    pub sent: u64,
     pub pending: u64,
     pub dropped: Counts,
 }
@@ -119,10 +129,10 @@ impl Ledger {
             && records.emitted == records.delivered + records.pending + total(&records.dropped)
     }
 
-    /// Everything dropped between the XDP hook and the applications, stages included.
+    /// Everything that the card has dropped, in either direction. Taps aside.
     pub fn lost(&self) -> u64 {
-        let in_stages: u64 = self.stages.iter().map(|stage| total(&stage.dropped)).sum();
-        total(&self.datagrams.dropped) + in_stages + total(&self.records.dropped)
+        let sums = [&self.datagrams.dropped, &self.records.dropped, &self.transmit.dropped];
+        sums.into_iter().chain(self.stages.iter().map(|stage| &stage.dropped)).map(total).sum()
     }
 }
 

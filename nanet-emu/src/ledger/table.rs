@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Counts, DatagramLoss, Ledger, Loss, RecordLoss, total};
+use super::{Counts, DatagramLoss, Ledger, Loss, RecordLoss, SendLoss, total};
 use crate::units::show_size;
 
 impl Display for Ledger {
@@ -37,6 +37,11 @@ impl Display for Ledger {
             let name = format!("{} {}", if clop.tap { "tap" } else { "clop" }, clop.id);
             write!(out, "{name:<10} pid {pid}, {buffers} x {}: ", show_size(clop.size))?;
             writeln!(out, "{delivered} delivered in {events} buffers, {} dropped", total(dropped))?;
+        }
+        if let super::Transmit { queued: queued @ 1.., sent, pending, dropped } = &self.transmit {
+            write!(out, "transmit   {queued} queued = {sent} sent + ")?;
+            writeln!(out, "{pending} pending + {} dropped", total(dropped))?;
+            reasons(out, dropped, SendLoss::REASONS)?;
         }
         if total(&self.upstream) > 0 {
             writeln!(out, "upstream   lost before the card, and not all of it need be ours")?;

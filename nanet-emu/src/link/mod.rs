@@ -12,6 +12,7 @@ use crate::config::{Config, Spec};
 use crate::engine::{ChannelSet, Engine};
 use crate::error::Result;
 use crate::ledger::{self, Ledger};
+use crate::transmit::{Egress, Resolver, XdpEgress};
 
 /// One queue that a poll thread serves.
 pub trait Queue: Send {
@@ -31,9 +32,10 @@ pub trait Queue: Send {
 /// The live links of one poll thread.
 #[derive(Default)]
 pub struct Links {
-    // First, so that steering stops before the sockets close.
     pub attachments: Vec<Attachment>,
     pub queues: Vec<Box<dyn Queue>>,
+    pub exits: Vec<(ChannelSet, Box<dyn Egress>)>,
+    pub resolvers: Vec<Resolver>,
 }
 
 impl Links {
@@ -63,6 +65,7 @@ impl Links {
                     entry.spec =
                         Spec::Udp { address: queue.address().unwrap_or(address) }.to_string();
                     (entry.mode, entry.queues) = ("socket".into(), 1);
+                    links.exits.push(([number].into_iter().collect(), Box::new(queue.egress()?)));
                     links.queues.push(Box::new(queue));
                 }
                 Spec::Pcap { .. } => {}
@@ -76,16 +79,16 @@ impl Links {
     fn attach(&mut self, config: &Config, interface: &str) -> Result<&Attachment> {
         let known = self.attachments.iter().position(|known| known.interface().name == interface);
         if known.is_none() {
-            let (attachment, queues) = Attachment::open(config, interface)?;
+            let (attachment, queues, sender) = Attachment::open(config, interface)?;
+            if let Some(sender) = sender {
+                let (egress, resolver) =
+                    XdpEgress::new(sender, attachment.interface(), attachment.ports().into());
+                self.exits.push((attachment.channels(), Box::new(egress)));
+                self.resolvers.push(resolver);
+            }
             self.attachments.push(attachment);
             self.queues.extend(queues.into_iter().map(|queue| Box::new(queue) as Box<dyn Queue>));
         }
         Ok(&self.attachments[known.unwrap_or(self.attachments.len() - 1)])
-    }
-
-    pub fn report(&mut self, ledger: &mut Ledger) {
-        // Drops before redirects, so that under traffic no more is dropped than was received.
-        self.queues.iter_mut().for_each(|queue| queue.report(ledger));
-        self.attachments.iter().for_each(|attachment| attachment.report(ledger));
     }
 }

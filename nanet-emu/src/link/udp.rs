@@ -9,10 +9,11 @@ use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use super::Queue;
 use crate::engine::Engine;
-use crate::error::{Error, Result, note};
+use crate::error::{Context, Error, Result, note};
 use crate::host::netlink::Interface;
 use crate::host::syscall::{self, Datagrams};
 use crate::ledger::{DatagramLoss, Ledger};
+use crate::transmit::SocketEgress;
 use crate::units::show_size;
 
 /// The default holds only five 16 kB datagrams.
@@ -79,6 +80,11 @@ impl SocketQueue {
             read: 0,
             dropped: 0,
         }
+    }
+
+    /// The same socket, for sending.
+    pub fn egress(&self) -> Result<SocketEgress> {
+        self.socket.try_clone().map(SocketEgress).cannot("duplicate a socket")
     }
 
     /// Where it is bound, which tells the port when 0 was asked for.

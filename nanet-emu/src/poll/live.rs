@@ -1,72 +1,54 @@
-//! A poll thread's turn with live links.
+//! A poll thread's live links, served least-recently-served first.
 
 use std::os::fd::BorrowedFd;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{hint, thread};
 
 use super::arbiter::Arbiter;
-use crate::config::PollMode;
 use crate::engine::Engine;
-use crate::host::syscall::PollSet;
 use crate::ledger::Ledger;
-use crate::link::Links;
+use crate::link::Queue;
+use crate::link::xdp::Attachment;
 
-/// How long `adaptive` stays awake after its last work, in nanoseconds. Waking takes some 10 µs,
-/// so beyond this, sleeping adds little to the pause itself.
-const ADAPTIVE_PATIENCE: u64 = 200_000;
-/// How long a stopping card reads on. A flooded socket is never empty.
+/// How long a stopping card reads on from one queue. A flooded socket is never empty.
 const LONGEST_DRAIN: Duration = Duration::from_millis(500);
 
 pub struct Live {
-    links: Links,
+    // First, so that steering stops before the sockets close.
+    attachments: Vec<Attachment>,
+    queues: Vec<Box<dyn Queue>>,
     arbiter: Arbiter,
-    mode: PollMode,
-    last_work: u64,
-    sleeper: PollSet,
 }
 
 impl Live {
-    pub fn new(links: Links, mode: PollMode) -> Self {
-        let arbiter = Arbiter::new(links.queues.len());
-        Self { links, arbiter, mode, last_work: 0, sleeper: PollSet::default() }
+    pub fn new(attachments: Vec<Attachment>, queues: Vec<Box<dyn Queue>>) -> Self {
+        Self { attachments, arbiter: Arbiter::new(queues.len()), queues }
     }
 
-    /// Serves one batch, or waits as the poll mode says. `mail` is readable when a job is waiting.
+    /// Serves one batch. False if no queue had any.
     #[inline]
-    pub fn turn(&mut self, engine: &mut Engine, mail: BorrowedFd<'_>) {
-        if self.arbiter.grant(|queue| self.links.queues[queue].serve(engine)) {
-            self.last_work = engine.now();
-            return;
-        }
-        engine.advance(clop::now());
-        match self.mode {
-            PollMode::Spin => hint::spin_loop(),
-            // Yielding lets a sender or an application on the same core run.
-            PollMode::Adaptive if engine.now() - self.last_work < ADAPTIVE_PATIENCE => {
-                thread::yield_now()
-            }
-            PollMode::Adaptive | PollMode::Block => self.sleep(engine, mail),
-        }
+    pub fn serve(&mut self, engine: &mut Engine) -> bool {
+        self.arbiter.grant(|queue| self.queues[queue].serve(engine))
     }
 
-    fn sleep(&mut self, engine: &Engine, mail: BorrowedFd<'_>) {
-        let timeout = Duration::from_nanos(engine.deadline().saturating_sub(engine.now()));
-        let queues = self.links.queues.iter().map(|queue| queue.descriptor());
-        self.sleeper.wait(queues.chain([mail]), timeout);
-        let woken = self.links.queues.iter_mut().zip(self.sleeper.woken());
-        woken.filter(|(_, woken)| *woken).for_each(|(queue, _)| queue.alert());
+    pub fn descriptors(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.queues.iter().map(|queue| queue.descriptor())
+    }
+
+    /// Takes note of which [descriptors](Self::descriptors) were readable.
+    pub fn alert(&mut self, readable: impl Iterator<Item = bool>) {
+        let queues = self.queues.iter_mut().zip(readable);
+        queues.filter(|(_, readable)| *readable).for_each(|(queue, _)| queue.alert());
     }
 
     /// Stops steering, and takes in all that was steered.
     pub fn drain(&mut self, engine: &mut Engine) {
-        self.links.attachments.iter_mut().for_each(|attachment| attachment.detach());
-        // Another core may be in the program still, with a frame counted but not yet in its ring.
-        thread::sleep(Duration::from_millis(if self.links.attachments.is_empty() {
-            0
-        } else {
-            10
-        }));
-        for queue in &mut self.links.queues {
+        if !self.attachments.is_empty() {
+            self.attachments.iter_mut().for_each(Attachment::detach);
+            // Another core may still be in the program, with a frame counted but not in its ring.
+            thread::sleep(Duration::from_millis(10));
+        }
+        for queue in &mut self.queues {
             let start = Instant::now();
             queue.alert();
             while queue.serve(engine) && start.elapsed() < LONGEST_DRAIN {}
@@ -75,6 +57,8 @@ impl Live {
     }
 
     pub fn report(&mut self, ledger: &mut Ledger) {
-        self.links.report(ledger);
+        // Drops before redirects, so that under traffic no more is dropped than was received.
+        self.queues.iter_mut().for_each(|queue| queue.report(ledger));
+        self.attachments.iter().for_each(|attachment| attachment.report(ledger));
     }
 }

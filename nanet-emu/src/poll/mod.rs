@@ -3,10 +3,11 @@
 mod arbiter;
 mod live;
 mod replay;
+mod sleeper;
 mod station;
 
 use std::num::NonZeroU64;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
@@ -16,6 +17,7 @@ use rustix::event::{EventfdFlags, eventfd};
 
 pub use self::live::Live;
 pub use self::replay::Replay;
+use self::sleeper::Sleeper;
 pub use self::station::{Source, Station};
 use crate::engine::ChannelSet;
 use crate::error::{Context, Error, Result};
@@ -27,7 +29,7 @@ type Job = Box<dyn FnOnce(&mut Station) + Send>;
 /// What a poll thread and its handle share.
 struct Mail {
     /// Readable while a job is waiting. It counts them, as a semaphore.
-    waiting: OwnedFd,
+    waiting: Arc<OwnedFd>,
     quit: AtomicBool,
     /// Set by the thread when its stream has ended, or it has died.
     is_over: AtomicBool,
@@ -44,10 +46,10 @@ pub struct PollThread {
 impl PollThread {
     pub fn spawn(station: Station) -> Result<Self> {
         let flags = EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE;
-        let waiting = eventfd(0, flags).cannot("make an eventfd")?;
+        let waiting = Arc::new(eventfd(0, flags).cannot("make an eventfd")?);
         let mail = Arc::new(Mail { waiting, quit: false.into(), is_over: false.into() });
         let (jobs, inbox) = crossbeam_channel::unbounded();
-        let (channels, cpu) = (station.engine.channels(), station.entry().cpu);
+        let (channels, cpu) = (station.engine.channels(), station.cpu);
 
         let shared = Arc::clone(&mail);
         let thread = thread::Builder::new().name("nanet-poll".into());
@@ -104,8 +106,9 @@ impl Drop for PollThread {
 }
 
 fn run(mut station: Station, inbox: &Receiver<Job>, mail: &Mail) {
+    let mut sleeper = Sleeper::new(Arc::clone(&mail.waiting));
     while !mail.quit.load(Ordering::Relaxed) {
-        station.turn(mail.waiting.as_fd());
+        station.turn(&mut sleeper);
         if !inbox.is_empty()
             && let Ok(job) = inbox.try_recv()
         {

@@ -1,13 +1,14 @@
 //! A poll thread's turn with captures: on their clock, and as fast as the applications take them.
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
+use super::sleeper::Sleeper;
 use crate::engine::{BATCH, Engine};
 use crate::error::{Result, note};
-use crate::host::syscall::PollSet;
 use crate::ledger::Ledger;
 use crate::link::pcap::Capture;
+use crate::transmit::Transmit;
 
 /// How long a replay waits for a buffer before it says for whose.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
@@ -16,33 +17,31 @@ pub struct Replay {
     captures: Vec<Capture>,
     /// How it will end, once the last records have found their buffers.
     outcome: Option<Result<()>>,
-    sleeper: PollSet,
     waiting_since: Option<Instant>,
     has_complained: bool,
 }
 
 impl Replay {
     pub fn new(captures: Vec<Capture>) -> Self {
-        Self {
-            captures,
-            outcome: None,
-            sleeper: PollSet::default(),
-            waiting_since: None,
-            has_complained: false,
-        }
+        Self { captures, outcome: None, waiting_since: None, has_complained: false }
     }
 
     /// Replays one batch, or waits for a buffer. Returns the outcome once all is delivered.
-    pub fn turn(&mut self, engine: &mut Engine, mail: BorrowedFd<'_>) -> Option<Result<()>> {
+    pub(super) fn turn(
+        &mut self,
+        engine: &mut Engine,
+        transmit: &mut Transmit,
+        sleeper: &mut Sleeper,
+    ) -> Option<Result<()>> {
         for _ in 0..BATCH {
             let Some((time, capture)) = self.earliest(engine) else {
                 if engine.resume() {
                     return self.outcome.take();
                 }
-                return self.await_buffer(engine, mail);
+                return self.await_buffer(engine, transmit, sleeper);
             };
             if !engine.replay_to(time) {
-                return self.await_buffer(engine, mail);
+                return self.await_buffer(engine, transmit, sleeper);
             }
             self.captures[capture].deliver(engine);
             self.waiting_since = None;
@@ -67,13 +66,18 @@ impl Replay {
         None
     }
 
-    fn await_buffer(&mut self, engine: &mut Engine, mail: BorrowedFd<'_>) -> Option<Result<()>> {
+    fn await_buffer(
+        &mut self,
+        engine: &mut Engine,
+        transmit: &mut Transmit,
+        sleeper: &mut Sleeper,
+    ) -> Option<Result<()>> {
         engine.router.backed_up().for_each(|route| route.clop.await_release());
         if engine.resume() {
             return None;
         }
         let doorbells = engine.router.backed_up().map(|route| route.clop.doorbell().as_fd());
-        self.sleeper.wait(doorbells.chain([mail]), QUIET_WAIT);
+        sleeper.sleep(transmit, engine.now(), doorbells, QUIET_WAIT);
 
         let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
         if waited >= QUIET_WAIT && !std::mem::replace(&mut self.has_complained, true) {

@@ -1,15 +1,21 @@
-//! All that one poll thread owns.
+//! All that one poll thread owns, and its turn.
 
-use std::os::fd::BorrowedFd;
 use std::time::Duration;
+use std::{hint, iter, thread};
 
 use clop_abi::layout::Ending;
 
+use super::sleeper::Sleeper;
 use super::{Live, Replay};
+use crate::config::PollMode;
 use crate::engine::Engine;
 use crate::error::Result;
-use crate::host::syscall::PollSet;
 use crate::ledger::{self, Ledger};
+use crate::transmit::Transmit;
+
+/// How long `adaptive` stays awake after its last work, in nanoseconds. Waking takes some 10 µs,
+/// so beyond this, sleeping adds little to the pause itself.
+const ADAPTIVE_PATIENCE: u64 = 200_000;
 
 pub enum Source {
     Live(Live),
@@ -20,39 +26,70 @@ enum Phase {
     /// A replay, until its applications have started.
     Waiting,
     Running,
-    /// The stream is over, but jobs are still done.
+    /// The stream is over. Jobs are still done, and the last answers sent.
     Ended(Result<()>),
 }
 
 pub struct Station {
     pub engine: Engine,
+    pub transmit: Transmit,
+    pub cpu: usize,
     source: Source,
     phase: Phase,
-    entry: ledger::Thread,
+    mode: PollMode,
+    last_work: u64,
 }
 
 impl Station {
-    pub fn new(engine: Engine, source: Source, entry: ledger::Thread) -> Self {
+    pub fn new(
+        engine: Engine,
+        source: Source,
+        transmit: Transmit,
+        cpu: usize,
+        mode: PollMode,
+    ) -> Self {
         let phase = if matches!(source, Source::Live(_)) { Phase::Running } else { Phase::Waiting };
-        Self { engine, source, phase, entry }
+        Self { engine, transmit, cpu, source, phase, mode, last_work: 0 }
     }
 
-    pub fn entry(&self) -> &ledger::Thread {
-        &self.entry
-    }
-
-    /// Does a bounded piece of work, or sleeps until there is some or `mail` is readable.
+    /// Does a bounded piece of work, or waits for some.
     #[inline]
-    pub fn turn(&mut self, mail: BorrowedFd<'_>) {
+    pub(super) fn turn(&mut self, sleeper: &mut Sleeper) {
+        let Self { engine, transmit, .. } = self;
+        let sent = transmit.serve(engine.now());
         match (&self.phase, &mut self.source) {
-            (Phase::Running, Source::Live(live)) => live.turn(&mut self.engine, mail),
+            (Phase::Running, Source::Live(live)) => {
+                if live.serve(engine) {
+                    self.last_work = engine.now();
+                    return;
+                }
+                engine.advance(clop::now());
+                let now = engine.now();
+                match self.mode {
+                    _ if sent => self.last_work = now,
+                    PollMode::Spin => hint::spin_loop(),
+                    // Yielding lets a sender or an application on the same core run.
+                    PollMode::Adaptive if now - self.last_work < ADAPTIVE_PATIENCE => {
+                        thread::yield_now()
+                    }
+                    PollMode::Adaptive | PollMode::Block => {
+                        let timeout = Duration::from_nanos(engine.deadline().saturating_sub(now));
+                        sleeper.sleep(transmit, now, live.descriptors(), timeout);
+                        live.alert(sleeper.woken());
+                        engine.advance(clop::now());
+                    }
+                }
+            }
             (Phase::Running, Source::Replay(replay)) => {
-                if let Some(outcome) = replay.turn(&mut self.engine, mail) {
+                if let Some(outcome) = replay.turn(engine, transmit, sleeper) {
                     self.end(outcome);
                 }
             }
-            (Phase::Waiting | Phase::Ended(_), _) => {
-                PollSet::default().wait([mail].into_iter(), Duration::MAX)
+            (Phase::Waiting | Phase::Ended(_), source) => {
+                sleeper.sleep(transmit, engine.now(), iter::empty(), Duration::MAX);
+                if matches!(source, Source::Live(_)) {
+                    engine.advance(clop::now());
+                }
             }
         }
     }
@@ -83,15 +120,18 @@ impl Station {
 
     pub fn report(&mut self, ledger: &mut Ledger) {
         self.engine.report(ledger);
+        self.transmit.report(ledger);
         match &mut self.source {
             Source::Live(live) => live.report(ledger),
             Source::Replay(replay) => replay.report(ledger),
         }
         let tlb = self.engine.router.tlb();
         ledger.threads.push(ledger::Thread {
+            cpu: self.cpu,
+            poll: self.mode.name().into(),
+            channels: self.engine.channels().iter().collect(),
             tlb_hits: tlb.hits,
             tlb_misses: tlb.misses,
-            ..self.entry.clone()
         });
     }
 

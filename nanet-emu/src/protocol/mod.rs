@@ -3,10 +3,11 @@
 //! The XDP program, `ebpf/bpf/steer.c`, must pick the same frames: those that come out here as
 //! [`Packet::Udp`] with a declared port.
 
+pub mod build;
 pub mod checksum;
 pub mod reassembly;
 
-use std::net::Ipv4Addr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::record::{Pieces, Sender};
 
@@ -81,6 +82,10 @@ impl<'a> Udp<'a> {
     #[inline(always)]
     pub fn destination_port(&self) -> u16 {
         word(self.header, 2)
+    }
+
+    pub fn destination(&self) -> SocketAddr {
+        Sender { address: self.addresses.destination, port: self.destination_port() }.into()
     }
 
     /// The payload, given the frame's further pieces, or `None` if the UDP length cannot be right.

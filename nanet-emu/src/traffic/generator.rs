@@ -5,13 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, panic, thread};
 
+use clop_abi::send_queue::MAX_PAYLOAD;
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
 use super::pattern;
 use crate::error::{Context, Error, Result};
 
-/// The most that one send can carry, with or without `UDP_SEGMENT`.
-pub const MAX_PAYLOAD: usize = 65_507;
 const MAX_SEGMENTS: usize = 64;
 const MAX_FLOWS: usize = 1000;
 

@@ -2,11 +2,14 @@
 
 mod file;
 mod sieve;
+mod writer;
 
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
 use self::file::{CaptureFile, Stop};
 use self::sieve::Sieve;
+pub use self::writer::CaptureWriter;
 use crate::engine::Engine;
 use crate::error::{Error, Result, note};
 use crate::ledger::{self, DatagramLoss, Ledger};
@@ -50,6 +53,11 @@ impl Capture {
             outcome.or_else(|stop| self.finish(stop))?;
         }
         Ok(self.due)
+    }
+
+    /// Where the next datagram was sent, which stands for the card's own address.
+    pub fn destination(&mut self) -> Result<SocketAddr> {
+        self.peek().map(|_| self.next.udp().destination())
     }
 
     /// Gives the engine the datagram that [`Self::peek`] found.

@@ -36,6 +36,15 @@ impl Attachment {
         self.mode
     }
 
+    /// Each port, with its channel.
+    pub fn ports(&self) -> &[(u16, u16)] {
+        &self.ports
+    }
+
+    pub fn channels(&self) -> ChannelSet {
+        self.ports.iter().map(|&(_, channel)| channel).collect()
+    }
+
     pub fn queues(&self) -> usize {
         self.queues
     }
@@ -52,8 +61,7 @@ impl Attachment {
     }
 
     pub fn report(&self, ledger: &mut Ledger) {
-        let channels: ChannelSet = self.ports.iter().map(|&(_, channel)| channel).collect();
-        for channel in channels.iter() {
+        for channel in self.channels().iter() {
             ledger.add_received(channel, self.steering.redirects(channel).unwrap_or(0));
         }
     }

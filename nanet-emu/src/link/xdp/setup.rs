@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use nanet_ebpf::{Frames, Mode, Steering};
 
-use super::xsk::{Binding, Memory, Xsk};
+use super::xsk::{Binding, Memory, Xsk, XskTx};
 use super::{Attachment, XskQueue, memory};
 use crate::config::{Config, XdpMode};
 use crate::engine::PortMap;
@@ -21,7 +21,7 @@ const PREDECESSOR: Duration = Duration::from_millis(500);
 
 impl Attachment {
     /// Attaches to an interface and binds all its queues. Nothing is steered yet.
-    pub fn open(config: &Config, name: &str) -> Result<(Self, Vec<XskQueue>)> {
+    pub fn open(config: &Config, name: &str) -> Result<(Self, Vec<XskQueue>, Option<XskTx>)> {
         let mut netlink = Netlink::open().cannot("open a netlink socket")?;
         let interface = find(&mut netlink, name)?;
         let (mut steering, mode, frames) = attach(&interface, config.xdp_mode)?;
@@ -30,21 +30,21 @@ impl Attachment {
         let memory = memory::plan(config, &interface, queues)?;
 
         let mut bindings = bindings(mode, frames, memory::holds_mtu(memory, &interface));
-        let mut sockets = Vec::new();
+        let (mut sockets, mut sender) = (Vec::new(), None);
         for queue in 0..queues {
-            let socket =
-                bind(&interface, queue, memory, &mut bindings).map_err(|cause| {
-                    match cause.raw_os_error() {
-                        Some(libc::ENOBUFS) => {
-                            memory::cannot_lock(&interface, memory.bytes() * queues as usize)
-                        }
-                        _ => explain(&format!("bind queue {queue} of"), &interface, &cause),
+            let (socket, tx) = bind(&interface, queue, memory, &mut bindings).map_err(|cause| {
+                match cause.raw_os_error() {
+                    Some(libc::ENOBUFS) => {
+                        memory::cannot_lock(&interface, memory.bytes() * queues as usize)
                     }
-                })?;
+                    _ => explain(&format!("bind queue {queue} of"), &interface, &cause),
+                }
+            })?;
             steering
                 .bind_queue(queue, socket.as_fd())
                 .cannot(format!("use queue {queue} of {name}"))?;
             sockets.push(socket);
+            sender = sender.or(tx);
         }
         if !bindings[0].multi_buffer && !memory::holds_mtu(memory, &interface) {
             note!(
@@ -68,7 +68,7 @@ impl Attachment {
         let map = Arc::new(PortMap::new(ports.iter().copied()));
         let attachment = Self { steering, interface, ports, mode, queues: sockets.len() };
         let queues = sockets.into_iter().map(|socket| XskQueue { socket, ports: Arc::clone(&map) });
-        Ok((attachment, queues.collect()))
+        Ok((attachment, queues.collect(), sender))
     }
 }
 
@@ -142,7 +142,7 @@ fn bind(
     queue: u32,
     memory: Memory,
     bindings: &mut Vec<Binding>,
-) -> io::Result<Xsk> {
+) -> io::Result<(Xsk, Option<XskTx>)> {
     loop {
         match patiently(|| Xsk::bind(&interface.name, queue, memory, bindings[0])) {
             Err(cause) if bindings.len() > 1 && !is_final(&cause) => bindings.remove(0),

@@ -4,6 +4,8 @@
 //! ring, and ours in between. Each method gives back what it takes, so none is ever in both hands.
 #![allow(unsafe_code)]
 
+mod tx;
+
 use std::error::Error;
 use std::io;
 use std::num::NonZeroU32;
@@ -16,10 +18,13 @@ use rustix::net::{self, RecvFlags, sockopt};
 use xsk_rs::config::{BindFlags, LibxdpFlags, SocketConfig, UmemConfig};
 use xsk_rs::{FillQueue, FrameDesc, RxQueue, Socket, Umem};
 
+pub use self::tx::XskTx;
 use crate::engine::BATCH;
 
 /// What the kernel keeps at the start of every frame.
 pub const HEADROOM: u32 = 256;
+/// The most frames that the first queue sets aside for sending.
+const TX_FRAMES: usize = 256;
 
 /// The packet memory of one queue.
 #[derive(Clone, Copy, Debug)]
@@ -78,7 +83,13 @@ impl<'a> Iterator for Packets<'a> {
 }
 
 impl Xsk {
-    pub fn bind(interface: &str, queue: u32, memory: Memory, binding: Binding) -> io::Result<Self> {
+    /// Binds a queue. The first also gets a sending half.
+    pub fn bind(
+        interface: &str,
+        queue: u32,
+        memory: Memory,
+        binding: Binding,
+    ) -> io::Result<(Self, Option<XskTx>)> {
         // Rings as large as the memory: the kernel publishes their indices separately, and a
         // smaller fill ring could look full just when a frame has to go back.
         let ring = memory.frames.try_into().map_err(io::Error::other)?;
@@ -88,7 +99,7 @@ impl Xsk {
             .build()
             .map_err(io::Error::other)?;
         let count = NonZeroU32::new(memory.frames).ok_or(io::ErrorKind::InvalidInput)?;
-        let (umem, frames) = Umem::new(layout, count, false).map_err(system_error)?;
+        let (umem, mut frames) = Umem::new(layout, count, false).map_err(system_error)?;
 
         let mut flags = BindFlags::XDP_USE_NEED_WAKEUP;
         flags |= if binding.zero_copy { BindFlags::XDP_ZEROCOPY } else { BindFlags::XDP_COPY };
@@ -100,15 +111,25 @@ impl Xsk {
             .build();
         // SAFETY: the memory is shared with no other socket, and libxdp loads no program.
         let socket = unsafe { Socket::new(config, &umem, &interface.parse()?, queue) };
-        let (_tx, rx, rings) = socket.map_err(system_error)?;
-        let (mut fill, _completions) = rings.ok_or(io::ErrorKind::AlreadyExists)?;
+        let (tx, rx, rings) = socket.map_err(system_error)?;
+        let (mut fill, completions) = rings.ok_or(io::ErrorKind::AlreadyExists)?;
+        let sender = (queue == 0).then(|| {
+            let own = frames.split_off(frames.len() - TX_FRAMES.min(frames.len() / 8));
+            XskTx::new(
+                umem.clone(),
+                (tx, completions),
+                own,
+                layout.mtu() as usize,
+                binding.multi_buffer,
+            )
+        });
         // SAFETY: the frames are this memory's, and nothing refers to them.
         unsafe { fill.produce(&frames) };
 
         let xsk = Self { umem, rx, fill, taken: [FrameDesc::default(); BATCH], carried: 0 };
         // libxdp leaves it open across exec, where it would keep the queue busy after our death.
         fcntl_setfd(&xsk, FdFlags::CLOEXEC)?;
-        Ok(xsk)
+        Ok((xsk, sender))
     }
 
     /// Lends at most a batch of packets to `consume`. False if none was waiting.

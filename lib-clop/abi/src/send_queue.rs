@@ -1,0 +1,270 @@
+//! The queue through which an application sends datagrams.
+//!
+//! ```text
+//! | Header | (Envelope, payload) x slots |
+//! ```
+#![allow(unsafe_code)]
+
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
+use std::os::fd::AsFd;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{io, ptr};
+
+use serde::{Deserialize, Serialize};
+
+use crate::bell::Bell;
+use crate::layout::GeometryError;
+use crate::memory::Mapping;
+
+/// The most datagrams that a queue can hold.
+pub const MAX_SLOTS: usize = 1 << 16;
+/// The largest UDP payload.
+pub const MAX_PAYLOAD: usize = 65_507;
+
+/// The dimensions that an application asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Shape {
+    /// How many datagrams can wait.
+    pub slots: usize,
+    /// The most bytes in each.
+    pub max_payload: usize,
+}
+
+impl Shape {
+    /// Checks the limits, and gives the size of the whole memory.
+    pub fn total_bytes(self) -> Result<usize, GeometryError> {
+        GeometryError::check("slots in a send queue", self.slots, MAX_SLOTS)?;
+        GeometryError::check("bytes in a datagram", self.max_payload, MAX_PAYLOAD)?;
+        Ok(size_of::<Header>() + self.slots * self.stride())
+    }
+
+    fn stride(self) -> usize {
+        (size_of::<Envelope>() + self.max_payload).next_multiple_of(64)
+    }
+}
+
+/// The first bytes of a send queue's memory.
+#[derive(Debug)]
+#[repr(C)]
+pub struct Header {
+    /// Armed by the card when it goes to sleep.
+    pub card_bell: Bell,
+    queued: Line,
+    /// Those that the card is done with, sent or dropped.
+    done: Line,
+    dropped: Line,
+}
+
+#[derive(Debug)]
+#[repr(C, align(64))]
+struct Line(AtomicU64);
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+struct Envelope {
+    address: [u8; 16],
+    port: u16,
+    length: u16,
+}
+
+/// The memory, and one side's private place in it.
+#[derive(Debug)]
+struct End {
+    mapping: Mapping,
+    shape: Shape,
+    position: u64,
+    /// The other side's position when last read. It is read again only when it seems reached.
+    other: u64,
+}
+
+impl End {
+    fn map(memfd: impl AsFd, shape: Shape) -> io::Result<Self> {
+        let mapping = Mapping::new(memfd.as_fd(), shape.total_bytes().map_err(io::Error::other)?)?;
+        Ok(Self { mapping, shape, position: 0, other: 0 })
+    }
+
+    fn header(&self) -> &Header {
+        // SAFETY: it lies at the page-aligned start, and is all atomics, for which any bits will do.
+        unsafe { &*self.mapping.at(0) }
+    }
+
+    /// The slot at this side's position: its envelope, and room for `max_payload` bytes.
+    fn slot(&self) -> (*mut Envelope, *mut u8) {
+        let index = (self.position % self.shape.slots as u64) as usize;
+        let start = size_of::<Header>() + index * self.shape.stride();
+        (self.mapping.at(start), self.mapping.at(start + size_of::<Envelope>()))
+    }
+}
+
+/// The application's end.
+#[derive(Debug)]
+pub struct Producer(End);
+
+/// Why a datagram was not queued.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejected {
+    /// Every slot is taken.
+    Full,
+    /// It is larger than a slot, which holds this many bytes.
+    TooLarge(usize),
+}
+
+impl Producer {
+    /// Maps a queue's memory, and faults it in.
+    pub fn map(memfd: impl AsFd, shape: Shape) -> io::Result<Self> {
+        let end = End::map(memfd, shape)?;
+        end.mapping.prefault().map(|()| Self(end))
+    }
+
+    /// Queues a datagram, and says whether the card must be woken.
+    #[inline]
+    pub fn push(&mut self, to: SocketAddr, payload: &[u8]) -> Result<bool, Rejected> {
+        let end = &mut self.0;
+        if payload.len() > end.shape.max_payload {
+            return Err(Rejected::TooLarge(end.shape.max_payload));
+        }
+        let is_full = |end: &End| end.position.wrapping_sub(end.other) >= end.shape.slots as u64;
+        if is_full(end) {
+            end.other = end.header().done.0.load(Ordering::Acquire); // DONE
+            if is_full(end) {
+                return Err(Rejected::Full);
+            }
+        }
+        let address = match to.ip() {
+            IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
+            IpAddr::V6(address) => address.octets(),
+        };
+        let (envelope, bytes) = end.slot();
+        // SAFETY: the slot is within the mapping, has room for the payload, and is not the card's.
+        unsafe {
+            envelope.write(Envelope { address, port: to.port(), length: payload.len() as u16 });
+            ptr::copy_nonoverlapping(payload.as_ptr(), bytes, payload.len());
+        }
+        end.position += 1;
+        end.header().queued.0.store(end.position, Ordering::Release); // QUEUED
+        Ok(end.header().card_bell.claim())
+    }
+
+    /// How many datagrams were queued, how many of them the card is done with, and how many of
+    /// those it dropped.
+    pub fn counts(&self) -> [u64; 3] {
+        let header = self.0.header();
+        let done = header.done.0.load(Ordering::Acquire); // DONE
+        [self.0.position, done, header.dropped.0.load(Ordering::Relaxed).min(done)]
+    }
+}
+
+/// The card's end. It believes nothing that it reads, and works on copies.
+#[derive(Debug)]
+pub struct Consumer {
+    end: End,
+    dropped: u64,
+}
+
+/// A slot whose length is impossible.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Garbled;
+
+impl Consumer {
+    /// Maps a queue's memory.
+    pub fn map(memfd: impl AsFd, shape: Shape) -> io::Result<Self> {
+        Ok(Self { end: End::map(memfd, shape)?, dropped: 0 })
+    }
+
+    /// Faults every page in.
+    pub fn prefault(&self) -> io::Result<()> {
+        self.end.mapping.prefault()
+    }
+
+    /// The bell to arm before sleeping.
+    pub fn bell(&self) -> &Bell {
+        &self.end.header().card_bell
+    }
+
+    /// How many datagrams are known to wait. An impossible count means none.
+    #[inline]
+    pub fn waiting(&mut self) -> u64 {
+        let end = &mut self.end;
+        if end.other == end.position {
+            let queued = end.header().queued.0.load(Ordering::Acquire); // QUEUED
+            if queued.wrapping_sub(end.position) <= end.shape.slots as u64 {
+                end.other = queued;
+            }
+        }
+        end.other - end.position
+    }
+
+    /// Copies the first waiting datagram into `room`, and says where it is to go.
+    pub fn peek<'a>(
+        &self,
+        room: &'a mut [u8; MAX_PAYLOAD],
+    ) -> Result<(SocketAddr, &'a [u8]), Garbled> {
+        let (envelope, bytes) = self.end.slot();
+        // SAFETY: it is within the mapping, and any bits make an envelope. Volatile, so that the
+        // length which is checked is the length which is used.
+        let Envelope { address, port, length } = unsafe { envelope.read_volatile() };
+        let payload = room[..self.end.shape.max_payload].get_mut(..length.into()).ok_or(Garbled)?;
+        // SAFETY: the slot has `max_payload` bytes, and `room` is private memory.
+        unsafe { ptr::copy_nonoverlapping(bytes, payload.as_mut_ptr(), payload.len()) };
+        Ok((SocketAddr::new(Ipv6Addr::from(address).to_canonical(), port), payload))
+    }
+
+    /// Gives the first slot back, once [`Self::waiting`] has counted it.
+    pub fn pop(&mut self, was_dropped: bool) {
+        self.end.position += 1;
+        self.dropped += u64::from(was_dropped);
+        let header = self.end.header();
+        header.dropped.0.store(self.dropped, Ordering::Relaxed);
+        header.done.0.store(self.end.position, Ordering::Release); // DONE
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::VecDeque;
+
+    use super::*;
+
+    const SHAPE: Shape = Shape { slots: 3, max_payload: 8 };
+
+    fn pair() -> (Producer, Consumer) {
+        let memfd = crate::memory::create(SHAPE.total_bytes().unwrap(), false).unwrap();
+        (Producer::map(&memfd, SHAPE).unwrap(), Consumer::map(&memfd, SHAPE).unwrap())
+    }
+
+    #[test]
+    fn it_behaves_as_a_bounded_deque() {
+        let ((mut producer, mut consumer), mut model) = (pair(), VecDeque::new());
+        let mut room = [0; MAX_PAYLOAD];
+        for step in 0..1000_u16 {
+            let (to, payload) =
+                (SocketAddr::from(([10, 0, 0, 1], step)), vec![step as u8; usize::from(step % 9)]);
+            if step % 11 < 6 {
+                let expected =
+                    if model.len() < SHAPE.slots { Ok(false) } else { Err(Rejected::Full) };
+                assert_eq!(producer.push(to, &payload), expected);
+                model.extend(expected.map(|_| (to, payload)));
+            } else if let Some((to, payload)) = model.pop_front() {
+                assert!(consumer.waiting() > 0);
+                assert_eq!(consumer.peek(&mut room), Ok((to, &payload[..])));
+                consumer.pop(false);
+            } else {
+                assert_eq!(consumer.waiting(), 0);
+            }
+        }
+    }
+
+    #[test]
+    fn an_impossible_count_or_length_is_not_believed() {
+        let (producer, mut consumer) = pair();
+        producer.0.header().queued.0.store(4, Ordering::Release);
+        assert_eq!(consumer.waiting(), 0);
+
+        // SAFETY: the slot is within the mapping.
+        unsafe { producer.0.slot().0.write(Envelope { address: [0; 16], port: 1, length: 9 }) };
+        producer.0.header().queued.0.store(1, Ordering::Release);
+        assert_eq!(consumer.waiting(), 1);
+        assert_eq!(consumer.peek(&mut [0; MAX_PAYLOAD]), Err(Garbled));
+    }
+}

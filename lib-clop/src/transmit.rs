@@ -1,0 +1,127 @@
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clop_abi::bell::Doorbell;
+use clop_abi::control::Request;
+use clop_abi::send_queue::{Producer, Rejected, Shape};
+
+use crate::Error;
+use crate::connection::Connection;
+
+/// Describes a send queue. Checked when the [`Transmitter`] is made.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct TransmitConfig {
+    channel: u16,
+    shape: Shape,
+}
+
+impl TransmitConfig {
+    /// A queue that sends from this channel's own address and port.
+    pub fn new(channel: u16) -> Self {
+        Self { channel, shape: Shape { slots: 1024, max_payload: 1472 } }
+    }
+
+    /// How many datagrams can wait. The default is 1024.
+    pub fn slots(mut self, slots: usize) -> Self {
+        self.shape.slots = slots;
+        self
+    }
+
+    /// The largest payload. The default is 1472 bytes, which fits an IPv4 packet of MTU 1500.
+    pub fn max_payload(mut self, bytes: usize) -> Self {
+        self.shape.max_payload = bytes;
+        self
+    }
+}
+
+/// What has become of a transmitter's datagrams. The rest of `queued` are still waiting.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct TransmitTotals {
+    /// Taken by [`Transmitter::send`].
+    pub queued: u64,
+    /// Handed to the link.
+    pub sent: u64,
+    /// Dropped by the card. `nanet-emu stats` gives the reasons.
+    pub dropped: u64,
+}
+
+/// Sends UDP through the card. It goes on working after the stream has ended.
+///
+/// Dropping it waits up to a second for what is still queued.
+#[derive(Debug)]
+pub struct Transmitter {
+    queue: Producer,
+    doorbell: Doorbell,
+    id: u32,
+    connection: Arc<Connection>,
+}
+
+impl Transmitter {
+    pub(crate) fn open(
+        connection: &Arc<Connection>,
+        config: TransmitConfig,
+    ) -> Result<Self, Error> {
+        let TransmitConfig { channel, shape } = config;
+        let request = Request::Transmit { channel, shape };
+        let ((queue, doorbell), id) = connection.line().attach(&request, |memory, doorbell| {
+            Ok(((Producer::map(memory, shape)?, doorbell), 0))
+        })?;
+        Ok(Self { queue, doorbell, id, connection: Arc::clone(connection) })
+    }
+
+    /// Queues one datagram. It never blocks, and makes a system call only to wake a sleeping card,
+    /// or to tell [`Error::QueueFull`] from a dead one.
+    #[inline]
+    pub fn send(&mut self, to: SocketAddr, payload: &[u8]) -> Result<(), Error> {
+        match self.queue.push(to, payload) {
+            Ok(false) => Ok(()),
+            Ok(true) => {
+                self.doorbell.ring();
+                Ok(())
+            }
+            Err(Rejected::Full) => self.check_card().and(Err(Error::QueueFull)),
+            Err(Rejected::TooLarge(limit)) => Err(Error::Refused(format!(
+                "a payload of {} bytes is over this transmitter's {limit}\nhelp: raise its max_payload",
+                payload.len()
+            ))),
+        }
+    }
+
+    /// Waits until the card has sent or dropped all that is queued. False if `timeout` came first.
+    pub fn flush(&mut self, timeout: Duration) -> Result<bool, Error> {
+        let start = Instant::now();
+        loop {
+            let [queued, done, _] = self.queue.counts();
+            if done >= queued {
+                return Ok(true);
+            }
+            self.check_card()?;
+            if start.elapsed() >= timeout {
+                return Ok(false);
+            }
+            thread::sleep(Duration::from_micros(50));
+        }
+    }
+
+    /// The totals so far.
+    pub fn totals(&self) -> TransmitTotals {
+        let [queued, done, dropped] = self.queue.counts();
+        TransmitTotals { queued, sent: done - dropped, dropped }
+    }
+
+    fn check_card(&self) -> Result<(), Error> {
+        if self.doorbell.clear() { Ok(()) } else { Err(Error::CardGone) }
+    }
+}
+
+impl Drop for Transmitter {
+    fn drop(&mut self) {
+        // What is left after this, the card counts as abandoned.
+        let _ = self.flush(Duration::from_secs(1));
+        let _ = self.connection.line().ask(&Request::Deregister { id: self.id });
+    }
+}

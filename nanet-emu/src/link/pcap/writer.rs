@@ -1,0 +1,63 @@
+//! Writes datagrams to a pcapng file.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::time::Duration;
+
+use pcap_file::DataLink;
+use pcap_file::pcapng::PcapNgWriter;
+use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketBlock;
+use pcap_file::pcapng::blocks::interface_description::{
+    InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
+};
+
+use crate::error::{Context, Result};
+use crate::protocol::build::Headers;
+
+pub struct CaptureWriter {
+    file: PcapNgWriter<BufWriter<File>>,
+    frame: Vec<u8>,
+}
+
+impl CaptureWriter {
+    pub fn create(path: &Path) -> Result<Self> {
+        let create = || {
+            let mut file =
+                PcapNgWriter::new(BufWriter::new(File::create(path)?)).map_err(io::Error::other)?;
+            let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, 0);
+            interface
+                .options
+                .push(InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO));
+            file.write_pcapng_block(interface).map_err(io::Error::other)?;
+            file.get_mut().flush()?;
+            io::Result::Ok(Self { file, frame: Vec::new() })
+        };
+        create().cannot(format!("create the capture {}", path.display()))
+    }
+
+    /// Adds a datagram, in a frame with made-up MAC addresses. `time` is in nanoseconds since 1970.
+    pub fn write(
+        &mut self,
+        time: u64,
+        source: SocketAddr,
+        destination: SocketAddr,
+        payload: &[u8],
+    ) -> io::Result<()> {
+        let (source_mac, destination_mac) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
+        Headers { source_mac, destination_mac, source, destination }
+            .build(payload, &mut self.frame);
+        let packet = EnhancedPacketBlock {
+            timestamp: Duration::from_nanos(time),
+            original_len: self.frame.len() as u32,
+            data: self.frame.as_slice().into(),
+            ..Default::default()
+        };
+        self.file.write_pcapng_block(packet).map(drop).map_err(io::Error::other)
+    }
+
+    pub fn flush(&mut self) -> io::Result<()> {
+        self.file.get_mut().flush()
+    }
+}

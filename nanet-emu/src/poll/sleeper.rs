@@ -1,0 +1,48 @@
+//! How a poll thread sleeps, without missing a job or something to send.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::host::syscall::PollSet;
+use crate::transmit::Transmit;
+
+/// The longest sleep while a datagram waits for a neighbour, or for room on its link.
+const HELD_UP: Duration = Duration::from_micros(200);
+
+pub struct Sleeper {
+    /// Readable while a job is waiting.
+    mail: Arc<OwnedFd>,
+    set: PollSet,
+    /// How many descriptors of the latest sleep were the caller's.
+    callers: usize,
+}
+
+impl Sleeper {
+    pub fn new(mail: Arc<OwnedFd>) -> Self {
+        Self { mail, set: PollSet::default(), callers: 0 }
+    }
+
+    /// Sleeps until one of `descriptors` is readable, or there is other work, for at most `timeout`.
+    pub fn sleep<'a>(
+        &mut self,
+        transmit: &mut Transmit,
+        now: u64,
+        descriptors: impl Iterator<Item = BorrowedFd<'a>>,
+        timeout: Duration,
+    ) {
+        self.set.clear();
+        self.callers = self.set.add(descriptors);
+        transmit.arm();
+        if !transmit.serve(now) {
+            self.set.add(transmit.doorbells().chain([self.mail.as_fd()]));
+            self.set.wait(if transmit.is_held_up() { timeout.min(HELD_UP) } else { timeout });
+        }
+        transmit.disarm(self.set.woken().skip(self.callers));
+    }
+
+    /// For each of the latest sleep's `descriptors`, whether it had news.
+    pub fn woken(&self) -> impl Iterator<Item = bool> {
+        self.set.woken().take(self.callers)
+    }
+}

@@ -1,0 +1,64 @@
+# shellcheck shell=bash
+# What the scripts share: installing whatever is missing. Source it; it moves to the project's root.
+
+cd "$(dirname "${BASH_SOURCE[0]}")/.." || exit 1
+PATH=$PATH:/usr/sbin:/sbin:${CARGO_HOME:-$HOME/.cargo}/bin
+# shellcheck disable=SC2034 # for the scripts that source this
+target=${CARGO_TARGET_DIR:-$PWD/target}
+
+say() {
+    printf '%s\n' "$*" >&2
+}
+
+fail() {
+    say "error: $1"
+    say "help: $2"
+    exit 1
+}
+
+# True if root is to be had: as root, or through a sudo that agrees, asking at a terminal if need be.
+can_be_root() {
+    [[ $EUID == 0 ]] && return
+    command -v sudo >/dev/null || return
+    sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }
+}
+
+as_root() {
+    if [[ $EUID == 0 ]]; then "$@"; else sudo "$@"; fi
+}
+
+# Installs those of the Debian packages that are not there yet.
+need_packages() {
+    if ! command -v apt-get >/dev/null; then
+        say "warning: there is no apt here; make sure that you have the likes of: $*"
+        return
+    fi
+    local package missing=()
+    for package in "$@"; do
+        dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null | grep -qx installed ||
+            missing+=("$package")
+    done
+    ((${#missing[@]})) || return 0
+    can_be_root || fail "packages are missing, and this user cannot install them" \
+        "have an administrator run: apt-get install ${missing[*]}"
+    say "installing ${missing[*]}"
+    as_root apt-get update -qq >&2
+    as_root env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# All that `cargo build` needs.
+need_build_tools() {
+    need_packages gcc libc6-dev make clang libclang-dev libelf-dev zlib1g-dev pkgconf m4
+    if ! command -v cargo >/dev/null; then
+        need_packages ca-certificates curl
+        say "installing Rust with rustup"
+        curl --proto '=https' --tlsv1.2 -sSf https://sh.rustup.rs | sh -s -- -y --no-modify-path >&2
+    fi
+    local needed found
+    needed=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
+    found=$(cargo --version | cut -d ' ' -f 2)
+    printf '%s\n' "$needed" "$found" | sort -V -C ||
+        fail "this project needs Rust $needed, and cargo is $found" \
+            "run \`rustup update stable\`, or install Rust from https://rustup.rs"
+}
