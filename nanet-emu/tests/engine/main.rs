@@ -1,4 +1,8 @@
 //! The engine on a virtual clock.
 #![allow(clippy::unwrap_used)]
 
+mod allocation;
+mod buffers;
+mod frames;
 mod rig;
+mod simulation;

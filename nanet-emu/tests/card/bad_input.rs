@@ -1,0 +1,120 @@
+//! Each mistake gets its cause and its remedy.
+
+use std::fs;
+use std::process::Command;
+
+use nanet_emu::config::Config;
+
+use crate::harness::{
+    Bench, Card, Exit, NOBODY, PORT, as_nobody, command, folder, nanet_emu, public_copy, roomy,
+    take,
+};
+
+const CONFIGURATION: &str =
+    "poll = \"block\"\nduration = \"1.5s\"\n\n[[channel]]\nspec = \"pcap:run.pcap:7\"\n";
+
+#[test]
+fn mistakes_on_the_command_line() {
+    let place = folder();
+    fs::write(place.path().join("text"), "this is no capture, and no configuration").unwrap();
+    for (arguments, cause) in [
+        ("run", "the card has no channel"),
+        ("run --channel eth1:7", "is not a channel"),
+        ("run --channel xdp:no-such-if:7", "there is no interface no-such-if"),
+        ("run --channel xdp:a-name-too-long-for-any-interface:7", "there is no interface"),
+        ("run --channel pcap:absent", "cannot read the capture absent"),
+        ("run --channel pcap:text", "does not start with a capture's header"),
+        ("run --config absent", "cannot read the configuration absent"),
+        ("run --channel udp:127.0.0.1:0 --stage polish", "there is no such stage"),
+        ("run --channel udp:127.0.0.1:0 --stage pass:fast=1", "unknown key `fast`"),
+        ("run --channel udp:127.0.0.1:0 --cpus 4000", "cannot pin a poll thread to CPU 4000"),
+        ("run --channel udp:127.0.0.1:0 --group no-such-group", "there is no group"),
+        ("run --channel udp:127.0.0.1:0 --duration 5", "is not a duration"),
+        ("run --channel udp:127.0.0.1:0 --device text", "a file of that name is in the way"),
+        ("run --channel udp:127.0.0.1:0 --device absent/device", "cannot create the device"),
+        ("run --channel udp:127.0.0.1:0 -- no-such-program", "cannot run no-such-program"),
+        ("recv", "start a card with `nanet-emu run`"),
+        ("gen --to 127.0.0.1:9 --size 64k --count 1", "cannot hold 65536 bytes"),
+        ("gen --to 127.0.0.1:9 --threads 0 --count 1", "from 0 threads"),
+    ] {
+        Exit::of(nanet_emu(arguments).env("NANET_DEVICE", "device").current_dir(&place))
+            .failed_with(cause);
+        assert_eq!(fs::read_dir(&place).unwrap().count(), 1, "`{arguments}` left something behind");
+    }
+}
+
+#[test]
+fn a_mistake_in_a_configuration_is_shown_with_its_line() {
+    let place = folder();
+    for (right, wrong, line, cause) in [
+        ("poll", "pol", 1, "unknown field `pol`"),
+        ("block", "blok", 1, "unknown variant `blok`"),
+        ("1.5s", "1.5", 2, "is not a duration"),
+        ("spec", "speck", 5, "unknown field `speck`"),
+        ("pcap:", "cap:", 5, "is not a channel"),
+        ("poll = \"block\"", "version = 2", 1, "reads version 1, not 2"),
+    ] {
+        fs::write(place.path().join("card.toml"), CONFIGURATION.replace(right, wrong)).unwrap();
+        let exit =
+            Exit::of(nanet_emu("run --device device --config card.toml").current_dir(&place));
+        exit.failed_with(&format!("card.toml: TOML parse error at line {line},"));
+        exit.failed_with(cause);
+    }
+}
+
+#[test]
+fn a_configuration_reads_the_same_with_crlf_or_a_byte_order_mark() {
+    let place = folder();
+    let load = |text: &str| {
+        fs::write(place.path().join("card.toml"), text).unwrap();
+        Config::load(&place.path().join("card.toml")).unwrap()
+    };
+    let plain = load(CONFIGURATION);
+    assert_eq!(
+        plain.channels[0].spec.to_string(),
+        format!("pcap:{}/run.pcap:7", place.path().display())
+    );
+    assert_eq!(load(&format!("\u{feff}{}", CONFIGURATION.replace('\n', "\r\n"))), plain);
+}
+
+#[test]
+fn without_privilege_an_xdp_channel_says_what_it_needs() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let place = folder();
+    let run =
+        || Exit::of(&mut as_nobody(place.path(), "run --device device --channel xdp:card0:7"));
+    bench.lab.card.run(run).unwrap().failed_with("run it with sudo, or grant CAP_NET_ADMIN");
+}
+
+#[test]
+fn the_documented_capabilities_suffice_and_a_low_memlock_limit_is_explained() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let programs = folder();
+    let limited = |kib: usize, arguments: &str| -> Command {
+        let capabilities = "+net_admin,+net_raw,+bpf,+perfmon";
+        let line = format!(
+            "--memlock={} setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {capabilities} \
+             --ambient-caps {capabilities} {} {arguments} --channel xdp:card0:{PORT}",
+            kib << 10,
+            public_copy(programs.path()).display(),
+        );
+        command("prlimit".as_ref(), &line)
+    };
+
+    let refused = bench
+        .lab
+        .card
+        .run(|| Exit::of(limited(64, "run --device device").current_dir(&programs)))
+        .unwrap();
+    refused
+        .failed_with("cannot lock 32 MiB of packet memory for card0: the memlock limit is 64 KiB");
+    refused.failed_with("`ulimit -l 32768`");
+
+    let mut card =
+        bench.lab.card.run(|| Card::start_with(folder(), |start| limited(8192, start))).unwrap();
+    assert!(card.process.stderr().contains("has 4096 frames instead of 16384"));
+    let mut ring = card.register(roomy());
+    bench.detector_socket().send_to(b"works", bench.target()).unwrap();
+    assert_eq!(take(&mut ring, 1), [b"works"]);
+    assert_eq!(card.stop().datagrams.received, 1);
+}

@@ -1,0 +1,166 @@
+//! Starting, stopping, dying, and privilege.
+
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clop::{ClopConfig, Error, Reason};
+use rustix::process::Signal;
+
+use crate::harness::{
+    Bench, Card, Exit, NOBODY, PORT, as_nobody, folder, is_root, nanet_emu, next, public_copy,
+    roomy, take,
+};
+
+#[test]
+fn after_sigkill_nothing_remains_applications_are_told_and_a_restart_works() {
+    let Some(bench) = Bench::new(4, 1500) else { return };
+    // Its command outlives it, and must not keep a queue or the program alive.
+    let card = bench.card("-- sleep 3");
+    let [mut sleeping, mut spinning] =
+        [Duration::ZERO, Duration::MAX].map(|spin| card.register(roomy().spin(spin)));
+    bench.detector_socket().send_to(b"before", bench.target()).unwrap();
+    let held = next(&mut sleeping);
+    assert!(bench.has_program());
+
+    let Card { mut process, folder } = card;
+    thread::scope(|scope| {
+        let waiters =
+            [&mut sleeping, &mut spinning].map(|ring| scope.spawn(|| ring.wait().map(drop)));
+        let killed = Instant::now();
+        process.signal(Signal::KILL);
+        waiters
+            .into_iter()
+            .for_each(|waiter| assert!(matches!(waiter.join().unwrap(), Err(Error::CardGone))));
+        assert!(killed.elapsed() < Duration::from_secs(1));
+    });
+    process.wait();
+    assert!(!bench.has_program());
+
+    let restart = |start: &str| nanet_emu(&format!("{start} --channel xdp:card0:{PORT}"));
+    let mut card = bench.lab.card.run(|| Card::start_with(folder, restart)).unwrap();
+    let mut ring = card.register(roomy());
+    bench.detector_socket().send_to(b"after", bench.target()).unwrap();
+    assert_eq!(take(&mut ring, 1), [b"after"]);
+    card.stop();
+    assert!(!bench.has_program());
+
+    drop((sleeping, spinning));
+    assert_eq!(held.data(), b"before");
+}
+
+#[test]
+fn a_second_card_on_the_same_interface_or_device_is_refused_and_harms_nothing() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let mut ring = card.register(roomy());
+    for (options, cause) in [
+        ("--device other --channel xdp:card0:7", "another card or XDP program is using it"),
+        ("--device other --channel xdp:card0:7 --xdp-mode generic", "another card or XDP program"),
+        ("--device other --channel udp:0.0.0.0:58913", "another card or program has it"),
+        ("--device device --channel udp:0.0.0.0:7", "another card is using it"),
+    ] {
+        let second = || Exit::of(nanet_emu(&format!("run {options}")).current_dir(&card.folder));
+        bench.lab.card.run(second).unwrap().failed_with(cause);
+        bench.detector_socket().send_to(b"still", bench.target()).unwrap();
+        assert_eq!(take(&mut ring, 1), [b"still"]);
+    }
+    assert!(!card.path("other").exists());
+    assert_eq!(card.ledger().records.delivered, 4);
+    card.stop();
+}
+
+#[test]
+fn no_thread_of_a_serving_card_holds_a_capability() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let card = bench.card("");
+    let _ring = card.register(roomy());
+    let statuses = card.process.threads();
+    assert!(statuses.len() >= 4);
+    for status in statuses {
+        for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
+            assert_eq!(status[set], "0000000000000000", "{set} of {}", status["Name"]);
+        }
+        assert_eq!(status["NoNewPrivs"], "1");
+    }
+}
+
+#[test]
+fn a_signal_flushes_ends_the_stream_and_prints_the_ledger() {
+    for signal in [Signal::INT, Signal::TERM] {
+        let (mut card, socket) = Card::on_loopback("");
+        let mut ring = card.register(ClopConfig::new(2, 64).timeout(Duration::MAX));
+        socket.send(b"last").unwrap();
+        card.process.signal(signal);
+
+        let buffer = next(&mut ring);
+        assert_eq!((buffer.data(), buffer.event().reason), (&b"last"[..], Reason::Flush));
+        assert!(ring.wait().unwrap().is_none());
+        assert!(card.process.wait().succeeded().stdout.contains("1 emitted = 1 delivered"));
+        card.final_ledger();
+    }
+}
+
+#[test]
+fn the_card_exits_with_its_commands_status_and_stops_after_its_duration() {
+    let place = folder();
+    let run = |options: &str, script: &str| {
+        let line = format!("run --device device --channel udp:127.0.0.1:0 {options} -- sh -c");
+        Exit::of(nanet_emu(&line).arg(script).current_dir(&place))
+    };
+    assert_eq!(run("", "test -S \"$NANET_DEVICE\" && exit 42").code, Some(42));
+    assert_eq!(run("", "kill -SEGV $$").code, Some(139));
+    let recv = format!("exec {} recv", crate::harness::NANET_EMU);
+    assert!(run("--duration 1s", &recv).succeeded().stdout.starts_with("received 0 records"));
+    assert_eq!(fs::read_dir(&place).unwrap().count(), 0);
+}
+
+#[test]
+fn under_sudo_the_command_runs_as_the_invoking_user_who_owns_the_device() {
+    if !is_root() {
+        return;
+    }
+    let place = folder();
+    let script = format!(
+        "id -u; id -g; stat -c '%u %a' \"$NANET_DEVICE\"; {} stats >/dev/null && exec sleep 50",
+        public_copy(place.path()).display()
+    );
+    let mut run =
+        nanet_emu("run --device device --channel udp:127.0.0.1:0 --duration 500ms -- sh -c");
+    run.arg(script)
+        .current_dir(&place)
+        .envs([("SUDO_UID", NOBODY.to_string()), ("SUDO_GID", NOBODY.to_string())]);
+    // Status 0 shows that SIGTERM reached it, though the card had no capability left.
+    let exit = Exit::of(&mut run).succeeded();
+    assert_eq!(exit.stdout, "65534\n65534\n65534 600\n");
+    assert!(exit.stderr.contains("sending it SIGTERM"));
+}
+
+#[test]
+fn the_device_is_for_its_owner_alone() {
+    let (card, _) = Card::on_loopback("");
+    assert_eq!(card.path("device").metadata().unwrap().mode() & 0o777, 0o600);
+    if is_root() {
+        Exit::of(&mut as_nobody(card.folder.path(), "stats --device device"))
+            .failed_with("--group");
+    }
+}
+
+#[test]
+fn the_demo_runs_on_af_xdp_or_says_why_not_and_leaves_nothing_behind() {
+    let Some(_turn) = Bench::new(1, 1500) else { return };
+    let (programs, scratch) = (folder(), folder());
+    let as_root =
+        Exit::of(nanet_emu("demo --duration 1.2s").env("TMPDIR", scratch.path())).succeeded();
+    assert!(as_root.stdout.contains("(native-copy)") && as_root.stderr.contains("Gb/s"));
+    let as_user =
+        Exit::of(as_nobody(programs.path(), "demo --duration 200ms").env("TMPDIR", scratch.path()))
+            .succeeded();
+    assert!(as_user.stderr.contains("using the udp link"));
+    for exit in [as_root, as_user] {
+        assert!(exit.stdout.contains(" 0 corrupt") && exit.stdout.contains("p99.9"), "{exit:#?}");
+        assert!(!exit.stdout.contains("verified   0 intact"));
+    }
+    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+}

@@ -1,0 +1,14 @@
+//! The real command, in processes of its own. Traffic stays on loopback, or on a private wire.
+#![allow(clippy::unwrap_used)]
+
+mod bad_input;
+mod captures;
+mod clients;
+mod harness;
+mod life_cycle;
+mod packets;
+mod program;
+mod replay;
+mod transmit;
+mod waiting;
+mod xdp;

@@ -1,0 +1,221 @@
+//! The pcap link.
+
+use std::fs;
+use std::io::Write;
+use std::time::Duration;
+
+use clop::ClopConfig;
+use nanet_emu::ledger::Ledger;
+use serde_json::Value;
+
+use crate::harness::{Card, Exit, NANET_EMU, eventually, folder, nanet_emu, roomy, take};
+use crate::packets::{ETHERNET, Format, ether_type, ethernet, fragments, ipv4, ipv6};
+
+/// All that comes of `run --channel pcap:... -- recv`.
+pub struct Replayed {
+    pub exit: Exit,
+    pub data: Vec<u8>,
+    pub events: Vec<Value>,
+    pub records: Vec<Value>,
+    pub ledger: Ledger,
+}
+
+/// Replays `files`. The options name them as 0, 1 and so on.
+pub fn replay_with(files: &[&[u8]], card_options: &str, recv_options: &str) -> Replayed {
+    let place = folder();
+    files
+        .iter()
+        .enumerate()
+        .for_each(|(name, file)| fs::write(place.path().join(name.to_string()), file).unwrap());
+    let recv =
+        format!("{NANET_EMU} recv --out data --events events --records records {recv_options}");
+    let run = format!("run --device device --ledger ledger {card_options} -- {recv}");
+    let exit = Exit::of(nanet_emu(&run).current_dir(&place));
+
+    let read = |name| fs::read(place.path().join(name)).unwrap_or_else(|_| panic!("{exit:#?}"));
+    let lines = |name| {
+        serde_json::Deserializer::from_slice(&read(name)).into_iter().map(Result::unwrap).collect()
+    };
+    let ledger: Ledger = serde_json::from_slice(&read("ledger")).unwrap();
+    assert!(ledger.balances(), "{ledger}");
+    Replayed {
+        data: read("data"),
+        events: lines("events"),
+        records: lines("records"),
+        ledger,
+        exit,
+    }
+}
+
+fn replay(file: &[u8]) -> Replayed {
+    replay_with(&[file], "--channel pcap:0:7", "--buffers 2")
+}
+
+fn frames(payloads: &[&[u8]]) -> Vec<Vec<u8>> {
+    payloads.iter().map(|payload| ethernet(&[], &ipv4(7, payload))).collect()
+}
+
+fn column(lines: &[Value], field: &str) -> Value {
+    lines.iter().map(|line| line[field].clone()).collect()
+}
+
+fn gzip(file: &[u8]) -> Vec<u8> {
+    let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    encoder.write_all(file).unwrap();
+    encoder.finish().unwrap()
+}
+
+#[test]
+fn every_way_of_saving_reads_the_same() {
+    let packets = [ipv4(7, b"one"), ipv4(8, b"foreign"), ipv6(7, b"two"), ipv4(7, b"")];
+    for link_type in [ETHERNET, 113, 276, 101, 0] {
+        let wrap = |packet: &Vec<u8>| match link_type {
+            ETHERNET => ethernet(&[0x88a8, 0x8100], packet),
+            113 => [&[0; 14][..], &ether_type(packet), packet].concat(),
+            276 => [&ether_type(packet)[..], &[0; 18], packet].concat(),
+            0 => [&[2, 0, 0, 0][..], packet].concat(),
+            _ => packet.clone(),
+        };
+        for bits in 0..8 {
+            let [next_generation, big_endian, nanoseconds] = [1, 2, 4].map(|bit| bits & bit != 0);
+            let format =
+                Format { next_generation, big_endian, nanoseconds, link_type, ..Format::PLAIN };
+            let file = format.save(&packets.each_ref().map(wrap));
+            let replayed = replay(&if bits % 3 == 0 { gzip(&file) } else { file });
+
+            assert_eq!(
+                (replayed.exit.code, &replayed.data[..]),
+                (Some(0), &b"onetwo"[..]),
+                "{format:?}"
+            );
+            let arrivals =
+                [0, 2, 3].map(|milliseconds| 1_000_000_000_000_u64 + milliseconds * 1_000_000);
+            assert_eq!(column(&replayed.records, "arrival"), Value::from(arrivals), "{format:?}");
+            assert_eq!(
+                column(&replayed.events, "reason"),
+                Value::from(["timeout", "timeout", "flush"])
+            );
+            assert_eq!(replayed.records[0]["sender"], "10.0.0.1:1234");
+        }
+    }
+}
+
+#[test]
+fn a_cut_off_last_packet_is_a_warning_and_costs_only_itself() {
+    for next_generation in [false, true] {
+        let file =
+            Format { next_generation, ..Format::PLAIN }.save(&frames(&[b"one", b"two", &[7; 100]]));
+        for cut in [1, 60, 150] {
+            let Replayed { exit, data, ledger, .. } = replay(&file[..file.len() - cut]);
+            assert_eq!((&data[..], ledger.datagrams.dropped["cut_off"]), (&b"onetwo"[..], 1));
+            assert!(exit.succeeded().stderr.contains("warning: 0 ends in mid-packet"));
+        }
+    }
+}
+
+#[test]
+fn a_cut_off_gzip_gives_all_that_it_holds() {
+    let mut noise = vec![0; 1400];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
+    let file = gzip(&Format::PLAIN.save(&frames(&[b"one", b"two", &noise])));
+    let Replayed { exit, data, ledger, .. } = replay(&file[..file.len() - 200]);
+    assert_eq!(
+        (exit.code, &data[..], ledger.datagrams.dropped["cut_off"]),
+        (Some(0), &b"onetwo"[..], 1)
+    );
+}
+
+#[test]
+fn a_damaged_length_is_an_error_for_card_and_application() {
+    let mut file = Format::PLAIN.save(&frames(&[&b"one"[..], &[0; 60_000]].repeat(8)));
+    file[24 + 16 + 45 + 8..][..4].fill(0x7f);
+    let Replayed { exit, data, .. } = replay(&file);
+    assert_eq!(data, b"one");
+    exit.failed_with("is damaged: impossible length at byte 85");
+    exit.failed_with("a link failed");
+}
+
+#[test]
+fn packets_cut_by_a_snap_length_are_counted_and_never_delivered_short() {
+    let mut frames = frames(&[b"whole", &[1; 500]]);
+    frames
+        .extend(fragments(&ipv4(7, &[2; 500]), 1, 200).iter().map(|packet| ethernet(&[], packet)));
+    frames.push(ethernet(&[], &ipv4(8, &[3; 500])));
+    let Replayed { exit, data, ledger, .. } =
+        replay(&Format { snap_length: 96, ..Format::PLAIN }.save(&frames));
+    assert_eq!(
+        (&data[..], ledger.datagrams.dropped["truncated"], ledger.lost()),
+        (&b"whole"[..], 2, 2)
+    );
+    assert!(exit.stderr.contains("2 truncated: cut by the capture's snap length"));
+}
+
+#[test]
+fn fragments_are_joined_in_any_order_and_a_missing_one_is_counted() {
+    let payload: Vec<u8> = (0..5000_u32).map(|index| (index % 251) as u8).collect();
+    let mut packets =
+        [fragments(&ipv4(7, &payload), 1, 1480), fragments(&ipv6(7, &payload), 1, 1232)].concat();
+    packets.extend(fragments(&ipv4(7, &payload), 2, 1480).into_iter().take(2));
+    fastrand::Rng::with_seed(2).shuffle(&mut packets);
+    let Replayed { data, ledger, .. } =
+        replay(&Format { link_type: 101, ..Format::PLAIN }.save(&packets));
+    assert!(data == payload.repeat(2));
+    assert_eq!((ledger.datagrams.dropped["incomplete"], ledger.lost()), (1, 1));
+}
+
+#[test]
+fn a_capture_with_nothing_for_its_ports_lists_those_that_it_has() {
+    let file = Format::PLAIN.save(&[6006, 53, 6006].map(|port| ethernet(&[], &ipv4(port, b"x"))));
+    assert!(
+        replay(&file)
+            .exit
+            .stderr
+            .contains("its UDP ports are 6006 (2 datagrams), 53 (1 datagrams)")
+    );
+}
+
+#[test]
+fn captures_are_interleaved_on_a_clock_that_never_runs_backwards() {
+    let save = |times: [u64; 3], payloads: &[&[u8]]| {
+        Format::PLAIN.save_timed(times.map(|t| t * 1000).into_iter().zip(&frames(payloads)))
+    };
+    let files = [save([1, 5, 3], &[b"a", b"d", b"e"]), save([2, 4, 6], &[b"b", b"c", b"f"])];
+    let replayed = replay_with(&[&files[0], &files[1]], "--channel pcap:0 --channel pcap:1", "");
+    assert_eq!(replayed.data, b"abcdef");
+    assert_eq!(column(&replayed.records, "channel"), Value::from([0, 1, 1, 0, 0, 1]));
+    assert_eq!(
+        column(&replayed.records, "arrival"),
+        Value::from([1000, 2000, 4000, 5000, 5000, 6000])
+    );
+}
+
+#[test]
+fn fail_on_loss_sets_the_exit_status() {
+    let file = Format::PLAIN.save(&frames(&[b"fits", &[0; 65]]));
+    let run = |size| replay_with(&[&file], "--channel pcap:0 --fail-on-loss", size).exit;
+    run("--size 65").succeeded();
+    run("--size 64").failed_with("1 too_large: larger than a buffer");
+}
+
+#[test]
+fn a_replay_waits_for_its_applications_and_names_the_one_that_holds_it_up() {
+    let place = folder();
+    let file = place.path().join("capture");
+    fs::write(&file, Format::PLAIN.save(&frames(&[b"a", b"b", b"c"]))).unwrap();
+    let mut card = Card::start(&format!("--channel pcap:{} --wait-clients 2", file.display()));
+    let config = ClopConfig::new(1, 1).timeout(Duration::MAX);
+
+    let mut first = card.register(config.clone());
+    assert!(matches!(first.wait_for(Duration::from_millis(50)), Ok(clop::Poll::Pending)));
+    let mut second = card.register(roomy().tap(true));
+    assert!(matches!(second.try_wait(), Ok(clop::Poll::Pending | clop::Poll::Ready(_))));
+
+    let complaint = format!("waiting for CLOP 0 of process {}", std::process::id());
+    eventually("it complains", || card.process.stderr().contains(&complaint).then_some(()));
+    assert_eq!(take(&mut first, 3), [b"a", b"b", b"c"]);
+    assert!(first.wait().unwrap().is_none());
+
+    drop((first, second));
+    card.process.wait().succeeded();
+    assert_eq!(card.final_ledger().records.delivered, 3);
+}

@@ -1,0 +1,183 @@
+//! Applications that answer through the card.
+
+use std::fs;
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::process::Command;
+
+use clop::{Error, TransmitConfig, Transmitter};
+use rustix::process::Signal;
+
+use crate::harness::{Bench, Card, PATIENCE, PORT, Process, eventually, folder, next, roomy};
+use crate::packets::{Format, ethernet, ipv4};
+use crate::replay::replay_with;
+
+fn transmitter(card: &Card) -> Transmitter {
+    card.open().transmitter(TransmitConfig::new(0).max_payload(10_000)).unwrap()
+}
+
+fn hear(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
+    let mut room = [0; 10_000];
+    let (length, from) = socket.recv_from(&mut room).unwrap();
+    (room[..length].into(), SocketAddr::new(from.ip().to_canonical(), from.port()))
+}
+
+#[test]
+fn an_ordinary_socket_gets_the_answers_and_tshark_finds_their_checksums_good() {
+    let Some(bench) = Bench::new(1, 9000) else { return };
+    let (near, far) = (&bench.wire.card, &bench.wire.detector);
+    // A third address is reached by way of a gateway.
+    bench.lab.detector.tool("ip address add 198.19.0.1/32 dev detector0").unwrap();
+    bench.lab.card.tool(&format!("ip route add 198.19.0.0/24 via {}", far.ipv4)).unwrap();
+    let mut card = bench.card("");
+    let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
+    let port = socket.local_addr().unwrap().port();
+
+    let mut tshark = Command::new("tshark");
+    tshark.args([
+        "-i",
+        "detector0",
+        "-c",
+        "12",
+        "-f",
+        &format!("udp src port {PORT}"),
+        "-T",
+        "fields",
+    ]);
+    tshark.args("-o udp.check_checksum:TRUE -o ip.check_checksum:TRUE -e udp.checksum.status -e ip.checksum.status".split(' '));
+    let mut tshark = bench.lab.detector.run(|| Process::spawn(&mut tshark)).unwrap();
+    eventually("tshark listens", || tshark.stderr().contains("Capture started").then_some(()));
+
+    let routes: [(IpAddr, IpAddr); 3] = [
+        (near.ipv4.into(), far.ipv4.into()),
+        (near.ipv6.into(), far.ipv6.into()),
+        (near.ipv4.into(), [198, 19, 0, 1].into()),
+    ];
+    for (source, destination) in routes {
+        for size in [0, 1, 1001, 8952] {
+            let payload: Vec<u8> = (0..size).map(|index: u32| (index % 251) as u8).collect();
+            transmitter.send((destination, port).into(), &payload).unwrap();
+            assert!(
+                hear(&socket) == (payload, (source, PORT).into()),
+                "{size} bytes to {destination}"
+            );
+        }
+    }
+    // 1 is good, and IPv6 has no checksum of its own.
+    assert_eq!(
+        tshark.wait().stdout,
+        ["1\t1\n", "1\t\n", "1\t1\n"].map(|line| line.repeat(4)).concat()
+    );
+    assert_eq!((card.stop().transmit.sent, transmitter.totals().sent), (12, 12));
+}
+
+#[test]
+fn many_answers_leave_in_order_in_each_poll_mode() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    for mode in ["spin", "adaptive", "block"] {
+        let mut card = bench.card(&format!("--poll {mode}"));
+        let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 8 << 20).unwrap();
+        let to = (bench.wire.detector.ipv4, socket.local_addr().unwrap().port()).into();
+        for round in 0..10 {
+            // More at once than there are frames to send from.
+            let numbers = || (round * 1000..(round + 1) * 1000).map(u32::to_be_bytes);
+            numbers().for_each(|number| transmitter.send(to, &number).unwrap());
+            numbers().for_each(|number| assert_eq!(hear(&socket).0, number, "{mode}"));
+        }
+        assert_eq!(card.stop().transmit.sent, 10_000);
+    }
+}
+
+#[test]
+fn what_cannot_be_sent_is_counted_by_name() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let mut transmitter = transmitter(&card);
+    let mut is_lost_as = |reason: &str, to: &str, size: usize| {
+        let before = card.ledger().transmit.dropped[reason];
+        transmitter.send(to.parse().unwrap(), &vec![0; size]).unwrap();
+        assert!(transmitter.flush(PATIENCE).unwrap());
+        let transmit = card.ledger().transmit;
+        assert_eq!(transmit.dropped[reason], before + 1, "{reason}: {transmit:?}");
+    };
+    is_lost_as("too_large", "198.18.0.2:7", 1473);
+    is_lost_as("unresolved", "198.18.0.77:7", 1);
+    is_lost_as("malformed", "198.18.0.2:0", 1);
+    is_lost_as("no_route", "[2001:2:1::1]:7", 1);
+    bench.lab.card.tool("ip -4 address flush dev card0").unwrap();
+    is_lost_as("no_address", "198.18.0.3:7", 1);
+    bench.lab.detector.tool("ip link set detector0 down").unwrap();
+    eventually("the carrier goes", || {
+        bench.lab.card.tool("ip link show card0").unwrap().contains("NO-CARRIER").then_some(())
+    });
+    is_lost_as("link_down", "198.18.0.4:7", 1);
+    assert_eq!((transmitter.totals().dropped, card.stop().transmit.sent), (6, 0));
+}
+
+#[test]
+fn frames_that_the_driver_drops_are_not_counted_as_sent() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
+    let to = (bench.wire.detector.ipv4, socket.local_addr().unwrap().port()).into();
+    transmitter.send(to, b"first").unwrap();
+    hear(&socket);
+
+    bench.lab.detector.tool("ip link set detector0 down").unwrap();
+    (0..100).for_each(|_| transmitter.send(to, b"lost").unwrap());
+    assert!(transmitter.flush(PATIENCE).unwrap());
+    let transmit = card.stop().transmit;
+    assert_eq!(
+        (transmit.sent, transmit.dropped["link_dropped"] + transmit.dropped["link_down"]),
+        (1, 100)
+    );
+}
+
+#[test]
+fn a_udp_channel_answers_from_its_own_port_and_a_full_queue_is_an_error() {
+    let (mut card, socket) = Card::on_loopback("--poll block");
+    let mut transmitter =
+        card.open().transmitter(TransmitConfig::new(0).slots(2).max_payload(4)).unwrap();
+    let to = socket.local_addr().unwrap();
+    assert!(matches!(transmitter.send(to, b"large"), Err(Error::Refused(_))));
+
+    card.process.freeze();
+    transmitter.send(to, b"one").unwrap();
+    transmitter.send(to, b"two").unwrap();
+    assert!(matches!(transmitter.send(to, b"full"), Err(Error::QueueFull)));
+    card.process.signal(Signal::CONT);
+    for expected in [b"one", b"two"] {
+        assert_eq!(hear(&socket), (expected.into(), socket.peer_addr().unwrap()));
+    }
+
+    card.stop();
+    transmitter.send(to, b"late").unwrap();
+    assert!(matches!(transmitter.flush(PATIENCE), Err(Error::CardGone)));
+}
+
+#[test]
+fn under_replay_answers_go_into_a_capture_even_after_the_end() {
+    let place = folder();
+    let [input, output] = ["in", "out"].map(|name| place.path().join(name));
+    fs::write(&input, Format::PLAIN.save(&[ethernet(&[], &ipv4(7, b"ask"))])).unwrap();
+    let mut card = Card::start(&format!(
+        "--channel pcap:{} --transmit-capture {}",
+        input.display(),
+        output.display()
+    ));
+    {
+        let (mut ring, mut transmitter) = (card.register(roomy()), transmitter(&card));
+        let asker = next(&mut ring).side_table()[0].sender();
+        assert!(ring.wait().unwrap().is_none());
+        transmitter.send(asker, b"answer").unwrap();
+        assert!(transmitter.flush(PATIENCE).unwrap());
+    }
+    card.process.wait().succeeded();
+
+    let answers =
+        replay_with(&[&fs::read(output).unwrap()], "--channel pcap:0:1234 --verify-checksums", "");
+    assert_eq!(
+        (&answers.data[..], &answers.records[0]["sender"]),
+        (&b"answer"[..], &"10.0.0.2:7".into())
+    );
+}

@@ -1,0 +1,276 @@
+//! The fast path, end to end on veth.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread;
+use std::time::Duration;
+
+use clop::{ClopConfig, Poll, Reason};
+use nanet_emu::traffic::Generator;
+use rustix::process::Signal;
+
+use crate::harness::{Bench, Card, NOBODY, PATIENCE, PORT, as_nobody, next, roomy, take};
+use crate::packets::{Format, ethernet, ipv4, ipv6, with_options};
+
+/// Does `work` while the detector floods the card as fast as it can.
+pub fn under_flood<T>(bench: &Bench, work: impl FnOnce() -> T) -> T {
+    struct StopOnDrop<'a>(&'a AtomicBool);
+    impl Drop for StopOnDrop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Ordering::Relaxed);
+        }
+    }
+    let (stop, flood) = (AtomicBool::new(false), Generator::new(bench.target(), 256, 100_000_000));
+    let detector = &bench.lab.detector;
+    thread::scope(|scope| {
+        scope.spawn(|| detector.run(|| flood.run(&stop)).unwrap().unwrap());
+        let _stop = StopOnDrop(&stop);
+        work()
+    })
+}
+
+fn a_million_arrive_in_order(queues: u32, flows: usize) {
+    let Some(bench) = Bench::new(queues, 1500) else { return };
+    let mut card = bench.card(&format!("--group {NOBODY}"));
+    let mut recv = card.recv(as_nobody(card.folder.path(), "recv --verify"));
+
+    let generator =
+        Generator { rate: Some(200_000), flows, ..Generator::new(bench.target(), 1024, 1_000_000) };
+    assert_eq!(bench.generate(&generator), 1_000_000);
+    let ledger = card.stop();
+
+    let said = recv.wait().stdout;
+    assert!(
+        said.contains("1000000 intact, 0 corrupt, 0 missing, 0 out of order"),
+        "{said}\n{ledger}"
+    );
+    assert_eq!((ledger.records.delivered, ledger.channels[0].queues), (1_000_000, queues as usize));
+}
+
+#[test]
+fn a_million_datagrams_reach_an_application_without_privilege() {
+    a_million_arrive_in_order(1, 1);
+}
+
+#[test]
+fn four_queues_lose_none_either() {
+    a_million_arrive_in_order(4, 16);
+}
+
+#[test]
+fn a_lone_datagram_gives_one_timeout_event_in_each_poll_mode() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    for mode in ["spin", "adaptive", "block"] {
+        let mut card = bench.card(&format!("--poll {mode}"));
+        let mut ring = card.register(ClopConfig::new(4, 4096).timeout(Duration::from_millis(5)));
+        bench.detector_socket().send_to(b"alone", bench.target()).unwrap();
+
+        let buffer = next(&mut ring);
+        let event = buffer.event();
+        assert_eq!((buffer.data(), event.reason), (&b"alone"[..], Reason::Timeout), "{mode}");
+        assert!(event.closed_at >= event.first_arrival + 5_000_000);
+        assert!(matches!(ring.wait_for(Duration::from_millis(50)), Ok(Poll::Pending)));
+        assert_eq!(card.stop().threads[0].poll, mode);
+        assert!(ring.wait().unwrap().is_none());
+    }
+}
+
+#[test]
+fn a_flooded_interface_does_not_starve_a_quiet_one() {
+    let Some(mut bench) = Bench::new(1, 1500) else { return };
+    let quiet = bench.lab.wire(1, 1500).unwrap().card;
+    let mut card = bench.card(&format!("--channel xdp:card1:{PORT}"));
+    let mut ring = card.register(roomy().channel(1));
+    let socket = bench.detector_socket();
+    socket.send_to(b"resolves the address", (quiet.ipv4, PORT)).unwrap();
+    next(&mut ring);
+
+    // A stopped card wakes to a full ring on one interface, and one datagram on the other.
+    let mut both = card.register(ClopConfig::new(2, 8 << 20).timeout(Duration::MAX).tap(true));
+    card.process.freeze();
+    bench.generate(&Generator::new(bench.target(), 256, 10_000));
+    socket.send_to(b"quiet", (quiet.ipv4, PORT)).unwrap();
+    card.process.signal(Signal::CONT);
+    assert_eq!(take(&mut ring, 1), [b"quiet"]);
+
+    under_flood(&bench, || {
+        for number in 0..50_u8 {
+            socket.send_to(&[number], (quiet.ipv4, PORT)).unwrap();
+            assert_eq!(take(&mut ring, 1), [[number]]);
+        }
+    });
+    card.stop();
+    let place = next(&mut both).side_table().iter().position(|row| row.channel() == 1).unwrap();
+    assert!(place < 1000, "it waited behind {place} datagrams of the flood");
+}
+
+#[test]
+fn a_stalled_application_loses_only_its_own_and_is_told_how_many() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("--channel xdp:card0:7");
+    let mut stalled = card.register(ClopConfig::new(4, 1000).timeout(Duration::MAX).channel(0));
+    let mut other = card.register(roomy().channel(1));
+    for port in [PORT, 7] {
+        bench.generate(&Generator::new((bench.wire.card.ipv4, port).into(), 100, 5000));
+    }
+    assert_eq!((take(&mut other, 5000).len(), other.totals().lost), (5000, 0));
+    assert_eq!((take(&mut stalled, 40).len(), stalled.totals().lost), (40, 4960));
+
+    bench.generate(&Generator::new(bench.target(), 100, 1));
+    let ledger = card.stop();
+    let last = next(&mut stalled).event();
+    assert_eq!((last.lost, last.records, last.reason), (4960, 1, Reason::Flush));
+    assert_eq!((ledger.records.dropped["no_buffer"], ledger.lost()), (4960, 4960));
+}
+
+#[test]
+fn the_ledger_balances_after_the_card_stood_still_under_flood() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("--frames 2048");
+    let _ring = card.register(roomy());
+    under_flood(&bench, || {
+        card.until("traffic flows", |ledger| ledger.datagrams.accepted > 0);
+        card.process.freeze();
+        thread::sleep(Duration::from_secs(1));
+        card.process.signal(Signal::CONT);
+        let before = card.ledger().datagrams.accepted;
+        card.until("every frame is in use again", |ledger| {
+            ledger.datagrams.accepted > before + 50_000
+        });
+    });
+    let dropped = card.until("it balances", |ledger| ledger.balances()).datagrams.dropped;
+    assert!(dropped["no_frame"] + dropped["ring_full"] > 0);
+    // It must also balance when it stops in mid-flood.
+    under_flood(&bench, || card.stop());
+}
+
+#[test]
+fn options_tags_jumbo_frames_and_malformed_ones_come_through_the_driver() {
+    for mode in ["native", "generic"] {
+        let Some(bench) = Bench::new(1, 9000) else { return };
+        let mut card = bench.card(&format!("--xdp-mode {mode} --frames 256"));
+        let mut ring = card.register(roomy());
+
+        let jumbo: Vec<u8> = (0..8972_u32).map(|index| (index % 251) as u8).collect();
+        let mut lying = ipv4(PORT, b"lies");
+        lying[25] = 200;
+        let frames = [
+            ethernet(&[], &with_options(&ipv4(PORT, b"options"), 3)),
+            ethernet(&[], &lying),
+            ethernet(&[0x8100], &ipv6(PORT, b"one tag")),
+            ethernet(&[0x88a8, 0x8100], &ipv4(PORT, b"two tags")),
+            [ethernet(&[], &ipv4(PORT, b"padded")), vec![0xee; 12]].concat(),
+            ethernet(&[], &ipv4(PORT, &jumbo)),
+        ];
+        fs::write(card.path("frames"), Format::PLAIN.save(&frames)).unwrap();
+        bench.replay(&card.path("frames"));
+
+        let expected = [&b"options"[..], b"one tag", b"two tags", b"padded", &jumbo];
+        assert_eq!(take(&mut ring, 5), expected, "{mode}");
+        let ledger = card.stop();
+        assert_eq!((ledger.datagrams.dropped["malformed"], ledger.lost()), (1, 1));
+        assert_eq!(ledger.channels[0].mode, format!("{mode}-copy"));
+    }
+}
+
+#[test]
+fn jumbo_frames_are_joined_across_batches_and_the_end_of_the_ring() {
+    let Some(bench) = Bench::new(1, 9000) else { return };
+    let mut card = bench.card("--frames 512");
+    let mut recv = card.recv(crate::harness::nanet_emu("recv --verify"));
+    for round in 1..=10 {
+        // A hundred at once, in 300 pieces.
+        card.process.freeze();
+        bench.generate(&Generator::new(bench.target(), 8972, 100));
+        card.process.signal(Signal::CONT);
+        card.until("they arrive", |ledger| ledger.datagrams.accepted == round * 100);
+    }
+    card.stop();
+    assert!(recv.wait().stdout.contains("1000 intact, 0 corrupt"));
+}
+
+#[test]
+fn fragmented_datagrams_and_multicast_arrive() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    bench.lab.detector.tool("ip route add 239.0.0.0/8 dev detector0").unwrap();
+    let mut card = bench.card("--multicast 239.1.2.3 --multicast ff15::3");
+    let mut ring = card.register(roomy());
+    let (socket, end) = (bench.detector_socket(), &bench.wire.card);
+
+    let addresses: [std::net::IpAddr; 4] =
+        [end.ipv4.into(), end.ipv6.into(), [239, 1, 2, 3].into(), "ff15::3".parse().unwrap()];
+    // What is fragmented goes by the kernel, which takes only the groups that were joined.
+    for (address, size) in
+        addresses.into_iter().flat_map(|address| [(address, 100), (address, 60_000)])
+    {
+        let payload: Vec<u8> = (0..size).map(|index: u32| (index % 251) as u8).collect();
+        socket.send_to(&payload, (address, PORT)).unwrap();
+        let buffer = next(&mut ring);
+        assert!(buffer.data() == payload, "{size} bytes to {address}");
+        let sender = buffer.side_table()[0].sender();
+        assert_eq!(
+            (sender.is_ipv4(), sender.port()),
+            (address.is_ipv4(), socket.local_addr().unwrap().port())
+        );
+    }
+    assert_eq!(card.stop().datagrams.received, 8);
+}
+
+#[test]
+fn arp_ping_tcp_and_other_udp_ports_go_on_working() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let (lab, host) = (&bench.lab, bench.wire.card.ipv4);
+    lab.detector.tool(&format!("ping -c 1 -W 30 {host}")).unwrap();
+
+    let listener = lab.card.run(|| TcpListener::bind((host, PORT))).unwrap().unwrap();
+    let mut client = lab
+        .detector
+        .run(|| TcpStream::connect_timeout(&(host, PORT).into(), PATIENCE))
+        .unwrap()
+        .unwrap();
+    client.write_all(b"tcp").unwrap();
+    let mut heard = [0; 3];
+    listener.accept().unwrap().0.read_exact(&mut heard).unwrap();
+    assert_eq!(&heard, b"tcp");
+
+    let other = lab.card.run(|| UdpSocket::bind((host, 7))).unwrap().unwrap();
+    other.set_read_timeout(Some(PATIENCE)).unwrap();
+    bench.detector_socket().send_to(b"udp", (host, 7)).unwrap();
+    assert_eq!((other.recv(&mut heard).unwrap(), &heard), (3, b"udp"));
+    assert_eq!(card.stop().datagrams.received, 0);
+}
+
+#[test]
+fn a_configuration_gives_each_interface_a_thread() {
+    let Some(mut bench) = Bench::new(1, 1500) else { return };
+    let second = bench.lab.wire(1, 1500).unwrap().card;
+    let place = crate::harness::folder();
+    let file = place.path().join("card.toml");
+    let channel =
+        |number| format!("[[channel]]\nspec = 'xdp:card{number}:{PORT}'\nthread = {number}\n");
+    fs::write(&file, channel(0) + &channel(1)).unwrap();
+    let mut card = Card::start_in(&bench.lab.card, &format!("--config {}", file.display()));
+
+    let refusal = card.open().register(roomy()).unwrap_err().to_string();
+    assert!(refusal.contains("help: register a CLOP for each of [0] and [1]"), "{refusal}");
+    let mut rings = [0, 1].map(|channel| card.register(roomy().channel(channel)));
+    for (ring, address) in rings.iter_mut().zip([bench.wire.card.ipv4, second.ipv4]) {
+        bench.detector_socket().send_to(&address.octets(), (address, PORT)).unwrap();
+        assert_eq!(take(ring, 1), [address.octets()]);
+    }
+
+    let statuses = card.process.threads();
+    let mut pinned: Vec<_> = statuses
+        .iter()
+        .filter(|s| s["Name"] == "nanet-poll")
+        .map(|s| s["Cpus_allowed_list"].clone())
+        .collect();
+    let mut planned: Vec<_> =
+        card.stop().threads.iter().map(|thread| thread.cpu.to_string()).collect();
+    pinned.sort();
+    planned.sort();
+    assert_eq!((pinned.len(), pinned), (2, planned));
+}

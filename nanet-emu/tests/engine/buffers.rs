@@ -1,0 +1,113 @@
+//! The rules of a CLOP, one by one.
+
+use clop_abi::layout::{Ending, PAGE};
+use clop_abi::reader::{Next, Reader};
+use clop_abi::ring::Reason;
+use nanet_emu::engine::{NEVER, Shortage};
+
+use crate::rig::{Rig, Wish, drain, records};
+
+fn live(wish: &Wish) -> (Rig, Reader) {
+    let mut rig = Rig::new(Shortage::Drop);
+    let (_, reader) = rig.register(wish);
+    (rig, reader)
+}
+
+#[test]
+fn the_timeout_runs_from_the_first_write_and_a_trickle_does_not_postpone_it() {
+    let (mut rig, mut reader) = live(&Wish { timeout: 100, ..Wish::new(2, 64) });
+    for time in [1000, 1050, 1099] {
+        rig.engine.advance(time);
+        rig.send(0, b"x");
+    }
+    assert_eq!((reader.look(), rig.engine.deadline()), (Next::Pending, 1100));
+
+    rig.engine.advance(1100);
+    let event = *reader.take().unwrap().event();
+    assert_eq!((event.reason, event.records), (Reason::Timeout, 3));
+    assert_eq!((event.first_arrival, event.last_arrival, event.closed_at), (1000, 1099, 1100));
+
+    rig.engine.advance(9999);
+    assert_eq!((reader.look(), rig.engine.deadline()), (Next::Pending, NEVER), "empty: no event");
+}
+
+#[test]
+fn a_held_buffer_blocks_the_ring_although_later_ones_are_free() {
+    let (mut rig, mut reader) = live(&Wish::new(2, 1));
+    rig.send(0, b"a");
+    rig.send(0, b"b");
+    let held = reader.take().unwrap();
+    drop(reader.take());
+    rig.send(0, b"c");
+    assert_eq!((held.data(), reader.look()), (&b"a"[..], Next::Pending));
+
+    drop(held);
+    rig.send(0, b"d");
+    let next = reader.take().unwrap();
+    assert_eq!((next.data(), next.event().lost), (&b"d"[..], 1));
+    assert_eq!((next.cursor().sequence(), next.cursor().index()), (2, 0));
+    assert_eq!(rig.ledger().records.dropped["no_buffer"], 1);
+}
+
+#[test]
+fn a_record_larger_than_a_buffer_costs_only_itself() {
+    let (mut rig, mut reader) = live(&Wish::new(2, 8));
+    for record in [&b"abc"[..], &[0; 9], b"", b"def"] {
+        rig.send(0, record);
+    }
+    rig.engine.end(Ending::Complete);
+    let buffer = reader.take().unwrap();
+    assert_eq!(records(&buffer), [&b"abc"[..], b"", b"def"]);
+    assert_eq!((buffer.event().reason, buffer.event().lost), (Reason::Flush, 1));
+    assert_eq!(reader.look(), Next::Ended(Ending::Complete));
+    assert_eq!(rig.ledger().records.dropped["too_large"], 1);
+}
+
+#[test]
+fn a_copy_follows_the_page_table_across_permuted_pages() {
+    let frames = [2, 0, 1, 3];
+    let mut rig = Rig::new(Shortage::Drop);
+    let (_, mut reader) = rig.register_on_frames(&Wish::new(1, 4 * PAGE), frames.into_iter());
+    let mut random = fastrand::Rng::with_seed(1);
+    let sent: Vec<u8> = (0..4 * PAGE).map(|_| random.u8(..)).collect();
+    sent.chunks(5000).for_each(|record| rig.send(0, record));
+
+    // The reader maps the frames in their plain order, so it sees where each page really went.
+    let buffer = reader.take().unwrap();
+    for (page, frame) in sent.chunks(PAGE).zip(frames) {
+        assert!(page == &buffer.data()[frame as usize * PAGE..][..PAGE], "frame {frame}");
+    }
+    assert_eq!(rig.engine.router.tlb().misses, 4);
+}
+
+#[test]
+fn an_address_outside_the_page_table_is_a_counted_fault_and_no_write() {
+    let mut rig = Rig::new(Shortage::Drop);
+    // The table stops one page short, and leaves out the frame that the reader will look at.
+    let wish = Wish::new(1, 2 * PAGE);
+    let (_, mut reader) = rig.register_on_frames(&wish, 1..2);
+    rig.send(0, &[1; PAGE]);
+    rig.send(0, &[2; 100]);
+    rig.engine.end(Ending::Complete);
+
+    let buffer = reader.take().unwrap();
+    assert_eq!((buffer.event().records, buffer.event().lost), (1, 1));
+    assert!(buffer.data().iter().all(|&byte| byte == 0), "frame 0 is in no table");
+    assert_eq!(rig.ledger().records.dropped["translation_fault"], 1);
+}
+
+#[test]
+fn a_replay_fires_a_deadline_before_a_datagram_of_the_same_time() {
+    let mut rig = Rig::new(Shortage::Wait);
+    let (_, mut reader) = rig.register(&Wish { timeout: 100, ..Wish::new(1, 64) });
+    assert!(rig.engine.replay_to(1000));
+    rig.send(0, b"a");
+    assert!(rig.engine.replay_to(1100));
+    rig.send(0, b"b");
+
+    assert!(!rig.engine.replay_to(5000), "the only buffer is ready, so the clock stops");
+    assert_eq!(drain(&mut reader), [b"a"]);
+    assert!(rig.engine.replay_to(5000));
+    let second = reader.take().unwrap();
+    assert_eq!((second.data(), second.event().closed_at), (&b"b"[..], 1200));
+}
