@@ -1,0 +1,200 @@
+//! MGP: one RICH board's hits, on their way to the card.
+//!
+//! The real layout is not public. This one is a reconstruction.
+
+use crate::{BOARDS, CHANNELS_PER_BOARD, Error, RICH, Time, ensure, set_u16, u16_at, u32_at};
+
+/// The bytes of a packet's header, and of a fragment's.
+pub const HEADER: usize = 8;
+
+const CHANNEL_BITS: usize = 9;
+const CHANNELS_PER_WORD: usize = 3;
+
+mod packet {
+    pub const HITS: usize = 0;
+    pub const COUNTER: usize = 2;
+    pub const SOURCE: usize = 3;
+    pub const LENGTH: usize = 4;
+    pub const COUNT: usize = 6;
+    pub const BOARD: usize = 7;
+}
+
+mod fragment {
+    pub const COARSE: usize = 0;
+    pub const FINE: usize = 4;
+    pub const HITS: usize = 6;
+}
+
+/// The bytes of a fragment with this many hits.
+#[inline]
+pub fn fragment_length(hits: usize) -> usize {
+    HEADER + 4 * hits.div_ceil(CHANNELS_PER_WORD)
+}
+
+/// A checked packet.
+#[derive(Clone, Copy, Debug)]
+pub struct Packet<'a> {
+    bytes: &'a [u8],
+    ticks: Option<(u32, u32)>,
+}
+
+impl<'a> Packet<'a> {
+    /// Checks a whole UDP payload. Its coarse times must not fall, though they may wrap.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let mut rest = bytes.get(HEADER..).ok_or(Error::Truncated)?;
+        ensure(usize::from(u16_at(bytes, packet::LENGTH)) == bytes.len(), "packet length")?;
+        ensure(bytes[packet::SOURCE] == RICH, "source id")?;
+        ensure(usize::from(bytes[packet::BOARD]) < BOARDS, "board")?;
+
+        let first = Fragment::parse(rest).map(|fragment| fragment.time().coarse).ok();
+        let (mut last, mut span, mut hits) = (first.unwrap_or(0), 0, 0);
+        for _ in 0..bytes[packet::COUNT] {
+            let fragment = Fragment::parse(rest)?;
+            span += u64::from(fragment.time().coarse.wrapping_sub(last));
+            last = fragment.time().coarse;
+            hits += fragment.hit_count();
+            rest = &rest[fragment.length()..];
+        }
+        ensure(rest.is_empty(), "event count")?;
+        ensure(hits == u16_at(bytes, packet::HITS).into(), "total of hits")?;
+        // A step back shows as a step of nearly the whole range.
+        ensure(span < 1 << 31, "order of events")?;
+        Ok(Self { bytes, ticks: first.map(|first| (first, last)) })
+    }
+
+    /// From 0 to 3.
+    #[inline]
+    pub fn board(self) -> u8 {
+        self.bytes[packet::BOARD]
+    }
+
+    /// Counts the board's packets, and wraps.
+    #[inline]
+    pub fn counter(self) -> u8 {
+        self.bytes[packet::COUNTER]
+    }
+
+    /// The coarse times of its first and last events, if it has any.
+    #[inline]
+    pub fn ticks(self) -> Option<(u32, u32)> {
+        self.ticks
+    }
+
+    /// The board's part of each event, in time order.
+    pub fn fragments(self) -> impl Iterator<Item = Fragment<'a>> {
+        let mut rest = &self.bytes[HEADER..];
+        std::iter::from_fn(move || {
+            let fragment = Fragment::parse(rest).ok()?;
+            rest = &rest[fragment.length()..];
+            Some(fragment)
+        })
+    }
+}
+
+/// One board's part of one event.
+#[derive(Clone, Copy, Debug)]
+pub struct Fragment<'a> {
+    header: &'a [u8; HEADER],
+    words: &'a [u8],
+}
+
+impl<'a> Fragment<'a> {
+    /// Checks the fragment that `bytes` starts with.
+    #[inline]
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Error> {
+        let header: &[u8; HEADER] = bytes.first_chunk().ok_or(Error::Truncated)?;
+        let length = fragment_length(u16_at(header, fragment::HITS).into());
+        Ok(Self { header, words: bytes.get(HEADER..length).ok_or(Error::Truncated)? })
+    }
+
+    /// Its bytes, header included.
+    #[inline]
+    pub fn length(self) -> usize {
+        HEADER + self.words.len()
+    }
+
+    /// When the board saw it.
+    #[inline]
+    pub fn time(self) -> Time {
+        Time { coarse: u32_at(self.header, fragment::COARSE), fine: self.header[fragment::FINE] }
+    }
+
+    /// How many channels were hit.
+    #[inline]
+    pub fn hit_count(self) -> usize {
+        u16_at(self.header, fragment::HITS).into()
+    }
+
+    /// The channels that were hit.
+    pub fn channels(self) -> impl Iterator<Item = u16> {
+        let channel =
+            |word: u32, place| (word >> (CHANNEL_BITS * place)) as u16 % CHANNELS_PER_BOARD;
+        let words = self.words.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word));
+        words
+            .flat_map(move |word| (0..CHANNELS_PER_WORD).map(move |place| channel(word, place)))
+            .take(self.hit_count())
+    }
+}
+
+/// Builds a packet.
+#[derive(Clone, Debug)]
+pub struct Writer(Vec<u8>);
+
+impl Writer {
+    /// A packet without events, as a board with nothing to say sends it.
+    pub fn new(board: u8, counter: u8) -> Self {
+        Self(vec![0, 0, counter, RICH, HEADER as u8, 0, 0, board])
+    }
+
+    /// Adds the board's part of an event.
+    pub fn push(&mut self, time: Time, channels: &[u16]) -> Result<(), Error> {
+        ensure(channels.iter().all(|&channel| channel < CHANNELS_PER_BOARD), "channel")?;
+        let bytes = &mut self.0;
+        let length = bytes.len() + fragment_length(channels.len());
+        let length = u16::try_from(length).or(Err(Error::Full))?;
+        bytes[packet::COUNT] = bytes[packet::COUNT].checked_add(1).ok_or(Error::Full)?;
+        // A hit takes more than a byte, so a length that fits means a total that fits.
+        let hits = u16_at(bytes, packet::HITS) + channels.len() as u16;
+        set_u16(bytes, packet::HITS, hits);
+        set_u16(bytes, packet::LENGTH, length);
+        bytes.extend(time.coarse.to_le_bytes());
+        bytes.extend([time.fine, 0]);
+        bytes.extend((channels.len() as u16).to_le_bytes());
+        for three in channels.chunks(CHANNELS_PER_WORD) {
+            let word = three.iter().rfold(0, |word, &id| word << CHANNEL_BITS | u32::from(id));
+            bytes.extend(word.to_le_bytes());
+        }
+        Ok(())
+    }
+
+    /// The packet so far.
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+}
+
+/// Writes the hit ids of the fragment that `bytes` starts with, and then rubbish, to `ids`.
+///
+/// It works in blocks of twelve hits, so that its branches do not depend on the usual hit counts.
+/// `ids` needs room for `hits` rounded up to that, and one more.
+#[inline(always)]
+pub(crate) fn unpack(bytes: &[u8], hits: usize, board: u8, ids: &mut [u8]) {
+    const WORDS: usize = 4;
+    const HITS: usize = WORDS * CHANNELS_PER_WORD;
+    let base = u64::from(board) * u64::from(CHANNELS_PER_BOARD) * 0x0001_0001_0001;
+    for block in 0..hits.div_ceil(HITS) {
+        let rest = &bytes[HEADER + 4 * WORDS * block..];
+        let words: [u8; 4 * WORDS] = rest.first_chunk().copied().unwrap_or_else(|| {
+            let mut padded = [0; 4 * WORDS];
+            padded[..rest.len()].copy_from_slice(rest);
+            padded
+        });
+        let ids = &mut ids[2 * HITS * block..][..2 * (HITS + 1)];
+        for index in 0..WORDS {
+            let word = u64::from(u32_at(&words, 4 * index));
+            let three = word & 0x1ff | (word << 7) & (0x1ff << 16) | (word << 14) & (0x1ff << 32);
+            ids[6 * index..][..8].copy_from_slice(&(three | base).to_le_bytes());
+        }
+    }
+}
