@@ -26,6 +26,7 @@ mod config;
 mod connection;
 mod device;
 mod error;
+mod merged;
 mod ring;
 mod transmit;
 
@@ -33,6 +34,7 @@ pub use buffer::{Buffer, Event, Reason, Row};
 pub use config::ClopConfig;
 pub use device::Device;
 pub use error::Error;
+pub use merged::{Fragment, Merged, Source};
 pub use ring::{Poll, Ring, Totals, wait_any};
 pub use transmit::{TransmitConfig, TransmitTotals, Transmitter};
 

@@ -9,6 +9,7 @@ pub mod device;
 pub mod layout;
 #[cfg(not(clop_loom))]
 pub mod memory;
+pub mod merged;
 #[cfg(not(clop_loom))]
 pub mod reader;
 pub mod ring;
