@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Chain, Options, Stage};
+use super::{Chain, Options, Stage, lz4, merge, plugin, reorder, rich, sort, strip};
 use crate::engine::ChannelSet;
 use crate::error::{Error, Result};
 
@@ -17,6 +17,15 @@ pub struct Catalog(BTreeMap<String, Factory>);
 impl Default for Catalog {
     fn default() -> Self {
         Self(BTreeMap::new())
+            .with("lz4-compress", lz4::Compress::new)
+            .with("lz4-decompress", lz4::Decompress::new)
+            .with("merge", merge::by_key)
+            .with("na62-mep", merge::by_event_number)
+            .with("na62-rich", rich::new)
+            .with("plugin", plugin::Plugin::new)
+            .with("reorder", reorder::new)
+            .with("sort", sort::new)
+            .with("strip", strip::Strip::new)
     }
 }
 

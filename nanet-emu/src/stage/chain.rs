@@ -15,7 +15,7 @@ impl Named {
 
     fn add(&mut self, name: &'static str, count: u64) {
         match self.0.iter_mut().find(|(known, _)| *known == name) {
-            Some((_, total)) => *total += count,
+            Some((_, total)) => *total = total.saturating_add(count),
             None => self.0.push((name, count)),
         }
     }

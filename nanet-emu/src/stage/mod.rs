@@ -5,7 +5,15 @@
 
 mod catalog;
 mod chain;
+mod hold;
+mod lz4;
+mod merge;
 mod options;
+mod plugin;
+mod reorder;
+mod rich;
+mod sort;
+mod strip;
 
 pub use catalog::Catalog;
 #[doc(hidden)]

@@ -8,7 +8,11 @@ use crate::engine::ChannelSet;
 use crate::error::{Error, Result};
 use crate::units;
 
+const FREE_TEXT: &str = "descriptor";
+
 /// What the operator wrote after a stage's name. A key that the stage does not ask for is an error.
+///
+/// The value of `descriptor` is all the rest of the text, commas included.
 #[derive(Debug)]
 pub struct Options {
     given: Vec<(String, String)>,
@@ -19,6 +23,7 @@ pub struct Options {
 impl Options {
     pub(super) fn parse(text: &str, channels: ChannelSet) -> Result<Self> {
         let mut given: Vec<(String, String)> = Vec::new();
+        let (text, free_text) = split_off_free_text(text);
         for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
             let Some((key, value)) = pair.split_once('=') else {
                 return Err(Error::new(format!("`{pair}` has no value")).help("write KEY=VALUE"));
@@ -29,6 +34,7 @@ impl Options {
             }
             given.push((key.into(), value.trim().into()));
         }
+        given.extend(free_text.map(|value| (FREE_TEXT.into(), value.into())));
         Ok(Self { given, asked: Vec::new(), channels })
     }
 
@@ -75,4 +81,13 @@ impl Options {
             false => format!("its keys are {}", self.asked.join(", ")),
         }))
     }
+}
+
+fn split_off_free_text(text: &str) -> (&str, Option<&str>) {
+    let starts = [0].into_iter().chain(text.match_indices(',').map(|(comma, _)| comma + 1));
+    let mut found = starts.filter_map(|start| {
+        let (key, value) = text[start..].split_once('=')?;
+        (key.trim() == FREE_TEXT).then(|| (&text[..start], Some(value)))
+    });
+    found.next().unwrap_or((text, None))
 }

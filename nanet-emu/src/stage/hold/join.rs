@@ -1,0 +1,214 @@
+//! Sources that make themselves known by speaking, each with a lane on one timeline.
+
+use std::fmt::{self, Display};
+use std::str::FromStr;
+use std::time::Duration;
+
+use clop_abi::merged::NO_CHANNEL;
+
+use super::lane::Lane;
+use super::{Context, Offer, Position, Rules, Timeline};
+use crate::error::{Error, Result};
+use crate::record::{Meta, Record, Sender};
+use crate::stage::{Options, Report};
+
+const MAX_SOURCES: usize = 256;
+
+/// The `by` key: what tells one source from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum By {
+    Flow,
+    Sender,
+    Channel,
+    /// A number in the record, which the operator cannot choose.
+    Header,
+}
+
+impl FromStr for By {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        match text {
+            "flow" => Ok(Self::Flow),
+            "sender" => Ok(Self::Sender),
+            "channel" => Ok(Self::Channel),
+            _ => Err("write flow, sender or channel"),
+        }
+    }
+}
+
+impl By {
+    pub fn read(options: &mut Options) -> Result<Self> {
+        Ok(options.get("by")?.unwrap_or(Self::Flow))
+    }
+
+    #[inline]
+    pub fn origin(self, meta: &Meta) -> Origin {
+        match self {
+            Self::Sender => Origin::Sender(meta.sender),
+            Self::Channel => Origin::Channel(meta.channel, None),
+            Self::Flow | Self::Header => Origin::Channel(meta.channel, Some(meta.sender)),
+        }
+    }
+}
+
+/// A source's name. Their order is the order of a merged record's table.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin {
+    Channel(u16, Option<Sender>),
+    Sender(Sender),
+    Board {
+        source: u8,
+        sub_id: u8,
+    },
+    /// Expected, and yet to speak.
+    Unheard,
+}
+
+impl Display for Origin {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Channel(channel, None) => write!(formatter, "channel {channel}"),
+            Self::Channel(_, Some(sender)) | Self::Sender(sender) => sender.fmt(formatter),
+            Self::Board { source, sub_id } => {
+                write!(formatter, "source {source:#04x} board {sub_id}")
+            }
+            Self::Unheard => formatter.write_str("unheard"),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Source {
+    pub origin: Origin,
+    pub lane: usize,
+    /// Of its latest record.
+    pub channel: u16,
+    pub sender: Sender,
+    pub absent: u64,
+    received: u64,
+    heard_at: u64,
+}
+
+pub struct Join {
+    pub timeline: Timeline,
+    /// By rising origin, so that nothing depends on who spoke first.
+    pub sources: Vec<Source>,
+    pub by: By,
+    hold: u64,
+    /// Whether the operator vouches that each source's records arrive in order.
+    ordered: bool,
+    /// Whether the number of sources is known from the start.
+    stated: bool,
+}
+
+impl Join {
+    pub const DEFAULT_HOLD: Duration = Duration::from_millis(50);
+
+    /// Reads the `sources`, `ordered` and `jump` keys.
+    pub fn read(options: &mut Options, by: By, mut rules: Rules) -> Result<Self> {
+        let count: Option<usize> = options.get("sources")?;
+        if count.is_some_and(|count| !(1..=MAX_SOURCES).contains(&count)) {
+            let help = format!("give `sources` from 1 to {MAX_SOURCES}");
+            return Err(Error::new("cannot join that many sources").help(help));
+        }
+        let ordered = options.get("ordered")?.unwrap_or(false);
+        rules.reach = options.get::<u64>("jump")?.map(Position::from);
+
+        let channels = options.channels().map(|channel| Origin::Channel(channel, None));
+        let expected: Vec<_> = match (count, by) {
+            (Some(count), _) => vec![Origin::Unheard; count],
+            (None, By::Flow | By::Channel) => channels.collect(),
+            (None, By::Sender | By::Header) => Vec::new(),
+        };
+        Ok(Self {
+            timeline: Timeline::new(rules, expected.len()),
+            sources: expected.into_iter().zip(0..).map(|(o, lane)| Source::new(o, lane)).collect(),
+            by,
+            hold: rules.hold,
+            ordered,
+            stated: count.is_some() || by == By::Channel,
+        })
+    }
+
+    /// Holds a record whose last key is `key`, and whose first is `span` before that.
+    pub fn take(
+        &mut self,
+        origin: Origin,
+        record: &Record<'_>,
+        (key, span): (u64, u32),
+        context: &mut Context<'_, '_>,
+    ) {
+        let now = context.output.now();
+        let known = self.sources.binary_search_by_key(&origin, |source| source.origin).ok();
+        let Some(rank) = known.or_else(|| self.enrol(origin, record.meta.channel, now)) else {
+            return context.output.discard("too_many_sources", 1);
+        };
+        let source = &mut self.sources[rank];
+        (source.channel, source.sender) = (record.meta.channel, record.meta.sender);
+        source.heard_at = now;
+        source.received += 1;
+        let id = context.store.put(record, source.lane, now);
+        self.timeline.offer(source.lane, Offer { id, key, span, in_order: self.ordered }, context);
+    }
+
+    /// The lowest waiting position, and its lane.
+    pub fn earliest(&self) -> Option<(Position, usize)> {
+        let heads = self.sources.iter().filter_map(|source| {
+            Some((self.timeline.lanes[source.lane].queue.front()?.first, source.lane))
+        });
+        heads.min_by_key(|&(position, _)| position)
+    }
+
+    /// Whether nothing can still come before the earliest, as each source is in order and past it.
+    pub fn all_have_passed(&self) -> bool {
+        self.ordered
+            && (self.stated || self.timeline.floor > Timeline::START)
+            && self.timeline.lanes.iter().all(|lane| !lane.queue.is_empty())
+    }
+
+    pub fn report(&self, report: &mut Report<'_>, absences: bool) {
+        for Source { origin, received, absent, .. } in &self.sources {
+            report.source(origin, "received", *received);
+            if absences {
+                report.source(origin, "absent", *absent);
+            }
+        }
+    }
+
+    /// Gives a new source an expected one's place, a new place, or that of one long silent.
+    #[cold]
+    fn enrol(&mut self, origin: Origin, channel: u16, now: u64) -> Option<usize> {
+        let expected = [Origin::Channel(channel, None), Origin::Unheard];
+        let lanes = &mut self.timeline.lanes;
+        if let Some(source) = self.sources.iter_mut().find(|s| expected.contains(&s.origin)) {
+            source.origin = origin;
+        } else if lanes.len() < MAX_SOURCES {
+            self.sources.push(Source::new(origin, lanes.len()));
+            lanes.push(Lane::default());
+        } else {
+            let idle = self.sources.iter_mut().filter(|source| lanes[source.lane].is_empty());
+            let source = idle.min_by_key(|source| source.heard_at);
+            let source = source.filter(|source| now - source.heard_at >= self.hold)?;
+            lanes[source.lane] = Lane::default();
+            *source = Source::new(origin, source.lane);
+        }
+        self.sources.sort_unstable_by_key(|source| (source.origin, source.lane));
+        self.sources.iter().position(|source| source.origin == origin)
+    }
+}
+
+impl Source {
+    fn new(origin: Origin, lane: usize) -> Self {
+        let channel = if let Origin::Channel(channel, _) = origin { channel } else { NO_CHANNEL };
+        Self {
+            origin,
+            lane,
+            channel,
+            sender: Sender::default(),
+            absent: 0,
+            received: 0,
+            heard_at: 0,
+        }
+    }
+}

@@ -1,0 +1,160 @@
+//! What becomes of suspects: the evidence for each, and the verdict.
+
+use std::ops::Range;
+
+use super::Timeline;
+use crate::stage::hold::key::{epoch, in_next_epoch};
+use crate::stage::hold::lane::Suspect;
+use crate::stage::hold::{Context, Offer, Position};
+
+impl Timeline {
+    /// How many suspects of some lanes are within one lane's reach of a key.
+    pub(super) fn support(&self, lanes: Range<usize>, index: usize, key: u64) -> usize {
+        let reach = self.reach(index);
+        let is_near = |other| self.rules.width.distance(key, other).abs() <= reach;
+        let suspects = self.lanes[lanes].iter().flat_map(|lane| &lane.suspects);
+        let earlier = self.lanes[index].turned_away.filter(|&(other, _)| other != key);
+        suspects.filter(|suspect| is_near(suspect.offer.key)).count()
+            + earlier.filter(|&(other, _)| is_near(other)).map_or(0, |(_, count)| count)
+    }
+
+    /// A wild key that had no neighbours in time passes for a jump, until the old track resumes.
+    pub(super) fn is_back_from_a_wild_key(&self, index: usize, key: u64) -> bool {
+        let (lane, reach) = (&self.lanes[index], self.reach(index));
+        let (Some(track), Some(left_at)) = (lane.track, lane.left_at) else { return false };
+        let beyond = |position| self.rules.width.distance(position as u64, key);
+        track.admissions == 1
+            && (1..=reach).contains(&beyond(left_at))
+            && beyond(left_at) < beyond(track.high).abs()
+    }
+
+    /// The verdict on a suspect whose time is up.
+    pub(super) fn is_credible(&self, index: usize, at: usize) -> bool {
+        let (lane, reach) = (&self.lanes[index], self.reach(index));
+        let Suspect { offer, contradictions, admissions, after_pause } = lane.suspects[at];
+        let position = self.on_own_track(index, offer.key);
+        let ahead = lane.high().map_or(1, |high| position - high);
+        let support = self.support(0..self.lanes.len(), index, offer.key);
+        // What could be duplicates takes more to be believed.
+        let is_near = (-reach..=0).contains(&ahead);
+        let is_midway =
+            lane.track.is_some_and(|t| (t.low + reach / 4..=t.high).contains(&position));
+        let needed = match self.rules.counts && !after_pause && (is_near || is_midway) {
+            true => 8,
+            false => 2 + usize::from(is_near),
+        };
+        let distance = |other: &Suspect| self.rules.width.distance(offer.key, other.offer.key);
+        let goes_on = lane.run > 0 && lane.suspects.back().is_some_and(|s| distance(s) >= -reach);
+        let is_contested = self.rules.counts && support <= contradictions && lane.run < needed;
+        if support >= needed && !is_contested && (goes_on || support > contradictions) {
+            return true;
+        }
+        // A sparse source's next key is far ahead, with nothing for it and nothing against.
+        ahead > 0
+            && contradictions == 0
+            && self.admissions - admissions < self.rules.long_run as u64
+            && lane.suspects.range(at..).filter(|later| distance(later) < 0).count() < 2
+    }
+
+    /// Whether an admitted position has stayed alone, well ahead of all that came after it.
+    pub(super) fn is_outlier(&self, index: usize, position: Position) -> bool {
+        let lane = &self.lanes[index];
+        let margin = self.reach(index) / if self.rules.counts { 2 } else { 4 };
+        lane.behind_high >= 2
+            && lane.track.is_some_and(|t| position == t.high && t.high - t.second > margin)
+    }
+
+    /// Whether a suspect can simply be an old record that still has its turn to come.
+    pub(super) fn is_delayed(&self, index: usize, position: Position) -> bool {
+        self.lanes[index].track.is_some_and(|track| {
+            (self.floor.max(track.low - self.reach(index))..=track.high).contains(&position)
+        })
+    }
+
+    fn take_suspect(&mut self, index: usize, at: usize) -> Offer {
+        let offer = self.lanes[index].suspects[at].offer;
+        self.lanes[index].suspects.remove(at);
+        self.suspects -= 1;
+        offer
+    }
+
+    /// Moves a lane's track to one of its suspects.
+    pub(super) fn follow(&mut self, index: usize, at: usize, context: &mut Context<'_, '_>) {
+        let offer = self.take_suspect(index, at);
+        let (own, width) = (self.on_own_track(index, offer.key), self.rules.width);
+        let lead = self.lead.map_or(own, |lead| lead.0);
+        // A counter that goes back to zero from its upper half seems to leap ahead.
+        let longest = if self.rules.counts { 1 << 20 } else { width.range() };
+        let position = match self.lanes[index].high() {
+            Some(high) if (1..=longest).contains(&(own - high)) => own,
+            Some(high) if epoch(high) == epoch(lead) => {
+                context.output.count("restarts", 1);
+                in_next_epoch(lead, offer.key)
+            }
+            _ => width.near(lead, offer.key),
+        };
+        let lane = &mut self.lanes[index];
+        (lane.run, lane.turned_away, lane.on_track_at) = (0, None, context.output.now());
+        lane.start_track(position);
+        self.admit(index, offer, position, context);
+        self.review_all(true, context);
+    }
+
+    pub(super) fn turn_away(&mut self, index: usize, at: usize, context: &mut Context<'_, '_>) {
+        let key = self.lanes[index].suspects[at].offer.key;
+        let (position, reach) = (self.on_own_track(index, key), self.reach(index));
+        let offer = self.take_suspect(index, at);
+        if self.is_delayed(index, position) {
+            return self.admit(index, offer, position, context);
+        }
+        let lane = &mut self.lanes[index];
+        if lane.run > 0 {
+            let follows = |earlier| (1..=reach).contains(&self.rules.width.distance(earlier, key));
+            let earlier = lane.turned_away.filter(|&(earlier, _)| follows(earlier));
+            lane.turned_away = Some((key, earlier.map_or(1, |(_, count)| count + 1)));
+        }
+        let was_skipped = self.skipped.iter().any(|gap| gap.contains(&position));
+        let reason = match lane.track {
+            Some(track) if position > track.high || position < track.low - reach => "wild",
+            Some(track) if self.rules.counts && position >= track.low && !was_skipped => {
+                "duplicate"
+            }
+            Some(_) => "late",
+            None => "wild",
+        };
+        context.discard(offer.id, reason);
+    }
+
+    /// Admits the suspects that the track has come to, step by step or because it `has_moved`.
+    pub(super) fn review(&mut self, index: usize, has_moved: bool, context: &mut Context<'_, '_>) {
+        let mut at = 0;
+        while let Some(&Suspect { offer, .. }) = self.lanes[index].suspects.get(at) {
+            let is_ahead = |position| self.lanes[index].high() < Some(position);
+            match self.locate(index, &offer, false).filter(|&p| has_moved || is_ahead(p)) {
+                Some(position) => {
+                    self.take_suspect(index, at);
+                    self.lanes[index].run = 0;
+                    self.admit(index, offer, position, context);
+                }
+                None => at += 1,
+            }
+        }
+    }
+
+    pub(super) fn review_all(&mut self, has_moved: bool, context: &mut Context<'_, '_>) {
+        if self.suspects > 0 {
+            (0..self.lanes.len()).for_each(|index| self.review(index, has_moved, context));
+        }
+    }
+
+    /// Turns away the suspects that the old track has outlasted, and bounds their number.
+    pub(super) fn retire_suspects(&mut self, index: usize, context: &mut Context<'_, '_>) {
+        let patience = self.rules.long_run;
+        while let suspects = &self.lanes[index].suspects
+            && let Some(oldest) = suspects.front()
+            && (oldest.contradictions >= patience || suspects.len() > 4 * patience)
+        {
+            self.turn_away(index, 0, context);
+        }
+    }
+}

@@ -1,0 +1,240 @@
+//! `merge` and `na62-mep`: join the fragments whose keys agree, behind a table of them.
+
+use std::ops::Range;
+
+use clop_abi::merged::{ALIGN, Entry, Header, MAGIC};
+use na62::mep;
+use zerocopy::IntoBytes;
+
+use super::hold::{
+    Bounds, By, Context, Holder, Holding, Id, Item, Join, KeyField, Origin, Position, Rules, Width,
+};
+use super::{Meta, Options, Record, Report, Stage};
+use crate::error::Result;
+
+/// How records hold fragments.
+#[derive(Clone, Copy)]
+enum Layout {
+    /// Each is one.
+    Whole(KeyField),
+    /// Each has those of several consecutive events.
+    Mep,
+}
+
+/// A fragment of the event being put together.
+struct Part {
+    rank: usize,
+    id: Id,
+    bytes: Range<usize>,
+}
+
+struct Merge {
+    layout: Layout,
+    tolerance: Position,
+    join: Join,
+    parts: Vec<Part>,
+    /// The records whose last fragments are among the parts.
+    spent: Vec<Id>,
+    merged: Vec<u8>,
+}
+
+pub fn by_key(options: &mut Options) -> Result<impl Stage + use<>> {
+    let field = KeyField::read(options)?;
+    let (tolerance, by) = (options.get("tolerance")?.unwrap_or(0), By::read(options)?);
+    Merge::new(options, Layout::Whole(field), field.width, tolerance, by)
+}
+
+pub fn by_event_number(options: &mut Options) -> Result<impl Stage + use<>> {
+    Merge::new(options, Layout::Mep, Width(mep::EVENT_NUMBER_BITS), 0, By::Header)
+}
+
+impl Merge {
+    fn new(
+        options: &mut Options,
+        layout: Layout,
+        width: Width,
+        tolerance: u64,
+        by: By,
+    ) -> Result<Holding<Self>> {
+        let bounds = Bounds::read(options, Join::DEFAULT_HOLD)?;
+        let join = Join::read(options, by, Rules::learnt(width, bounds))?;
+        let (parts, spent, merged) = (Vec::new(), Vec::new(), Vec::with_capacity(1 << 16));
+        Ok(Holding::new(
+            Self { layout, tolerance: tolerance.into(), join, parts, spent, merged },
+            bounds,
+        ))
+    }
+
+    /// Lets out the events that nothing can still precede or add to, and all up to `limit`.
+    fn release(&mut self, limit: Option<Position>, context: &mut Context<'_, '_>) {
+        while let Some((id, key)) = self.join.timeline.strays.pop_front() {
+            self.release_stray(id, key, context);
+        }
+        while let Some((earliest, lane)) = self.join.earliest() {
+            let timeline = &self.join.timeline;
+            if earliest < timeline.floor {
+                // Only a packet that overlaps what has gone out begins below the floor.
+                self.take_part(0, lane, context);
+                context.output.discard("late_fragments", 1);
+                self.free_parts(context);
+                continue;
+            }
+            let mut heads = timeline.lanes.iter().map(|lane| lane.queue.front());
+            let is_next_and_whole =
+                heads.all(|head| head.is_some_and(|h| h.first == timeline.floor));
+            if !(is_next_and_whole || Some(earliest) <= limit || self.join.all_have_passed()) {
+                return;
+            }
+            self.release_event(earliest, context);
+        }
+    }
+
+    fn release_event(&mut self, earliest: Position, context: &mut Context<'_, '_>) {
+        for rank in 0..self.join.sources.len() {
+            let lane = self.join.sources[rank].lane;
+            let head = self.join.timeline.lanes[lane].queue.front();
+            if head.is_some_and(|head| head.first <= earliest + self.tolerance) {
+                self.take_part(rank, lane, context);
+            }
+        }
+        // Other keys than event numbers need not be consecutive.
+        let missing = match self.layout {
+            Layout::Mep => self.join.timeline.pass(earliest),
+            Layout::Whole(_) => 0,
+        };
+        self.join.timeline.floor = earliest + 1;
+        if missing > 0 {
+            context.output.count("missing", missing);
+        }
+        self.emit(self.join.timeline.width().key(earliest), missing, context);
+    }
+
+    /// A source that did not restart with the others has no partners, but its data is not lost.
+    fn release_stray(&mut self, id: Id, key: u64, context: &mut Context<'_, '_>) {
+        let lane = context.store.owner(id);
+        let rank = self.join.sources.iter().position(|source| source.lane == lane);
+        let (Layout::Whole(_), Some(rank)) = (self.layout, rank) else {
+            return context.discard(id, "late");
+        };
+        context.output.count("strays", 1);
+        self.parts.push(Part { rank, id, bytes: 0..context.store.get(id).data.len() });
+        self.spent.push(id);
+        self.emit(key, 0, context);
+    }
+
+    /// Moves a lane's first fragment to the parts.
+    fn take_part(&mut self, rank: usize, lane: usize, context: &Context<'_, '_>) {
+        let queue = &mut self.join.timeline.lanes[lane].queue;
+        let Some(Item { id, first, last, cursor }) = queue.front_mut() else { return };
+        let data = context.store.get(*id).data;
+        let bytes = match self.layout {
+            Layout::Whole(_) => 0..data.len(),
+            Layout::Mep => {
+                let start = mep::HEADER + *cursor;
+                *cursor +=
+                    mep::Fragment::parse(&data[start..]).map_or(0, |part| part.bytes().len());
+                start..mep::HEADER + *cursor
+            }
+        };
+        self.parts.push(Part { rank, id: *id, bytes });
+        *first += 1;
+        if first > last {
+            self.spent.push(*id);
+            queue.pop_front();
+        }
+    }
+
+    fn emit(&mut self, key: u64, missing: u64, context: &mut Context<'_, '_>) {
+        let Self { parts, merged, join: Join { sources, .. }, .. } = self;
+        let header = Header {
+            magic: MAGIC,
+            entry_size: (size_of::<Entry>() as u16).into(),
+            fragments: (parts.len() as u16).into(),
+            absent: ((sources.len() - parts.len()) as u16).into(),
+            key: key.into(),
+        };
+        merged.clear();
+        merged.extend_from_slice(header.as_bytes());
+        let entry = |rank: usize, origin, meta: &Meta, offset: usize, length: usize| Entry {
+            source: match origin {
+                Origin::Board { source, sub_id } => u32::from(source) << 8 | u32::from(sub_id),
+                Origin::Unheard => u32::MAX,
+                Origin::Channel(..) | Origin::Sender(_) => rank as u32,
+            }
+            .into(),
+            offset: (offset as u32).into(),
+            length: (length as u32).into(),
+            channel: meta.channel.into(),
+            port: meta.sender.port.into(),
+            address: meta.sender.address,
+        };
+
+        let mut meta = context.store.get(parts[0].id).meta;
+        meta.missing_before = missing.try_into().unwrap_or(u32::MAX);
+        let mut offset = size_of::<Header>() + sources.len() * size_of::<Entry>();
+        for Part { rank, id, bytes } in parts.iter() {
+            let own = context.store.get(*id).meta;
+            merged
+                .extend(entry(*rank, sources[*rank].origin, &own, offset, bytes.len()).as_bytes());
+            offset += bytes.len().next_multiple_of(ALIGN);
+            meta.arrival = meta.arrival.min(own.arrival);
+            if let Layout::Whole(_) = self.layout {
+                meta.missing_before = meta.missing_before.max(own.missing_before);
+            }
+        }
+        if parts.len() < sources.len() {
+            context.output.count("incomplete", 1);
+            let mut present = parts.iter().map(|part| part.rank).peekable();
+            for (rank, source) in sources.iter_mut().enumerate() {
+                if present.next_if_eq(&rank).is_none() {
+                    source.absent += 1;
+                    let seen = Meta { channel: source.channel, sender: source.sender, ..meta };
+                    merged.extend(entry(rank, source.origin, &seen, 0, 0).as_bytes());
+                }
+            }
+        }
+        for Part { id, bytes, .. } in parts.iter() {
+            merged.extend_from_slice(&context.store.get(*id).data[bytes.clone()]);
+            merged.resize(merged.len().next_multiple_of(ALIGN), 0);
+        }
+        context.output.emit(&[Record::new(merged, meta)]);
+        self.free_parts(context);
+    }
+
+    fn free_parts(&mut self, context: &mut Context<'_, '_>) {
+        self.parts.clear();
+        self.spent.drain(..).for_each(|id| context.store.free(id));
+    }
+}
+
+impl Holder for Merge {
+    fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
+        let (origin, keys) = match self.layout {
+            Layout::Whole(field) => match field.of(record.data) {
+                Some(key) => (self.join.by.origin(&record.meta), (key, 0)),
+                None => return context.output.discard("malformed", 1),
+            },
+            Layout::Mep => {
+                let Ok(packet) = mep::Packet::parse(record.data) else {
+                    return context.output.discard("malformed", 1);
+                };
+                let Some(span) = u32::from(packet.fragment_count()).checked_sub(1) else {
+                    return context.output.count("empty", 1);
+                };
+                let last = self.join.timeline.width().key((packet.first_event() + span).into());
+                (Origin::Board { source: packet.source(), sub_id: packet.sub_id() }, (last, span))
+            }
+        };
+        self.join.take(origin, record, keys, context);
+        self.release(None, context);
+    }
+
+    fn force(&mut self, id: Id, context: &mut Context<'_, '_>) {
+        let limit = self.join.timeline.settle(context.store.owner(id), id, context);
+        self.release(limit, context);
+    }
+
+    fn report(&self, report: &mut Report<'_>) {
+        self.join.report(report, true);
+    }
+}

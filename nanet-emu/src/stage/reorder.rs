@@ -1,0 +1,142 @@
+//! `reorder`: puts each sender's datagrams in sequence.
+
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::hold::{
+    Bounds, By, Context, Holder, Holding, Id, KeyField, Offer, Origin, Position, Rules, Timeline,
+    Twins,
+};
+use super::{Options, Record, Report, Stage};
+use crate::error::{Error, Result};
+
+const DEFAULT_HOLD: Duration = Duration::from_millis(100);
+const MAX_WINDOW: usize = 1 << 16;
+const MAX_SENDERS: usize = 4096;
+
+struct Flow {
+    origin: Origin,
+    timeline: Timeline,
+    heard_at: u64,
+    received: u64,
+    missing: u64,
+    gaps: u64,
+}
+
+struct Reorder {
+    field: KeyField,
+    by: By,
+    window: usize,
+    rules: Rules,
+    flows: Vec<Flow>,
+    index: FxHashMap<Origin, usize>,
+    /// The next flow to be asked for its place, once all places are taken.
+    hand: usize,
+}
+
+pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
+    let field = KeyField::read(options)?;
+    // Under half the range, with room to spare for telling a restart from disorder.
+    let widest = (field.width.range() / 4).min(MAX_WINDOW as Position) as usize;
+    let window = options.get("window")?.unwrap_or(widest.min(64));
+    if !(1..=widest).contains(&window) {
+        let error = Error::new(format!("cannot keep a window of {window} datagrams"));
+        return Err(error.help(format!("with this many `bits`, give `window` from 1 to {widest}")));
+    }
+    let (bounds, by) = (Bounds::read(options, DEFAULT_HOLD)?, By::read(options)?);
+    let reach = (2 * window.max(16) as Position).min(field.width.range() / 2 - 1);
+    let rules = Rules {
+        width: field.width,
+        hold: bounds.hold,
+        reach: Some(reach),
+        long_run: window.max(15) + 1,
+        counts: true,
+        twins: Twins::SameKey,
+    };
+    let (flows, index) = Default::default();
+    Ok(Holding::new(Reorder { field, by, window, rules, flows, index, hand: 0 }, bounds))
+}
+
+impl Reorder {
+    #[cold]
+    fn enrol(&mut self, origin: Origin, now: u64) -> Option<usize> {
+        let place = if self.flows.len() < MAX_SENDERS {
+            self.flows.len()
+        } else {
+            self.hand = (self.hand + 1) % MAX_SENDERS;
+            let flow = &self.flows[self.hand];
+            if !flow.timeline.lanes[0].is_empty() || now - flow.heard_at < self.rules.hold {
+                return None;
+            }
+            self.index.remove(&flow.origin);
+            self.hand
+        };
+        let timeline = Timeline::new(self.rules, 1);
+        let flow = Flow { origin, timeline, heard_at: now, received: 0, missing: 0, gaps: 0 };
+        match self.flows.get_mut(place) {
+            Some(forgotten) => *forgotten = flow,
+            None => self.flows.push(flow),
+        }
+        self.index.insert(origin, place);
+        Some(place)
+    }
+}
+
+impl Flow {
+    /// Lets out what is next in sequence, what the window has no room for, and all up to `limit`.
+    fn release(&mut self, window: usize, limit: Option<Position>, context: &mut Context<'_, '_>) {
+        while let Some((id, _)) = self.timeline.strays.pop_front() {
+            context.discard(id, "late");
+        }
+        loop {
+            let (floor, queue) = (self.timeline.floor, &mut self.timeline.lanes[0].queue);
+            let overflows = queue.len() > window;
+            let is_due = |position| position == floor || overflows || Some(position) <= limit;
+            let Some(item) = queue.pop_front_if(|item| is_due(item.last)) else { return };
+            let missing = self.timeline.pass(item.last);
+            if missing > 0 {
+                self.missing = self.missing.saturating_add(missing);
+                self.gaps += 1;
+                context.output.count("missing", missing);
+            }
+            let mut record = context.store.get(item.id);
+            record.meta.missing_before = missing.try_into().unwrap_or(u32::MAX);
+            context.output.emit(&[record]);
+            context.store.free(item.id);
+        }
+    }
+}
+
+impl Holder for Reorder {
+    fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
+        let Some(key) = self.field.of(record.data) else {
+            return context.output.discard("malformed", 1);
+        };
+        let (origin, now) = (self.by.origin(&record.meta), context.output.now());
+        let Some(place) = self.index.get(&origin).copied().or_else(|| self.enrol(origin, now))
+        else {
+            return context.output.discard("too_many_sources", 1);
+        };
+        let flow = &mut self.flows[place];
+        flow.heard_at = now;
+        flow.received += 1;
+        let id = context.store.put(record, place, now);
+        flow.timeline.offer(0, Offer { id, key, span: 0, in_order: false }, context);
+        flow.release(self.window, None, context);
+    }
+
+    fn force(&mut self, id: Id, context: &mut Context<'_, '_>) {
+        let flow = &mut self.flows[context.store.owner(id)];
+        let limit = flow.timeline.settle(0, id, context);
+        flow.release(self.window, limit, context);
+    }
+
+    fn report(&self, report: &mut Report<'_>) {
+        for Flow { origin, received, missing, gaps, .. } in &self.flows {
+            report.source(origin, "received", *received);
+            report.source(origin, "missing", *missing);
+            report.source(origin, "gaps", *gaps);
+        }
+    }
+}

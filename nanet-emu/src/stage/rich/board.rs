@@ -1,0 +1,117 @@
+//! What a board's packet counter tells: that nothing is still to come before a packet.
+//!
+//! It only lets events go early. Their order comes from the timestamps alone, so a board with a
+//! broken counter costs waiting time and no data.
+
+use crate::stage::hold::Id;
+
+#[derive(Clone, Copy)]
+struct Waiting {
+    since: u64,
+    /// `None` for a packet without events.
+    id: Option<Id>,
+}
+
+pub struct Board {
+    /// The first counter not yet heard.
+    next: u8,
+    /// The packets heard beyond that gap, by counter.
+    waiting: [Option<Waiting>; 256],
+    waiting_count: usize,
+    /// No packet has waited since before this.
+    waiting_since: u64,
+    has_started: bool,
+    latest: Option<u8>,
+    in_order: bool,
+    pub heard_at: Option<u64>,
+    /// Packets without events, since the last one with any.
+    pub empty_run: u32,
+    pub received: u64,
+    pub missing: u64,
+    pub absent: u64,
+}
+
+impl Board {
+    pub fn new() -> Self {
+        Self {
+            next: 0,
+            waiting: [None; 256],
+            waiting_count: 0,
+            waiting_since: 0,
+            has_started: false,
+            latest: None,
+            in_order: false,
+            heard_at: None,
+            empty_run: 0,
+            received: 0,
+            missing: 0,
+            absent: 0,
+        }
+    }
+
+    /// Notes a packet, and says whether all came in order since the previous one with events.
+    pub fn hear(&mut self, counter: u8, id: Option<Id>, now: u64) -> bool {
+        self.received += 1;
+        self.heard_at = Some(now);
+        self.empty_run = if id.is_some() { 0 } else { self.empty_run.saturating_add(1) };
+        if self.waiting_count == 0 {
+            self.waiting_since = now;
+        }
+        let replaced = self.waiting[usize::from(counter)].replace(Waiting { since: now, id });
+        self.waiting_count += usize::from(replaced.is_none());
+        self.advance();
+        let follows = self.latest.replace(counter) == Some(counter.wrapping_sub(1));
+        let in_order = self.in_order && follows;
+        self.in_order = in_order || id.is_some();
+        in_order
+    }
+
+    /// Gives up the gaps before the packets heard by `time`.
+    #[inline]
+    pub fn give_up(&mut self, time: u64) {
+        while self.waiting_count > 0 && self.waiting_since <= time {
+            self.skip_gap(time);
+        }
+    }
+
+    #[cold]
+    fn skip_gap(&mut self, time: u64) {
+        let waiting = (0..=u8::MAX).map(|ahead| self.next.wrapping_add(ahead));
+        let waiting = waiting.filter_map(|c| Some((self.waiting[usize::from(c)]?.since, c)));
+        let Some((since, oldest)) = waiting.min_by_key(|&(since, _)| since) else { return };
+        self.waiting_since = since;
+        if since > time {
+            return;
+        }
+        // A counter that seems to have gone back is a repeat or a restart, and no loss.
+        let ahead = oldest.wrapping_sub(self.next);
+        let (reach, is_loss) = if ahead < 128 { (ahead, self.has_started) } else { (127, false) };
+        for back in 1..=reach {
+            match self.waiting[usize::from(oldest.wrapping_sub(back))].take() {
+                Some(_) => self.waiting_count -= 1,
+                None => self.missing += u64::from(is_loss),
+            }
+        }
+        self.next = oldest;
+        self.advance();
+    }
+
+    fn advance(&mut self) {
+        while self.waiting[usize::from(self.next)].take().is_some() {
+            self.next = self.next.wrapping_add(1);
+            self.waiting_count -= 1;
+            self.has_started = true;
+        }
+    }
+
+    pub fn has_gap(&self) -> bool {
+        self.waiting_count > 0
+    }
+
+    /// Whether a packet sent before this one has yet to come.
+    pub fn is_after_gap(&self, id: Id) -> bool {
+        let ahead =
+            (0..=u8::MAX).filter_map(|by| self.waiting[usize::from(self.next.wrapping_add(by))]);
+        ahead.take(self.waiting_count).any(|waiting| waiting.id == Some(id))
+    }
+}

@@ -1,0 +1,175 @@
+//! The four-way join, and the unpacking. This is all the work that is done for each event.
+
+use arrayvec::ArrayVec;
+use na62::{BOARDS, Time, m2egp, mgp};
+
+use crate::engine::BATCH;
+use crate::stage::hold::{Context, Item, Position, Store, Timeline};
+use crate::stage::{Meta, Output, Record};
+
+/// The distance of a board that has nothing more within reach.
+const FAR: u64 = u64::MAX >> 8;
+
+/// A place in one board's queue. Ticks are counted from a base, so that they fit a register.
+struct Cursor<'a> {
+    /// The tick of the next fragment, or [`FAR`].
+    tick: u64,
+    /// The packet, from that fragment on.
+    rest: &'a [u8],
+    /// The packet's place in the queue.
+    packet: usize,
+    record: Record<'a>,
+}
+
+impl<'a> Cursor<'a> {
+    fn at(packet: usize, item: Option<&Item>, base: Position, store: &'a Store) -> Self {
+        let Some(item) = item else {
+            let record = Record::new(&[], Meta::default());
+            return Self { tick: FAR, rest: &[], packet, record };
+        };
+        let record = store.get(item.id);
+        // A packet that overlaps the one before it may begin below the base.
+        let tick = (item.first - base).clamp(0, FAR.into()) as u64;
+        let rest = &record.data[mgp::HEADER + item.cursor..];
+        Self { tick, rest, packet, record }
+    }
+}
+
+pub struct Builder {
+    window: u64,
+    /// A batch of events, back to back.
+    bytes: Box<[u8]>,
+    ends: ArrayVec<(usize, Meta), BATCH>,
+}
+
+impl Builder {
+    pub fn new(window: u32) -> Self {
+        let bytes = vec![0; BATCH * m2egp::ROOM].into();
+        Self { window: window.into(), bytes, ends: ArrayVec::new() }
+    }
+
+    /// Emits the events that begin at or before `limit`, and says how many.
+    pub fn build(
+        &mut self,
+        timeline: &mut Timeline,
+        limit: Position,
+        context: &mut Context<'_, '_>,
+    ) -> u64 {
+        let mut events = 0;
+        loop {
+            drop_late_fragments(timeline, context);
+            let heads = timeline.lanes.iter().filter_map(|lane| lane.queue.front());
+            match heads.map(|head| head.first).min().filter(|&base| base <= limit) {
+                Some(base) => events += self.build_run(timeline, base, limit, context),
+                None => return events,
+            }
+        }
+    }
+
+    /// Goes on from `base` until `limit`, a new epoch, or a fragment that is out of order.
+    fn build_run(
+        &mut self,
+        timeline: &mut Timeline,
+        base: Position,
+        limit: Position,
+        context: &mut Context<'_, '_>,
+    ) -> u64 {
+        let (store, lanes) = (&*context.store, &timeline.lanes[..BOARDS]);
+        let limit = (limit - base).min((FAR / 2).into()) as u64;
+        let cursor =
+            |board: usize, packet| Cursor::at(packet, lanes[board].queue.get(packet), base, store);
+        let mut cursors: [Cursor<'_>; BOARDS] = std::array::from_fn(|board| cursor(board, 0));
+        let (mut floor, mut events, mut cut, mut end) = (0, 0, 0, 0);
+        let mut overlaps = false;
+
+        while !overlaps
+            && let earliest = cursors.iter().fold(FAR, |least, cursor| least.min(cursor.tick))
+            && earliest <= limit
+        {
+            floor = earliest + self.window + 1;
+            let room =
+                self.bytes[end..].first_chunk_mut().expect("a batch has room for each event");
+            let mut writer = m2egp::Writer::new(room);
+            let (mut stamp, mut arrival) = (u64::MAX, u64::MAX);
+            // One bit a board, so that the processor need not guess which of them took part.
+            let mut boards =
+                (0..BOARDS).fold(0_u32, |set, b| set | u32::from(cursors[b].tick < floor) << b);
+            let mut meta = cursors[boards.trailing_zeros() as usize % BOARDS].record.meta;
+            while boards != 0 {
+                let board = boards.trailing_zeros() as usize % BOARDS;
+                let at = &mut cursors[board];
+                let fragment = writer.unpack(board as u8, at.rest).expect("packets are checked");
+                let Time { coarse, fine } = fragment.time();
+                stamp = stamp.min(at.tick << 8 | u64::from(fine));
+                arrival = arrival.min(at.record.meta.arrival);
+                at.rest = &at.rest[fragment.length()..];
+                if let Some(&next) = at.rest.first_chunk() {
+                    at.tick += u64::from(u32::from_le_bytes(next).wrapping_sub(coarse));
+                } else {
+                    let passed = base + Position::from(at.tick);
+                    *at = cursor(board, at.packet + 1);
+                    if lanes[board].queue.get(at.packet).is_some_and(|next| next.first < passed) {
+                        overlaps = true;
+                        boards &= !(1 << board);
+                    }
+                }
+                boards &= !(u32::from(at.tick >= floor) << board);
+            }
+            cut += u64::from(writer.is_cut());
+            let time =
+                Time { coarse: (base as u32).wrapping_add(earliest as u32), fine: stamp as u8 };
+            end += writer.finish(time).bytes().len();
+            (meta.arrival, meta.missing_before) = (arrival, 0);
+            self.ends.push((end, meta));
+            events += 1;
+            if self.ends.is_full() {
+                self.emit(context.output);
+                end = 0;
+            }
+        }
+        self.emit(context.output);
+        if cut > 0 {
+            context.output.count("cut_events", cut);
+        }
+
+        let places = cursors.map(|at| (at.packet, at.record.data.len() - at.rest.len(), at.tick));
+        for (lane, (packet, offset, tick)) in timeline.lanes.iter_mut().zip(places) {
+            lane.queue.drain(..packet).for_each(|item| context.store.free(item.id));
+            if let Some(head) =
+                lane.queue.front_mut().filter(|head| offset > mgp::HEADER + head.cursor)
+            {
+                (head.first, head.cursor) = (base + Position::from(tick), offset - mgp::HEADER);
+            }
+        }
+        timeline.floor = base + Position::from(floor);
+        events
+    }
+
+    fn emit(&mut self, output: &mut Output<'_>) {
+        let mut batch = ArrayVec::<_, BATCH>::new();
+        let mut start = 0;
+        for (end, meta) in self.ends.drain(..) {
+            batch.push(Record::new(&self.bytes[start..end], meta));
+            start = end;
+        }
+        output.emit(&batch);
+    }
+}
+
+/// Takes off each queue's front what belongs to events that have gone.
+fn drop_late_fragments(timeline: &mut Timeline, context: &mut Context<'_, '_>) {
+    for lane in &mut timeline.lanes {
+        while let Some(head) = lane.queue.front_mut().filter(|head| head.first < timeline.floor) {
+            context.output.discard("late_fragments", 1);
+            let rest = &context.store.get(head.id).data[mgp::HEADER + head.cursor..];
+            let late = mgp::Fragment::parse(rest).expect("packets are checked");
+            if let Ok(next) = mgp::Fragment::parse(&rest[late.length()..]) {
+                head.first += Position::from(next.time().coarse.wrapping_sub(late.time().coarse));
+                head.cursor += late.length();
+            } else {
+                context.store.free(head.id);
+                lane.queue.pop_front();
+            }
+        }
+    }
+}
