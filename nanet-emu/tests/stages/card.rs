@@ -1,0 +1,153 @@
+//! Plays datagrams through a chain, and keeps all that comes out.
+
+use std::net::SocketAddr;
+
+use clop_abi::reader::Reader;
+use fastrand::Rng;
+use nanet_emu::engine::{ChannelSet, Engine, Shortage};
+use nanet_emu::ledger;
+use nanet_emu::stage::Catalog;
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::rig::{self, Rig, Wish};
+
+pub const US: u64 = 1000;
+pub const MS: u64 = 1000 * US;
+
+/// The same cases on every run.
+pub fn cases(count: u32) -> Config {
+    let cases = std::env::var("PROPTEST_CASES").map_or(count, |text| text.parse().unwrap());
+    Config { cases, rng_seed: RngSeed::Fixed(62), failure_persistence: None, ..Config::default() }
+}
+
+#[derive(Clone, Debug)]
+pub struct Datagram {
+    pub at: u64,
+    pub channel: u16,
+    pub sender: u16,
+    pub data: Vec<u8>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Out {
+    /// When the chain let it out.
+    pub at: u64,
+    pub sender: u16,
+    pub arrival: u64,
+    pub missing_before: u32,
+    pub data: Vec<u8>,
+}
+
+pub struct Outcome {
+    pub records: Vec<Out>,
+    /// The last stage's.
+    pub ledger: ledger::Stage,
+}
+
+impl Outcome {
+    pub fn data(&self) -> Vec<Vec<u8>> {
+        self.records.iter().map(|record| record.data.clone()).collect()
+    }
+
+    pub fn dropped(&self) -> Vec<(&str, u64)> {
+        self.ledger.dropped.iter().map(|(name, &count)| (name.as_str(), count)).collect()
+    }
+
+    pub fn counter(&self, name: &str) -> u64 {
+        self.ledger.counters.get(name).copied().unwrap_or(0)
+    }
+
+    pub fn longest_wait(&self) -> u64 {
+        self.records.iter().map(|record| record.at - record.arrival).max().unwrap()
+    }
+}
+
+pub fn address(sender: u16) -> SocketAddr {
+    ([10, 0, 0, 1], sender).into()
+}
+
+/// A rig whose chain is over the first `channels`, and a CLOP that closes after each instant.
+pub fn rig(channels: u16, stages: &[&str]) -> (Rig, Reader) {
+    let mut rig = Rig::new(Shortage::Wait);
+    let channels: ChannelSet = (0..channels).collect();
+    let chain = Catalog::default().chain(channels, stages).unwrap();
+    rig.engine =
+        Engine::new(channels, ChannelSet::default(), Vec::from_iter(chain), Shortage::Wait);
+    let (_, reader) = rig.register(&Wish { timeout: 0, ..Wish::new(2, 256 << 10) });
+    (rig, reader)
+}
+
+pub fn refusal(stage: &str) -> String {
+    Catalog::default().chain([0].into_iter().collect(), &[stage]).err().unwrap().to_string()
+}
+
+pub fn play(stages: &[&str], datagrams: &[Datagram]) -> Outcome {
+    let channels = datagrams.iter().map(|datagram| datagram.channel + 1).max().unwrap_or(1);
+    play_on(channels, stages, datagrams)
+}
+
+/// Ends with a flush, at the time of the last datagram.
+pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcome {
+    let (mut rig, mut reader) = rig(channels, stages);
+    let mut records = Vec::new();
+    let mut run_to = |rig: &mut Rig, time| {
+        loop {
+            let arrived = rig.engine.replay_to(time);
+            while let Some(buffer) = reader.take() {
+                let rows = buffer.rows().iter().zip(rig::records(&buffer));
+                records.extend(rows.map(|(row, data)| Out {
+                    at: buffer.event().closed_at,
+                    sender: row.port,
+                    arrival: row.arrival,
+                    missing_before: row.missing_before,
+                    data,
+                }));
+            }
+            if arrived {
+                break;
+            }
+        }
+    };
+    for Datagram { at, channel, sender, data } in datagrams {
+        run_to(&mut rig, *at);
+        let sender = address(*sender).into();
+        rig.engine.receive(|intake| intake.payload(*channel, sender, data[..].into()));
+    }
+    for _ in 0..2 {
+        rig.engine.flush_stages();
+        run_to(&mut rig, 0);
+    }
+    let mut ledger = rig.ledger();
+    assert!(ledger.stages.iter().all(|stage| stage.held == 0), "the flush left something");
+    Outcome { records, ledger: ledger.stages.pop().unwrap() }
+}
+
+/// A datagram that starts with a 32-bit big-endian key, and then names its sender.
+pub fn keyed(at: u64, sender: u16, key: u32) -> Datagram {
+    Datagram {
+        at,
+        channel: 0,
+        sender,
+        data: [&key.to_be_bytes()[..], &sender.to_be_bytes()].concat(),
+    }
+}
+
+pub fn key_of(data: &[u8]) -> u32 {
+    u32::from_be_bytes(*data.first_chunk().unwrap())
+}
+
+/// Delays each datagram by up to `most`, and puts them in order of arrival.
+pub fn jitter(rng: &mut Rng, datagrams: &[Datagram], most: u64) -> Vec<Datagram> {
+    let delay =
+        |datagram: &Datagram| Datagram { at: datagram.at + rng.u64(..=most), ..datagram.clone() };
+    let mut datagrams: Vec<_> = datagrams.iter().map(delay).collect();
+    datagrams.sort_by_key(|datagram| datagram.at);
+    datagrams
+}
+
+/// Says where two long lists part, rather than printing both.
+#[track_caller]
+pub fn assert_same<T: PartialEq + std::fmt::Debug>(got: &[T], expected: &[T]) {
+    let at = got.iter().zip(expected).take_while(|(got, expected)| got == expected).count();
+    assert_eq!(got.get(at), expected.get(at), "item {at} of {} and {}", got.len(), expected.len());
+}

@@ -1,0 +1,100 @@
+use clop::Merged;
+use fastrand::Rng;
+use proptest::prelude::*;
+
+use crate::card::{Datagram, MS, US, address, assert_same, cases, jitter, keyed, play, play_on};
+
+/// An event's key, its fragments by source, and its absent sources.
+pub type Event = (u64, Vec<(u32, Vec<u8>)>, Vec<u32>);
+
+pub fn read(record: &[u8]) -> Event {
+    let merged = Merged::parse(record).unwrap();
+    assert!(merged.fragments().all(|fragment| fragment.offset % 8 == 0));
+    let fragments = merged.fragments().map(|part| (part.source.number, part.data.to_vec()));
+    (merged.key(), fragments.collect(), merged.absent().map(|source| source.number).collect())
+}
+
+proptest! {
+    #![proptest_config(cases(128))]
+
+    #[test]
+    fn fragments_that_agree_are_joined_whatever_their_arrival_order(
+        seed: u64, by_channel: bool, tolerance in 0..4_u32, spacing in 1..1000_u32,
+        start in prop_oneof![0..1_u32 << 30, u32::MAX - 100..], delay in 0..300 * US,
+    ) {
+        let mut rng = Rng::with_seed(seed);
+        let (mut datagrams, mut model) = (Vec::new(), Vec::<Event>::new());
+        let step = if tolerance == 0 && spacing < 500 { 1 } else { spacing + tolerance };
+        // Two bursts, unless the keys wrap.
+        for index in 0..if start < 1 << 30 { 1200 } else { 600 } {
+            let key = start.wrapping_add(index % 600 * step);
+            let mut event = (key.into(), Vec::new(), Vec::new());
+            let earliest = rng.u16(..3);
+            for source in 0..3 {
+                if source != earliest && rng.u8(..10) == 0 {
+                    event.2.push(source.into());
+                    continue;
+                }
+                let own = key.wrapping_add(if source == earliest { 0 } else { rng.u32(..=tolerance) });
+                let mut datagram = keyed(u64::from(index) * 20 * US, source, own);
+                datagram.data.extend((0..rng.u8(..20)).map(|_| rng.u8(..)));
+                datagram.channel = if by_channel { source } else { 0 };
+                event.1.push((source.into(), datagram.data.clone()));
+                datagrams.push(datagram);
+            }
+            model.push(event);
+        }
+        datagrams.push(keyed(5 * MS, 0, start.wrapping_add(rng.u32(1 << 24..3 << 30))));
+        let spec = format!("merge:hold=1ms,tolerance={tolerance}");
+        let outcome = play(&[&spec], &jitter(&mut rng, &datagrams, delay));
+        assert_same(&Vec::from_iter(outcome.records.iter().map(|record| read(&record.data))), &model);
+        assert_eq!(outcome.dropped(), [("wild", 1)]);
+        assert!(outcome.longest_wait() <= MS);
+        let absences = model.iter().filter(|event| event.2.contains(&2)).count();
+        assert_eq!(outcome.ledger.sources["10.0.0.1:2"]["absent"], absences as u64);
+    }
+}
+
+#[test]
+fn the_table_has_the_documented_bytes() {
+    let outcome = play_on(2, &["merge"], &[keyed(0, 0x0102, 7)]);
+    let address = [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 255, 255, 10, 0, 0, 1];
+    let record = [
+        *b"MG\x20\0\x01\0\x01\0\x07\0\0\0\0\0\0\0",
+        [0, 0, 0, 0, 80, 0, 0, 0, 6, 0, 0, 0, 0, 0, 2, 1],
+        address,
+        [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0],
+        [0; 16],
+    ];
+    let record = [record.as_flattened(), &[0, 0, 0, 7, 1, 2, 0, 0]].concat();
+    assert_eq!(outcome.data(), [&record[..]]);
+
+    let merged = Merged::parse(&record).unwrap();
+    let (present, absent) = (merged.fragments().next().unwrap(), merged.absent().next().unwrap());
+    assert_eq!(present.source.sender, Some(self::address(0x0102)));
+    assert_eq!((absent.channel, absent.sender), (Some(1), None));
+    assert!((0..86).all(|length| Merged::parse(&record[..length]).is_none()));
+    assert!(Merged::parse(&[0; 100]).is_none());
+}
+
+#[test]
+fn whole_events_go_at_once_and_a_silent_source_costs_hold() {
+    let both = |key: u32| (0..2).map(move |sender| keyed(u64::from(key) * 100 * US, sender, key));
+    let is_sent = |datagram: &Datagram| datagram.sender == 0 || datagram.at < 5 * MS;
+    let outcome =
+        play(&["merge:hold=1ms"], &Vec::from_iter((0..100).flat_map(both).filter(is_sent)));
+    let waits: Vec<_> = outcome.records.iter().map(|record| record.at - record.arrival).collect();
+    assert_eq!((waits[0], &waits[10..50], &waits[50..90]), (MS, &[0; 40][..], &[MS; 40][..]));
+    assert_eq!((outcome.counter("incomplete"), read(&outcome.records[50].data).2), (50, vec![1]));
+}
+
+#[test]
+fn stated_sources_are_absent_before_they_have_spoken() {
+    let outcome = play(&["merge:sources=3"], &[keyed(0, 1, 5), keyed(0, 2, 5), keyed(0, 2, 5)]);
+    assert_eq!(read(&outcome.records[0].data).2, [u32::MAX]);
+    assert_eq!(outcome.dropped(), [("duplicate", 1)]);
+
+    let from_new_ports: Vec<_> = (0..300).map(|key| keyed(0, key as u16, key)).collect();
+    assert_eq!(play(&["merge:by=channel"], &from_new_ports).counter("incomplete"), 0);
+    assert_eq!(play(&["merge"], &from_new_ports).dropped(), [("too_many_sources", 44)]);
+}

@@ -1,0 +1,139 @@
+use fastrand::Rng;
+use proptest::prelude::*;
+
+use crate::card::{Datagram, MS, Outcome, US, assert_same, cases, key_of, keyed, play, refusal};
+
+fn in_a_row(step: u64, keys: impl IntoIterator<Item = u32>) -> Vec<Datagram> {
+    keys.into_iter().zip(1..).map(|(key, index)| keyed(index * step, 1, key)).collect()
+}
+
+fn keys_and_gaps(outcome: &Outcome, sender: u16) -> Vec<(u32, u32)> {
+    let own = outcome.records.iter().filter(|record| record.sender == sender);
+    own.map(|record| (key_of(&record.data), record.missing_before)).collect()
+}
+
+fn gapless(keys: impl IntoIterator<Item = u32>) -> Vec<(u32, u32)> {
+    keys.into_iter().map(|key| (key, 0)).collect()
+}
+
+proptest! {
+    #![proptest_config(cases(128))]
+
+    #[test]
+    fn shuffled_senders_come_out_in_order_with_their_gaps(
+        seed: u64, window in 1..40_usize, start in prop_oneof![any::<u32>(), u32::MAX - 300..],
+    ) {
+        let mut rng = Rng::with_seed(seed);
+        let (mut datagrams, mut models, mut copies) = (Vec::new(), Vec::new(), 0);
+        for sender in 0..3 {
+            let kept: Vec<u32> = (0..400).filter(|_| rng.u8(..20) > 0).collect();
+            let gaps = [0].into_iter().chain(kept.windows(2).map(|pair| pair[1] - pair[0] - 1));
+            let mut keys: Vec<_> = kept.iter().map(|key| key.wrapping_add(start)).collect();
+            models.push(keys.iter().copied().zip(gaps).collect::<Vec<_>>());
+            keys.chunks_mut(window).for_each(|chunk| rng.shuffle(chunk));
+            for (key, index) in keys.into_iter().zip(0..) {
+                datagrams.push(keyed(index * US, sender, key));
+                if rng.u8(..30) == 0 {
+                    datagrams.push(keyed((index + rng.u64(..60)) * US, sender, key));
+                    copies += 1;
+                }
+            }
+        }
+        datagrams.sort_by_key(|datagram| datagram.at);
+        let outcome = play(&[&format!("reorder:window={window}")], &datagrams);
+        for (model, sender) in models.iter().zip(0..) {
+            assert_same(&keys_and_gaps(&outcome, sender), model);
+            let missing = model.iter().map(|&(_, gap)| u64::from(gap)).sum::<u64>();
+            assert_eq!(outcome.ledger.sources[&format!("10.0.0.1:{sender}")]["missing"], missing);
+        }
+        assert_eq!(outcome.dropped(), [("duplicate", copies)]);
+    }
+
+    #[test]
+    fn a_wild_number_costs_only_itself(wild in 2000..u32::MAX - 2000, at in 1..199_usize) {
+        let mut keys: Vec<_> = (1000..1200).collect();
+        keys.insert(at, wild);
+        let outcome = play(&["reorder:window=8"], &in_a_row(US, keys));
+        assert_same(&keys_and_gaps(&outcome, 1), &gapless(1000..1200));
+        assert_eq!(outcome.dropped(), [("wild", 1)]);
+    }
+
+    #[test]
+    fn a_restart_is_followed_even_when_shuffled_across(
+        seed: u64, old in prop_oneof![Just(0), 100..u32::MAX - (2 << 20)], length in 60..200_u32,
+    ) {
+        let truth: Vec<_> = (old..old + length).chain(0..length).chain(0..length).collect();
+        let (mut keys, mut rng) = (truth.clone(), Rng::with_seed(seed));
+        keys.chunks_mut(8).for_each(|chunk| rng.shuffle(chunk));
+        let outcome = play(&["reorder:window=8"], &in_a_row(US, keys));
+        assert_same(&keys_and_gaps(&outcome, 1), &gapless(truth));
+        assert_eq!(outcome.counter("restarts"), 2);
+    }
+}
+
+#[test]
+fn narrow_and_little_endian_counters_wrap_without_loss() {
+    for (spec, bytes) in [("bits=8", 1), ("bits=12,endian=little", 2), ("bits=64,endian=little", 8)]
+    {
+        let data = |index: u64| [&[9], &index.wrapping_sub(700).to_le_bytes()[..bytes]].concat();
+        let datagrams: Vec<_> =
+            (0..5000).map(|at| Datagram { data: data(at ^ 3), ..keyed(at, 1, 0) }).collect();
+        let outcome = play(&[&format!("reorder:offset=1,window=4,{spec}")], &datagrams);
+        assert_same(&outcome.data(), &Vec::from_iter((0..5000).map(data)));
+        assert!(outcome.ledger.counters.is_empty());
+    }
+}
+
+#[test]
+fn a_gap_is_waited_for_as_long_as_hold_and_then_its_datagram_is_late() {
+    let datagrams = [(0, 1), (10, 2), (20, 4), (30, 5), (40, 3), (50, 6)];
+    let outcome = play(&["reorder:hold=2ms"], &datagrams.map(|(at, key)| keyed(at * MS, 1, key)));
+    assert_eq!(keys_and_gaps(&outcome, 1), [(1, 0), (2, 0), (4, 1), (5, 0), (6, 0)]);
+    assert!(outcome.records.iter().map(|record| record.at / MS).eq([2, 10, 22, 30, 50]));
+    assert_eq!(outcome.dropped(), [("late", 1)]);
+}
+
+#[test]
+fn a_long_loss_is_a_gap_and_a_delayed_block_is_late() {
+    let keys = (0..50).chain(5000..5050).chain(50..90).chain(5050..5100);
+    let outcome = play(&["reorder:window=4"], &in_a_row(US, keys));
+    let model = [gapless(0..50), vec![(5000, 4950)], gapless(5001..5100)].concat();
+    assert_same(&keys_and_gaps(&outcome, 1), &model);
+    assert_eq!(outcome.dropped(), [("late", 40)]);
+}
+
+#[test]
+fn a_wild_number_that_is_first_or_alone_costs_no_other() {
+    for wild in [7, 5000, 0x7000_0000, 0xF000_0000] {
+        for (step, at) in [(US, 0), (1000 * MS, 20)] {
+            let mut keys: Vec<_> = (1000..1040).collect();
+            keys.insert(at, wild);
+            let outcome = play(&["reorder"], &in_a_row(step, keys));
+            let keys = outcome.records.iter().map(|record| key_of(&record.data));
+            assert!(keys.filter(|&key| key != wild).eq(1000..1040), "{wild} at {at}");
+        }
+    }
+}
+
+#[test]
+fn memory_and_senders_are_bounded() {
+    let long =
+        |key| Datagram { data: [keyed(0, 1, key).data, vec![0; 9000]].concat(), ..keyed(0, 1, 0) };
+    let outcome = play(&["reorder:memory=64k"], &Vec::from_iter((0..60).map(|key| long(2 * key))));
+    assert_eq!((outcome.records.len(), outcome.counter("memory_full")), (60, 53));
+
+    let mut datagrams: Vec<_> = (0..5000).map(|sender| keyed(0, sender, 0)).collect();
+    datagrams.push(keyed(1000 * MS, 9999, 0));
+    let outcome = play(&["reorder"], &datagrams);
+    assert_eq!(outcome.dropped(), [("too_many_sources", 904)]);
+    assert_eq!((outcome.records.len(), outcome.ledger.sources.len()), (4097, 4096));
+}
+
+#[test]
+fn bad_keys_are_refused_with_the_remedy() {
+    assert!(refusal("reorder:bits=65").contains("from 4 to 64"));
+    assert!(refusal("reorder:bits=8,window=100").contains("from 1 to 64"));
+    assert!(refusal("reorder:endian=middle").contains("big or little"));
+    assert!(refusal("reorder:memory=1k").contains("from 64k"));
+    assert!(refusal("reorder:widow=3").contains("window"));
+}

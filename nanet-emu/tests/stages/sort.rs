@@ -1,0 +1,87 @@
+use fastrand::Rng;
+use proptest::prelude::*;
+
+use crate::card::{Datagram, MS, US, assert_same, cases, jitter, key_of, keyed, play};
+
+/// Three senders on one clock, which counts 40 a microsecond from `start`. In the model's order.
+fn burst(rng: &mut Rng, began: u64, start: u32) -> Vec<Datagram> {
+    let mut datagrams = Vec::new();
+    for sender in 0..3 {
+        let mut elapsed = 0;
+        while elapsed < 10 * MS {
+            elapsed += US * rng.u64(1..40 * (1 + u64::from(sender)));
+            let time = start.wrapping_add((elapsed / 25) as u32);
+            datagrams.push(keyed(began + elapsed, sender, time));
+        }
+    }
+    datagrams.sort_by_key(|datagram| (datagram.at, datagram.sender));
+    datagrams
+}
+
+fn data(datagrams: &[Datagram]) -> Vec<Vec<u8>> {
+    datagrams.iter().map(|datagram| datagram.data.clone()).collect()
+}
+
+proptest! {
+    #![proptest_config(cases(128))]
+
+    #[test]
+    fn any_arrival_order_within_hold_gives_time_order(
+        seed: u64, start in prop_oneof![any::<u32>(), u32::MAX - 300_000..], delay in 0..MS,
+    ) {
+        let mut rng = Rng::with_seed(seed);
+        let truth = burst(&mut rng, 0, start);
+        let outcome = play(&["sort:hold=1ms"], &jitter(&mut rng, &truth, delay));
+        assert_same(&outcome.data(), &data(&truth));
+        assert_eq!(outcome.longest_wait(), MS);
+    }
+
+    #[test]
+    fn a_wild_time_costs_only_itself_and_a_restart_nothing(
+        seed: u64, wild in 1 << 24..u32::MAX - (1 << 24), pause in 0..5 * MS,
+        spec in prop::sample::select(&["sort:hold=1ms", "sort:hold=1s", "sort:ordered=true"]),
+    ) {
+        let mut rng = Rng::with_seed(seed);
+        let truth = [burst(&mut rng, 0, 0), burst(&mut rng, 10 * MS + 120 * US + pause, 0)].concat();
+        let mut datagrams = truth.clone();
+        datagrams.push(keyed(rng.u64(2 * MS..8 * MS), rng.u16(..3), wild));
+        datagrams.iter_mut().for_each(|datagram| datagram.at += 300 * US * u64::from(datagram.sender));
+        let outcome = play(&[spec], &jitter(&mut rng, &datagrams, 0));
+        assert_same(&outcome.data(), &data(&truth));
+        assert_eq!((outcome.dropped(), outcome.counter("restarts")), (vec![("wild", 1)], 1));
+    }
+}
+
+#[test]
+fn ordered_senders_wait_only_for_each_other_or_for_hold() {
+    let speaks = |&index: &u64| index < 100 || index % 2 == 0;
+    let datagrams: Vec<_> =
+        (0..400).filter(speaks).map(|at| keyed(at * 10 * US, at as u16 % 2, at as u32)).collect();
+    let outcome = play(&["sort:sources=2,ordered=true,hold=1ms"], &datagrams);
+    assert_same(&outcome.data(), &data(&datagrams));
+    let waits: Vec<_> = outcome.records.iter().map(|record| record.at - record.arrival).collect();
+    assert_eq!((&waits[..99], &waits[100..150]), (&[10 * US; 99][..], &[MS; 50][..]));
+}
+
+#[test]
+fn what_comes_after_its_turn_is_late() {
+    let mut datagrams: Vec<_> = (0..100).map(|at| keyed(at * MS, 1, 1000 + at as u32)).collect();
+    datagrams.extend([keyed(100 * MS, 2, 1010), keyed(100 * MS, 1, 1020)]);
+    let outcome = play(&["sort:hold=2ms"], &datagrams);
+    assert_eq!((outcome.records.len(), outcome.dropped()), (100, vec![("late", 2)]));
+}
+
+#[test]
+fn a_sender_that_restarts_alone_costs_the_other_nothing() {
+    let time = |at: u64| (if at >= 1000 && at % 2 == 0 { at - 1000 } else { at + 50_000 }) as u32;
+    let datagrams: Vec<_> =
+        (0..2000).map(|at| keyed(at * 10 * US, at as u16 % 2, time(at))).collect();
+    let outcome = play(&["sort:hold=1ms"], &datagrams);
+    for sender in 0..2 {
+        let own = outcome.records.iter().filter(|record| record.sender == sender);
+        assert!(
+            own.map(|record| key_of(&record.data)).eq((sender.into()..2000).step_by(2).map(time))
+        );
+    }
+    assert!(outcome.counter("strays") > 400);
+}
