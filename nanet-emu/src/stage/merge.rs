@@ -7,7 +7,8 @@ use na62::mep;
 use zerocopy::IntoBytes;
 
 use super::hold::{
-    Bounds, By, Context, Holder, Holding, Id, Item, Join, KeyField, Origin, Position, Rules, Width,
+    Bounds, By, Claim, Context, Holder, Holding, Id, Item, Join, KeyField, Origin, Position, Rules,
+    Width,
 };
 use super::{Meta, Options, Record, Report, Stage};
 use crate::error::Result;
@@ -125,7 +126,7 @@ impl Merge {
     /// Moves a lane's first fragment to the parts.
     fn take_part(&mut self, rank: usize, lane: usize, context: &Context<'_, '_>) {
         let queue = &mut self.join.timeline.lanes[lane].queue;
-        let Some(Item { id, first, last, cursor }) = queue.front_mut() else { return };
+        let Some(Item { id, first, last, cursor, .. }) = queue.front_mut() else { return };
         let data = context.store.get(*id).data;
         let bytes = match self.layout {
             Layout::Whole(_) => 0..data.len(),
@@ -209,9 +210,9 @@ impl Merge {
 
 impl Holder for Merge {
     fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
-        let (origin, keys) = match self.layout {
+        let (origin, claim) = match self.layout {
             Layout::Whole(field) => match field.of(record.data) {
-                Some(key) => (self.join.by.origin(&record.meta), (key, 0)),
+                Some(key) => (self.join.by.origin(&record.meta), Claim { key, ..Claim::default() }),
                 None => return context.output.discard("malformed", 1),
             },
             Layout::Mep => {
@@ -221,11 +222,18 @@ impl Holder for Merge {
                 let Some(span) = u32::from(packet.fragment_count()).checked_sub(1) else {
                     return context.output.count("empty", 1);
                 };
-                let last = self.join.timeline.width().key((packet.first_event() + span).into());
-                (Origin::Board { source: packet.source(), sub_id: packet.sub_id() }, (last, span))
+                let claim = Claim {
+                    key: self.join.timeline.width().key((packet.first_event() + span).into()),
+                    span,
+                    // Some readouts count events from 0, and some from 1.
+                    opens: packet.first_event() <= 1,
+                    closes: packet.fragments().any(mep::Fragment::is_last_of_burst),
+                    ..Claim::default()
+                };
+                (Origin::Board { source: packet.source(), sub_id: packet.sub_id() }, claim)
             }
         };
-        self.join.take(origin, record, keys, context);
+        self.join.take(origin, record, claim, context);
         self.release(None, context);
     }
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use rustc_hash::FxHashMap;
 
 use super::hold::{
-    Bounds, By, Context, Holder, Holding, Id, KeyField, Offer, Origin, Position, Rules, Timeline,
-    Twins,
+    Bounds, By, Claim, Context, Holder, Holding, Id, KeyField, Offer, Origin, Position, Rules,
+    Timeline, Twins,
 };
 use super::{Options, Record, Report, Stage};
 use crate::error::{Error, Result};
@@ -122,7 +122,7 @@ impl Holder for Reorder {
         flow.heard_at = now;
         flow.received += 1;
         let id = context.store.put(record, place, now);
-        flow.timeline.offer(0, Offer { id, key, span: 0, in_order: false }, context);
+        flow.timeline.offer(0, Offer { id, claim: Claim { key, ..Claim::default() } }, context);
         flow.release(self.window, None, context);
     }
 

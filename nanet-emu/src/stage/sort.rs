@@ -1,7 +1,7 @@
 //! `sort`: interleaves free-running senders by their time field.
 
 use super::hold::{
-    Bounds, By, Context, Holder, Holding, Id, Join, KeyField, Position, Rules, Twins,
+    Bounds, By, Claim, Context, Holder, Holding, Id, Join, KeyField, Position, Rules, Twins,
 };
 use super::{Options, Record, Report, Stage};
 use crate::error::Result;
@@ -41,7 +41,12 @@ impl Holder for Sort {
         let Some(key) = self.field.of(record.data) else {
             return context.output.discard("malformed", 1);
         };
-        self.join.take(self.join.by.origin(&record.meta), record, (key, 0), context);
+        self.join.take(
+            self.join.by.origin(&record.meta),
+            record,
+            Claim { key, ..Claim::default() },
+            context,
+        );
         self.release(None, context);
     }
 

@@ -13,4 +13,5 @@ mod rich;
 #[allow(dead_code)]
 #[path = "../engine/rig.rs"]
 mod rig;
+mod short_runs;
 mod sort;

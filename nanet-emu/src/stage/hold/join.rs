@@ -7,7 +7,7 @@ use std::time::Duration;
 use clop_abi::merged::NO_CHANNEL;
 
 use super::lane::Lane;
-use super::{Context, Offer, Position, Rules, Timeline};
+use super::{Claim, Context, Offer, Position, Rules, Timeline};
 use crate::error::{Error, Result};
 use crate::record::{Meta, Record, Sender};
 use crate::stage::{Options, Report};
@@ -131,12 +131,11 @@ impl Join {
         })
     }
 
-    /// Holds a record whose last key is `key`, and whose first is `span` before that.
     pub fn take(
         &mut self,
         origin: Origin,
         record: &Record<'_>,
-        (key, span): (u64, u32),
+        claim: Claim,
         context: &mut Context<'_, '_>,
     ) {
         let now = context.output.now();
@@ -149,7 +148,8 @@ impl Join {
         source.heard_at = now;
         source.received += 1;
         let id = context.store.put(record, source.lane, now);
-        self.timeline.offer(source.lane, Offer { id, key, span, in_order: self.ordered }, context);
+        let claim = Claim { in_order: self.ordered, ..claim };
+        self.timeline.offer(source.lane, Offer { id, claim }, context);
     }
 
     /// The lowest waiting position, and its lane.

@@ -9,12 +9,23 @@ use super::{Id, Position, Width};
 #[derive(Clone, Copy, Debug)]
 pub struct Offer {
     pub id: Id,
+    pub claim: Claim,
+}
+
+/// What a record says of its place.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Claim {
     /// Its key, or its last one if it holds several.
     pub key: u64,
     /// How far its first key is before that.
     pub span: u32,
     /// Whether it is known to have been sent right after the source's previous arrival.
     pub in_order: bool,
+    /// Whether it can be the first of a burst, and is the last of one.
+    pub opens: bool,
+    pub closes: bool,
+    /// The stage's own, kept with the item.
+    pub tag: u8,
 }
 
 /// A record that waits its turn.
@@ -26,6 +37,7 @@ pub struct Item {
     pub last: Position,
     /// How many bytes after its header have gone out.
     pub cursor: usize,
+    pub tag: u8,
 }
 
 /// A record whose key is off the track: a wild one, or the first after a jump or a restart.
@@ -64,6 +76,8 @@ pub struct Lane {
     pub(super) track: Option<Track>,
     /// The end of the track before this one.
     pub(super) left_at: Option<Position>,
+    /// Where the source last said that a burst ended.
+    pub(super) closed_at: Option<Position>,
     /// Arrivals since the one that set the track's high.
     pub(super) behind_high: usize,
     pub(super) on_track_at: u64,
@@ -120,6 +134,12 @@ impl Lane {
         track.second = if track.admissions == 2 { lesser } else { track.second.max(lesser) };
         self.behind_high = if position < track.high { self.behind_high + 1 } else { 0 };
         track.high = track.high.max(position);
+    }
+
+    /// The waiting item that has one of these positions.
+    pub(super) fn overlapping(&self, first: Position, last: Position) -> Option<&Item> {
+        let item = self.queue.get(self.queue.partition_point(|item| item.last < first))?;
+        (item.first <= last).then_some(item)
     }
 
     /// Where an item belongs: after those that are level with it.

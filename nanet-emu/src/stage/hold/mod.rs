@@ -8,7 +8,7 @@ mod timeline;
 
 pub use join::{By, Join, Origin};
 pub use key::{KeyField, Position, Width};
-pub use lane::{Item, Offer};
+pub use lane::{Claim, Item, Offer};
 pub use store::{Id, Store};
 pub use timeline::{Rules, Timeline, Twins};
 

@@ -5,6 +5,9 @@
 
 use crate::stage::hold::Id;
 
+/// Near half its range, a counter no longer tells what is early from what is late.
+const MOST_WAITING: usize = 100;
+
 #[derive(Clone, Copy)]
 struct Waiting {
     since: u64,
@@ -60,6 +63,9 @@ impl Board {
         let replaced = self.waiting[usize::from(counter)].replace(Waiting { since: now, id });
         self.waiting_count += usize::from(replaced.is_none());
         self.advance();
+        if self.waiting_count > MOST_WAITING {
+            self.skip_gap(now);
+        }
         let follows = self.latest.replace(counter) == Some(counter.wrapping_sub(1));
         let in_order = self.in_order && follows;
         self.in_order = in_order || id.is_some();
@@ -109,9 +115,7 @@ impl Board {
     }
 
     /// Whether a packet sent before this one has yet to come.
-    pub fn is_after_gap(&self, id: Id) -> bool {
-        let ahead =
-            (0..=u8::MAX).filter_map(|by| self.waiting[usize::from(self.next.wrapping_add(by))]);
-        ahead.take(self.waiting_count).any(|waiting| waiting.id == Some(id))
+    pub fn is_after_gap(&self, counter: u8, id: Id) -> bool {
+        self.waiting[usize::from(counter)].is_some_and(|waiting| waiting.id == Some(id))
     }
 }

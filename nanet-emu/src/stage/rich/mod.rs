@@ -12,7 +12,7 @@ use na62::{BOARDS, mgp};
 use self::board::Board;
 use self::builder::Builder;
 use super::hold::{
-    Bounds, Context, Holder, Holding, Id, Offer, Position, Rules, Timeline, Twins, Width,
+    Bounds, Claim, Context, Holder, Holding, Id, Offer, Position, Rules, Timeline, Twins, Width,
 };
 use super::{Options, Record, Report, Stage};
 use crate::error::Result;
@@ -51,7 +51,11 @@ impl Rich {
         if !board.has_gap() {
             return queue.back().map(|item| item.last);
         }
-        queue.iter().take_while(|item| !board.is_after_gap(item.id)).last().map(|item| item.last)
+        queue
+            .iter()
+            .take_while(|item| !board.is_after_gap(item.tag, item.id))
+            .last()
+            .map(|item| item.last)
     }
 
     /// Lets out the events that every board has gone past.
@@ -94,8 +98,9 @@ impl Holder for Rich {
             board.give_up(time);
         }
         if let Some((id, (first, last))) = held {
-            let offer = Offer { id, key: last.into(), span: last.wrapping_sub(first), in_order };
-            self.timeline.offer(lane, offer, context);
+            let (key, span) = (last.into(), last.wrapping_sub(first));
+            let claim = Claim { key, span, in_order, tag: packet.counter(), ..Claim::default() };
+            self.timeline.offer(lane, Offer { id, claim }, context);
         }
         self.release_complete(context);
     }

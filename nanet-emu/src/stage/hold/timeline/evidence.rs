@@ -14,8 +14,20 @@ impl Timeline {
         let is_near = |other| self.rules.width.distance(key, other).abs() <= reach;
         let suspects = self.lanes[lanes].iter().flat_map(|lane| &lane.suspects);
         let earlier = self.lanes[index].turned_away.filter(|&(other, _)| other != key);
-        suspects.filter(|suspect| is_near(suspect.offer.key)).count()
+        suspects.filter(|suspect| is_near(suspect.offer.claim.key)).count()
             + earlier.filter(|&(other, _)| is_near(other)).map_or(0, |(_, count)| count)
+    }
+
+    /// Whether a record starts again at a key that its source has had, in a burst that has ended.
+    pub(super) fn is_announced(&self, index: usize, offer: &Offer) -> bool {
+        let lane = &self.lanes[index];
+        let (Some(track), Some(closed_at)) = (lane.track, lane.closed_at) else { return false };
+        if !offer.claim.opens || epoch(closed_at) != epoch(track.high) {
+            return false;
+        }
+        let last = self.on_own_track(index, offer.claim.key);
+        last < self.floor
+            || lane.overlapping(last - Position::from(offer.claim.span), last).is_some()
     }
 
     /// A wild key that had no neighbours in time passes for a jump, until the old track resumes.
@@ -32,9 +44,9 @@ impl Timeline {
     pub(super) fn is_credible(&self, index: usize, at: usize) -> bool {
         let (lane, reach) = (&self.lanes[index], self.reach(index));
         let Suspect { offer, contradictions, admissions, after_pause } = lane.suspects[at];
-        let position = self.on_own_track(index, offer.key);
+        let position = self.on_own_track(index, offer.claim.key);
         let ahead = lane.high().map_or(1, |high| position - high);
-        let support = self.support(0..self.lanes.len(), index, offer.key);
+        let support = self.support(0..self.lanes.len(), index, offer.claim.key);
         // What could be duplicates takes more to be believed.
         let is_near = (-reach..=0).contains(&ahead);
         let is_midway =
@@ -43,7 +55,8 @@ impl Timeline {
             true => 8,
             false => 2 + usize::from(is_near),
         };
-        let distance = |other: &Suspect| self.rules.width.distance(offer.key, other.offer.key);
+        let distance =
+            |other: &Suspect| self.rules.width.distance(offer.claim.key, other.offer.claim.key);
         let goes_on = lane.run > 0 && lane.suspects.back().is_some_and(|s| distance(s) >= -reach);
         let is_contested = self.rules.counts && support <= contradictions && lane.run < needed;
         if support >= needed && !is_contested && (goes_on || support > contradictions) {
@@ -81,7 +94,7 @@ impl Timeline {
     /// Moves a lane's track to one of its suspects.
     pub(super) fn follow(&mut self, index: usize, at: usize, context: &mut Context<'_, '_>) {
         let offer = self.take_suspect(index, at);
-        let (own, width) = (self.on_own_track(index, offer.key), self.rules.width);
+        let (own, width) = (self.on_own_track(index, offer.claim.key), self.rules.width);
         let lead = self.lead.map_or(own, |lead| lead.0);
         // A counter that goes back to zero from its upper half seems to leap ahead.
         let longest = if self.rules.counts { 1 << 20 } else { width.range() };
@@ -89,9 +102,9 @@ impl Timeline {
             Some(high) if (1..=longest).contains(&(own - high)) => own,
             Some(high) if epoch(high) == epoch(lead) => {
                 context.output.count("restarts", 1);
-                in_next_epoch(lead, offer.key)
+                in_next_epoch(lead, offer.claim.key)
             }
-            _ => width.near(lead, offer.key),
+            _ => width.near(lead, offer.claim.key),
         };
         let lane = &mut self.lanes[index];
         (lane.run, lane.turned_away, lane.on_track_at) = (0, None, context.output.now());
@@ -101,7 +114,7 @@ impl Timeline {
     }
 
     pub(super) fn turn_away(&mut self, index: usize, at: usize, context: &mut Context<'_, '_>) {
-        let key = self.lanes[index].suspects[at].offer.key;
+        let key = self.lanes[index].suspects[at].offer.claim.key;
         let (position, reach) = (self.on_own_track(index, key), self.reach(index));
         let offer = self.take_suspect(index, at);
         if self.is_delayed(index, position) {
@@ -130,7 +143,10 @@ impl Timeline {
         let mut at = 0;
         while let Some(&Suspect { offer, .. }) = self.lanes[index].suspects.get(at) {
             let is_ahead = |position| self.lanes[index].high() < Some(position);
-            match self.locate(index, &offer, false).filter(|&p| has_moved || is_ahead(p)) {
+            match self
+                .locate(index, &offer, false, context.store)
+                .filter(|&p| has_moved || is_ahead(p))
+            {
                 Some(position) => {
                     self.take_suspect(index, at);
                     self.lanes[index].run = 0;

@@ -13,7 +13,7 @@ use arrayvec::ArrayVec;
 
 use super::key::epoch;
 use super::lane::{Lane, Suspect};
-use super::{Bounds, Context, Id, Item, Offer, Position, Width};
+use super::{Bounds, Context, Id, Item, Offer, Position, Store, Width};
 
 /// The reach, in usual steps, where it is learnt.
 const REACH_IN_STEPS: Position = 64;
@@ -103,9 +103,10 @@ impl Timeline {
     }
 
     pub fn offer(&mut self, index: usize, offer: Offer, context: &mut Context<'_, '_>) {
-        let (now, place) = (context.output.now(), self.locate(index, &offer, true));
+        let (now, is_announced) = (context.output.now(), self.is_announced(index, &offer));
+        let place = self.locate(index, &offer, true, context.store).filter(|_| !is_announced);
         let lane = &mut self.lanes[index];
-        lane.learn_step(self.rules.width, offer.key);
+        lane.learn_step(self.rules.width, offer.claim.key);
         if let Some(position) = place {
             (lane.run, lane.turned_away, lane.on_track_at) = (0, None, now);
             lane.suspects.iter_mut().for_each(|suspect| suspect.contradictions += 1);
@@ -121,9 +122,10 @@ impl Timeline {
             self.suspects += 1;
             let (run, latest) = (lane.run, lane.suspects.len() - 1);
             let needed =
-                if offer.in_order || after_pause { SHORT_RUN } else { self.rules.long_run };
-            if self.is_back_from_a_wild_key(index, offer.key)
-                || run >= needed && self.support(index..index + 1, index, offer.key) >= needed
+                if offer.claim.in_order || after_pause { SHORT_RUN } else { self.rules.long_run };
+            if is_announced
+                || self.is_back_from_a_wild_key(index, offer.claim.key)
+                || run >= needed && self.support(index..index + 1, index, offer.claim.key) >= needed
             {
                 self.follow(index, latest, context);
             }
@@ -162,7 +164,7 @@ impl Timeline {
         // What was only delayed must have its turn before the floor passes it.
         for index in 0..if self.suspects > 0 { self.lanes.len() } else { 0 } {
             while let Some(at) = self.lanes[index].suspects.iter().position(|suspect| {
-                let position = self.on_own_track(index, suspect.offer.key);
+                let position = self.on_own_track(index, suspect.offer.claim.key);
                 suspect.contradictions > 0 && self.is_delayed(index, position) && position <= limit
             }) {
                 self.turn_away(index, at, context);
@@ -184,20 +186,27 @@ impl Timeline {
     }
 
     /// The position of a key that can be taken on trust.
-    fn locate(&self, index: usize, offer: &Offer, arriving: bool) -> Option<Position> {
+    fn locate(
+        &self,
+        index: usize,
+        offer: &Offer,
+        arriving: bool,
+        store: &Store,
+    ) -> Option<Position> {
         let (lane, width, reach) = (&self.lanes[index], self.rules.width, self.reach(index));
-        let Some((lead, _)) = self.lead else { return Some(offer.key.into()) };
-        let by_lead = width.near(lead, offer.key);
+        let Some((lead, _)) = self.lead else { return Some(offer.claim.key.into()) };
+        let by_lead = width.near(lead, offer.claim.key);
         let Some(track) = lane.track else { return (by_lead <= lead + reach).then_some(by_lead) };
-        let own = width.near(track.second, offer.key);
+        let own = width.near(track.second, offer.claim.key);
         let from_high = (own - track.high).abs();
 
         if let Some(left_at) = lane.left_at
             && track.admissions <= 2 * self.rules.long_run
-            && let straggler = width.near(left_at, offer.key)
+            && let straggler = width.near(left_at, offer.claim.key)
             && (straggler - left_at).abs() < from_high.min(reach + 1)
+            && from_high > 4 * lane.step().unwrap_or(0).min(reach / 8)
             && straggler >= self.floor
-            && !offer.in_order
+            && !offer.claim.in_order
         {
             return Some(straggler);
         }
@@ -208,19 +217,26 @@ impl Timeline {
             false if epoch(track.high) == epoch(self.former_lead) => self.former_lead,
             false => track.high,
         };
-        let step = lane.latest_key.map_or(0, |latest| width.distance(latest, offer.key));
-        let restarting = if offer.in_order { 1 } else { SHORT_RUN };
+        let step = lane.latest_key.map_or(0, |latest| width.distance(latest, offer.claim.key));
+        let restarting = if offer.claim.in_order { 1 } else { SHORT_RUN };
         let is_on_track = if own > track.high {
             own <= front.max(track.high) + reach
         } else if lane.run >= restarting && step.abs() < from_high && !self.rules.counts {
             // After a short burst, the new keys come within reach of the old before they are believed.
+            false
+        } else if matches!(self.rules.twins, Twins::SameKey)
+            && let Some(other) = lane.overlapping(own - Position::from(offer.claim.span), own)
+            && store.get(other.id).data != store.get(offer.id).data
+        {
+            // Other data under the same key: a burst shorter than the holding time has ended.
             false
         } else if own < self.floor {
             // It is known to be late if its gap is, and what ended that gap was no wild key.
             self.skipped.iter().any(|gap| gap.contains(&own) && gap.end < track.high)
         } else {
             // A source that is in order steps back only to restart, and may have done so already.
-            let steps_back = arriving && offer.in_order && step < 0 && own - step <= track.high;
+            let steps_back =
+                arriving && offer.claim.in_order && step < 0 && own - step <= track.high;
             own >= track.second - if steps_back { 0 } else { reach }
         };
         let can_join = !has_restarted_with_lead && (self.floor..=lead + reach).contains(&by_lead);
@@ -233,6 +249,9 @@ impl Timeline {
     fn admit(&mut self, index: usize, offer: Offer, last: Position, context: &mut Context<'_, '_>) {
         let lane = &mut self.lanes[index];
         lane.extend_track(last);
+        if offer.claim.closes {
+            lane.closed_at = Some(last);
+        }
         self.admissions += 1;
         match self.lead {
             Some((lead, _)) if lead >= last => {}
@@ -242,11 +261,17 @@ impl Timeline {
             _ => self.lead = Some((last, index)),
         }
         if epoch(last) < epoch(self.floor) {
-            return self.strays.push_back((offer.id, offer.key));
+            return self.strays.push_back((offer.id, offer.claim.key));
         } else if last < self.floor {
             return context.discard(offer.id, "late");
         }
-        let item = Item { id: offer.id, first: last - Position::from(offer.span), last, cursor: 0 };
+        let item = Item {
+            id: offer.id,
+            first: last - Position::from(offer.claim.span),
+            last,
+            cursor: 0,
+            tag: offer.claim.tag,
+        };
         let place = lane.place_for(&item);
         let data = |item: &Item| context.store.get(item.id).data;
         let mut neighbours = lane.queue.range(place.saturating_sub(1)..).take(2);
