@@ -60,12 +60,12 @@ fn ensure(holds: bool, field: &'static str) -> Result<(), Error> {
 
 #[inline]
 fn u16_at(bytes: &[u8], at: usize) -> u16 {
-    u16::from_le_bytes([bytes[at], bytes[at + 1]])
+    u16::from_le_bytes(bytes[at..at + 2].as_chunks().0[0])
 }
 
 #[inline]
 fn u32_at(bytes: &[u8], at: usize) -> u32 {
-    u32::from_le_bytes([bytes[at], bytes[at + 1], bytes[at + 2], bytes[at + 3]])
+    u32::from_le_bytes(bytes[at..at + 4].as_chunks().0[0])
 }
 
 fn set_u16(bytes: &mut [u8], at: usize, value: u16) {

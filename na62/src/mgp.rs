@@ -28,7 +28,10 @@ mod fragment {
 /// The bytes of a fragment with this many hits.
 #[inline]
 pub fn fragment_length(hits: usize) -> usize {
-    HEADER + 4 * hits.div_ceil(CHANNELS_PER_WORD)
+    // Finding the next fragment waits on this, and `div_ceil` takes twice as long.
+    #[allow(clippy::manual_div_ceil)]
+    let words = (hits + CHANNELS_PER_WORD - 1) / CHANNELS_PER_WORD;
+    HEADER + 4 * words
 }
 
 /// A checked packet.
@@ -176,25 +179,27 @@ impl Writer {
 
 /// Writes the hit ids of the fragment that `bytes` starts with, and then rubbish, to `ids`.
 ///
-/// It works in blocks of twelve hits, so that its branches do not depend on the usual hit counts.
-/// `ids` needs room for `hits` rounded up to that, and one more.
+/// It does the first twelve whether or not there are that many, so that the usual hit counts cost
+/// no branch. `ids` needs room for three more than `hits`.
 #[inline(always)]
 pub(crate) fn unpack(bytes: &[u8], hits: usize, board: u8, ids: &mut [u8]) {
     const WORDS: usize = 4;
-    const HITS: usize = WORDS * CHANNELS_PER_WORD;
     let base = u64::from(board) * u64::from(CHANNELS_PER_BOARD) * 0x0001_0001_0001;
-    for block in 0..hits.div_ceil(HITS) {
-        let rest = &bytes[HEADER + 4 * WORDS * block..];
-        let words: [u8; 4 * WORDS] = rest.first_chunk().copied().unwrap_or_else(|| {
-            let mut padded = [0; 4 * WORDS];
-            padded[..rest.len()].copy_from_slice(rest);
-            padded
-        });
-        let ids = &mut ids[2 * HITS * block..][..2 * (HITS + 1)];
-        for index in 0..WORDS {
-            let word = u64::from(u32_at(&words, 4 * index));
-            let three = word & 0x1ff | (word << 7) & (0x1ff << 16) | (word << 14) & (0x1ff << 32);
-            ids[6 * index..][..8].copy_from_slice(&(three | base).to_le_bytes());
-        }
+    let spread = |word: &[u8; 4], ids: &mut [u8]| {
+        let word = u64::from(u32::from_le_bytes(*word));
+        let three = word & 0x1ff | (word << 7) & (0x1ff << 16) | (word << 14) & (0x1ff << 32);
+        ids[..8].copy_from_slice(&(three | base).to_le_bytes());
+    };
+    let words: &[[u8; 4]] = bytes[HEADER..].as_chunks().0;
+    let mut done = 0;
+    if let (Some(words), Some(ids)) =
+        (words.first_chunk::<WORDS>(), ids.first_chunk_mut::<{ 6 * WORDS + 2 }>())
+    {
+        (0..WORDS).for_each(|index| spread(&words[index], &mut ids[6 * index..]));
+        done = WORDS;
+    }
+    while done * CHANNELS_PER_WORD < hits {
+        spread(&words[done], &mut ids[6 * done..]);
+        done += 1;
     }
 }

@@ -88,6 +88,10 @@ impl Store {
         self.slot(id).owner as usize
     }
 
+    pub fn set_owner(&mut self, id: Id, owner: usize) {
+        self.slots[(id.0 - self.front_id) as usize].owner = owner as u32;
+    }
+
     pub fn oldest(&self) -> Option<Id> {
         (!self.slots.is_empty()).then_some(Id(self.front_id))
     }

@@ -1,5 +1,7 @@
 //! The four-way join, and the unpacking. This is all the work that is done for each event.
 
+use std::collections::VecDeque;
+
 use arrayvec::ArrayVec;
 use na62::{BOARDS, Time, m2egp, mgp};
 
@@ -32,6 +34,14 @@ impl<'a> Cursor<'a> {
         let tick = (item.first - base).clamp(0, FAR.into()) as u64;
         let rest = &record.data[mgp::HEADER + item.cursor..];
         Self { tick, rest, packet, record }
+    }
+
+    /// Goes on to the next packet. False if that begins before this one ended.
+    #[cold]
+    fn turn_to_next(&mut self, queue: &VecDeque<Item>, base: Position, store: &'a Store) -> bool {
+        let (passed, next) = (base + Position::from(self.tick), queue.get(self.packet + 1));
+        *self = Self::at(self.packet + 1, next, base, store);
+        next.is_none_or(|next| next.first >= passed)
     }
 }
 
@@ -76,9 +86,9 @@ impl Builder {
     ) -> u64 {
         let (store, lanes) = (&*context.store, &timeline.lanes[..BOARDS]);
         let limit = (limit - base).min((FAR / 2).into()) as u64;
-        let cursor =
-            |board: usize, packet| Cursor::at(packet, lanes[board].queue.get(packet), base, store);
-        let mut cursors: [Cursor<'_>; BOARDS] = std::array::from_fn(|board| cursor(board, 0));
+
+        let mut cursors: [Cursor<'_>; BOARDS] =
+            std::array::from_fn(|board| Cursor::at(0, lanes[board].queue.front(), base, store));
         let (mut floor, mut events, mut cut, mut end) = (0, 0, 0, 0);
         let mut overlaps = false;
 
@@ -97,23 +107,25 @@ impl Builder {
             let mut meta = cursors[boards.trailing_zeros() as usize % BOARDS].record.meta;
             while boards != 0 {
                 let board = boards.trailing_zeros() as usize % BOARDS;
+                boards &= boards - 1;
                 let at = &mut cursors[board];
-                let fragment = writer.unpack(board as u8, at.rest).expect("packets are checked");
-                let Time { coarse, fine } = fragment.time();
-                stamp = stamp.min(at.tick << 8 | u64::from(fine));
-                arrival = arrival.min(at.record.meta.arrival);
-                at.rest = &at.rest[fragment.length()..];
-                if let Some(&next) = at.rest.first_chunk() {
-                    at.tick += u64::from(u32::from_le_bytes(next).wrapping_sub(coarse));
-                } else {
-                    let passed = base + Position::from(at.tick);
-                    *at = cursor(board, at.packet + 1);
-                    if lanes[board].queue.get(at.packet).is_some_and(|next| next.first < passed) {
+                loop {
+                    let fragment =
+                        writer.unpack(board as u8, at.rest).expect("packets are checked");
+                    let Time { coarse, fine } = fragment.time();
+                    stamp = stamp.min(at.tick << 8 | u64::from(fine));
+                    arrival = arrival.min(at.record.meta.arrival);
+                    at.rest = &at.rest[fragment.length()..];
+                    if let Some(&next) = at.rest.first_chunk() {
+                        at.tick += u64::from(u32::from_le_bytes(next).wrapping_sub(coarse));
+                    } else if !at.turn_to_next(&lanes[board].queue, base, store) {
                         overlaps = true;
-                        boards &= !(1 << board);
+                        break;
+                    }
+                    if at.tick >= floor {
+                        break;
                     }
                 }
-                boards &= !(u32::from(at.tick >= floor) << board);
             }
             cut += u64::from(writer.is_cut());
             let time =

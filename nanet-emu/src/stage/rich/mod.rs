@@ -87,19 +87,26 @@ impl Rich {
 
 impl Holder for Rich {
     fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
-        let Ok(packet) = mgp::Packet::parse(record.data) else {
-            return context.output.discard("malformed", 1);
+        // Checking hops from header to header, which is quicker once the copy is in the cache.
+        let now = context.output.now();
+        let id = context.store.put(record, 0, now);
+        let Ok(packet) = mgp::Packet::parse(context.store.get(id).data) else {
+            return context.discard(id, "malformed");
         };
-        let (lane, now) = (usize::from(packet.board()), context.output.now());
-        let held = packet.ticks().map(|ticks| (context.store.put(record, lane, now), ticks));
+        let (lane, counter) = (usize::from(packet.board()), packet.counter());
+        let held = packet.ticks().map(|ticks| (id, ticks));
+        match held {
+            Some(_) => context.store.set_owner(id, lane),
+            None => context.store.free(id),
+        }
         let board = &mut self.boards[lane];
-        let in_order = board.hear(packet.counter(), held.map(|(id, _)| id), now);
+        let in_order = board.hear(counter, held.map(|(id, _)| id), now);
         if let Some(time) = now.checked_sub(self.hold) {
             board.give_up(time);
         }
         if let Some((id, (first, last))) = held {
             let (key, span) = (last.into(), last.wrapping_sub(first));
-            let claim = Claim { key, span, in_order, tag: packet.counter(), ..Claim::default() };
+            let claim = Claim { key, span, in_order, tag: counter, ..Claim::default() };
             self.timeline.offer(lane, Offer { id, claim }, context);
         }
         self.release_complete(context);
