@@ -1,52 +1,16 @@
 //! Once it has warmed up, no stage allocates.
-#![allow(unsafe_code)]
-
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
 
 use fastrand::Rng;
 use na62::sim::{Beam, Format};
 
 use crate::card::{self, Datagram, US, address, jitter, keyed};
 use crate::rich::traffic;
-
-thread_local! {
-    static ALLOCATIONS: Cell<u64> = const { Cell::new(0) };
-}
-
-struct Counting;
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
-
-// SAFETY: every call goes to the system's allocator unchanged.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn alloc_zeroed(&self, layout: Layout) -> *mut u8 {
-        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.alloc_zeroed(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are the same.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
+use crate::rig::Rig;
 
 /// Plays the same burst six times, and watches the last three.
 fn assert_steady(stages: &[&str], burst: &[Datagram]) {
     let (mut rig, mut reader) = card::rig(1, stages);
-    let mut warm = (0, 0);
-    for round in 0..6 {
-        if round == 3 {
-            warm = (rig.ledger().records.emitted, ALLOCATIONS.get());
-        }
+    let mut play = |rig: &mut Rig, round: u64| {
         for Datagram { at, sender, data, .. } in burst {
             while !rig.engine.replay_to(round * burst.last().unwrap().at + at) {
                 while reader.take().is_some() {}
@@ -55,9 +19,13 @@ fn assert_steady(stages: &[&str], burst: &[Datagram]) {
             rig.engine
                 .receive(|intake| intake.payload(0, address(*sender).into(), data[..].into()));
         }
-    }
-    assert_eq!(ALLOCATIONS.get(), warm.1, "{stages:?}");
-    assert!(rig.ledger().records.emitted > warm.0 + 5000, "{stages:?}");
+    };
+    (0..3).for_each(|round| play(&mut rig, round));
+    let emitted = rig.ledger().records.emitted;
+    let allocations =
+        allocation_counter::measure(|| (3..6).for_each(|round| play(&mut rig, round)));
+    assert_eq!(allocations.count_total, 0, "{stages:?}");
+    assert!(rig.ledger().records.emitted > emitted + 5000, "{stages:?}");
 }
 
 #[test]

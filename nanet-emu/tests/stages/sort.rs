@@ -73,7 +73,8 @@ fn what_comes_after_its_turn_is_late() {
 
 #[test]
 fn a_sender_that_restarts_alone_costs_the_other_nothing() {
-    let time = |at: u64| (if at >= 1000 && at % 2 == 0 { at - 1000 } else { at + 50_000 }) as u32;
+    let time =
+        |at: u64| (if at >= 1000 && at.is_multiple_of(2) { at - 1000 } else { at + 50_000 }) as u32;
     let datagrams: Vec<_> =
         (0..2000).map(|at| keyed(at * 10 * US, at as u16 % 2, time(at))).collect();
     let outcome = play(&["sort:hold=1ms"], &datagrams);
