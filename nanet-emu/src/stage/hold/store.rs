@@ -24,7 +24,9 @@ struct Slot {
 }
 
 pub struct Store {
-    bytes: Box<[u8]>,
+    /// Grows within its capacity, so that memory which is never needed is never touched.
+    bytes: Vec<u8>,
+    capacity: usize,
     /// The front one is never freed.
     slots: VecDeque<Slot>,
     front_id: u64,
@@ -38,7 +40,8 @@ pub struct Store {
 impl Store {
     pub fn new(capacity: usize) -> Self {
         Self {
-            bytes: vec![0; capacity].into(),
+            bytes: Vec::with_capacity(capacity),
+            capacity,
             slots: VecDeque::with_capacity(capacity / BYTES_PER_SLOT),
             front_id: 0,
             end: 0,
@@ -48,7 +51,7 @@ impl Store {
     }
 
     pub fn capacity(&self) -> usize {
-        self.bytes.len()
+        self.capacity
     }
 
     pub fn held(&self) -> u64 {
@@ -65,6 +68,7 @@ impl Store {
         let start = self.place(length).expect("room is made before a record is taken");
         self.wrapped |= !self.slots.is_empty() && start < self.end;
         self.end = start + length;
+        self.bytes.resize(self.bytes.len().max(self.end), 0);
         self.bytes[start..self.end].copy_from_slice(record.data);
         let (meta, owner) = (record.meta, owner as u32);
         self.slots.push_back(Slot { start, length, since: now, meta, owner, freed: false });
