@@ -1,21 +1,33 @@
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use clap::ValueEnum;
+use na62::sim::{self, Beam, Readout};
+
 use super::{print, stop_flag};
 use crate::config::socket_address;
 use crate::error::{Error, Result, note};
-use crate::traffic::Generator;
+use crate::traffic::{Generator, Outcome, send_boards};
 use crate::units;
+
+/// Events a second, when none are asked for.
+const BEAM_RATE: u64 = 100_000;
+/// One event on every tick.
+const MAX_BEAM_RATE: u64 = 40_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Where to send
     #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     to: SocketAddr,
-    /// Payload bytes; `recv --verify` needs at least 16
-    #[arg(long, value_name = "BYTES", default_value = "1024", value_parser = units::size)]
-    size: usize,
-    /// Datagrams a second, such as 200k [default: as fast as it can]
+    /// What to send. For the NA62 formats, --rate and --count are in events
+    #[arg(long, default_value = "pattern")]
+    format: Format,
+    /// Payload bytes; `recv --verify` needs at least 16. For NA62, the most in a packet
+    /// [default: 1024; for NA62, what fits an MTU of 1500]
+    #[arg(long, value_name = "BYTES", value_parser = units::size)]
+    size: Option<usize>,
+    /// Datagrams a second, such as 200k [default: as fast as it can; for NA62, 100k]
     #[arg(long, value_name = "PPS", value_parser = rate)]
     rate: Option<u64>,
     /// Stop after this many [default: 1M, unless there is a duration]
@@ -33,39 +45,117 @@ pub struct Arguments {
     /// Send datagrams one by one, without UDP_SEGMENT, as generic XDP and tcpdump need
     #[arg(long)]
     no_segment: bool,
+    /// For NA62: the same seed gives the same events [default: 1]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
+    /// For NA62: start a new burst after this many events [default: those of 5 s]
+    #[arg(long, value_name = "N", value_parser = units::count)]
+    burst_events: Option<u64>,
+    /// For NA62: each board sends this much later than the one before
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    skew: Option<Duration>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    /// Numbered datagrams, whose every byte `recv --verify` can check
+    Pattern,
+    /// Four simulated RICH boards' MGP packets, for `--stage na62-rich`
+    Na62Rich,
+    /// The same events as MEP packets, for `--stage na62-mep`
+    Na62Mep,
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
-    let Arguments { to, size, rate, count, duration, flows, threads, no_segment } = *arguments;
-    let generator = Generator {
-        to,
-        size,
-        rate,
-        count: count.unwrap_or(if duration.is_some() { u64::MAX } else { 1_000_000 }),
-        duration: duration.unwrap_or(Duration::MAX),
-        flows: flows.unwrap_or(threads),
-        threads,
-        segment: !no_segment,
+    let outcome = match arguments.format {
+        Format::Pattern => arguments.send_pattern()?,
+        Format::Na62Rich => arguments.send_beam(sim::Format::Mgp)?,
+        Format::Na62Mep => arguments.send_beam(sim::Format::Mep)?,
     };
-    let outcome = generator.run(&*stop_flag()?)?;
-
-    let (sent, seconds, reached) = (outcome.sent, outcome.elapsed.as_secs_f64(), outcome.rate());
-    let gigabits = reached * size as f64 * 8e-9;
-    print(format!(
-        "sent {sent} datagrams of {size} bytes in {seconds:.3} s: {reached:.0} pps, {gigabits:.3} Gb/s"
-    ))?;
-    // The allowance is for very short runs, in which one late wake-up is a large share.
-    if let Some(asked) =
-        rate.filter(|&asked| sent as f64 / (seconds - 0.002).max(0.0) < 0.99 * asked as f64)
-    {
+    if outcome.refused {
         note!(
-            "warning: reached {reached:.0} pps, less than the {asked} asked\nhelp: try more --threads"
+            "warning: {} answered that nothing listens there\nhelp: start the card first",
+            arguments.to
         );
     }
-    if outcome.refused {
-        note!("warning: {to} answered that nothing listens there\nhelp: start the card first");
-    }
     Ok(())
+}
+
+impl Arguments {
+    fn count(&self) -> u64 {
+        self.count.unwrap_or(if self.duration.is_some() { u64::MAX } else { 1_000_000 })
+    }
+
+    fn send_pattern(&self) -> Result<Outcome> {
+        if self.seed.or(self.burst_events).is_some() || self.skew.is_some() {
+            let error = Error::new("--seed, --burst-events and --skew describe a simulated beam");
+            return Err(error.help("add --format na62-rich or na62-mep"));
+        }
+        let Self { to, rate, threads, .. } = *self;
+        let size = self.size.unwrap_or(1024);
+        let generator = Generator {
+            to,
+            size,
+            rate,
+            count: self.count(),
+            duration: self.duration.unwrap_or(Duration::MAX),
+            flows: self.flows.unwrap_or(threads),
+            threads,
+            segment: !self.no_segment,
+        };
+        let outcome = generator.run(&*stop_flag()?)?;
+
+        let (sent, seconds, reached) =
+            (outcome.sent, outcome.elapsed.as_secs_f64(), outcome.rate());
+        let gigabits = reached * size as f64 * 8e-9;
+        print(format!(
+            "sent {sent} datagrams of {size} bytes in {seconds:.3} s: {reached:.0} pps, {gigabits:.3} Gb/s"
+        ))?;
+        if let Some(asked) = rate.filter(|&asked| is_late(&outcome, sent as f64 / asked as f64)) {
+            note!(
+                "warning: reached {reached:.0} pps, less than the {asked} asked\nhelp: try more --threads"
+            );
+        }
+        Ok(outcome)
+    }
+
+    fn send_beam(&self, format: sim::Format) -> Result<Outcome> {
+        let asked = self.rate.unwrap_or(BEAM_RATE);
+        if self.flows.is_some() || self.threads != 1 || asked > MAX_BEAM_RATE {
+            return Err(Error::new(
+                "a simulated beam has four flows, one thread, and at most 40M events a second",
+            )
+            .help("leave --flows and --threads out, or lower --rate"));
+        }
+        let burst = self.burst_events.unwrap_or(5 * asked).try_into().unwrap_or(u32::MAX);
+        let beam = Beam::new(self.seed.unwrap_or(1)).rate(asked as f64).burst_events(burst);
+        let readout = Readout::new(format)
+            .skew([0, 1, 2, 3].map(|board| self.skew.unwrap_or_default() * board));
+        let readout = self.size.into_iter().fold(readout, Readout::max_payload);
+
+        let end = self.duration.map_or(u64::MAX, units::nanoseconds);
+        let (mut events, mut last_due) = (0_u64, 0);
+        let wanted = beam.events().take(self.count().try_into().unwrap_or(usize::MAX));
+        let wanted = wanted.take_while(|event| event.at < end).inspect(|_| events += 1);
+        let packets = readout.packets(wanted).inspect(|packet| last_due = packet.at);
+        let outcome = send_boards(self.to, packets, &*stop_flag()?)?;
+
+        let (sent, seconds) = (outcome.sent, outcome.elapsed.as_secs_f64());
+        let reached = events as f64 / seconds.max(1e-9);
+        print(format!(
+            "sent {events} events in {sent} datagrams in {seconds:.3} s: {reached:.0} events a second"
+        ))?;
+        if is_late(&outcome, last_due as f64 / 1e9) {
+            note!("warning: reached {reached:.0} events a second, less than the {asked} asked");
+        }
+        Ok(outcome)
+    }
+}
+
+/// Whether it took longer than the seconds planned. The allowance is for very short runs, in which
+/// one late wake-up is a large share.
+fn is_late(outcome: &Outcome, planned: f64) -> bool {
+    outcome.elapsed.as_secs_f64() > 1.01 * planned + 0.002
 }
 
 fn rate(text: &str) -> Result<u64> {

@@ -137,17 +137,31 @@ pub fn receive_queues(any_socket: impl AsFd, interface: &str) -> io::Result<u32>
     const ETHTOOL_GCHANNELS: u32 = 0x3c;
     // struct ethtool_channels: the command, four maxima, then rx, tx, other and combined.
     let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
+    ethtool(any_socket.as_fd(), interface, &mut channels)?;
+    Ok(channels[5] + channels[8])
+}
+
+/// An interface's driver, as `ethtool -i` tells it.
+pub fn driver_name(any_socket: impl AsFd, interface: &str) -> io::Result<String> {
+    const ETHTOOL_GDRVINFO: u32 = 0x03;
+    // struct ethtool_drvinfo: the command, and then 32 bytes of name.
+    let mut info = [0; 49];
+    info[0] = ETHTOOL_GDRVINFO;
+    ethtool(any_socket.as_fd(), interface, &mut info)?;
+    let name = info[1..9].iter().flat_map(|word| word.to_ne_bytes()).take_while(|&byte| byte != 0);
+    Ok(name.map(char::from).collect())
+}
+
+/// `structure` starts with the command, and must be as large as the kernel has it for that one.
+fn ethtool(socket: BorrowedFd<'_>, interface: &str, structure: &mut [u32]) -> io::Result<()> {
     let mut request = libc::ifreq {
         ifr_name: [0; libc::IFNAMSIZ],
-        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: channels.as_mut_ptr().cast() },
+        ifr_ifru: libc::__c_anonymous_ifr_ifru { ifru_data: structure.as_mut_ptr().cast() },
     };
     let name = interface.bytes().take(libc::IFNAMSIZ - 1);
     request.ifr_name.iter_mut().zip(name).for_each(|(place, byte)| *place = byte as _);
-    // SAFETY: the name ends in a zero, and `channels` is as large as the command's structure.
-    check(unsafe {
-        libc::ioctl(any_socket.as_fd().as_raw_fd(), libc::SIOCETHTOOL as _, &mut request)
-    })?;
-    Ok(channels[5] + channels[8])
+    // SAFETY: the name ends in a zero, and the callers in this file give whole structures.
+    check(unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) })
 }
 
 /// Moves this thread into a new, empty network namespace.

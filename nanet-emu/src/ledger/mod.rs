@@ -106,6 +106,8 @@ pub struct Thread {
     pub cpu: usize,
     pub poll: String,
     pub channels: Vec<u16>,
+    /// Time spent on live batches, as against looking for one.
+    pub busy_ns: u64,
     pub tlb_hits: u64,
     pub tlb_misses: u64,
 }

@@ -1,7 +1,7 @@
 //! All that one poll thread owns, and its turn.
 
 use std::time::Duration;
-use std::{hint, iter, thread};
+use std::{hint, iter, mem, thread};
 
 use clop_abi::layout::Ending;
 
@@ -38,6 +38,9 @@ pub struct Station {
     phase: Phase,
     mode: PollMode,
     last_work: u64,
+    /// Nanoseconds spent on batches, and whether the latest turn was one.
+    busy: u64,
+    was_busy: bool,
 }
 
 impl Station {
@@ -49,7 +52,7 @@ impl Station {
         mode: PollMode,
     ) -> Self {
         let phase = if matches!(source, Source::Live(_)) { Phase::Running } else { Phase::Waiting };
-        Self { engine, transmit, cpu, source, phase, mode, last_work: 0 }
+        Self { engine, transmit, cpu, source, phase, mode, last_work: 0, busy: 0, was_busy: false }
     }
 
     /// Does a bounded piece of work, or waits for some.
@@ -59,14 +62,17 @@ impl Station {
         let sent = transmit.serve(engine.now());
         match (&self.phase, &mut self.source) {
             (Phase::Running, Source::Live(live)) => {
-                if live.serve(engine) {
-                    self.last_work = engine.now();
-                    return;
+                let (before, served) = (engine.now(), live.serve(engine));
+                if !served {
+                    engine.advance(clop::now());
                 }
-                engine.advance(clop::now());
                 let now = engine.now();
+                // A batch lasts until the clock is next read, so timing it costs no further read.
+                if mem::replace(&mut self.was_busy, served) {
+                    self.busy += now - before;
+                }
                 match self.mode {
-                    _ if sent => self.last_work = now,
+                    _ if served || sent => self.last_work = now,
                     PollMode::Spin => hint::spin_loop(),
                     // Yielding lets a sender or an application on the same core run.
                     PollMode::Adaptive if now - self.last_work < ADAPTIVE_PATIENCE => {
@@ -130,6 +136,7 @@ impl Station {
             cpu: self.cpu,
             poll: self.mode.name().into(),
             channels: self.engine.channels().iter().collect(),
+            busy_ns: self.busy,
             tlb_hits: tlb.hits,
             tlb_misses: tlb.misses,
         });

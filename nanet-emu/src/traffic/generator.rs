@@ -14,6 +14,9 @@ use crate::error::{Context, Error, Result};
 const MAX_SEGMENTS: usize = 64;
 const MAX_FLOWS: usize = 1000;
 
+/// Fills a payload in, given its sequence number and the time.
+pub type Payload = dyn Fn(&mut [u8], u64, u64) + Sync;
+
 #[derive(Clone, Debug)]
 pub struct Generator {
     pub to: SocketAddr,
@@ -52,6 +55,11 @@ impl Generator {
 
     /// Sends until the count or the duration is reached, or `stop` is set.
     pub fn run(&self, stop: &AtomicBool) -> Result<Outcome> {
+        self.run_with(stop, &pattern::write)
+    }
+
+    /// The same, with other payloads than [`pattern`]'s.
+    pub fn run_with(&self, stop: &AtomicBool, payload: &Payload) -> Result<Outcome> {
         if self.size > MAX_PAYLOAD {
             let error = Error::new(format!("a datagram cannot hold {} bytes", self.size));
             return Err(error.help(format!("the most is {MAX_PAYLOAD}")));
@@ -65,7 +73,7 @@ impl Generator {
         }
         let outcomes = thread::scope(|scope| {
             let senders: Vec<_> = (0..self.threads)
-                .map(|index| scope.spawn(move || self.send_share(index, stop)))
+                .map(|index| scope.spawn(move || self.send_share(index, stop, payload)))
                 .collect();
             let join = |sender: thread::ScopedJoinHandle<'_, _>| {
                 sender.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
@@ -80,7 +88,12 @@ impl Generator {
         }))
     }
 
-    fn send_share(&self, index: usize, stop: &AtomicBool) -> io::Result<Outcome> {
+    fn send_share(
+        &self,
+        index: usize,
+        stop: &AtomicBool,
+        payload: &Payload,
+    ) -> io::Result<Outcome> {
         let threads = self.threads as u64;
         let share = |total: u64| total / threads + u64::from((index as u64) < total % threads);
         let (count, rate) = (share(self.count), self.rate.map(|rate| rate as f64 / threads as f64));
@@ -102,7 +115,12 @@ impl Generator {
             }
             // A short run still reaches every flow.
             let fair = count.div_ceil(flows.len() as u64);
-            sent += flows[turn].send(&mut bytes, self.size, (due.min(count) - sent).min(fair))?;
+            sent += flows[turn].send(
+                &mut bytes,
+                self.size,
+                (due.min(count) - sent).min(fair),
+                payload,
+            )?;
             turn = (turn + 1) % flows.len();
         }
         Ok(Outcome {
@@ -132,11 +150,17 @@ impl Flow {
     }
 
     /// Sends up to `wanted` datagrams, and says how many.
-    fn send(&mut self, bytes: &mut [u8], size: usize, wanted: u64) -> io::Result<u64> {
+    fn send(
+        &mut self,
+        bytes: &mut [u8],
+        size: usize,
+        wanted: u64,
+        write: &Payload,
+    ) -> io::Result<u64> {
         let count = wanted.min(self.segments as u64);
         let (bytes, now) = (&mut bytes[..count as usize * size], clop::now());
         for (payload, sequence) in bytes.chunks_exact_mut(size.max(1)).zip(self.sequence..) {
-            pattern::write(payload, sequence, now);
+            write(payload, sequence, now);
         }
         let Err(cause) = self.socket.send(bytes) else {
             self.sequence += count;

@@ -1,6 +1,8 @@
 //! Test traffic, for `gen`, the demo, the tests and the benchmarks.
 
+mod boards;
 mod generator;
 pub mod pattern;
 
-pub use generator::{Generator, Outcome};
+pub use boards::send_boards;
+pub use generator::{Generator, Outcome, Payload, connect};

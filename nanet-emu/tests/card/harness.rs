@@ -30,7 +30,8 @@ pub const PATIENCE: Duration = Duration::from_secs(60);
 pub fn skip(why: &str) {
     assert!(env::var_os("CI").is_none(), "in CI a skip is a failure: {why}");
     // Past the test runner, which hides what a passing test prints.
-    writeln!(io::stderr(), "SKIPPED {}: {why}", thread::current().name().unwrap()).unwrap();
+    let line = format!("SKIPPED {}: {why}\n", thread::current().name().unwrap());
+    io::stderr().write_all(line.as_bytes()).unwrap();
 }
 
 pub fn is_root() -> bool {

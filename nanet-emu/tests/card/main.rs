@@ -9,6 +9,7 @@ mod life_cycle;
 mod packets;
 mod program;
 mod replay;
+mod stages;
 mod transmit;
 mod waiting;
 mod xdp;

@@ -1,0 +1,135 @@
+//! Stages in the running card: a simulated beam over veth, and real traffic by configuration.
+
+use std::fs;
+use std::time::Duration;
+
+use clop::{ClopConfig, Merged, Ring};
+use na62::sim::{Beam, Format, Readout};
+use nanet_emu::traffic::send_boards;
+use pcap_file::pcapng::PcapNgReader;
+
+use crate::harness::{Bench, Card, Exit, folder, nanet_emu, roomy, take};
+use crate::{captures, packets};
+
+const EVENTS: usize = 30_000;
+
+fn beam() -> Beam {
+    Beam::new(9).rate(50e3).burst_events(12_000)
+}
+
+/// Has `gen` send the events of [`beam`], over two burst boundaries.
+fn generate(bench: &Bench, format: &str) {
+    let to = bench.target();
+    let line = format!(
+        "gen --to {to} --format {format} --seed 9 --rate 50k --burst-events 12k --count {EVENTS} --skew 1ms"
+    );
+    bench.lab.detector.run(|| Exit::of(&mut nanet_emu(&line)).succeeded()).unwrap();
+}
+
+fn rest_of(ring: &mut Ring) -> Vec<Vec<u8>> {
+    let buffers = std::iter::from_fn(|| ring.wait().unwrap());
+    buffers.flat_map(|buffer| buffer.records().map(Vec::from).collect::<Vec<_>>()).collect()
+}
+
+/// Holds a whole run, since nothing reads it meanwhile.
+fn capacious() -> ClopConfig {
+    ClopConfig::new(64, 1 << 20).max_records(8192).timeout(Duration::from_millis(100))
+}
+
+#[test]
+fn four_skewed_boards_come_out_as_the_true_events_across_bursts() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    // The hold must outlast any pause of the generator, on a busy machine.
+    let mut card = bench.card("--stage na62-rich:hold=2s");
+    let mut ring = card.register(capacious());
+    generate(&bench, "na62-rich");
+    let ledger = card.stop();
+
+    let truth: Vec<_> = beam().events().take(EVENTS).map(|event| event.m2egp()).collect();
+    assert!(rest_of(&mut ring) == truth, "{ledger}");
+    assert_eq!((ledger.lost(), ledger.stages[0].counters["restarts"]), (0, 2));
+}
+
+#[test]
+fn meps_are_built_into_complete_events() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("--stage na62-mep:hold=2s,sources=4,ordered=true");
+    let mut ring = card.register(capacious());
+    generate(&bench, "na62-mep");
+    let ledger = card.stop();
+
+    let records = rest_of(&mut ring);
+    assert_eq!((records.len(), ledger.lost()), (EVENTS, 0), "{ledger}");
+    for (record, event) in records.iter().zip(beam().events()) {
+        let merged = Merged::parse(record).unwrap();
+        let hits: Vec<u8> =
+            merged.fragments().flat_map(|fragment| &fragment.data[8..]).copied().collect();
+        assert_eq!((merged.key(), merged.absent().count()), (event.number.into(), 0));
+        assert_eq!(hits, event.hits.iter().flat_map(|hit| hit.to_le_bytes()).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn with_a_board_cut_off_events_keep_flowing_and_its_absence_is_reported() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("--stage na62-rich:hold=500ms");
+    let mut ring = card.register(capacious());
+    let events = || beam().events().take(10_000);
+    let packets = Readout::new(Format::Mgp).packets(events()).filter(|packet| packet.board != 2);
+    let target = bench.target();
+    bench.lab.detector.run(|| send_boards(target, packets, &false.into())).unwrap().unwrap();
+
+    let mut truth: Vec<_> = events().collect();
+    truth.iter_mut().for_each(|event| event.hits.retain(|hit| hit / na62::CHANNELS_PER_BOARD != 2));
+    let truth: Vec<_> =
+        truth.iter().filter(|event| !event.hits.is_empty()).map(|event| event.m2egp()).collect();
+    // While the card runs on: it is the hold that lets them out, not a flush.
+    assert!(take(&mut ring, truth.len()) == truth);
+
+    let sources = card.stop().stages.remove(0).sources;
+    let absences: Vec<u64> = sources.values().map(|board| board["absent"]).collect();
+    assert_eq!(absences[2], truth.len() as u64, "{sources:?}");
+}
+
+#[test]
+fn a_shuffled_real_capture_is_split_by_sender_put_right_and_shows_its_two_gaps() {
+    let Some(captures) = captures::folder() else { return };
+    let blocks =
+        PcapNgReader::new(fs::File::open(captures.join("vmm_example.pcapng")).unwrap()).unwrap();
+    let packets = blocks.into_iter().filter_map(|block| block.unwrap().into_enhanced_packet());
+    let (times, original): (Vec<_>, Vec<_>) =
+        packets.map(|packet| (packet.timestamp.as_nanos() as u64, packet.data.to_vec())).unzip();
+    let (mut shuffled, mut random) = (original.clone(), fastrand::Rng::with_seed(4));
+    shuffled.chunks_mut(16).for_each(|window| random.shuffle(window));
+
+    let place = folder();
+    fs::write(
+        place.path().join("vmm"),
+        packets::Format::PLAIN.save_timed(times.into_iter().zip(&shuffled)),
+    )
+    .unwrap();
+    let configuration = "stages = ['reorder:offset=0,bits=32,endian=big,window=16']\n[[channel]]\nspec = 'pcap:vmm:6006'";
+    fs::write(place.path().join("card.toml"), configuration).unwrap();
+    let card = Card::start(&format!("--config {}/card.toml", place.path().display()));
+    let device = card.open();
+    let senders = [([10, 0, 0, 1], 11_888_191), ([10, 0, 0, 2], 11_867_958)];
+    let rings = senders
+        .map(|(address, _)| device.register(roomy().sender_address(address.into())).unwrap());
+
+    for (mut ring, (address, absent)) in rings.into_iter().zip(senders) {
+        let (mut records, mut gaps) = (Vec::new(), Vec::new());
+        while let Some(buffer) = ring.wait().unwrap() {
+            for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
+                let number = u32::from_be_bytes(*record.first_chunk().unwrap());
+                gaps.extend(number - row.missing_before()..number);
+                records.push(record.to_vec());
+            }
+        }
+        let sent =
+            original.iter().filter(|frame| frame[26..30] == address).map(|frame| &frame[42..]);
+        assert!(records.iter().eq(sent));
+        assert_eq!(gaps, [absent]);
+    }
+    let stage = card.ledger().stages.remove(0);
+    assert_eq!(stage.sources.values().map(|sender| sender["missing"]).collect::<Vec<_>>(), [1, 1]);
+}
