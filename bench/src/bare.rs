@@ -1,0 +1,58 @@
+//! The two ways to receive, with no card on top.
+
+use std::net::{Ipv4Addr, UdpSocket};
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use anyhow::Result;
+use nanet_ebpf::{Frames, Mode, Steering};
+use nanet_emu::host::netlink::Netlink;
+use nanet_emu::link::xdp::xsk::{Binding, Memory, Xsk};
+
+use crate::testbed::PORT;
+
+/// Ethernet, IPv4 and UDP. The baselines take them on trust, where the card parses and checks.
+pub const HEADERS: usize = 42;
+
+/// An AF_XDP socket with the card's own program and as many frames, so that they differ only in
+/// what is done with a frame.
+pub struct BareXdp {
+    _steering: Steering,
+    pub socket: Xsk,
+}
+
+impl BareXdp {
+    pub fn open(name: &str) -> Result<Self> {
+        let interface = Netlink::open()?.interface(name)?;
+        let is_jumbo = interface.mtu > 1500;
+        let mut steering = Steering::load(Frames::MultiBuffer)?;
+        steering.attach(interface.index, Mode::Native)?;
+        let memory = Memory { frames: 16384, frame_size: if is_jumbo { 4096 } else { 2048 } };
+        let binding = Binding { zero_copy: false, multi_buffer: is_jumbo };
+
+        // The kernel frees the previous receiver's queue a little after it has gone.
+        let start = Instant::now();
+        let (socket, _) = loop {
+            match Xsk::bind(name, 0, memory, binding) {
+                Err(cause)
+                    if cause.kind() == io::ErrorKind::ResourceBusy
+                        && start.elapsed().as_secs() < 2 =>
+                {
+                    thread::sleep(Duration::from_millis(5));
+                }
+                outcome => break outcome?,
+            }
+        };
+        steering.bind_queue(0, socket.as_fd())?;
+        steering.steer(PORT, 0)?;
+        Ok(Self { _steering: steering, socket })
+    }
+}
+
+/// A UDP socket whose buffer holds at least as many datagrams as the AF_XDP sockets do.
+pub fn socket() -> Result<UdpSocket> {
+    let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, PORT))?;
+    rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 64 << 20)?;
+    Ok(socket)
+}

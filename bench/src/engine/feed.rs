@@ -1,0 +1,185 @@
+//! Feeds one workload to the engine, and to a plain memcpy loop into the same ring.
+
+use std::hint;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clop_abi::layout::PAGE;
+use clop_abi::memory::Region;
+use clop_abi::reader::Reader;
+use clop_abi::ring::{Cursor, Event, Reason};
+use nanet_emu::engine::{BATCH, ChannelSet, Engine, PortMap, Shortage};
+use nanet_emu::ledger::Ledger;
+use nanet_emu::rdma::{Clop, PageTable};
+use nanet_emu::router::Route;
+use nanet_emu::stage::Catalog;
+
+use super::rings::{SharedRing, release, with_reader};
+use super::workloads::Workload;
+use crate::bare::HEADERS;
+use crate::testbed::PORT;
+
+pub struct Bench<'a> {
+    workload: &'a Workload,
+    /// Each frame's time, and its pieces.
+    frames: Vec<(u64, Vec<&'a [u8]>)>,
+    rings: &'a [SharedRing],
+    /// The core of an application that reads every byte. Without one, buffers are released unread.
+    reader_cpu: Option<usize>,
+}
+
+impl<'a> Bench<'a> {
+    pub fn new(workload: &'a Workload, rings: &'a [SharedRing], reader_cpu: Option<usize>) -> Self {
+        Self { workload, frames: workload.pieces().collect(), rings, reader_cpu }
+    }
+
+    /// Nanoseconds for each datagram, through the engine.
+    pub fn engine(&self, duration: Duration) -> Result<f64> {
+        let (mut engine, mut readers) = (self.new_engine()?, Vec::new());
+        for (id, (ring, filter)) in (0..).zip(self.rings.iter().zip(&self.workload.filters)) {
+            let ((region, doorbell), reader) = ring.ends()?;
+            let frames = 0..(region.layout().data_bytes() / PAGE) as u32;
+            let pages =
+                PageTable::new(id, region.data_address(), frames).context("no page table")?;
+            let clop = Clop::new(region, pages, doorbell, u64::MAX);
+            engine.router.add(Route {
+                clop,
+                filter: filter.clone(),
+                channels: engine.channels(),
+                pid: 0,
+            });
+            readers.push(reader);
+        }
+        let ports = PortMap::new([(PORT, 0)]);
+
+        let cost = self.laps(&mut readers, duration, |unread| {
+            if !self.workload.stages.is_empty() {
+                engine = self.renew(&mut engine)?;
+            }
+            let start = clop::now();
+            for batch in self.frames.chunks(BATCH) {
+                // The card reads its clock for each batch, though here time is the workload's.
+                hint::black_box(clop::now());
+                engine.advance(batch[0].0);
+                engine.receive(|intake| {
+                    batch
+                        .iter()
+                        .for_each(|(_, pieces)| intake.frame(&ports, pieces[0], &pieces[1..]))
+                });
+            }
+            engine.flush_stages();
+            // A reader that falls behind holds the engine up, as it does memcpy.
+            while !engine.resume() {
+                release(unread);
+            }
+            Ok(clop::now() - start)
+        })?;
+        check(&engine).map(|()| cost)
+    }
+
+    /// Nanoseconds for each datagram, for its payload alone to be copied into the first ring.
+    pub fn memcpy(&self, duration: Duration) -> Result<f64> {
+        let ((region, _doorbell), reader) = self.rings[0].ends()?;
+        let mut writer = PlainWriter { region, cursor: Cursor::default(), filled: 0 };
+        self.laps(&mut [reader], duration, |unread| {
+            let start = clop::now();
+            self.frames
+                .iter()
+                .for_each(|(_, pieces)| writer.write(&pieces[0][HEADERS..], &pieces[1..], unread));
+            Ok(clop::now() - start)
+        })
+    }
+
+    /// Runs laps for `duration`, after some to warm up. Each says how long its work took, and gets
+    /// the rings that it must release itself once they are full.
+    fn laps(
+        &self,
+        readers: &mut [Reader],
+        duration: Duration,
+        mut lap: impl FnMut(&mut [Reader]) -> Result<u64>,
+    ) -> Result<f64> {
+        let mut run = |unread: &mut [Reader]| {
+            let mut cost = 0.0;
+            for duration in [duration / 4, duration] {
+                let (mut elapsed, mut laps) = (0, 0);
+                while u128::from(elapsed) < duration.as_nanos() {
+                    (elapsed, laps) = (elapsed + lap(unread)?, laps + 1);
+                    let start = clop::now();
+                    release(unread);
+                    elapsed += clop::now() - start;
+                }
+                cost = elapsed as f64 / (laps * self.frames.len()) as f64;
+            }
+            Ok(cost)
+        };
+        match self.reader_cpu {
+            Some(cpu) => with_reader(readers, cpu, || run(&mut []))?,
+            None => run(readers),
+        }
+    }
+
+    fn new_engine(&self) -> Result<Engine> {
+        let channels: ChannelSet = [0].into_iter().collect();
+        let chains =
+            Catalog::default().chain(channels, &self.workload.stages)?.into_iter().collect();
+        Ok(Engine::new(channels, ChannelSet::default(), chains, Shortage::Wait))
+    }
+
+    /// New stages on the same rings, since to the old ones a further lap would be duplicates.
+    fn renew(&self, old: &mut Engine) -> Result<Engine> {
+        check(old)?;
+        let mut engine = self.new_engine()?;
+        std::mem::swap(&mut engine.router, &mut old.router);
+        Ok(engine)
+    }
+}
+
+/// A figure counts only if all the work was done.
+fn check(engine: &Engine) -> Result<()> {
+    let mut ledger = Ledger { channels: vec![Default::default()], ..Ledger::default() };
+    engine.report(&mut ledger);
+    let is_silent =
+        ledger.datagrams.accepted > 0 && ledger.stages.iter().any(|stage| stage.emitted == 0);
+    ensure!(ledger.lost() == 0 && !is_silent, "the engine did not deliver its workload:\n{ledger}");
+    Ok(())
+}
+
+/// No parsing, matching, translation or side table: only the copy, and the ring's two stamps.
+struct PlainWriter {
+    region: Region,
+    cursor: Cursor,
+    filled: usize,
+}
+
+impl PlainWriter {
+    #[inline]
+    fn write(&mut self, head: &[u8], tail: &[&[u8]], unread: &mut [Reader]) {
+        let length = head.len() + tail.iter().map(|piece| piece.len()).sum::<usize>();
+        if self.filled + length > self.region.layout().geometry().size {
+            self.next_buffer(unread);
+        }
+        let buffer = self.cursor.index() as usize * self.region.layout().stride();
+        for piece in [head].iter().chain(tail) {
+            self.region.write_data(buffer + self.filled, piece);
+            self.filled += piece.len();
+        }
+    }
+
+    #[cold]
+    fn next_buffer(&mut self, unread: &mut [Reader]) {
+        let (bytes, reason) = (std::mem::take(&mut self.filled) as u32, Reason::Full);
+        let event = Event {
+            bytes,
+            records: 0,
+            reason,
+            first_arrival: 0,
+            last_arrival: 0,
+            closed_at: 0,
+            lost: 0,
+        };
+        self.cursor.publish(self.region.slots(), &event);
+        while !self.cursor.is_free(self.region.slots()) {
+            release(unread);
+        }
+    }
+}

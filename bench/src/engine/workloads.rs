@@ -1,0 +1,176 @@
+//! What the engine is fed.
+
+use std::net::SocketAddr;
+use std::ops::Range;
+
+use clop_abi::control::{Filter, Pattern};
+use na62::sim::{Beam, Format, Readout};
+use nanet_emu::protocol::build::Headers;
+use nanet_emu::traffic::pattern;
+
+use crate::Effort;
+use crate::testbed::PORT;
+
+/// What fits a 4 KiB AF_XDP frame, behind the kernel's headroom.
+const PIECE: usize = 4096 - 256;
+/// Few enough to stay in cache, as frames do that the kernel has just written. It is also where
+/// memcpy is hardest to keep up with.
+const PLAIN_FRAMES: u64 = 256;
+/// A stage starts afresh with each lap, so its laps are long.
+const STAGE_FRAMES: u64 = 16384;
+const RING: (usize, usize) = (1024, 64 << 10);
+
+pub struct Workload {
+    pub name: String,
+    pub stages: Vec<&'static str>,
+    /// The CLOPs, each with its count and size of buffers.
+    pub filters: Vec<Filter>,
+    pub ring: (usize, usize),
+    /// Whether it is compared with another workload, and not with memcpy.
+    pub is_about_scale: bool,
+    /// The detector's events in one lap, where there are such.
+    pub events: Option<u64>,
+    bytes: Vec<u8>,
+    /// Each frame's time, and its place in `bytes`.
+    frames: Vec<(u64, Range<usize>)>,
+    payload_bytes: usize,
+}
+
+impl Workload {
+    /// Makes frames of datagrams, each with its time and the number of its sender.
+    fn new(
+        name: &str,
+        stages: &[&'static str],
+        datagrams: impl Iterator<Item = (u64, u8, Vec<u8>)>,
+    ) -> Self {
+        let (mut bytes, mut frames, mut payload_bytes, mut frame) =
+            (Vec::new(), Vec::new(), 0, Vec::new());
+        for (time, sender, payload) in datagrams {
+            let (source, destination) =
+                (SocketAddr::from(([10, 0, 1, sender], 1)), ([10, 0, 0, 1], PORT).into());
+            Headers { source_mac: [2; 6], destination_mac: [4; 6], source, destination }
+                .build(&payload, &mut frame);
+            bytes.resize(bytes.len().next_multiple_of(64), 0);
+            frames.push((time, bytes.len()..bytes.len() + frame.len()));
+            bytes.extend(&frame);
+            payload_bytes += payload.len();
+        }
+        let (name, stages, filters) = (name.into(), stages.into(), vec![Filter::default()]);
+        Self {
+            name,
+            stages,
+            filters,
+            ring: RING,
+            is_about_scale: false,
+            events: None,
+            bytes,
+            frames,
+            payload_bytes,
+        }
+    }
+
+    pub fn frames(&self) -> usize {
+        self.frames.len()
+    }
+
+    /// The mean payload.
+    pub fn size(&self) -> usize {
+        self.payload_bytes / self.frames.len()
+    }
+
+    /// Each frame's time, and its pieces as AF_XDP would hand them over.
+    pub fn pieces(&self) -> impl Iterator<Item = (u64, Vec<&[u8]>)> {
+        self.frames
+            .iter()
+            .map(|(time, place)| (*time, self.bytes[place.clone()].chunks(PIECE).collect()))
+    }
+}
+
+pub fn all(effort: Effort) -> Vec<Workload> {
+    let mut workloads: Vec<_> = effort.sizes().iter().map(|&size| pass(size)).collect();
+    workloads.extend(stages());
+    workloads.extend([
+        split("1 exact entry", 1, (1024, 16 << 10)),
+        split("256 exact entries", 256, (4, 16 << 10)),
+        split("4 CLOPs", 4, (320, 16 << 10)),
+        split("40 CLOPs", 40, (32, 16 << 10)),
+        Workload {
+            name: "400 buffers".into(),
+            ring: (400, 64 << 10),
+            is_about_scale: true,
+            ..pass(64)
+        },
+        Workload {
+            name: "4000 buffers".into(),
+            ring: (4000, 64 << 10),
+            is_about_scale: true,
+            ..pass(64)
+        },
+    ]);
+    workloads
+}
+
+pub fn pass(size: usize) -> Workload {
+    // At most 512 KiB, whatever the size.
+    let frames = PLAIN_FRAMES.min((512 << 10) / size as u64 / 64 * 64).max(64);
+    Workload::new("pass", &[], (0..frames).map(|number| (0, 0, payload(size, number))))
+}
+
+/// Records spread evenly over `entries` CLOPs, by an exact match on their first 8 bytes.
+fn split(name: &str, entries: u64, ring: (usize, usize)) -> Workload {
+    let entry = |bits| Filter {
+        pattern: Some(Pattern { offset: 0, bits, ignore: 0 }),
+        ..Filter::default()
+    };
+    let datagrams = (0..1280).map(|number| (0, 0, payload(64, number % entries)));
+    Workload {
+        filters: (0..entries).map(entry).collect(),
+        ring,
+        is_about_scale: true,
+        ..Workload::new(name, &[], datagrams)
+    }
+}
+
+fn stages() -> Vec<Workload> {
+    // A microsecond apart, with the key that `key` gives for each position, from 4 senders in turn.
+    let keyed = |name, spec, senders: u64, key: fn(u64) -> u64| {
+        Workload::new(
+            name,
+            &[spec],
+            (0..STAGE_FRAMES).map(|at| (at * 1000, (at % senders) as u8, payload(256, key(at)))),
+        )
+    };
+    let rich = |format| {
+        const EVENTS: usize = 100_000;
+        // One ring and the strays make 20 hits, of which a few share a tube.
+        let beam = Beam::new(1).rate(10e6).rings(1..=1).ring_hits(19.5).stray_hits(3.0);
+        let packets = Readout::new(format).packets(beam.events().take(EVENTS));
+        (EVENTS as u64, packets.map(|packet| (packet.at, packet.board, packet.bytes)))
+    };
+    let ((events, mgp), (_, mep)) = (rich(Format::Mgp), rich(Format::Mep));
+    let hits: Vec<_> =
+        rich(Format::Mep).1.filter(|(_, _, bytes)| bytes.len() > 1000).take(1024).collect();
+    let packed =
+        hits.iter().map(|(at, board, bytes)| (*at, *board, lz4_flex::block::compress(bytes)));
+    vec![
+        keyed("strip", "strip:bytes=16", 1, |at| at),
+        // Every other pair is swapped.
+        keyed("reorder", "reorder:bits=64", 1, |at| at ^ (at >> 1 & 1)),
+        keyed("sort", "sort:bits=64,ordered=true,sources=4", 4, |at| at),
+        keyed("merge", "merge:bits=64,ordered=true,sources=4", 4, |at| at / 4),
+        Workload::new("lz4-compress", &["lz4-compress:format=block"], hits.iter().cloned()),
+        Workload::new("lz4-decompress", &["lz4-decompress:format=block"], packed),
+        Workload {
+            events: Some(events),
+            ..Workload::new("na62-mep", &["na62-mep:ordered=true,sources=4"], mep)
+        },
+        Workload { events: Some(events), ..Workload::new("na62-rich", &["na62-rich"], mgp) },
+    ]
+}
+
+/// A payload that starts with a 64-bit key.
+fn payload(size: usize, key: u64) -> Vec<u8> {
+    let mut payload = vec![0; size];
+    pattern::write(&mut payload, key, 0);
+    payload
+}

@@ -1,0 +1,158 @@
+//! From the sender's system call to the application, on one clock.
+
+mod arrangements;
+mod taps;
+
+use std::thread;
+use std::time::Duration;
+
+use anyhow::Result;
+use clop::ClopConfig;
+use hdrhistogram::Histogram;
+
+pub use self::arrangements::Samples;
+use self::arrangements::{SIZE, Sender, apart, inline, relayed};
+use self::taps::{CardTap, SocketTap};
+use crate::Effort;
+use crate::bare::BareXdp;
+use crate::report::{Latency, Progress};
+use crate::testbed::Testbed;
+
+pub const TRIAL: Duration = Duration::from_millis(600);
+const GATHERING: Duration = Duration::from_micros(350);
+
+#[derive(Clone, Copy)]
+enum Receiver {
+    Card(&'static str),
+    Xdp,
+    SpinningSocket,
+    BlockingSocket,
+}
+
+#[derive(Clone, Copy)]
+enum Arrangement {
+    /// The sending thread is the application. A poller on the other core hands each datagram over.
+    TwoParties,
+    /// Sender, poller and a sleeping application, on two cores.
+    ThreeParties,
+    /// The application polls for itself, on the other core. Nothing is handed over.
+    Direct,
+    /// The sending thread polls for itself. Nothing crosses between cores, and nobody ever sleeps.
+    OneThread,
+    /// Not a latency: how long after its deadline a buffer closes.
+    TimeoutLateness,
+}
+
+impl Arrangement {
+    fn name(self) -> &'static str {
+        match self {
+            Self::TwoParties => "two-parties",
+            Self::ThreeParties => "three-parties",
+            Self::Direct => "direct",
+            Self::OneThread => "one-thread",
+            Self::TimeoutLateness => "timeout-lateness",
+        }
+    }
+}
+
+impl Receiver {
+    fn name(self) -> String {
+        match self {
+            Self::Card(poll) => format!("nanet-emu {poll}"),
+            Self::Xdp => "af_xdp spin".into(),
+            Self::SpinningSocket => "socket spin".into(),
+            Self::BlockingSocket => "socket block".into(),
+        }
+    }
+}
+
+/// The rows, and the share of a core that an idle `adaptive` card takes.
+pub fn run(
+    testbed: &Testbed,
+    effort: Effort,
+    progress: &Progress,
+) -> Result<(Vec<Latency>, Option<f64>)> {
+    use {Arrangement::*, Receiver::*};
+    let (cards, peers) =
+        (["spin", "adaptive", "block"].map(Card), [Xdp, SpinningSocket, BlockingSocket]);
+    let groups: [(_, &[Receiver]); 6] = [
+        (TwoParties, &cards),
+        (TwoParties, &peers),
+        // Beside a spinning card, the application would have no core.
+        (ThreeParties, &cards[1..]),
+        (Direct, &peers),
+        (OneThread, &[Xdp, BlockingSocket]),
+        (TimeoutLateness, &cards),
+    ];
+    let cases =
+        groups.iter().flat_map(|&(how, receivers)| receivers.iter().map(move |&who| (how, who)));
+
+    let label = |(how, who): &(Arrangement, Receiver)| format!("{}, {}", who.name(), how.name());
+    let rounds = progress.interleave("latency", effort, cases, label, |&(how, who)| {
+        measure(testbed, how, who, effort.scale(TRIAL))
+    })?;
+    let rows =
+        rounds.iter().map(|((how, who), rounds)| Latency::new(how.name(), &who.name(), rounds));
+    let idle = progress.wants("idle").then(|| idle_cpu(testbed)).transpose()?;
+    Ok((rows.collect::<Result<_>>()?, idle))
+}
+
+fn measure(
+    testbed: &Testbed,
+    how: Arrangement,
+    who: Receiver,
+    duration: Duration,
+) -> Result<Samples> {
+    let sender = Sender::new(testbed, duration)?;
+    let mut tap: Box<dyn taps::Tap> = match who {
+        Receiver::Card(poll) => {
+            let card = testbed.card(SIZE, poll)?;
+            let one_each = ClopConfig::new(4096, SIZE).max_records(1);
+            return match how {
+                Arrangement::TimeoutLateness => lateness(&sender, &card.device, duration),
+                Arrangement::ThreeParties => {
+                    apart(&sender, &mut CardTap(card.device.register(one_each)?))
+                }
+                _ => inline(
+                    &sender,
+                    &mut CardTap(card.device.register(one_each.spin(Duration::MAX))?),
+                ),
+            };
+        }
+        Receiver::Xdp => Box::new(testbed.as_receiver(|| BareXdp::open(testbed.interface(SIZE)))?),
+        Receiver::SpinningSocket => Box::new(testbed.as_receiver(|| SocketTap::open(false))?),
+        Receiver::BlockingSocket => Box::new(testbed.as_receiver(|| SocketTap::open(true))?),
+    };
+    match how {
+        Arrangement::TwoParties => relayed(&sender, &mut *tap),
+        Arrangement::OneThread => inline(&sender, &mut *tap),
+        _ => apart(&sender, &mut *tap),
+    }
+}
+
+fn lateness(sender: &Sender<'_>, device: &clop::Device, duration: Duration) -> Result<Samples> {
+    let mut ring = device.register(ClopConfig::new(8, 4096).timeout(GATHERING))?;
+    sender.testbed.as_sender(|| {
+        let mut samples = Samples { histogram: Histogram::new(3)?, sent: 0 };
+        for _ in 0..duration.as_micros() / 500 {
+            sender.send()?;
+            samples.sent += 1;
+            if let clop::Poll::Ready(buffer) = ring.wait_for(Duration::from_secs(1))? {
+                let event = buffer.event();
+                samples.histogram.record(
+                    (event.closed_at - event.first_arrival)
+                        .saturating_sub(GATHERING.as_nanos() as u64),
+                )?;
+            }
+        }
+        Ok(samples)
+    })
+}
+
+fn idle_cpu(testbed: &Testbed) -> Result<f64> {
+    let card = testbed.card(SIZE, "adaptive")?;
+    let _ring = card.device.register(ClopConfig::new(8, 4096))?;
+    let (before, start) = (card.process.cpu_time(), clop::now());
+    thread::sleep(Duration::from_secs(1));
+    Ok((card.process.cpu_time() - before) as f64 / (clop::now() - start) as f64)
+}

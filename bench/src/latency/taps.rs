@@ -1,0 +1,62 @@
+//! Each receiver, as something that yields the sending times of the datagrams that reach it.
+
+use std::net::UdpSocket;
+use std::time::Duration;
+
+use anyhow::Result;
+use clop::{Poll, Ring};
+use nanet_emu::traffic::pattern;
+
+use crate::bare::{self, BareXdp, HEADERS};
+
+/// How long a poll may wait, so that its caller can give up in the end.
+const PATIENCE: Duration = Duration::from_millis(20);
+
+pub trait Tap: Send {
+    /// Polls once, and calls `arrived` with the sending time of each datagram found.
+    fn poll(&mut self, arrived: &mut dyn FnMut(u64)) -> Result<()>;
+}
+
+fn announce(payload: &[u8], arrived: &mut dyn FnMut(u64)) {
+    pattern::header(payload).into_iter().for_each(|(_, sent_at)| arrived(sent_at));
+}
+
+pub struct CardTap(pub Ring);
+
+impl Tap for CardTap {
+    fn poll(&mut self, arrived: &mut dyn FnMut(u64)) -> Result<()> {
+        if let Poll::Ready(buffer) = self.0.wait_for(PATIENCE)? {
+            announce(buffer.data(), arrived);
+        }
+        Ok(())
+    }
+}
+
+impl Tap for BareXdp {
+    fn poll(&mut self, arrived: &mut dyn FnMut(u64)) -> Result<()> {
+        self.socket
+            .receive(|packets| packets.for_each(|(frame, _)| announce(&frame[HEADERS..], arrived)));
+        Ok(())
+    }
+}
+
+pub struct SocketTap(UdpSocket);
+
+impl SocketTap {
+    pub fn open(blocking: bool) -> Result<Self> {
+        let socket = bare::socket()?;
+        socket.set_nonblocking(!blocking)?;
+        socket.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self(socket))
+    }
+}
+
+impl Tap for SocketTap {
+    fn poll(&mut self, arrived: &mut dyn FnMut(u64)) -> Result<()> {
+        let mut payload = [0; 128];
+        if let Ok(length) = self.0.recv(&mut payload) {
+            announce(&payload[..length], arrived);
+        }
+        Ok(())
+    }
+}

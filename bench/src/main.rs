@@ -1,0 +1,202 @@
+//! `nanet-bench`: the card beside its peers. docs/performance.md gives the method.
+
+mod bare;
+mod engine;
+mod latency;
+mod process;
+mod remote;
+mod report;
+mod testbed;
+mod throughput;
+
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Duration;
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, Subcommand, ValueEnum};
+use nanet_emu::config::socket_address;
+use nanet_emu::stage::Catalog;
+
+use crate::report::{Progress, Report};
+use crate::testbed::{Cpus, Testbed};
+
+/// Benchmarks nanet-emu beside its peers
+#[derive(Parser)]
+#[command(version, args_conflicts_with_subcommands = true)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    run: Run,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Measure, on a private wire or against a peer [default]
+    Run(Run),
+    /// Run a card that `run --peer` on another host can measure
+    Serve(remote::Serve),
+    /// The application of `serve`
+    #[command(hide = true)]
+    Answer,
+    /// One of the receivers of the throughput suite
+    #[command(hide = true)]
+    Receive(throughput::Receive),
+}
+
+#[derive(clap::Args)]
+struct Run {
+    /// Run only this suite; repeat for several
+    #[arg(long)]
+    suite: Vec<Suite>,
+    /// Run only the cases whose names hold this, such as "at 64 bytes"; repeat for several
+    #[arg(long, value_name = "TEXT")]
+    only: Vec<String>,
+    /// Fewer sizes and shorter trials, to end within a minute
+    #[arg(long)]
+    quick: bool,
+    /// How many interleaved rounds to take medians of
+    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(5..=1000))]
+    rounds: u32,
+    /// Write JSON to FILE, or print it in place of the table
+    #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
+    json: Option<PathBuf>,
+    /// Where the SVG plots go
+    #[arg(long, value_name = "DIR", default_value = "bench-plots")]
+    plots: PathBuf,
+    /// Measure the `nanet-bench serve` at this address, over the real network
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
+    peer: Option<SocketAddr>,
+    /// Sending threads, against a peer
+    #[arg(long, value_name = "N", default_value_t = 1, requires = "peer")]
+    threads: usize,
+    /// A Python that can import spead2
+    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
+    python: PathBuf,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Suite {
+    Throughput,
+    Latency,
+    Engine,
+}
+
+/// How much to measure.
+#[derive(Clone, Copy)]
+struct Effort {
+    rounds: u32,
+    quick: bool,
+}
+
+impl Effort {
+    /// A trial's length: `full`, or a quarter of it.
+    fn scale(self, full: Duration) -> Duration {
+        if self.quick { full / 4 } else { full }
+    }
+
+    fn sizes(self) -> &'static [usize] {
+        if self.quick { &[64, 1472] } else { &[18, 64, 256, 1024, 1472, 8972] }
+    }
+}
+
+fn main() -> ExitCode {
+    // The card under test is this same program, so the two are always of one build.
+    if env::args_os().next().is_some_and(|name| name == process::CARD) {
+        return nanet_emu::main_with(Catalog::default());
+    }
+    let Cli { command, run: options } = Cli::parse();
+    let outcome = match command.unwrap_or(Command::Run(options)) {
+        Command::Run(options) => run(&options),
+        Command::Serve(options) => remote::serve(&options),
+        Command::Answer => remote::answer(),
+        Command::Receive(options) => throughput::receive(&options),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(options: &Run) -> Result<()> {
+    // Before minutes are spent on what could then not be saved.
+    let plots = options.plots.display();
+    fs::create_dir_all(&options.plots).with_context(|| format!("cannot create {plots}"))?;
+    let json_file = options.json.as_ref().filter(|path| path.as_os_str() != "-");
+    let json_file = json_file
+        .map(|path| {
+            fs::File::create(path).with_context(|| format!("cannot create {}", path.display()))
+        })
+        .transpose()?;
+
+    let report = measure(options)?;
+    report.plot(&options.plots).with_context(|| format!("cannot write the plots to {plots}"))?;
+    let json = serde_json::to_string_pretty(&report)?;
+    if options.json.is_some() && json_file.is_none() {
+        return Ok(writeln!(io::stdout(), "{json}")?);
+    }
+    write!(io::stdout(), "{report}")?;
+    Ok(json_file.map_or(Ok(()), |mut file| writeln!(file, "{json}"))?)
+}
+
+fn measure(options: &Run) -> Result<Report> {
+    let wants = |suite| options.suite.is_empty() || options.suite.contains(&suite);
+    let effort = Effort { rounds: options.rounds, quick: options.quick };
+    let (mut report, progress) = (Report::new(effort), Progress::new(&options.only));
+
+    if let Some(peer) = options.peer {
+        ensure!(
+            !options.suite.contains(&Suite::Engine),
+            "the engine suite has no wire\nhelp: leave --peer out"
+        );
+        let mut peer = remote::Peer::greet(peer, options.threads, &mut report)?;
+        if wants(Suite::Throughput) {
+            report.throughput = peer.throughput(effort, &progress, &mut report.skipped)?;
+        }
+        if wants(Suite::Latency) {
+            report.latency = peer.round_trips(effort, &progress)?;
+        }
+        return Ok(report);
+    }
+
+    let cpus = Cpus::pick()?;
+    if wants(Suite::Throughput) || wants(Suite::Latency) {
+        match Testbed::new(cpus) {
+            Ok(testbed) => {
+                report.host.describe_wire("veth", &testbed.granted_mode()?);
+                if wants(Suite::Throughput) {
+                    report.throughput = throughput::run(
+                        &testbed,
+                        effort,
+                        &options.python,
+                        &progress,
+                        &mut report.skipped,
+                    )?;
+                }
+                if wants(Suite::Latency) {
+                    (report.latency, report.idle_cpu) = latency::run(&testbed, effort, &progress)?;
+                }
+            }
+            Err(error) if options.suite.is_empty() => {
+                report
+                    .skipped
+                    .push(format!("throughput and latency, which need root and ethtool: {error}"));
+            }
+            Err(error) => {
+                anyhow::bail!("{error}\nhelp: this suite needs root, iproute2 and ethtool")
+            }
+        }
+    }
+    if wants(Suite::Engine) {
+        (report.engine, report.long_run) = engine::run(cpus, effort, &progress)?;
+    }
+    report.judge();
+    Ok(report)
+}

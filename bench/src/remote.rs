@@ -1,0 +1,212 @@
+//! A card on one host, measured from another over the real network.
+//!
+//! All of it goes through the card's one channel. A datagram's first byte tells its kind: test
+//! traffic starts with a zero, and the rest is answered.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::os::unix::process::CommandExt;
+use std::sync::atomic::AtomicBool;
+use std::time::{Duration, Instant};
+use std::{env, hint, io};
+
+use anyhow::{Context, Result, bail};
+use clop::{ClopConfig, Device, Poll, TransmitConfig};
+use hdrhistogram::Histogram;
+use nanet_emu::ledger::Ledger;
+use nanet_emu::traffic::{Generator, Outcome, connect};
+
+use crate::latency::{self, Samples};
+use crate::process::{CARD, myself};
+use crate::report::{Host, Latency, Progress, Report, Throughput};
+use crate::throughput::search::{Reading, Subject, zero_loss};
+use crate::{Effort, throughput};
+
+/// Answered with itself.
+const ECHO: u8 = b'e';
+/// Answered with its first 9 bytes and then the count of test datagrams, or the host as JSON.
+const COUNT: u8 = b'c';
+const HOST: u8 = b'h';
+/// The kind and a serial number.
+const HEAD: usize = 9;
+const ECHO_SIZE: usize = 64;
+/// No answer is longer than its question, so a forged sender gains nothing.
+const QUESTION_SIZE: usize = 512;
+
+#[derive(clap::Args)]
+pub struct Serve {
+    /// Where to receive: xdp:IFACE:PORT or udp:ADDR:PORT
+    #[arg(long, value_name = "SPEC")]
+    channel: String,
+    /// Further options for `nanet-emu run`, such as --poll spin --cpus 3
+    #[arg(last = true)]
+    card: Vec<String>,
+}
+
+/// Becomes the card, with [`answer`] as its command.
+pub fn serve(options: &Serve) -> Result<()> {
+    let device = env::temp_dir().join(format!("nanet-bench-{}", std::process::id()));
+    let mut card = myself()?;
+    card.arg0(CARD).args(["run", "--channel", &options.channel]).args(&options.card);
+    Err(card
+        .env("NANET_DEVICE", device)
+        .arg("--")
+        .arg(env::current_exe()?)
+        .arg("answer")
+        .exec()
+        .into())
+}
+
+pub fn answer() -> Result<()> {
+    let device = Device::open_default()?;
+    let traffic = ClopConfig::new(1024, 256 << 10).match_bits(0, 0, u64::MAX >> 8);
+    let questions =
+        ClopConfig::new(256, QUESTION_SIZE).max_records(1).spin(Duration::from_micros(50));
+    let mut rings = [device.register(traffic)?, device.register(questions)?];
+    let mut transmitter = device.transmitter(TransmitConfig::new(0))?;
+    let channel = serde_json::from_str::<Ledger>(&device.stats_json()?)?.channels.remove(0);
+    let host = serde_json::to_vec(&Host::receiving_on(&channel))?;
+
+    let mut received = 0_u64;
+    while let Poll::Ready((ring, buffer)) = clop::wait_any(&mut rings, Duration::MAX)? {
+        let question = buffer.data();
+        let answer = match (ring, question.first_chunk::<HEAD>()) {
+            (0, _) => {
+                received += buffer.event().records as u64;
+                continue;
+            }
+            (_, Some([ECHO, ..])) => question,
+            (_, Some(head @ [COUNT, ..])) => &[&head[..], &received.to_be_bytes()].concat(),
+            (_, Some(head @ [HOST, ..])) => &[&head[..], &host].concat(),
+            _ => continue,
+        };
+        if answer.len() <= question.len() {
+            // With the queue full, the asker asks again or counts a loss.
+            let _ = transmitter.send(buffer.side_table()[0].sender(), answer);
+        }
+    }
+    Ok(())
+}
+
+/// The `serve` on another host.
+pub struct Peer {
+    socket: UdpSocket,
+    serial: u64,
+    generator: Generator,
+}
+
+impl Peer {
+    /// Makes sure that it is there before anything is sent at it, and notes what it runs on.
+    pub fn greet(address: SocketAddr, threads: usize, report: &mut Report) -> Result<Self> {
+        let socket = connect(address).with_context(|| format!("cannot reach {address}"))?;
+        socket.set_nonblocking(true)?;
+        let generator =
+            Generator { flows: threads, threads, ..Generator::new(address, 0, 1 << 32) };
+        let mut peer = Self { socket, serial: 0, generator };
+        report.peer = Some(serde_json::from_slice(&peer.insist(HOST, QUESTION_SIZE)?)?);
+        Ok(peer)
+    }
+
+    pub fn throughput(
+        &mut self,
+        effort: Effort,
+        progress: &Progress,
+        skipped: &mut Vec<String>,
+    ) -> Result<Vec<Throughput>> {
+        let mtu = match self.generator.to {
+            SocketAddr::V4(_) => rustix::net::sockopt::ip_mtu(&self.socket)? as usize - 28,
+            SocketAddr::V6(_) => rustix::net::sockopt::ipv6_mtu(&self.socket)? as usize - 48,
+        };
+        let (sizes, too_large): (Vec<usize>, _) =
+            effort.sizes().iter().partition(|&&size| size <= mtu);
+        skipped.extend(
+            too_large.iter().map(|size| format!("{size} bytes: the path takes {mtu} unfragmented")),
+        );
+
+        let rounds = progress.interleave(
+            "throughput",
+            effort,
+            sizes,
+            |size| format!("{size} bytes"),
+            |&size| {
+                self.generator.size = size;
+                zero_loss(self, effort.scale(throughput::TRIAL), effort.quick)
+            },
+        )?;
+        Ok(rounds
+            .into_iter()
+            .map(|(size, rounds)| Throughput::new("nanet-emu", size, rounds))
+            .collect())
+    }
+
+    /// From an ordinary socket here, through the card and its application, and back.
+    pub fn round_trips(&mut self, effort: Effort, progress: &Progress) -> Result<Vec<Latency>> {
+        let rounds = progress.interleave(
+            "latency",
+            effort,
+            [()],
+            |()| "round trips".into(),
+            |()| {
+                let (mut samples, start) =
+                    (Samples { histogram: Histogram::new(3)?, sent: 0 }, Instant::now());
+                while start.elapsed() < effort.scale(latency::TRIAL) {
+                    let sent_at = clop::now();
+                    samples.sent += 1;
+                    if self.ask(ECHO, ECHO_SIZE)?.is_some() {
+                        samples.histogram.record(clop::now() - sent_at)?;
+                    }
+                }
+                Ok(samples)
+            },
+        )?;
+        rounds.iter().map(|((), rounds)| Latency::new("round-trip", "nanet-emu", rounds)).collect()
+    }
+
+    fn insist(&mut self, kind: u8, size: usize) -> Result<Vec<u8>> {
+        for _ in 0..15 {
+            if let Some(answer) = self.ask(kind, size)? {
+                return Ok(answer);
+            }
+        }
+        bail!(
+            "{} does not answer\nhelp: run `nanet-bench serve` there, on an interface that has this address",
+            self.generator.to
+        )
+    }
+
+    /// The answer without its head, unless none comes in time.
+    fn ask(&mut self, kind: u8, size: usize) -> io::Result<Option<Vec<u8>>> {
+        self.serial += 1;
+        let (mut question, mut answer) = ([0; QUESTION_SIZE], [0; QUESTION_SIZE]);
+        question[0] = kind;
+        question[1..HEAD].copy_from_slice(&self.serial.to_be_bytes());
+        match self.socket.send(&question[..size]) {
+            Err(cause) if cause.kind() != io::ErrorKind::ConnectionRefused => return Err(cause),
+            _ => {}
+        }
+        let start = Instant::now();
+        while start.elapsed() < Duration::from_millis(200) {
+            match self.socket.recv(&mut answer) {
+                Ok(length @ HEAD..) if answer[..HEAD] == question[..HEAD] => {
+                    return Ok(Some(answer[HEAD..length].into()));
+                }
+                _ => hint::spin_loop(),
+            }
+        }
+        Ok(None)
+    }
+}
+
+impl Subject for Peer {
+    fn send(&mut self, rate: Option<u64>, duration: Duration) -> Result<Outcome> {
+        Ok(Generator { rate, duration, ..self.generator.clone() }.run(&AtomicBool::new(false))?)
+    }
+
+    fn read(&mut self) -> Result<Reading> {
+        let count = self
+            .insist(COUNT, ECHO_SIZE)?
+            .try_into()
+            .ok()
+            .context("the peer's count is garbled")?;
+        Ok(Reading { received: u64::from_be_bytes(count), ..Reading::default() })
+    }
+}

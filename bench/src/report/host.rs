@@ -1,0 +1,57 @@
+//! What a result was measured on.
+
+use std::{fmt, fs};
+
+use nanet_emu::host::netlink::Netlink;
+use nanet_emu::host::syscall;
+use nanet_emu::ledger;
+use serde::{Deserialize, Serialize};
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Host {
+    kernel: String,
+    cpu: String,
+    cores: usize,
+    /// Whether this program was built without optimisation, which makes its figures worthless.
+    debug_build: bool,
+    driver: Option<String>,
+    /// What the kernel granted the card.
+    xdp_mode: Option<String>,
+}
+
+impl Host {
+    pub fn here() -> Self {
+        let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+        let model = cpus.lines().find_map(|line| line.strip_prefix("model name")?.split_once(": "));
+        Self {
+            kernel: rustix::system::uname().release().to_string_lossy().into(),
+            cpu: model.map_or("unknown CPU", |(_, name)| name).into(),
+            cores: cpus.lines().filter(|line| line.starts_with("processor")).count(),
+            debug_build: cfg!(debug_assertions),
+            ..Self::default()
+        }
+    }
+
+    /// This host, with the driver and mode of a card's channel.
+    pub fn receiving_on(channel: &ledger::Channel) -> Self {
+        let interface = channel.spec.strip_prefix("xdp:").and_then(|rest| rest.split(':').next());
+        let driver =
+            interface.and_then(|name| syscall::driver_name(Netlink::open().ok()?, name).ok());
+        Self { driver, xdp_mode: Some(channel.mode.clone()), ..Self::here() }
+    }
+
+    pub fn describe_wire(&mut self, driver: &str, mode: &str) {
+        (self.driver, self.xdp_mode) = (Some(driver.into()), Some(mode.into()));
+    }
+}
+
+impl fmt::Display for Host {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(out, "Linux {}, {}, {} cores", self.kernel, self.cpu, self.cores)?;
+        self.driver
+            .iter()
+            .chain(&self.xdp_mode)
+            .try_for_each(|detail| write!(out, ", {detail}"))?;
+        out.write_str(if self.debug_build { ". A DEBUG BUILD: use --release" } else { "" })
+    }
+}

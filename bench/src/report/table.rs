@@ -1,0 +1,140 @@
+//! The results as text, in Markdown's tables.
+
+use std::fmt::{self, Display, Formatter};
+
+use super::{Report, Throughput, distinct};
+
+impl Display for Report {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        writeln!(
+            out,
+            "{}; medians of {} rounds{}",
+            self.host,
+            self.rounds,
+            if self.quick { ", quick" } else { "" }
+        )?;
+        self.peer.iter().try_for_each(|peer| writeln!(out, "peer: {peer}"))?;
+        self.skipped.iter().try_for_each(|what| writeln!(out, "not measured: {what}"))?;
+
+        self.by_size(out, "Zero-loss Mpps (* the sender was the limit in most rounds)", |row| {
+            let limited = row.rounds.iter().filter(|round| round.sender_limited).count();
+            Some(format!(
+                "{:.3}{}",
+                row.zero_loss_pps / 1e6,
+                if 2 * limited > row.rounds.len() { "*" } else { " " }
+            ))
+        })?;
+        self.by_size(
+            out,
+            "Mpps received at the sender's full speed, with or without loss",
+            |row| Some(format!("{:.3}", row.full_speed_pps / 1e6)),
+        )?;
+        self.by_size(
+            out,
+            "CPU ns for each datagram, sender included: work (with empty polls)",
+            |row| Some(format!("{} ({:.0})", figure(row.work_ns, 0), row.cpu_ns?)),
+        )?;
+
+        let latency = self.latency.iter().map(|row| {
+            let percentiles =
+                [row.p50_us, row.p90_us, row.p99_us, row.p999_us].map(|value| figure(value, 1));
+            let lost = format!("{} of {}", row.sent.saturating_sub(row.received), row.sent);
+            [format!("{}: {}", row.arrangement, row.receiver)]
+                .into_iter()
+                .chain(percentiles)
+                .chain([lost])
+                .collect()
+        });
+        table(out, "Latency, us", &["", "p50", "p90", "p99", "p99.9", "lost"], latency)?;
+
+        let engine = self.engine.iter().filter(|row| !row.reader).map(|row| {
+            let read = self.engine.iter().find(|other| {
+                other.reader && (&other.workload, other.size) == (&row.workload, row.size)
+            });
+            let figures = [Some(row), read].into_iter().flat_map(|row| {
+                [
+                    figure(row.map(|row| row.engine_ns), 1),
+                    figure(row.map(|row| row.memcpy_ns), 1),
+                    figure(row.map(|row| row.ratio), 2),
+                ]
+            });
+            [row.workload.clone(), row.size.to_string()].into_iter().chain(figures).collect()
+        });
+        let columns =
+            ["", "bytes", "engine", "memcpy", "ratio", "engine, read", "memcpy, read", "ratio"];
+        table(out, "Engine, ns for each datagram (no wire)", &columns, engine)?;
+
+        let targets = self.targets.iter().map(|target| {
+            let verdict = if target.met { "met" } else { "MISSED" };
+            vec![
+                target.name.clone(),
+                format!("{:.2}", target.value),
+                format!("{} {}", target.relation, target.bound),
+                verdict.into(),
+            ]
+        });
+        table(out, "Targets", &["", "measured", "target", ""], targets)
+    }
+}
+
+impl Report {
+    /// A row for each receiver, and a column for each size.
+    fn by_size(
+        &self,
+        out: &mut Formatter<'_>,
+        title: &str,
+        cell: impl Fn(&Throughput) -> Option<String>,
+    ) -> fmt::Result {
+        let known = || self.throughput.iter().filter(|row| cell(row).is_some());
+        let sizes = distinct(known().map(|row| row.size));
+        let rows = distinct(known().map(|row| &row.receiver)).into_iter().map(|receiver| {
+            let at = |&size| {
+                known().find(|row| (&row.receiver, row.size) == (receiver, size)).and_then(&cell)
+            };
+            [receiver.clone()]
+                .into_iter()
+                .chain(sizes.iter().map(|size| at(size).unwrap_or_default()))
+                .collect()
+        });
+        let columns: Vec<_> =
+            ["bytes".into()].into_iter().chain(sizes.iter().map(usize::to_string)).collect();
+        table(out, title, &columns, rows)
+    }
+}
+
+fn figure(value: Option<f64>, decimals: usize) -> String {
+    value.map_or("-".into(), |value| format!("{value:.decimals$}"))
+}
+
+/// Prints nothing if there are no rows.
+fn table(
+    out: &mut Formatter<'_>,
+    title: &str,
+    columns: &[impl ToString],
+    rows: impl Iterator<Item = Vec<String>>,
+) -> fmt::Result {
+    let mut lines: Vec<Vec<String>> =
+        [columns.iter().map(ToString::to_string).collect()].into_iter().chain(rows).collect();
+    if lines.len() == 1 {
+        return Ok(());
+    }
+    let widths: Vec<_> = (0..columns.len())
+        .map(|column| lines.iter().map(|line| line[column].len()).fold(3, usize::max))
+        .collect();
+    let rule = widths
+        .iter()
+        .enumerate()
+        .map(|(column, &width)| "-".repeat(width - 1) + if column == 0 { "-" } else { ":" });
+    lines.insert(1, rule.collect());
+
+    writeln!(out, "\n{title}\n")?;
+    for line in lines {
+        write!(out, "| {:<1$} |", line[0], widths[0])?;
+        line.iter()
+            .zip(&widths)
+            .skip(1)
+            .try_for_each(|(cell, &width)| write!(out, " {cell:>width$} |"))?;
+        writeln!(out)?;
+    }
+    Ok(())
+}

@@ -1,0 +1,125 @@
+//! The private wire that the card and its peers take turns on.
+
+use std::net::SocketAddr;
+use std::{fs, thread};
+
+use anyhow::{Context, Result, bail};
+use nanet_emu::host::cpu;
+use nanet_emu::host::netlink::Netlink;
+use nanet_emu::host::netns::{Lab, Namespace, Wire};
+
+use crate::process::Card;
+
+pub const PORT: u16 = 58913;
+/// The largest payload on the ordinary wire.
+const ORDINARY_PAYLOAD: usize = 1472;
+
+/// One core for each side of the wire.
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    pub sender: usize,
+    pub receiver: usize,
+}
+
+impl Cpus {
+    pub fn pick() -> Result<Self> {
+        match cpu::allowed()?[..] {
+            [.., sender, receiver] => Ok(Self { sender, receiver }),
+            _ => bail!("the benchmarks need two CPUs\nhelp: widen this process's affinity"),
+        }
+    }
+}
+
+pub struct Testbed {
+    pub cpus: Cpus,
+    lab: Lab,
+    ordinary: Wire,
+    jumbo: Wire,
+}
+
+impl Testbed {
+    pub fn new(cpus: Cpus) -> Result<Self> {
+        let mut lab = Lab::new()?;
+        // Some peers take every frame, so the wire must carry nothing but ours: no NDP, and no ARP.
+        let _ = lab.detector.run(|| fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"));
+        let (ordinary, jumbo) = (lab.wire(1, 1500)?, lab.wire(1, 9000)?);
+        for Wire { card, detector } in [&ordinary, &jumbo] {
+            let mac = lab.card.run(|| Netlink::open()?.interface(&card.interface))??.mac;
+            let (mac, far) = (mac.map(|byte| format!("{byte:02x}")).join(":"), &detector.interface);
+            lab.detector.tool(&format!(
+                "ip neigh add {} lladdr {mac} dev {far} nud permanent",
+                card.ipv4
+            ))?;
+            // Or socket receivers would get whole super-packets, and no wire would be modelled.
+            lab.detector.tool(&format!("ethtool -K {far} tx-udp-segmentation off"))?;
+        }
+        Ok(Self { cpus, lab, ordinary, jumbo })
+    }
+
+    /// The receiving interface for payloads of `size`.
+    pub fn interface(&self, size: usize) -> &str {
+        &self.wire(size).card.interface
+    }
+
+    pub fn target(&self, size: usize) -> SocketAddr {
+        (self.wire(size).card.ipv4, PORT).into()
+    }
+
+    /// Has the receiving interface merge datagrams again, as a NIC's driver can for a socket.
+    pub fn set_gro(&self, size: usize, on: bool) -> Result<()> {
+        let line =
+            format!("ethtool -K {} gro {}", self.interface(size), if on { "on" } else { "off" });
+        // With TSO on at the far end, veth skips the path on which it merges.
+        let far = format!(
+            "ethtool -K {} tso {}",
+            self.wire(size).detector.interface,
+            if on { "off" } else { "on" }
+        );
+        Ok(self.lab.card.tool(&line).and_then(|_| self.lab.detector.tool(&far)).map(drop)?)
+    }
+
+    /// Removes an XDP program that its process has left behind.
+    pub fn detach_program(&self, size: usize) -> Result<()> {
+        Ok(self
+            .lab
+            .card
+            .tool(&format!("ip link set {} xdp off", self.interface(size)))
+            .map(drop)?)
+    }
+
+    /// Does `work` on the sender's side of the wire, and on its core.
+    pub fn as_sender<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        inside(&self.lab.detector, self.cpus.sender, work)
+    }
+
+    /// Does `work` on the receiver's side, and on its core. A process that it starts stays there.
+    pub fn as_receiver<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        inside(&self.lab.card, self.cpus.receiver, work)
+    }
+
+    pub fn card(&self, size: usize, poll: &str) -> Result<Card> {
+        let channel = format!("xdp:{}:{PORT}", self.interface(size));
+        self.as_receiver(|| Card::start(&channel, poll, self.cpus.receiver))
+    }
+
+    pub fn granted_mode(&self) -> Result<String> {
+        Ok(self.card(0, "block")?.ledger()?.channels.pop().context("no channel")?.mode)
+    }
+
+    fn wire(&self, size: usize) -> &Wire {
+        if size <= ORDINARY_PAYLOAD { &self.ordinary } else { &self.jumbo }
+    }
+}
+
+fn inside<T: Send>(
+    namespace: &Namespace,
+    cpu: usize,
+    work: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    namespace.run(|| cpu::pin(cpu).map_err(Into::into).and_then(|()| work()))?
+}
+
+/// The result of a scoped thread, whose panic is passed on.
+pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
+    thread.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause))
+}

@@ -1,0 +1,205 @@
+//! How each receiver is started, and asked for its totals.
+
+use std::path::Path;
+use std::process::Command;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use nanet_emu::traffic::{Payload, pattern};
+
+use super::search::Reading;
+use crate::process::{Card, Process, myself};
+use crate::testbed::{PORT, Testbed};
+
+/// A SPEAD-64-48 header with the four items that every packet needs.
+const SPEAD_HEADER: usize = 40;
+/// Large heaps keep Python out of spead2's way.
+const PACKETS_IN_HEAP: u64 = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Peer {
+    Card,
+    XdpDrop,
+    XdpCopy,
+    Recvmmsg,
+    RecvmmsgGro,
+    Dpdk,
+    Spead2,
+    Spead2Gro,
+}
+
+impl Peer {
+    pub const ALL: [Self; 8] = [
+        Self::XdpDrop,
+        Self::XdpCopy,
+        Self::Card,
+        Self::Dpdk,
+        Self::Recvmmsg,
+        Self::RecvmmsgGro,
+        Self::Spead2,
+        Self::Spead2Gro,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Card => "nanet-emu",
+            Self::XdpDrop => "af_xdp-drop",
+            Self::XdpCopy => "af_xdp-memcpy",
+            Self::Recvmmsg => "recvmmsg",
+            Self::RecvmmsgGro => "recvmmsg-gro",
+            Self::Dpdk => "dpdk",
+            Self::Spead2 => "spead2",
+            Self::Spead2Gro => "spead2-gro",
+        }
+    }
+
+    pub fn takes(self, size: usize) -> bool {
+        match self {
+            // Its af_xdp driver takes no frames in several pieces.
+            Self::Dpdk => size <= 1472,
+            Self::Spead2 | Self::Spead2Gro => size > SPEAD_HEADER,
+            _ => true,
+        }
+    }
+
+    /// Tries out a peer that is not ours, and says how to get it.
+    pub fn check(self, testbed: &Testbed, python: &Path) -> Result<()> {
+        let remedy = match self {
+            Self::Dpdk => "install dpdk-dev, librte-net-af-xdp23 and librte-mempool-ring23",
+            Self::Spead2 | Self::Spead2Gro => {
+                "`pip install spead2`, and name that Python with --python"
+            }
+            _ => return Ok(()),
+        };
+        self.start(testbed, 64, python).map(drop).map_err(|error| {
+            anyhow::anyhow!("{}; {remedy}", format!("{error:#}").lines().last().unwrap_or_default())
+        })
+    }
+
+    pub fn start<'a>(
+        self,
+        testbed: &'a Testbed,
+        size: usize,
+        python: &Path,
+    ) -> Result<Running<'a>> {
+        let interface = testbed.interface(size);
+        let card = (self == Self::Card).then(|| testbed.card(size, "adaptive")).transpose()?;
+        let mut command = myself()?;
+        command.arg("receive");
+        match self {
+            Self::Card => command.arg("consumer").args(card.as_ref().map(Card::path)),
+            Self::XdpDrop => command.args(["xdp-drop", interface]),
+            Self::XdpCopy => command.args(["xdp-copy", interface]),
+            Self::Recvmmsg => command.args(["recvmmsg", &size.to_string()]),
+            Self::RecvmmsgGro => command.args(["recvmmsg-gro", &size.to_string()]),
+            Self::Dpdk => {
+                // It does not wait for the previous receiver's queue to be freed.
+                thread::sleep(Duration::from_millis(100));
+                command = testpmd(interface, testbed.cpus.receiver);
+                &mut command
+            }
+            Self::Spead2 | Self::Spead2Gro => {
+                let numbers = [PORT.into(), size, (size - SPEAD_HEADER) * PACKETS_IN_HEAP as usize];
+                command = Command::new(python);
+                command
+                    .args(["-c", include_str!("spead2_receiver.py")])
+                    .args(numbers.map(|n| n.to_string()))
+            }
+        };
+        let process = testbed.as_receiver(|| Process::spawn(&mut command))?;
+        let mut running = Running { peer: self, process, card, testbed, size, trials: 0 };
+        if self.merges() {
+            testbed.set_gro(size, true)?;
+        }
+        // Its first answer shows that it is ready.
+        running.read()?;
+        Ok(running)
+    }
+
+    fn merges(self) -> bool {
+        matches!(self, Self::RecvmmsgGro | Self::Spead2Gro)
+    }
+}
+
+/// testpmd drops what it receives unread. libxdp wants a BPF file system, which gets a mount
+/// namespace of its own, as do DPDK's files under /run.
+fn testpmd(interface: &str, cpu: usize) -> Command {
+    const SCRIPT: &str =
+        r#"mount -t bpf bpf /sys/fs/bpf && mount -t tmpfs tmpfs /run && exec stdbuf -oL "$@""#;
+    let mut command = Command::new("unshare");
+    command.args(["--mount", "sh", "-c", SCRIPT, "sh", "dpdk-testpmd"]);
+    command.args("--no-pci --no-huge -m 128 --no-shconf --no-telemetry".split(' '));
+    command.args([
+        "--lcores",
+        &format!("0@{cpu},1@{cpu}"),
+        "--vdev",
+        &format!("net_af_xdp0,iface={interface}"),
+    ]);
+    command.args(
+        "-- -i -a --forward-mode=rxonly --burst=64 --total-num-mbufs=16384 --disable-link-check"
+            .split(' '),
+    );
+    command
+}
+
+pub struct Running<'a> {
+    peer: Peer,
+    process: Process,
+    card: Option<Card>,
+    testbed: &'a Testbed,
+    size: usize,
+    trials: u64,
+}
+
+impl Running<'_> {
+    /// What the generator must send it, in the next trial.
+    pub fn payload(&mut self) -> Box<Payload> {
+        self.trials += 1;
+        let first_heap = self.trials << 24;
+        match self.peer {
+            Peer::Spead2 | Peer::Spead2Gro => Box::new(move |packet, sequence, now| {
+                let (header, body) = packet.split_at_mut(SPEAD_HEADER);
+                let (heap, index, length) =
+                    (sequence / PACKETS_IN_HEAP, sequence % PACKETS_IN_HEAP, body.len() as u64);
+                let item = |id: u64, value: u64| 1 << 63 | id << 48 | value;
+                let words = [
+                    0x5304_0206_0000_0004,
+                    item(1, first_heap + heap),
+                    item(2, PACKETS_IN_HEAP * length),
+                    item(3, index * length),
+                    item(4, length),
+                ];
+                header.copy_from_slice(words.map(u64::to_be_bytes).as_flattened());
+                pattern::write(body, sequence, now);
+            }),
+            _ => Box::new(pattern::write),
+        }
+    }
+
+    pub fn read(&mut self) -> Result<Reading> {
+        let is_dpdk = self.peer == Peer::Dpdk;
+        self.process.say(if is_dpdk { "show port stats 0" } else { "" })?;
+        let answer = self.process.hear(if is_dpdk { "RX-packets:" } else { "totals:" })?;
+        let mut numbers = answer.split_whitespace().map(|word| word.parse::<u64>().ok());
+        let received =
+            numbers.next().flatten().with_context(|| format!("no count in `{answer}`"))?;
+        let (mut busy, mut cpu) = (numbers.next().flatten(), self.process.cpu_time());
+        if let Some(card) = &self.card {
+            let polling: u64 = card.ledger()?.threads.iter().map(|thread| thread.busy_ns).sum();
+            (busy, cpu) = (busy.map(|consumer| consumer + polling), cpu + card.process.cpu_time());
+        }
+        Ok(Reading { received, busy, cpu: Some(cpu) })
+    }
+}
+
+impl Drop for Running<'_> {
+    fn drop(&mut self) {
+        // If this fails, the next receiver's start does, and says why.
+        if self.peer.merges() {
+            let _ = self.testbed.set_gro(self.size, false);
+        } else if self.peer == Peer::Dpdk {
+            let _ = self.testbed.detach_program(self.size);
+        }
+    }
+}

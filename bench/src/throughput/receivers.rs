@@ -1,0 +1,116 @@
+//! Our own receivers, each run as a process. For every line on stdin, one prints its totals.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::{hint, process, thread};
+
+use anyhow::Result;
+use clop::{ClopConfig, Device};
+use nanet_emu::host::syscall::Datagrams;
+use nix::sys::socket::{setsockopt, sockopt::UdpGroSegment};
+use rustix::time::ClockId;
+
+use crate::bare::{self, BareXdp, HEADERS};
+use crate::process::own_cpu_time;
+
+/// The ring that the card's consumer registers, and that the memcpy baseline fills.
+const BUFFERS: usize = 1024;
+const BUFFER_SIZE: usize = 64 << 10;
+
+static RECEIVED: AtomicU64 = AtomicU64::new(0);
+static BUSY: AtomicU64 = AtomicU64::new(0);
+
+#[derive(clap::Args)]
+pub struct Receive {
+    #[command(subcommand)]
+    kind: Kind,
+}
+
+#[derive(clap::Subcommand)]
+enum Kind {
+    Consumer { device: PathBuf },
+    XdpDrop { interface: String },
+    XdpCopy { interface: String },
+    Recvmmsg { size: usize },
+    RecvmmsgGro { size: usize },
+}
+
+pub fn receive(options: &Receive) -> Result<()> {
+    match &options.kind {
+        Kind::Consumer { device } => consume(&Device::open(device)?),
+        Kind::XdpDrop { interface } => {
+            let mut xdp = BareXdp::open(interface)?;
+            spin(|count| xdp.socket.receive(|packets| *count = packets.count()))
+        }
+        Kind::XdpCopy { interface } => copy(BareXdp::open(interface)?),
+        &Kind::Recvmmsg { size } => read_socket(size, false),
+        &Kind::RecvmmsgGro { size } => read_socket(size, true),
+    }
+}
+
+/// The card's application. Like the baselines, it does not read what has been copied for it.
+fn consume(device: &Device) -> Result<()> {
+    let mut ring = device.register(ClopConfig::new(BUFFERS, BUFFER_SIZE))?;
+    answer_queries(|| own_cpu_time(ClockId::ProcessCPUTime));
+    while let Some(buffer) = ring.wait()? {
+        RECEIVED.fetch_add(buffer.event().records as u64, Relaxed);
+    }
+    Ok(())
+}
+
+fn copy(mut xdp: BareXdp) -> Result<()> {
+    let (mut ring, mut offset) = (vec![1; BUFFERS * BUFFER_SIZE], 0);
+    spin(|count| {
+        xdp.socket.receive(|packets| {
+            for (head, tail) in packets {
+                for piece in [&head[HEADERS..]].iter().chain(tail) {
+                    offset = if offset + piece.len() > ring.len() { 0 } else { offset };
+                    ring[offset..][..piece.len()].copy_from_slice(piece);
+                    offset += piece.len();
+                }
+                *count += 1;
+            }
+            hint::black_box(&mut ring);
+        })
+    })
+}
+
+/// It spins, which spares the sender's core the wake-ups, and copies no further than the kernel does.
+fn read_socket(size: usize, gro: bool) -> Result<()> {
+    let (socket, mut datagrams) = (bare::socket()?, Datagrams::<64>::new());
+    setsockopt(&socket, UdpGroSegment, &gro)?;
+    spin(|count| {
+        datagrams.receive(&socket);
+        *count = datagrams.iter().map(|(_, merged)| merged.len().div_ceil(size)).sum();
+        *count > 0
+    })
+}
+
+/// Polls for ever, and times the polls that found something.
+fn spin(mut poll: impl FnMut(&mut usize) -> bool) -> ! {
+    answer_queries(|| BUSY.load(Relaxed));
+    let mut before = clop::now();
+    loop {
+        let mut count = 0;
+        let found = poll(&mut count);
+        let now = clop::now();
+        if found {
+            BUSY.store(BUSY.load(Relaxed) + now - before, Relaxed);
+            RECEIVED.store(RECEIVED.load(Relaxed) + count as u64, Relaxed);
+        } else {
+            hint::spin_loop();
+        }
+        before = now;
+    }
+}
+
+/// The process ends with its stdin, so it cannot outlive the benchmark.
+fn answer_queries(busy: fn() -> u64) {
+    thread::spawn(move || {
+        let answer = |_| writeln!(io::stdout(), "totals: {} {}", RECEIVED.load(Relaxed), busy());
+        process::exit(
+            io::stdin().lines().try_for_each(|query| query.and_then(answer)).is_err().into(),
+        );
+    });
+}

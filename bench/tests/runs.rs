@@ -1,0 +1,109 @@
+//! The benchmark runs, and its results are whole. How fast anything is does not matter here.
+#![allow(clippy::unwrap_used)]
+
+use std::io::{self, Write};
+use std::process::{Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::{env, fs};
+
+use nanet_emu::host::netns::Lab;
+use rustix::process::{Pid, Signal, geteuid, kill_process};
+use serde_json::Value;
+
+const NANET_BENCH: &str = env!("CARGO_BIN_EXE_nanet-bench");
+
+/// The machine, for one test at a time. `None` without root, which in CI is a failure.
+fn turn() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    if !geteuid().is_root() {
+        assert!(env::var_os("CI").is_none(), "in CI a skip is a failure: it needs root");
+        io::stderr().write_all(b"SKIPPED a benchmark test: it needs root\n").unwrap();
+        return None;
+    }
+    Some(TURN.lock().unwrap_or_else(PoisonError::into_inner))
+}
+
+/// The table and the JSON of a quick run, which must also have drawn both plots.
+fn quick_run(arguments: &str) -> (String, Value) {
+    let folder = tempfile::tempdir().unwrap();
+    let mut command = Command::new(NANET_BENCH);
+    command.args(format!("run --quick --json out.json --plots . {arguments}").split_whitespace());
+    let output = command.current_dir(&folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+
+    let read = |name| fs::read_to_string(folder.path().join(name)).unwrap();
+    for plot in [read("throughput.svg"), read("latency.svg")] {
+        assert!(plot.contains("<polyline") && plot.contains("nanet-emu"));
+    }
+    (String::from_utf8(output.stdout).unwrap(), read("out.json").parse().unwrap())
+}
+
+fn rows<'a>(report: &'a Value, suite: &str) -> &'a [Value] {
+    let rows = report[suite].as_array().unwrap();
+    assert!(!rows.is_empty(), "{suite}");
+    rows
+}
+
+fn assert_traffic_flowed(report: &Value) {
+    for row in rows(report, "throughput") {
+        let rounds = row["rounds"].as_array().unwrap();
+        let counts =
+            |round: &Value| ["received", "sent"].map(|count| round[count].as_u64().unwrap());
+        assert_eq!(rounds.len(), 5);
+        assert!(rounds.iter().map(counts).all(|[received, sent]| received <= sent), "{row}");
+        assert!(rounds.iter().any(|round| counts(round)[0] > 0), "{row}");
+    }
+    for row in rows(report, "latency") {
+        assert!(row["p50_us"].as_f64().unwrap() <= row["p999_us"].as_f64().unwrap(), "{row}");
+    }
+}
+
+#[test]
+fn every_suite_runs_and_a_missing_peer_is_named() {
+    let Some(_turn) = turn() else { return };
+    let (table, report) = quick_run("--python no-such-python");
+    assert!(table.contains("not measured: spead2: cannot run no-such-python"), "{table}");
+    assert_eq!([&report["host"]["driver"], &report["host"]["xdp_mode"]], ["veth", "native-copy"]);
+    assert_traffic_flowed(&report);
+
+    for stage in [
+        "pass",
+        "strip",
+        "reorder",
+        "sort",
+        "merge",
+        "lz4-compress",
+        "lz4-decompress",
+        "na62-mep",
+        "na62-rich",
+    ] {
+        let row = rows(&report, "engine").iter().find(|row| row["workload"] == stage).unwrap();
+        assert!(row["engine_ns"].as_f64() > Some(0.0) && row["memcpy_ns"].as_f64() > Some(0.0));
+    }
+    assert!(
+        rows(&report, "targets")
+            .iter()
+            .all(|target| table.contains(target["name"].as_str().unwrap()))
+    );
+}
+
+#[test]
+fn a_peer_is_measured_across_two_namespaces() {
+    let Some(_turn) = turn() else { return };
+    let mut lab = Lab::new().unwrap();
+    let address = lab.wire(1, 1500).unwrap().card.ipv4;
+    let mut serve = Command::new(NANET_BENCH);
+    serve.args("serve --channel xdp:card0:7 -- --duration 3m".split(' '));
+    serve.env_remove("SUDO_UID").stdout(Stdio::null()).stderr(Stdio::null());
+    let mut serve = lab.card.run(|| serve.spawn()).unwrap().unwrap();
+
+    let run =
+        std::panic::catch_unwind(|| lab.detector.run(|| quick_run(&format!("--peer {address}:7"))));
+    kill_process(Pid::from_child(&serve), Signal::TERM).unwrap();
+    assert!(serve.wait().unwrap().success());
+
+    let (_, report) = run.unwrap().unwrap();
+    assert_eq!([&report["peer"]["driver"], &report["peer"]["xdp_mode"]], ["veth", "native-copy"]);
+    assert_eq!(report["latency"][0]["arrangement"], "round-trip");
+    assert_traffic_flowed(&report);
+}
