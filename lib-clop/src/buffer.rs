@@ -1,9 +1,12 @@
 use std::fmt;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::Arc;
 
 use clop_abi::reader::Held;
 use clop_abi::{layout, ring};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
+
+use crate::own_memory::OwnMemory;
 
 /// A closed buffer, held by the application. Dropping it releases it.
 ///
@@ -11,13 +14,20 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 /// order: one held buffer blocks the ring once the card comes round to it. A buffer stays mapped
 /// and unchanged after deregistration, and after the card's death.
 #[derive(Debug)]
-pub struct Buffer(pub(crate) Held);
+pub struct Buffer {
+    pub(crate) held: Held,
+    /// Where its bytes were copied, if the CLOP is in the application's own memory.
+    pub(crate) copy: Option<Arc<OwnMemory>>,
+}
 
 impl Buffer {
     /// The records, back to back, with any alignment padding between them.
     #[inline]
     pub fn data(&self) -> &[u8] {
-        self.0.data()
+        match &self.copy {
+            None => self.held.data(),
+            Some(memory) => memory.copy_of(&self.held),
+        }
     }
 
     /// Each record's bytes, in the order of the [side table](Self::side_table).
@@ -30,13 +40,13 @@ impl Buffer {
     /// One row for each record.
     #[inline]
     pub fn side_table(&self) -> &[Row] {
-        zerocopy::transmute_ref!(self.0.rows())
+        zerocopy::transmute_ref!(self.held.rows())
     }
 
     /// What the card said when the buffer closed.
     #[inline]
     pub fn event(&self) -> Event {
-        let (cursor, event) = (self.0.cursor(), self.0.event());
+        let (cursor, event) = (self.held.cursor(), self.held.event());
         Event {
             sequence: cursor.sequence(),
             index: cursor.index() as usize,

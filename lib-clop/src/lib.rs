@@ -27,7 +27,12 @@ mod connection;
 mod device;
 mod error;
 mod merged;
+mod own_memory;
+mod relay;
 mod ring;
+mod signals;
+mod source;
+mod totals;
 mod transmit;
 
 pub use buffer::{Buffer, Event, Reason, Row};
@@ -35,7 +40,8 @@ pub use config::ClopConfig;
 pub use device::Device;
 pub use error::Error;
 pub use merged::{Fragment, Merged, Source};
-pub use ring::{Poll, Ring, Totals, wait_any};
+pub use ring::{Poll, Ring, wait_any};
+pub use totals::{Meter, Totals};
 pub use transmit::{TransmitConfig, TransmitTotals, Transmitter};
 
 /// The clock of a live card: `CLOCK_MONOTONIC`, in nanoseconds.

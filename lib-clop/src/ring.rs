@@ -1,18 +1,18 @@
 use std::borrow::BorrowMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
-use std::sync::atomic::Ordering;
 use std::sync::{Arc, Once};
 use std::time::Duration;
 use std::{hint, io, slice};
 
 use clop_abi::control::Request;
 use clop_abi::layout::Ending;
-use clop_abi::reader::{Next, Reader};
+use clop_abi::reader::Next;
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use crate::connection::Connection;
-use crate::{Buffer, Error, now};
+use crate::source::Source;
+use crate::{Buffer, Error, Meter, Totals, now};
 
 /// How often a spinning wait makes the system call that would reveal a dead card, in nanoseconds.
 const LIVENESS_PERIOD: u64 = 50_000_000;
@@ -29,20 +29,6 @@ pub enum Poll<T = Buffer> {
     End,
 }
 
-/// A CLOP's totals since it was registered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Totals {
-    /// Buffers closed.
-    pub buffers: u64,
-    /// Records in them.
-    pub records: u64,
-    /// Bytes in them.
-    pub bytes: u64,
-    /// Records lost, including any since the latest event.
-    pub lost: u64,
-}
-
 /// A registered CLOP. Dropping it deregisters it.
 ///
 /// For an event loop, [`AsFd`] gives a descriptor that becomes readable when there is news. Call
@@ -50,7 +36,8 @@ pub struct Totals {
 /// again. Do not read from it.
 #[derive(Debug)]
 pub struct Ring {
-    reader: Reader,
+    source: Source,
+    meter: Meter,
     id: u32,
     spin: u64,
     started: Once,
@@ -59,12 +46,13 @@ pub struct Ring {
 
 impl Ring {
     pub(crate) fn new(
-        reader: Reader,
+        source: Source,
         id: u32,
         spin: Duration,
         connection: Arc<Connection>,
     ) -> Self {
-        Self { reader, id, spin: nanoseconds(spin), started: Once::new(), connection }
+        let meter = Meter(source.watch());
+        Self { source, meter, id, spin: nanoseconds(spin), started: Once::new(), connection }
     }
 
     /// Waits for the next buffer. `None` is the end of the stream.
@@ -96,13 +84,12 @@ impl Ring {
 
     /// The totals so far. Under traffic, each is read at a slightly different moment.
     pub fn totals(&self) -> Totals {
-        let totals = &self.reader.header().totals;
-        Totals {
-            buffers: totals.buffers.load(Ordering::Relaxed),
-            records: totals.records.load(Ordering::Relaxed),
-            bytes: totals.bytes.load(Ordering::Relaxed),
-            lost: totals.lost.load(Ordering::Relaxed),
-        }
+        self.meter.totals()
+    }
+
+    /// A way to read the totals from another thread, while this one waits.
+    pub fn meter(&self) -> Meter {
+        self.meter.clone()
     }
 
     fn start(&self) {
@@ -114,7 +101,7 @@ impl Ring {
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.start();
-        self.reader.as_fd()
+        self.source.as_fd()
     }
 }
 
@@ -153,9 +140,9 @@ pub fn wait_any<R: BorrowMut<Ring>>(
     loop {
         let spinning = time < spin_until;
         if !spinning {
-            rings.iter_mut().for_each(|ring| ring.borrow_mut().reader.arm());
+            rings.iter_mut().for_each(|ring| ring.borrow_mut().source.arm());
         } else if time - listened > LIVENESS_PERIOD {
-            rings.iter_mut().for_each(|ring| ring.borrow_mut().reader.listen());
+            rings.iter_mut().for_each(|ring| ring.borrow_mut().source.listen());
             listened = time;
         }
         let found = take_oldest(rings)?;
@@ -179,7 +166,7 @@ fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffe
     let mut oldest = None;
     let mut otherwise = Ok(Poll::End);
     for (position, ring) in rings.iter().enumerate() {
-        match ring.borrow().reader.look() {
+        match ring.borrow().source.look() {
             Next::Ready { closed_at } if oldest.is_none_or(|(time, _)| closed_at < time) => {
                 oldest = Some((closed_at, position));
             }
@@ -192,16 +179,16 @@ fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffe
     let Some((_, position)) = oldest else {
         return otherwise;
     };
-    let held = rings[position].borrow_mut().reader.take();
-    Ok(held.map_or(Poll::Pending, |held| Poll::Ready((position, Buffer(held)))))
+    let buffer = rings[position].borrow_mut().source.take();
+    Ok(buffer.map_or(Poll::Pending, |buffer| Poll::Ready((position, buffer))))
 }
 
 fn sleep<R: BorrowMut<Ring>>(rings: &[R], nanoseconds: u64) -> io::Result<()> {
     let timeout = Timespec::try_from(Duration::from_nanos(nanoseconds)).ok();
     let mut descriptors = Vec::with_capacity(rings.len());
-    for reader in rings.iter().map(|ring| &ring.borrow().reader) {
-        match reader.look() {
-            Next::Pending => descriptors.push(PollFd::new(reader, PollFlags::IN)),
+    for source in rings.iter().map(|ring| &ring.borrow().source) {
+        match source.look() {
+            Next::Pending => descriptors.push(PollFd::new(source, PollFlags::IN)),
             // Its descriptor stays readable for ever.
             Next::Ended(Ending::Complete) => {}
             _ => return Ok(()),

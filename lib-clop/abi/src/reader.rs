@@ -52,6 +52,11 @@ impl Reader {
         self.shared.region.header()
     }
 
+    /// A way to the header for another thread.
+    pub fn watch(&self) -> Watch {
+        Watch(Arc::clone(&self.shared))
+    }
+
     /// Looks at the ring, without a system call.
     #[inline]
     pub fn look(&self) -> Next {
@@ -91,6 +96,17 @@ impl Reader {
 impl AsFd for Reader {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.shared.doorbell.as_fd()
+    }
+}
+
+/// Reads a CLOP's header, wherever its [`Reader`] is. It keeps the memory mapped.
+#[derive(Clone, Debug)]
+pub struct Watch(Arc<Shared>);
+
+impl Watch {
+    /// The shared header.
+    pub fn header(&self) -> &Header {
+        self.0.region.header()
     }
 }
 
