@@ -1,0 +1,117 @@
+//! A CLOP's description.
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, c_char, c_void};
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clop::ClopConfig;
+
+use crate::pointer::{self, SizeTagged};
+use crate::status::{Failure, Result};
+
+/// A time that never passes.
+pub const CLOP_FOREVER: u64 = 0xffff_ffff_ffff_ffff_u64;
+
+/// Flag: back the CLOP with 2 MiB pages, which the host must have reserved.
+pub const CLOP_HUGE_PAGES: u16 = 1;
+/// Flag: take a copy of each matching record, whichever other CLOP gets it.
+pub const CLOP_TAP: u16 = 2;
+
+/// A CLOP: its buffers, and which records it wants. Only the first three fields are needed.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct clop_config {
+    struct_size: usize,
+    /// The number of buffers.
+    buffers: usize,
+    /// Bytes in each.
+    size: usize,
+    /// Closes a buffer this long after its first write, or CLOP_FOREVER. Default: 350 us.
+    timeout_ns: u64,
+    /// Rows in a side table. Default: one for every 64 bytes of buffer, from 64 to 1,048,576.
+    max_records: usize,
+    /// Records start at multiples of this from the buffer's start: a power of two up to 4096.
+    align: usize,
+    /// A wait spins this long before it sleeps. From 50 ms on, it never sleeps.
+    spin_ns: u64,
+    /// The address of each buffer in the application's own memory, which a library thread then
+    /// fills. Touch only held buffers until clop_deregister returns. Default: shared memory.
+    memory: *const *mut c_void,
+    /// Takes records from these `channel_count` channels. Default: all.
+    channels: *const u16,
+    channel_count: usize,
+    /// Takes only records sent from this address, such as "10.0.0.7" or "fd00::7".
+    sender_address: *const c_char,
+    /// Takes only records whose eight bytes at `match_offset`, read as a big-endian number, equal
+    /// `match_bits` wherever `match_mask` has a one.
+    match_bits: u64,
+    match_mask: u64,
+    match_offset: u32,
+    /// Takes only records sent from this port.
+    sender_port: u16,
+    /// CLOP_HUGE_PAGES and CLOP_TAP.
+    flags: u16,
+}
+
+// SAFETY: numbers and pointers, widest first, after the tag.
+unsafe impl SizeTagged for clop_config {
+    const FIRST_SIZE: usize = size_of::<Self>();
+}
+
+impl clop_config {
+    /// The Rust description, and the application's own memory if it gave any.
+    ///
+    /// # Safety
+    /// The pointers must be as the fields' comments say.
+    pub(crate) unsafe fn translate(&self) -> Result<(ClopConfig, Option<&[*mut u8]>)> {
+        if self.flags & !(CLOP_HUGE_PAGES | CLOP_TAP) != 0 {
+            return Err(Failure::argument("`flags` has unknown bits: use those in clop.h"));
+        }
+        if self.match_mask == 0 && (self.match_bits != 0 || self.match_offset != 0) {
+            return Err(Failure::argument("`match_mask` is zero: set the bits to compare"));
+        }
+        let mut config = ClopConfig::new(self.buffers, self.size)
+            .align(self.align.max(1))
+            .spin(duration(self.spin_ns))
+            .huge_pages(self.flags & CLOP_HUGE_PAGES != 0)
+            .tap(self.flags & CLOP_TAP != 0);
+        if self.timeout_ns != 0 {
+            config = config.timeout(duration(self.timeout_ns));
+        }
+        if self.max_records != 0 {
+            config = config.max_records(self.max_records);
+        }
+        if self.sender_port != 0 {
+            config = config.sender_port(self.sender_port);
+        }
+        if self.match_mask != 0 {
+            config = config.match_bits(self.match_offset, self.match_bits, !self.match_mask);
+        }
+        // SAFETY: the caller's promise.
+        unsafe {
+            if let Some(text) = pointer::text(self.sender_address) {
+                config = config.sender_address(address(text)?);
+            }
+            for &channel in pointer::array(self.channels, self.channel_count, "channels")? {
+                config = config.channel(channel);
+            }
+            let memory = (!self.memory.is_null())
+                .then(|| pointer::array(self.memory.cast(), self.buffers, "memory"));
+            Ok((config, memory.transpose()?))
+        }
+    }
+}
+
+pub(crate) fn duration(nanoseconds: u64) -> Duration {
+    match nanoseconds {
+        CLOP_FOREVER => Duration::MAX,
+        _ => Duration::from_nanos(nanoseconds),
+    }
+}
+
+fn address(text: &CStr) -> Result<IpAddr> {
+    text.to_string_lossy().parse().map_err(|_| {
+        Failure::argument(format!("{text:?} is no IP address: write one like 10.0.0.7 or fd00::7"))
+    })
+}

@@ -1,0 +1,117 @@
+//! A held buffer, and what the card said of it.
+#![allow(unsafe_code)]
+
+use std::ffi::c_int;
+
+use clop::{Buffer, Reason};
+
+use crate::handle::Table;
+use crate::pointer::SizeTagged;
+use crate::status::{CLOP_OK, guard};
+
+/// Reason: no room was left, in the buffer or in its side table.
+pub const CLOP_FULL: u32 = 1;
+/// Reason: the timeout passed, counted from the buffer's first write.
+pub const CLOP_TIMEOUT: u32 = 2;
+/// Reason: the stream ended, or the card stopped.
+pub const CLOP_FLUSH: u32 = 3;
+
+/// A held buffer.
+pub struct clop_buffer;
+
+static BUFFERS: Table<clop_buffer, Buffer> =
+    Table::new("a wait gave, and clop_release has not had");
+
+/// What is known about one record.
+#[repr(C)]
+pub struct clop_row {
+    /// Where the record starts in its buffer.
+    offset: u32,
+    /// Its length in bytes, which may be zero.
+    length: u32,
+    /// When the card took it from the link.
+    arrival: u64,
+    /// The sender's IPv6 address, or its IPv4 address as ::ffff:a.b.c.d.
+    address: [u8; 16],
+    /// The sender's port, in the host's byte order.
+    port: u16,
+    /// The channel that it came in on.
+    channel: u16,
+    /// The size of a gap that a stage saw just before it, or zero.
+    missing_before: u32,
+}
+
+// The side table is handed over in place.
+const _: () = assert!(size_of::<clop_row>() == size_of::<clop::Row>());
+
+/// The closing of a buffer.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct clop_event {
+    struct_size: usize,
+    /// For clop_release. Until then `data` and `rows` stay valid and unchanged, even after
+    /// clop_deregister, clop_close or the card's death.
+    buffer: *mut clop_buffer,
+    /// The records, back to back, with any alignment padding between them.
+    data: *const u8,
+    /// Bytes written, up to the end of the last record.
+    bytes: usize,
+    /// The side table: one row for each record.
+    rows: *const clop_row,
+    /// Records written: at least one.
+    records: usize,
+    /// Counts this CLOP's buffers from 0, without gaps.
+    sequence: u64,
+    /// When the first record arrived.
+    first_arrival: u64,
+    /// When the last record arrived.
+    last_arrival: u64,
+    /// When the buffer closed.
+    closed_at: u64,
+    /// Records lost to this CLOP since the previous event.
+    lost: u64,
+    /// From clop_wait_any: the place of the buffer's ring in `rings`.
+    position: usize,
+    /// The sequence number modulo the buffer count.
+    index: u32,
+    /// CLOP_FULL, CLOP_TIMEOUT or CLOP_FLUSH.
+    reason: u32,
+}
+
+// SAFETY: numbers and pointers, widest first, after the tag.
+unsafe impl SizeTagged for clop_event {
+    const FIRST_SIZE: usize = size_of::<Self>();
+}
+
+impl clop_event {
+    pub(crate) fn hold(position: usize, buffer: Buffer) -> Self {
+        let event = buffer.event();
+        Self {
+            struct_size: size_of::<Self>(),
+            data: buffer.data().as_ptr(),
+            bytes: event.bytes,
+            rows: buffer.side_table().as_ptr().cast(),
+            records: event.records,
+            sequence: event.sequence,
+            first_arrival: event.first_arrival,
+            last_arrival: event.last_arrival,
+            closed_at: event.closed_at,
+            lost: event.lost,
+            position,
+            index: event.index as u32,
+            reason: match event.reason {
+                Reason::Full => CLOP_FULL,
+                Reason::Timeout => CLOP_TIMEOUT,
+                _ => CLOP_FLUSH,
+            },
+            buffer: BUFFERS.insert(buffer),
+        }
+    }
+}
+
+/// Gives a buffer back to the card. Several may be held, and released in any order, but the card
+/// fills them in order: one held buffer blocks the ring once the card comes round to it.
+#[unsafe(no_mangle)]
+pub extern "C" fn clop_release(buffer: *mut clop_buffer) -> c_int {
+    guard(|| BUFFERS.remove(buffer).map(|_| CLOP_OK))
+}

@@ -1,0 +1,53 @@
+//! Handles. Each is a number in a pointer's clothes, so a stale one is found out, never followed.
+
+use std::collections::BTreeMap;
+use std::marker::PhantomData;
+use std::ptr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use crate::status::{CLOP_ERROR_HANDLE, Failure, Result};
+
+/// Shared by all tables, so that a handle of one kind is unknown to the others.
+static NEXT: AtomicUsize = AtomicUsize::new(1);
+
+/// The objects behind handles of type `*mut H`.
+pub(crate) struct Table<H, T> {
+    objects: Mutex<BTreeMap<usize, T>>,
+    origin: &'static str,
+    handle: PhantomData<H>,
+}
+
+impl<H, T> Table<H, T> {
+    /// `origin` completes "pass one that ...".
+    pub(crate) const fn new(origin: &'static str) -> Self {
+        Self { objects: Mutex::new(BTreeMap::new()), origin, handle: PhantomData }
+    }
+
+    pub(crate) fn insert(&self, object: T) -> *mut H {
+        let number = NEXT.fetch_add(1, Ordering::Relaxed);
+        lock(&self.objects).insert(number, object);
+        ptr::without_provenance_mut(number)
+    }
+
+    pub(crate) fn get(&self, handle: *mut H) -> Result<T>
+    where
+        T: Clone,
+    {
+        lock(&self.objects).get(&handle.addr()).cloned().ok_or_else(|| self.unknown(handle))
+    }
+
+    pub(crate) fn remove(&self, handle: *mut H) -> Result<T> {
+        lock(&self.objects).remove(&handle.addr()).ok_or_else(|| self.unknown(handle))
+    }
+
+    pub(crate) fn unknown(&self, handle: *mut H) -> Failure {
+        let state = if handle.is_null() { "null" } else { "stale, or of another kind" };
+        let message = format!("the handle is {state}: pass one that {}", self.origin);
+        Failure::new(CLOP_ERROR_HANDLE, message)
+    }
+}
+
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
