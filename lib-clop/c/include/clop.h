@@ -36,6 +36,9 @@
 // Reason: the stream ended, or the card stopped.
 #define CLOP_FLUSH 3
 
+// A source's channel, when that is not known.
+#define CLOP_NO_CHANNEL 65535
+
 // It worked. From a wait: here is a buffer.
 #define CLOP_OK 0
 
@@ -72,6 +75,9 @@
 // A bug in the library.
 #define CLOP_ERROR_INTERNAL -9
 
+// The send queue has no free slot. The datagram was not taken.
+#define CLOP_ERROR_QUEUE_FULL -10
+
 // A held buffer.
 typedef struct clop_buffer clop_buffer;
 
@@ -80,6 +86,34 @@ typedef struct clop_device clop_device;
 
 // A registered CLOP.
 typedef struct clop_ring clop_ring;
+
+// A queue for sending UDP through the card.
+typedef struct clop_transmitter clop_transmitter;
+
+// A record from the `merge` or `na62-mep` stage: several sources' fragments of one event.
+typedef struct clop_merged {
+  size_t struct_size;
+  // The earliest of the fragments' keys; from `na62-mep`, the event number.
+  uint64_t key;
+  // How many sources gave a fragment.
+  size_t fragments;
+  // How many gave nothing in time.
+  size_t absent;
+} clop_merged;
+
+// One source of a merged record.
+typedef struct clop_source {
+  // Its fragment, inside the record. Null if it is absent.
+  const uint8_t *data;
+  size_t length;
+  // As in clop_row. Zero, as is the port, if it has never spoken.
+  uint8_t address[16];
+  uint16_t port;
+  // Its channel, or CLOP_NO_CHANNEL.
+  uint16_t channel;
+  // From `merge`, its rank by channel and sender. From `na62-mep`, 256 x source id + sub-id.
+  uint32_t number;
+} clop_source;
 
 // A CLOP: its buffers, and which records it wants. Only the first three fields are needed.
 typedef struct clop_config {
@@ -178,6 +212,28 @@ typedef struct clop_totals {
   uint64_t lost;
 } clop_totals;
 
+// A send queue.
+typedef struct clop_transmit_config {
+  size_t struct_size;
+  // Datagrams leave from this channel's own address and port.
+  size_t channel;
+  // How many datagrams can wait. Default: 1024.
+  size_t slots;
+  // The largest payload. Default: 1472 bytes.
+  size_t max_payload;
+} clop_transmit_config;
+
+// What has become of a transmitter's datagrams. The rest of `queued` are still waiting.
+typedef struct clop_transmit_totals {
+  size_t struct_size;
+  // Taken by clop_send.
+  uint64_t queued;
+  // Handed to the link.
+  uint64_t sent;
+  // Dropped by the card. `nanet-emu stats` gives the reasons.
+  uint64_t dropped;
+} clop_transmit_totals;
+
 #ifdef __cplusplus
 extern "C" {
 #endif // __cplusplus
@@ -204,6 +260,14 @@ uint64_t clop_now(void);
 // Gives a buffer back to the card. Several may be held, and released in any order, but the card
 // fills them in order: one held buffer blocks the ring once the card comes round to it.
 int clop_release(struct clop_buffer *buffer);
+
+// Reads a merged record. `sources` gets those with a fragment and then the absent ones, each by
+// rising number, as far as its `capacity` goes; `merged` counts them all.
+int clop_read_merged(const void *record,
+                     size_t length,
+                     struct clop_merged *merged,
+                     struct clop_source *sources,
+                     size_t capacity);
 
 // Registers a CLOP. Where registrations overlap, the earliest gets the record.
 int clop_register(struct clop_device *device,
@@ -238,6 +302,28 @@ const char *clop_strerror(int result);
 
 // The cause and remedy of this thread's latest error, valid until its next. Never null.
 const char *clop_last_error(void);
+
+// Opens a send queue. It goes on working after the stream has ended.
+int clop_open_transmitter(struct clop_device *device,
+                          const struct clop_transmit_config *config,
+                          struct clop_transmitter **transmitter);
+
+// Gives the handle up, after waiting up to a second for what is still queued.
+int clop_close_transmitter(struct clop_transmitter *transmitter);
+
+// Queues one datagram for the IPv4 or IPv6 address `to`. It never waits for the card.
+int clop_send(struct clop_transmitter *transmitter,
+              const void *payload,
+              size_t length,
+              const struct sockaddr *to,
+              socklen_t to_length);
+
+// Waits until the card has sent or dropped all that is queued: CLOP_OK, or CLOP_PENDING.
+int clop_flush(struct clop_transmitter *transmitter, uint64_t timeout_ns);
+
+// The totals so far.
+int clop_get_transmit_totals(struct clop_transmitter *transmitter,
+                             struct clop_transmit_totals *totals);
 
 #ifdef __cplusplus
 }  // extern "C"

@@ -9,6 +9,8 @@ mod config;
 mod device;
 mod event;
 mod handle;
+mod merged;
 mod pointer;
 mod ring;
 mod status;
+mod transmit;

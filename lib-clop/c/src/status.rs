@@ -29,6 +29,8 @@ pub const CLOP_ERROR_SYSTEM: c_int = -7;
 pub const CLOP_ERROR_BUSY: c_int = -8;
 /// A bug in the library.
 pub const CLOP_ERROR_INTERNAL: c_int = -9;
+/// The send queue has no free slot. The datagram was not taken.
+pub const CLOP_ERROR_QUEUE_FULL: c_int = -10;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -50,6 +52,7 @@ pub extern "C" fn clop_strerror(result: c_int) -> *const c_char {
         CLOP_ERROR_SYSTEM => c"the system refused",
         CLOP_ERROR_BUSY => c"another wait has the ring",
         CLOP_ERROR_INTERNAL => c"a bug in the library",
+        CLOP_ERROR_QUEUE_FULL => c"the send queue is full",
         _ => c"not a result of this library",
     };
     text.as_ptr()
@@ -85,6 +88,7 @@ impl From<clop::Error> for Failure {
             clop::Error::Refused(_) => CLOP_ERROR_REFUSED,
             clop::Error::CardGone => CLOP_ERROR_CARD_GONE,
             clop::Error::LinkFailed => CLOP_ERROR_LINK_FAILED,
+            clop::Error::QueueFull => CLOP_ERROR_QUEUE_FULL,
             _ => CLOP_ERROR_SYSTEM,
         };
         Self::new(code, error.to_string())
