@@ -1,0 +1,46 @@
+"""Receive detector data from a nanet-emu card.
+
+A CLOP is a circular list of buffers that the card fills with records. Open the `Device`, register
+a CLOP, and take each `Buffer` from the `Ring`.
+
+Durations are seconds. Times are nanoseconds: see `now` for a live card, and the capture's own time
+under replay.
+"""
+
+from ._buffer import ROW, Buffer, Event, sender
+from ._device import Device
+from ._merged import Fragment, Merged, Source
+from ._native import (
+    CardGoneError,
+    Error,
+    LinkFailedError,
+    OpenError,
+    QueueFullError,
+    RefusedError,
+    now,
+)
+from ._ring import Ring, Totals, wait_any
+from ._transmit import Transmitter, TransmitTotals
+
+__all__ = [
+    "ROW",
+    "Buffer",
+    "CardGoneError",
+    "Device",
+    "Error",
+    "Event",
+    "Fragment",
+    "LinkFailedError",
+    "Merged",
+    "OpenError",
+    "QueueFullError",
+    "RefusedError",
+    "Ring",
+    "Source",
+    "Totals",
+    "TransmitTotals",
+    "Transmitter",
+    "now",
+    "sender",
+    "wait_any",
+]

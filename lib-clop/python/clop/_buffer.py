@@ -1,0 +1,112 @@
+"""A held buffer, and its NumPy views."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from ipaddress import IPv6Address
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _native
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+ROW = np.dtype(
+    [
+        ("offset", np.uint32),
+        ("length", np.uint32),
+        ("arrival", np.uint64),
+        ("address", np.uint8, 16),
+        ("port", np.uint16),
+        ("channel", np.uint16),
+        ("missing_before", np.uint32),
+    ]
+)
+"""One row of a side table. An IPv4 address is held as ::ffff:a.b.c.d."""
+
+
+def sender(row: np.void) -> tuple[str, int]:
+    """The address and port in a row, in the form that `Transmitter.send` takes."""
+    address = IPv6Address(row["address"].tobytes())
+    return str(address.ipv4_mapped or address), int(row["port"])
+
+
+@dataclass(frozen=True, kw_only=True)
+class Event:
+    """The closing of a buffer."""
+
+    sequence: int
+    """Counts this CLOP's buffers from 0, without gaps."""
+    index: int
+    """The sequence number modulo the buffer count."""
+    address: int
+    bytes: int
+    records: int
+    reason: str
+    """`full`, `timeout` or `flush`."""
+    first_arrival: int
+    last_arrival: int
+    closed_at: int
+    lost: int
+    """Records lost to this CLOP since the previous event."""
+
+
+class _Span:
+    """Read-only bytes. NumPy keeps this object, and so the buffer, as long as any view."""
+
+    def __init__(self, held: _native.Held, address: int, size: int) -> None:
+        self._held = held
+        self.__array_interface__ = {
+            "version": 3,
+            "typestr": "|u1",
+            "shape": (size,),
+            "data": (address, True),
+        }
+
+
+class Buffer:
+    """A closed buffer, which the card gets back once it is released and no view of it lives.
+
+    The card fills buffers in order, so one that is kept blocks the ring: copy what must last.
+    """
+
+    def __init__(self, held: _native.Held) -> None:
+        self._held: _native.Held | None = held
+        self.event = Event(**held.event())
+
+    @property
+    def data(self) -> NDArray[np.uint8]:
+        """A view of the records, back to back, with any alignment padding between them."""
+        held = self._hold()
+        return np.asarray(_Span(held, *held.data()))
+
+    @property
+    def side_table(self) -> NDArray[np.void]:
+        """A view of the side table: one `ROW` for each record."""
+        held = self._hold()
+        return np.asarray(_Span(held, *held.side_table())).view(ROW)
+
+    def records(self) -> Iterator[NDArray[np.uint8]]:
+        """A view of each record."""
+        data, spans = self.data, self.side_table[["offset", "length"]].tolist()
+        return (data[offset : offset + length] for offset, length in spans)
+
+    def release(self) -> None:
+        """Lets go of the buffer. Views already made stay valid, and keep it from the card."""
+        self._held = None
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def _hold(self) -> _native.Held:
+        held = self._held
+        if held is None:
+            raise ValueError(
+                "the buffer is released: copy its data first, or take it with `wait` to keep it"
+            )
+        return held

@@ -1,0 +1,91 @@
+"""A registered CLOP, and waiting on it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from . import _native
+from ._arguments import nanoseconds
+from ._buffer import Buffer
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# Nanoseconds between returns to the interpreter, which then handles Ctrl-C.
+_SLICE = 50_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class Totals:
+    """Buffers closed, the records and bytes in them, and records lost, since registration."""
+
+    buffers: int
+    records: int
+    bytes: int
+    lost: int
+
+
+class Ring:
+    """A CLOP, from `Device.register`. It serves one wait at a time."""
+
+    def __init__(self, native: _native.Ring) -> None:
+        self._native: _native.Ring | None = native
+
+    def wait(self, timeout: float | None = None) -> Buffer | None:
+        """The next buffer, or None at the end of the stream. Raises TimeoutError."""
+        found = wait_any([self], timeout)
+        return None if found is None else found[1]
+
+    def __iter__(self) -> Iterator[Buffer]:
+        """Each buffer to the end of the stream, released when the loop moves on."""
+        while (buffer := self.wait()) is not None:
+            with buffer:
+                yield buffer
+
+    def fileno(self) -> int:
+        """A descriptor that is readable when there is news.
+
+        Then call `wait(0)` until it raises TimeoutError, which arms the descriptor again.
+        """
+        return self._open().fileno()
+
+    def totals(self) -> Totals:
+        """The totals so far."""
+        buffers, records, size, lost = self._open().totals()
+        return Totals(buffers=buffers, records=records, bytes=size, lost=lost)
+
+    def close(self) -> None:
+        """Deregisters the CLOP, and ends another thread's wait. Held buffers stay valid."""
+        native, self._native = self._native, None
+        if native is not None:
+            native.close()
+
+    def __enter__(self) -> "Self":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _open(self) -> _native.Ring:
+        native = self._native
+        if native is None:
+            raise ValueError("the ring is closed: use it inside its `with` block")
+        return native
+
+
+def wait_any(rings: Sequence[Ring], timeout: float | None = None) -> tuple[int, Buffer] | None:
+    """The oldest buffer of any of `rings`, after its ring's position among them.
+
+    None once every stream has ended. Raises TimeoutError.
+    """
+    left = nanoseconds("timeout", timeout)
+    deadline = _native.now() + left
+    while True:
+        found, ended = _native.wait_any([ring._open() for ring in rings], min(left, _SLICE))
+        if found is not None:
+            return found[0], Buffer(found[1])
+        if ended:
+            return None
+        if left <= _SLICE:
+            raise TimeoutError(f"no buffer closed within {timeout} s")
+        left = max(deadline - _native.now(), 0)

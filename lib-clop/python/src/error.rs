@@ -1,0 +1,28 @@
+//! The exceptions.
+
+use pyo3::exceptions::{PyException, PyValueError};
+use pyo3::{PyErr, create_exception};
+
+create_exception!(clop, Error, PyException, "The base of this package's exceptions.");
+create_exception!(clop, OpenError, Error, "No card could be reached.");
+create_exception!(clop, RefusedError, Error, "The request is invalid, or beyond a limit.");
+create_exception!(clop, CardGoneError, Error, "The card has gone without ending the stream.");
+create_exception!(clop, LinkFailedError, Error, "The card ended the stream early.");
+create_exception!(clop, QueueFullError, Error, "The send queue has no free slot.");
+
+pub(crate) fn raise(error: clop::Error) -> PyErr {
+    let message = error.to_string();
+    match error {
+        clop::Error::Open { .. } => OpenError::new_err(message),
+        clop::Error::Refused(_) => RefusedError::new_err(message),
+        clop::Error::CardGone => CardGoneError::new_err(message),
+        clop::Error::LinkFailed => LinkFailedError::new_err(message),
+        clop::Error::QueueFull => QueueFullError::new_err(message),
+        clop::Error::Io(cause) => cause.into(),
+        _ => Error::new_err(message),
+    }
+}
+
+pub(crate) fn closed(what: &str) -> PyErr {
+    PyValueError::new_err(format!("the {what} is closed: use it inside its `with` block"))
+}

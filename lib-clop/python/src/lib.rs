@@ -1,0 +1,36 @@
+//! The module `clop._native`: the Rust API in plain values. The package in `clop/` is what
+//! applications see, and `clop/_native.pyi` describes this module to it.
+
+mod device;
+mod error;
+mod merged;
+mod own_memory;
+mod ring;
+mod transmit;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use pyo3::prelude::*;
+
+#[pymodule(name = "_native")]
+mod native {
+    #[pymodule_export]
+    use super::{
+        device::Device,
+        error::{CardGoneError, Error, LinkFailedError, OpenError, QueueFullError, RefusedError},
+        merged::read_merged,
+        now,
+        ring::{Held, Ring, wait_any},
+        transmit::Transmitter,
+    };
+}
+
+/// The clock of a live card: CLOCK_MONOTONIC, in nanoseconds.
+#[pyfunction]
+fn now() -> u64 {
+    clop::now()
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

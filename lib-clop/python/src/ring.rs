@@ -1,0 +1,134 @@
+//! A CLOP, and its held buffers.
+
+use std::os::fd::{AsRawFd, RawFd};
+use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
+use std::time::Duration;
+
+use clop::{Meter, Poll};
+use pyo3::exceptions::PyRuntimeError;
+use pyo3::prelude::*;
+
+use crate::error::{closed, raise};
+use crate::lock;
+
+/// A wait keeps `ring` locked, so what other threads may ask for lies beside it.
+#[pyclass(frozen, module = "clop._native")]
+pub(crate) struct Ring {
+    ring: Mutex<Option<clop::Ring>>,
+    meter: Meter,
+    descriptor: OnceLock<Option<RawFd>>,
+}
+
+impl From<clop::Ring> for Ring {
+    fn from(ring: clop::Ring) -> Self {
+        Self { meter: ring.meter(), ring: Mutex::new(Some(ring)), descriptor: OnceLock::new() }
+    }
+}
+
+impl Ring {
+    fn descriptor(&self) -> Option<RawFd> {
+        *self.descriptor.get_or_init(|| lock(&self.ring).as_ref().map(AsRawFd::as_raw_fd))
+    }
+
+    fn claim(&self) -> PyResult<MutexGuard<'_, Option<clop::Ring>>> {
+        // Now, or `fileno` would have to sit out this wait.
+        self.descriptor();
+        match self.ring.try_lock() {
+            Ok(ring) => Ok(ring),
+            Err(TryLockError::Poisoned(ring)) => Ok(ring.into_inner()),
+            Err(TryLockError::WouldBlock) => Err(PyRuntimeError::new_err(
+                "the ring is in another wait, or listed twice: let one thread wait on it",
+            )),
+        }
+    }
+}
+
+#[pymethods]
+impl Ring {
+    fn fileno(&self, py: Python<'_>) -> PyResult<RawFd> {
+        py.detach(|| self.descriptor()).ok_or_else(|| closed("ring"))
+    }
+
+    fn totals(&self) -> (u64, u64, u64, u64) {
+        let totals = self.meter.totals();
+        (totals.buffers, totals.records, totals.bytes, totals.lost)
+    }
+
+    fn close(&self, py: Python<'_>) {
+        py.detach(|| {
+            let ring = lock(&self.ring).take();
+            drop(ring);
+        });
+    }
+}
+
+/// The ring's position and its buffer if one is ready, and whether every stream has ended.
+#[pyfunction]
+pub(crate) fn wait_any(
+    py: Python<'_>,
+    rings: Vec<Py<Ring>>,
+    nanoseconds: u64,
+) -> PyResult<(Option<(usize, Held)>, bool)> {
+    py.detach(|| {
+        let claims = rings.iter().map(|ring| ring.get().claim());
+        let mut claims = claims.collect::<PyResult<Vec<_>>>()?;
+        let open: Option<Vec<_>> = claims.iter_mut().map(|claim| claim.as_mut()).collect();
+        let mut open = open.ok_or_else(|| closed("ring"))?;
+        Ok(match clop::wait_any(&mut open, Duration::from_nanos(nanoseconds)).map_err(raise)? {
+            Poll::Ready((position, buffer)) => (Some((position, Held(buffer))), false),
+            Poll::Pending => (None, false),
+            Poll::End => (None, true),
+        })
+    })
+}
+
+/// Every NumPy view refers to this object, so the buffer is released when the last one has gone.
+#[pyclass(frozen, module = "clop._native")]
+pub(crate) struct Held(clop::Buffer);
+
+#[derive(IntoPyObject)]
+struct Event {
+    sequence: u64,
+    index: usize,
+    address: usize,
+    bytes: usize,
+    records: usize,
+    reason: String,
+    first_arrival: u64,
+    last_arrival: u64,
+    closed_at: u64,
+    lost: u64,
+}
+
+#[pymethods]
+impl Held {
+    fn event(&self) -> Event {
+        let event = self.0.event();
+        Event {
+            sequence: event.sequence,
+            index: event.index,
+            address: event.address,
+            bytes: event.bytes,
+            records: event.records,
+            reason: event.reason.to_string(),
+            first_arrival: event.first_arrival,
+            last_arrival: event.last_arrival,
+            closed_at: event.closed_at,
+            lost: event.lost,
+        }
+    }
+
+    /// Address and length in bytes.
+    fn data(&self) -> (usize, usize) {
+        span(self.0.data())
+    }
+
+    /// Address and length in bytes.
+    fn side_table(&self) -> (usize, usize) {
+        span(self.0.side_table())
+    }
+}
+
+fn span<T>(slice: &[T]) -> (usize, usize) {
+    (slice.as_ptr().expose_provenance(), size_of_val(slice))
+}

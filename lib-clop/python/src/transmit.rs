@@ -1,0 +1,47 @@
+//! Sending through the card.
+
+use std::net::IpAddr;
+use std::sync::Mutex;
+use std::time::Duration;
+
+use pyo3::prelude::*;
+
+use crate::error::{closed, raise};
+use crate::lock;
+
+/// Nothing waits with the lock held, so it is safe to take with the GIL.
+#[pyclass(frozen, module = "clop._native")]
+pub(crate) struct Transmitter(Mutex<Option<clop::Transmitter>>);
+
+impl From<clop::Transmitter> for Transmitter {
+    fn from(transmitter: clop::Transmitter) -> Self {
+        Self(Mutex::new(Some(transmitter)))
+    }
+}
+
+impl Transmitter {
+    fn with<T>(&self, call: impl FnOnce(&mut clop::Transmitter) -> T) -> PyResult<T> {
+        lock(&self.0).as_mut().map(call).ok_or_else(|| closed("transmitter"))
+    }
+}
+
+#[pymethods]
+impl Transmitter {
+    fn send(&self, payload: &[u8], address: IpAddr, port: u16) -> PyResult<()> {
+        self.with(|queue| queue.send((address, port).into(), payload))?.map_err(raise)
+    }
+
+    fn is_flushed(&self) -> PyResult<bool> {
+        self.with(|queue| queue.flush(Duration::ZERO))?.map_err(raise)
+    }
+
+    fn totals(&self) -> PyResult<(u64, u64, u64)> {
+        let totals = self.with(|queue| queue.totals())?;
+        Ok((totals.queued, totals.sent, totals.dropped))
+    }
+
+    fn close(&self, py: Python<'_>) {
+        let transmitter = lock(&self.0).take();
+        py.detach(|| drop(transmitter));
+    }
+}
