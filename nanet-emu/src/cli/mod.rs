@@ -3,6 +3,7 @@
 mod child;
 mod demo;
 mod generate;
+mod manual;
 mod recv;
 mod run;
 mod stats;
@@ -40,6 +41,9 @@ enum Command {
     Gen(generate::Arguments),
     /// Run a generator, the card and a consumer on a private wire
     Demo(demo::Arguments),
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manual(manual::Arguments),
 }
 
 /// Runs the `nanet-emu` command line, with the stages of `catalog` on offer.
@@ -50,6 +54,7 @@ pub fn main_with(catalog: Catalog) -> ExitCode {
         Command::Stats(arguments) => stats::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Gen(arguments) => generate::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Demo(arguments) => demo::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Manual(arguments) => manual::main(&arguments).map(|()| ExitCode::SUCCESS),
     };
     outcome.unwrap_or_else(|error| {
         note!("error: {error}");
