@@ -1,0 +1,95 @@
+"""Captures, cards and compilers, for tests of the copy that scripts/test-libraries installs."""
+
+import os
+import shlex
+import socket
+import struct
+import subprocess
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PREFIX = Path(os.environ["CLOP_PREFIX"])
+CARD = PREFIX / "bin/nanet-emu"
+PORT = 58913
+SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g"]
+
+
+@dataclass(frozen=True)
+class Datagram:
+    microseconds: int
+    sender: tuple[str, int]
+    port: int
+    payload: bytes
+
+    def frame(self) -> bytes:
+        length = 8 + len(self.payload)
+        ip = struct.pack("!BxH4xBB2x", 0x45, 20 + length, 64, socket.IPPROTO_UDP)
+        ip += socket.inet_aton(self.sender[0]) + socket.inet_aton("10.0.0.100")
+        udp = struct.pack("!HHH2x", self.sender[1], self.port, length)
+        return bytes(12) + b"\x08\x00" + ip + udp + self.payload
+
+
+# Enough to go round every ring several times. The first is empty, and a pause follows each 100.
+DATAGRAMS = [
+    Datagram(
+        microseconds=1_000_000 + n + n // 100 * 1000,
+        sender=(f"10.0.0.{1 + n % 3}", 5000 + n % 5),
+        port=PORT + n % 2,
+        payload=bytes((n + at * 7) % 256 for at in range(n * 37 % 1400)),
+    )
+    for n in range(2000)
+]
+PAYLOADS = b"".join(datagram.payload for datagram in DATAGRAMS)
+
+
+def write_capture(path: Path, datagrams: Iterable[Datagram]) -> Path:
+    with path.open("wb") as file:
+        file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 1))
+        for datagram in datagrams:
+            frame, time = datagram.frame(), divmod(datagram.microseconds, 10**6)
+            file.write(struct.pack("<4I", *time, len(frame), len(frame)) + frame)
+    return path
+
+
+def two_channels(capture: Path) -> list[str]:
+    return [f"--channel=pcap:{capture}:{port}" for port in (PORT, PORT + 1)]
+
+
+def run(*command: object, cwd: Path | None = None, **environment: str) -> bytes:
+    """The output of a command that must succeed."""
+    words = [str(word) for word in command]
+    done = subprocess.run(
+        words, capture_output=True, cwd=cwd, env=os.environ | environment, timeout=100
+    )
+    assert done.returncode == 0, f"{shlex.join(words)}\n{done.stderr.decode()}"
+    return done.stdout
+
+
+def pkg_config(*options: str, prefix: Path = PREFIX) -> list[str]:
+    flags = run("pkg-config", *options, "clop", PKG_CONFIG_PATH=f"{prefix}/lib/pkgconfig")
+    return shlex.split(flags.decode())
+
+
+def build(source: Path, folder: Path, *flags: str, static: bool = False) -> Path:
+    """Compiles C or C++ against the installed library."""
+    compiler = ["gcc", "-std=c99"] if source.suffix == ".c" else ["g++", "-std=c++11"]
+    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
+    library = pkg_config("--cflags", "--libs", *["--static"] * static)
+    library = ["-l:libclop.a" if static and flag == "-lclop" else flag for flag in library]
+    program = folder / source.stem
+    run(*compiler, *strict, *flags, source, "-o", program, *library)
+    return program
+
+
+def _merged_record() -> bytes:
+    """Event 77: sources 3 and 4 gave b"abc" and nothing at all; 9 has never spoken."""
+    address = socket.inet_pton(socket.AF_INET6, "::ffff:10.0.0.1")
+    entries = [(3, 112, 3, 1, 5000, address), (4, 120, 0, 0, 5001, address)]
+    entries.append((9, 0, 0, 0xFFFF, 0, bytes(16)))
+    table = b"".join(struct.pack("<3I2H16s", *entry) for entry in entries)
+    return struct.pack("<2s3HQ", b"MG", 32, 2, 1, 77) + table + b"abc" + bytes(5)
+
+
+MERGED = _merged_record()

@@ -1,0 +1,122 @@
+"""The C library, under AddressSanitizer."""
+
+import json
+import socket
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pytest
+from conftest import Card
+from rig import (
+    DATAGRAMS,
+    MERGED,
+    PAYLOADS,
+    PORT,
+    ROOT,
+    SANITIZE,
+    Datagram,
+    build,
+    run,
+    write_capture,
+)
+
+EXAMPLES = ROOT / "lib-clop/c/examples"
+FULL, TIMEOUT, FLUSH = 1, 2, 3
+
+either_memory = pytest.mark.parametrize("memory", ["own=0", "own=1"])
+
+
+@pytest.fixture(scope="module")
+def scenarios(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    source = Path(__file__).with_name("scenarios.c")
+    return build(source, tmp_path_factory.mktemp("c"), *SANITIZE, "-pthread")
+
+
+def dump(scenarios: Path, *settings: str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in run(scenarios, "dump", *settings).splitlines()]
+
+
+def rows(buffers: list[dict[str, Any]]) -> list[list[Any]]:
+    """Without their offsets."""
+    return [row[1:] for buffer in buffers for row in buffer["rows"]]
+
+
+def row_of(sent: Datagram) -> list[Any]:
+    address = socket.inet_pton(socket.AF_INET6, f"::ffff:{sent.sender[0]}").hex()
+    arrival = sent.microseconds * 1000
+    return [arrival, sent.port - PORT, sent.sender[1], 0, address, sent.payload.hex()]
+
+
+@pytest.mark.parametrize("flags", [[], SANITIZE], ids=["plain", "sanitized"])
+@pytest.mark.parametrize("static", [False, True], ids=["shared", "static"])
+def test_the_c_example(replay: Card, tmp_path: Path, flags: list[str], static: bool) -> None:
+    program = build(EXAMPLES / "receive.c", tmp_path, *flags, static=static)
+    assert (b"[libclop.so.1]" in run("readelf", "--dynamic", program)) != static
+    assert run(program) == PAYLOADS
+
+
+@pytest.mark.parametrize("flags", [[], SANITIZE], ids=["plain", "sanitized"])
+def test_the_cpp_example(replay: Card, tmp_path: Path, flags: list[str]) -> None:
+    lines = run(build(EXAMPLES / "own_memory.cpp", tmp_path, *flags)).decode().splitlines()
+    assert lines == [f"{d.port - PORT} {d.sender[1]} {len(d.payload)}" for d in DATAGRAMS]
+
+
+@either_memory
+def test_every_record_and_row_arrives(replay: Card, scenarios: Path, memory: str) -> None:
+    buffers = dump(scenarios, memory)
+    assert rows(buffers) == [row_of(sent) for sent in DATAGRAMS]
+    assert {buffer["reason"] for buffer in buffers} == {FULL, TIMEOUT, FLUSH}
+
+
+@pytest.mark.parametrize(
+    ("settings", "is_wanted"),
+    [
+        ("channel=1", lambda sent: sent.port == PORT + 1),
+        ("sender_address=10.0.0.2", lambda sent: sent.sender[0] == "10.0.0.2"),
+        ("sender_port=5003", lambda sent: sent.sender[1] == 5003),
+        (
+            f"match_offset=1 match_bits={9 << 56} match_mask={0xFF << 56}",
+            lambda sent: sent.payload[1:2] == b"\x09",
+        ),
+    ],
+)
+def test_filters(
+    replay: Card, scenarios: Path, settings: str, is_wanted: Callable[[Datagram], bool]
+) -> None:
+    wanted = [row_of(sent) for sent in DATAGRAMS if is_wanted(sent)]
+    assert wanted
+    assert rows(dump(scenarios, *settings.split())) == wanted
+
+
+def test_geometry_and_timeout(replay: Card, scenarios: Path) -> None:
+    buffers = dump(scenarios, "align=256", "max_records=3", "timeout_ns=500000")
+    assert all(row[0] % 256 == 0 for buffer in buffers for row in buffer["rows"])
+    assert max(len(buffer["rows"]) for buffer in buffers) == 3
+    ages = {b["closed_at"] - b["rows"][0][1] for b in buffers if b["reason"] == TIMEOUT}
+    assert ages == {500_000}
+
+
+@either_memory
+def test_a_tap_gets_a_copy(replay: Card, scenarios: Path, memory: str) -> None:
+    channels, taken, tapped, ledger = json.loads(run(scenarios, "tap_and_wait_any", memory))
+    assert channels == 2
+    assert taken == tapped == ledger["datagrams"]["received"] == len(DATAGRAMS)
+
+
+@pytest.mark.parametrize("name", ["bad_handles", "bad_arguments", "newer_header"])
+def test_misuse(replay: Card, scenarios: Path, name: str) -> None:
+    run(scenarios, name)
+
+
+@either_memory
+@pytest.mark.parametrize("name", ["event_loop", "threads", "signals"])
+def test_on_a_live_card(live: Card, scenarios: Path, name: str, memory: str) -> None:
+    card = f"card_port={live.address[1]}", f"card_process={live.process.pid}"
+    run(scenarios, name, memory, *card)
+
+
+def test_merged_records(start_card: Callable[..., Card], scenarios: Path, tmp_path: Path) -> None:
+    capture = write_capture(tmp_path / "one.pcap", [Datagram(0, ("10.0.0.1", 1), PORT, MERGED)])
+    start_card(f"--channel=pcap:{capture}")
+    run(scenarios, "merged")

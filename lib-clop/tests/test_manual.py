@@ -1,0 +1,73 @@
+"""Every example in docs/api.md."""
+
+import os
+import re
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+import pytest
+from conftest import Card
+from rig import (
+    CARD,
+    DATAGRAMS,
+    MERGED,
+    PAYLOADS,
+    PORT,
+    ROOT,
+    SANITIZE,
+    Datagram,
+    build,
+    run,
+    write_capture,
+)
+
+EXAMPLES = [
+    (section.partition("\n")[0], language, code)
+    for section in (ROOT / "docs/api.md").read_text().split("\n## ")
+    for language, code in re.findall(r"^```(\w*)\n(.*?)^```$", section, re.MULTILINE | re.DOTALL)
+]
+RECEIVERS = [
+    ("Receiving", "rust"),
+    ("Receiving", "c"),
+    ("Receiving", "python"),
+    ("Your own memory", "python"),
+]
+
+
+def command(heading: str, language: str, folder: Path) -> list[object]:
+    [code] = [code for *name, code in EXAMPLES if name == [heading, language]]
+    source = folder / f"example.{language}"
+    source.write_text(code)
+    if language == "python":
+        return [sys.executable, source]
+    if language == "c":
+        return [build(source, folder, *SANITIZE)]
+    built = os.environ["CLOP_BUILD"]
+    library = f"--extern=clop={built}/libclop.rlib", f"-Ldependency={built}/deps"
+    run("rustc", "--edition=2024", "-Dwarnings", *library, source, "--out-dir", folder)
+    return [folder / "example"]
+
+
+def test_no_example_is_left_out() -> None:
+    others = [("Sending", "python"), ("Merged records", "python")]
+    assert [example[:2] for example in EXAMPLES] == RECEIVERS + others
+
+
+@pytest.mark.parametrize(("heading", "language"), RECEIVERS)
+def test_receiving(capture: Path, tmp_path: Path, heading: str, language: str) -> None:
+    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}"
+    assert run(*card, "--", *command(heading, language, tmp_path), cwd=tmp_path) == PAYLOADS
+
+
+def test_sending(capture: Path, tmp_path: Path) -> None:
+    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", "--transmit-capture=sent"
+    run(*card, "--", *command("Sending", "python", tmp_path), cwd=tmp_path)
+    answers = re.findall(rb"(\d+) records;", (tmp_path / "sent").read_bytes())
+    assert sum(map(int, answers)) == len(DATAGRAMS)
+
+
+def test_merged_records(start_card: Callable[..., Card], tmp_path: Path) -> None:
+    capture = write_capture(tmp_path / "one.pcap", [Datagram(0, ("10.0.0.1", 1), PORT, MERGED)])
+    start_card(f"--channel=pcap:{capture}")
+    assert run(*command("Merged records", "python", tmp_path)) == b"77 [3, 0] 1\n"

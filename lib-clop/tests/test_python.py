@@ -1,0 +1,339 @@
+"""The Python package, from its wheel."""
+
+import gc
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+import weakref
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from conftest import Card
+from rig import DATAGRAMS, MERGED, PAYLOADS, PORT, ROOT, Datagram, run
+
+import clop
+
+PATIENCE = 20
+Register = Callable[..., clop.Ring]
+
+
+@pytest.fixture(params=["shared", "own"])
+def register(request: pytest.FixtureRequest) -> Register:
+    def register(buffers: int = 4, size: int = 8192, **options: Any) -> clop.Ring:
+        memory = np.zeros((buffers, size), np.uint8) if request.param == "own" else None
+        return clop.Device().register(buffers, size, memory=memory, **options)
+
+    return register
+
+
+def take(ring: clop.Ring) -> clop.Buffer:
+    buffer = ring.wait(PATIENCE)
+    assert buffer is not None
+    return buffer
+
+
+def test_the_example(replay: Card) -> None:
+    assert run(sys.executable, ROOT / "lib-clop/python/examples/receive.py") == PAYLOADS
+
+
+def test_every_record_and_row_arrives(replay: Card, register: Register) -> None:
+    received, events = [], []
+    with register() as ring:
+        for buffer in ring:
+            events.append(buffer.event)
+            assert buffer.event.first_arrival == buffer.side_table["arrival"][0]
+            assert buffer.event.last_arrival == buffer.side_table["arrival"][-1]
+            assert not buffer.side_table["missing_before"].any()
+            received += [
+                Datagram(
+                    row["arrival"] // 1000, clop.sender(row), PORT + row["channel"], bytes(data)
+                )
+                for row, data in zip(buffer.side_table, buffer.records(), strict=True)
+            ]
+        assert ring.wait() is None
+        totals = ring.totals()
+    assert received == DATAGRAMS
+    assert [(e.sequence, e.index) for e in events] == [(n, n % 4) for n in range(len(events))]
+    assert {event.reason for event in events} == {"full", "timeout", "flush"}
+    assert totals == clop.Totals(
+        buffers=len(events), records=len(DATAGRAMS), bytes=len(PAYLOADS), lost=0
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "is_wanted"),
+    [
+        ({"channels": [1]}, lambda sent: sent.port == PORT + 1),
+        ({"sender_address": "10.0.0.2"}, lambda sent: sent.sender[0] == "10.0.0.2"),
+        ({"sender_port": 5003}, lambda sent: sent.sender[1] == 5003),
+        ({"match_bits": (1, 9 << 56, 2**56 - 1)}, lambda sent: sent.payload[1:2] == b"\x09"),
+    ],
+)
+def test_filters(
+    replay: Card, options: dict[str, Any], is_wanted: Callable[[Datagram], bool]
+) -> None:
+    ring = clop.Device().register(4, 8192, **options)
+    wanted = [sent.payload for sent in DATAGRAMS if is_wanted(sent)]
+    assert wanted
+    assert [bytes(record) for buffer in ring for record in buffer.records()] == wanted
+
+
+def test_geometry_and_timeout(replay: Card) -> None:
+    ages = set()
+    for buffer in clop.Device().register(4, 8192, align=256, max_records=3, timeout=500e-6):
+        assert not (buffer.side_table["offset"] % 256).any()
+        assert buffer.event.records <= 3
+        if buffer.event.reason == "timeout":
+            ages.add(buffer.event.closed_at - buffer.event.first_arrival)
+    assert ages == {500_000}
+
+
+def test_wait_any_serves_both_kinds_of_memory(replay: Card) -> None:
+    device = clop.Device(replay.device)
+    own = device.register(2, 8192, memory=[bytearray(8192), bytearray(9000)], spin=1e-4)
+    rings, received = [own, device.register(4, 4096, tap=True)], [b"", b""]
+    device.start()
+    while found := clop.wait_any(rings, PATIENCE):
+        with found[1] as buffer:
+            received[found[0]] += buffer.data.tobytes()
+    assert received == [PAYLOADS, PAYLOADS]
+    assert (device.channels, device.stats()["datagrams"]["received"]) == (2, len(DATAGRAMS))
+
+
+def test_views_are_not_copies_and_cannot_be_written(replay: Card, register: Register) -> None:
+    buffer = take(register())
+    assert buffer.data.ctypes.data == buffer.event.address
+    assert np.shares_memory(buffer.side_table, buffer.side_table)
+    for view in buffer.data, buffer.side_table:
+        with pytest.raises(ValueError, match="WRITEABLE"):
+            view.flags.writeable = True
+
+
+@pytest.mark.parametrize(
+    "make_view",
+    [
+        lambda buffer: buffer.data[5:50],
+        lambda buffer: buffer.side_table["length"],
+        lambda buffer: memoryview(list(buffer.records())[-1]),
+    ],
+    ids=["slice", "column", "memoryview"],
+)
+def test_a_view_keeps_its_buffer_from_the_card(
+    replay: Card, register: Register, make_view: Callable[[clop.Buffer], Any]
+) -> None:
+    ring = register(2)
+    with take(ring) as first:
+        view = make_view(first)
+    before = view.tobytes()
+    with pytest.raises(ValueError, match="released"):
+        make_view(first)
+    take(ring).release()
+    with pytest.raises(TimeoutError):
+        ring.wait(0.2)
+    assert view.tobytes() == before
+    del view
+    assert take(ring).event.sequence == 2
+
+
+def test_one_buffer_is_enough_for_a_loop(replay: Card, register: Register) -> None:
+    assert b"".join(buffer.data.tobytes() for buffer in register(1)) == PAYLOADS
+
+
+def test_own_memory_is_filled_and_kept_as_long_as_needed(replay: Card) -> None:
+    pieces = [np.zeros(2048, np.float32) for _ in range(2)]
+    ring = clop.Device().register(2, 8192, memory=pieces)
+    view = take(ring).data
+    assert pieces[0].tobytes()[: view.size] == PAYLOADS[: view.size]
+    watched = weakref.ref(pieces[0])
+    ring.close()
+    del pieces, ring
+    gc.collect()
+    assert watched() is not None
+    del view
+    assert watched() is None
+
+
+def test_own_memory_cannot_be_resized_while_registered(live: Card) -> None:
+    piece = bytearray(64)
+    with clop.Device().register(1, 64, memory=[piece]), pytest.raises(BufferError):
+        piece.clear()
+    piece.clear()
+
+
+def test_a_slow_application_is_told_what_it_lost(live: Card, register: Register) -> None:
+    ring = register(1, max_records=1)
+    live.send(b"kept")
+    with take(ring) as buffer:
+        live.send(b"lost")
+        while ring.totals().lost == 0:
+            time.sleep(0.001)
+        assert bytes(buffer.data) == b"kept"
+    live.send(b"next")
+    buffer = take(ring)
+    assert (bytes(buffer.data), buffer.event.lost) == (b"next", 1)
+
+
+def test_the_descriptor_tells_of_buffers_and_the_end(live: Card, register: Register) -> None:
+    ring = register()
+    for payload in b"first", b"again":
+        assert not select.select([ring], [], [], 0.02)[0]
+        live.send(payload)
+        assert select.select([ring], [], [], PATIENCE)[0]
+        assert bytes(ring.wait(0).data) == payload
+        with pytest.raises(TimeoutError):
+            ring.wait(0)
+    live.process.terminate()
+    assert select.select([ring], [], [], PATIENCE)[0]
+    assert ring.wait(PATIENCE) is None
+
+
+@pytest.mark.parametrize("spin", [0, None])
+def test_closed_buffers_outlive_the_card(live: Card, register: Register, spin: int | None) -> None:
+    ring = register(spin=spin)
+    live.send(b"last words")
+    while ring.totals().buffers == 0:
+        time.sleep(0.001)
+    clop.Device().stats()  # Once it answers, the poll thread has finished publishing
+    live.process.kill()
+    live.process.wait()
+    data = take(ring).data
+    with pytest.raises(clop.CardGoneError):
+        ring.wait(PATIENCE)
+    ring.close()
+    assert bytes(data) == b"last words"
+
+
+def test_waiting_frees_the_gil(live: Card, register: Register) -> None:
+    ring = register()
+    with ThreadPoolExecutor() as pool:
+        waiter = pool.submit(ring.wait, PATIENCE)
+        # Only a thread that runs during the other's native wait can find the ring taken.
+        while not waiter.done():
+            try:
+                time.sleep(0.01)
+                ring.wait(0)
+            except TimeoutError:
+                continue
+            except RuntimeError:
+                break
+        ring.close()
+        # Had the two met the other way round, the waiter would have found it taken.
+        assert isinstance(waiter.exception(), ValueError | RuntimeError)
+        assert "closed" in str(waiter.exception()) or "another wait" in str(waiter.exception())
+
+
+def test_ctrl_c_ends_a_wait(live: Card) -> None:
+    script = """
+import signal, clop
+signal.signal(signal.SIGINT, signal.default_int_handler)
+ring = clop.Device().register(1, 64, memory=[bytearray(64)])
+print(flush=True)
+ring.wait()
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
+        child.stdout.readline()
+        time.sleep(0.2)
+        child.send_signal(signal.SIGINT)
+        try:
+            assert b"KeyboardInterrupt" in child.communicate(timeout=PATIENCE)[1]
+        finally:
+            child.kill()
+
+
+def test_closing_leaves_no_thread_or_descriptor(live: Card, register: Register) -> None:
+    def census() -> list[int]:
+        return [len(os.listdir(f"/proc/self/{what}")) for what in ("fd", "task")]
+
+    gc.collect()
+    before = census()
+    for _ in range(50):
+        with register():
+            live.send(b"in flight")
+    # A joined thread can take a moment to leave /proc.
+    deadline = time.monotonic() + PATIENCE
+    while census() > before and time.monotonic() < deadline:
+        time.sleep(0.01)
+    assert all(now <= then for now, then in zip(census(), before, strict=True))
+
+
+def test_sending(live: Card) -> None:
+    with socket.socket(type=socket.SOCK_DGRAM) as peer:
+        peer.bind(("127.0.0.1", 0))
+        peer.settimeout(PATIENCE)
+        with clop.Device().transmitter(0, slots=4, max_payload=8) as transmitter:
+            transmitter.send(np.arange(4, dtype=">u2"), peer.getsockname())
+            assert peer.recvfrom(99) == (b"\0\0\0\1\0\2\0\3", live.address)
+            with pytest.raises(clop.RefusedError, match="max_payload"):
+                transmitter.send(bytes(9), peer.getsockname())
+            transmitter.flush(PATIENCE)
+
+            live.process.send_signal(signal.SIGSTOP)
+            os.waitpid(live.process.pid, os.WUNTRACED)
+            for _ in range(4):
+                transmitter.send(b"", peer.getsockname())
+            with pytest.raises(clop.QueueFullError):
+                transmitter.send(b"", peer.getsockname())
+            with pytest.raises(TimeoutError):
+                transmitter.flush(0.01)
+            live.process.send_signal(signal.SIGCONT)
+            transmitter.flush()
+            assert transmitter.totals() == clop.TransmitTotals(queued=5, sent=5, dropped=0)
+        with pytest.raises(ValueError, match="closed"):
+            transmitter.totals()
+
+
+def test_merged_records() -> None:
+    merged = clop.Merged(MERGED)
+    assert merged.key == 77
+    assert [(each.source, each.offset, bytes(each.data)) for each in merged.fragments] == [
+        (clop.Source(3, 1, ("10.0.0.1", 5000)), 112, b"abc"),
+        (clop.Source(4, 0, ("10.0.0.1", 5001)), 120, b""),
+    ]
+    assert merged.absent == [clop.Source(9, None, None)]
+    with pytest.raises(ValueError, match="cut off"):
+        clop.Merged(MERGED[:114])
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "words"),
+    [
+        ({"buffers": 0}, clop.RefusedError, "0 buffers"),
+        ({"size": -1}, ValueError, "size cannot be -1"),
+        ({"size": 64e3}, TypeError, "whole number"),
+        ({"timeout": float("nan")}, ValueError, "timeout cannot be nan"),
+        ({"channels": [7]}, clop.RefusedError, "channel 7"),
+        ({"sender_address": "detector"}, ValueError, "detector"),
+        ({"memory": [bytearray(64)]}, clop.RefusedError, "one for each"),
+        ({"memory": [bytearray(64), bytearray(63)]}, clop.RefusedError, "only 63 bytes"),
+        ({"memory": [bytearray(64)] * 2}, clop.RefusedError, "overlap"),
+        ({"memory": [bytes(64), bytes(64)]}, ValueError, "read-only"),
+        ({"memory": np.zeros((64, 2), np.uint8).T}, ValueError, "strided"),
+    ],
+)
+def test_bad_registrations(
+    live: Card, options: dict[str, Any], error: type[Exception], words: str
+) -> None:
+    with pytest.raises(error, match=words):
+        clop.Device().register(**{"buffers": 2, "size": 64} | options)
+
+
+def test_what_is_closed_says_so(live: Card) -> None:
+    with clop.Device() as device, device.register(1, 64) as ring:
+        pass
+    for call in device.start, ring.wait, ring.fileno, ring.totals:
+        with pytest.raises(ValueError, match="closed"):
+            call()
+
+
+def test_no_card(tmp_path: Path) -> None:
+    with pytest.raises(clop.OpenError, match="nanet-emu run"):
+        clop.Device(tmp_path / "device")
