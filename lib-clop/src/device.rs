@@ -11,7 +11,7 @@ use clop_abi::memory::Region;
 use clop_abi::reader::Reader;
 
 use crate::connection::{Connection, unexpected};
-use crate::source::Source;
+use crate::feed::Feed;
 use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 
 /// A connection to a card. It stays open until the device and all its rings are dropped.
@@ -46,27 +46,27 @@ impl Device {
 
     /// Registers a CLOP. Where registrations overlap, the earliest gets the record.
     pub fn register(&self, config: ClopConfig) -> Result<Ring, Error> {
-        self.register_with(config, |reader| Ok(Source::Shared(reader)))
+        self.register_with(config, |reader| Ok(Feed::Shared(reader)))
     }
 
     pub(crate) fn register_with(
         &self,
         config: ClopConfig,
-        source: impl FnOnce(Reader) -> io::Result<Source>,
+        feed: impl FnOnce(Reader) -> io::Result<Feed>,
     ) -> Result<Ring, Error> {
         let layout = Layout::new(config.registration.geometry)
             .map_err(|cause| Error::Refused(cause.to_string()))?;
         let request = Request::Register(config.registration);
-        let (source, id) = self.connection.line().attach(&request, |memory, doorbell| {
+        let (feed, id) = self.connection.line().attach(&request, |memory, doorbell| {
             let region = Region::map(memory, layout)?;
             if region.header().version.load(Ordering::Relaxed) != VERSION {
                 return Err(io::Error::other("the card laid its memory out for another version"));
             }
             region.prefault()?;
             let address = region.data_address();
-            Ok((source(Reader::new(region, doorbell))?, address))
+            Ok((feed(Reader::new(region, doorbell))?, address))
         })?;
-        Ok(Ring::new(source, id, config.spin, Arc::clone(&self.connection)))
+        Ok(Ring::new(feed, id, config.spin, Arc::clone(&self.connection)))
     }
 
     /// Opens a queue for sending UDP through the card.

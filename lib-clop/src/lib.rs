@@ -26,12 +26,12 @@ mod config;
 mod connection;
 mod device;
 mod error;
+mod feed;
 mod merged;
 mod own_memory;
 mod relay;
 mod ring;
 mod signals;
-mod source;
 mod totals;
 mod transmit;
 

@@ -6,8 +6,8 @@ use std::{ptr, slice};
 
 use clop_abi::reader::Held;
 
+use crate::feed::Feed;
 use crate::relay::Relay;
-use crate::source::Source;
 use crate::{ClopConfig, Device, Error, Ring};
 
 impl Device {
@@ -54,7 +54,7 @@ impl Device {
         let memory = Arc::new(memory);
         let destination = Arc::clone(&memory);
         self.register_with(config, |reader| {
-            Ok(Source::Copied(Relay::start(reader, move |held| destination.fill(held))?, memory))
+            Ok(Feed::Copied(Relay::start(reader, move |held| destination.fill(held))?, memory))
         })
     }
 }

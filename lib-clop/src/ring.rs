@@ -11,7 +11,7 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use crate::connection::Connection;
-use crate::source::Source;
+use crate::feed::Feed;
 use crate::{Buffer, Error, Meter, Totals, now};
 
 /// How often a spinning wait makes the system call that would reveal a dead card, in nanoseconds.
@@ -36,7 +36,7 @@ pub enum Poll<T = Buffer> {
 /// again. Do not read from it.
 #[derive(Debug)]
 pub struct Ring {
-    source: Source,
+    feed: Feed,
     meter: Meter,
     id: u32,
     spin: u64,
@@ -45,14 +45,9 @@ pub struct Ring {
 }
 
 impl Ring {
-    pub(crate) fn new(
-        source: Source,
-        id: u32,
-        spin: Duration,
-        connection: Arc<Connection>,
-    ) -> Self {
-        let meter = Meter(source.watch());
-        Self { source, meter, id, spin: nanoseconds(spin), started: Once::new(), connection }
+    pub(crate) fn new(feed: Feed, id: u32, spin: Duration, connection: Arc<Connection>) -> Self {
+        let meter = Meter(feed.watch());
+        Self { feed, meter, id, spin: nanoseconds(spin), started: Once::new(), connection }
     }
 
     /// Waits for the next buffer. `None` is the end of the stream.
@@ -101,7 +96,7 @@ impl Ring {
 impl AsFd for Ring {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.start();
-        self.source.as_fd()
+        self.feed.as_fd()
     }
 }
 
@@ -140,9 +135,9 @@ pub fn wait_any<R: BorrowMut<Ring>>(
     loop {
         let spinning = time < spin_until;
         if !spinning {
-            rings.iter_mut().for_each(|ring| ring.borrow_mut().source.arm());
+            rings.iter_mut().for_each(|ring| ring.borrow_mut().feed.arm());
         } else if time - listened > LIVENESS_PERIOD {
-            rings.iter_mut().for_each(|ring| ring.borrow_mut().source.listen());
+            rings.iter_mut().for_each(|ring| ring.borrow_mut().feed.listen());
             listened = time;
         }
         let found = take_oldest(rings)?;
@@ -166,7 +161,7 @@ fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffe
     let mut oldest = None;
     let mut otherwise = Ok(Poll::End);
     for (position, ring) in rings.iter().enumerate() {
-        match ring.borrow().source.look() {
+        match ring.borrow().feed.look() {
             Next::Ready { closed_at } if oldest.is_none_or(|(time, _)| closed_at < time) => {
                 oldest = Some((closed_at, position));
             }
@@ -179,16 +174,16 @@ fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffe
     let Some((_, position)) = oldest else {
         return otherwise;
     };
-    let buffer = rings[position].borrow_mut().source.take();
+    let buffer = rings[position].borrow_mut().feed.take();
     Ok(buffer.map_or(Poll::Pending, |buffer| Poll::Ready((position, buffer))))
 }
 
 fn sleep<R: BorrowMut<Ring>>(rings: &[R], nanoseconds: u64) -> io::Result<()> {
     let timeout = Timespec::try_from(Duration::from_nanos(nanoseconds)).ok();
     let mut descriptors = Vec::with_capacity(rings.len());
-    for source in rings.iter().map(|ring| &ring.borrow().source) {
-        match source.look() {
-            Next::Pending => descriptors.push(PollFd::new(source, PollFlags::IN)),
+    for feed in rings.iter().map(|ring| &ring.borrow().feed) {
+        match feed.look() {
+            Next::Pending => descriptors.push(PollFd::new(feed, PollFlags::IN)),
             // Its descriptor stays readable for ever.
             Next::Ended(Ending::Complete) => {}
             _ => return Ok(()),

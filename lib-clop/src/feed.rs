@@ -11,12 +11,12 @@ use crate::relay::Relay;
 
 /// The methods are those of [`Reader`].
 #[derive(Debug)]
-pub(crate) enum Source {
+pub(crate) enum Feed {
     Shared(Reader),
     Copied(Relay, Arc<OwnMemory>),
 }
 
-impl Source {
+impl Feed {
     #[inline]
     pub(crate) fn look(&self) -> Next {
         match self {
@@ -57,7 +57,7 @@ impl Source {
     }
 }
 
-impl AsFd for Source {
+impl AsFd for Feed {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Shared(reader) => reader.as_fd(),
