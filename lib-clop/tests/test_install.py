@@ -23,6 +23,11 @@ def test_the_library_exports_what_the_header_declares() -> None:
     assert set(symbols.decode().split()) == declared
 
 
+def test_a_stage_compiles_against_the_installed_header(tmp_path: Path) -> None:
+    stage = ROOT / "nanet-emu/examples/pack.c"
+    run("gcc", "-shared", "-fPIC", stage, *pkg_config("--cflags"), cwd=tmp_path)
+
+
 def test_pkg_config_knows_the_version() -> None:
     assert pkg_config("--modversion") == run(CARD, "--version").decode().split()[1:]
 

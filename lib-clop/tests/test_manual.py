@@ -3,15 +3,12 @@
 import os
 import re
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import pytest
-from conftest import Card
 from rig import (
     CARD,
     DATAGRAMS,
-    MERGED,
     PAYLOADS,
     PORT,
     ROOT,
@@ -67,7 +64,13 @@ def test_sending(capture: Path, tmp_path: Path) -> None:
     assert sum(map(int, answers)) == len(DATAGRAMS)
 
 
-def test_merged_records(start_card: Callable[..., Card], tmp_path: Path) -> None:
-    capture = write_capture(tmp_path / "one.pcap", [Datagram(0, ("10.0.0.1", 1), PORT, MERGED)])
-    start_card(f"--channel=pcap:{capture}")
-    assert run(*command("Merged records", "python", tmp_path)) == b"77 [3, 0] 1\n"
+def test_merged_records(tmp_path: Path) -> None:
+    keys_and_senders = [(7, 1), (7, 2), (8, 2)]
+    fragments = [
+        Datagram(0, (f"10.0.0.{sender}", 5000), PORT, key.to_bytes(4, "big") + bytes(sender))
+        for key, sender in keys_and_senders
+    ]
+    capture = write_capture(tmp_path / "run.pcap", fragments)
+    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", "--stage=merge"
+    printed = run(*card, "--", *command("Merged records", "python", tmp_path), cwd=tmp_path)
+    assert printed == b"7 [5, 6] 0\n8 [6] 1\n"
