@@ -35,10 +35,11 @@ static long (*const redirect_map)(void *map, u64 key, u64 otherwise) = (void *)5
 
 MAP(channel_of_port, MAP_ARRAY, 65536, u32); // the channel plus one; zero for a foreign port
 MAP(redirects, MAP_PERCPU_ARRAY, 64, u64);   // by channel
+MAP(fragmented, MAP_PERCPU_ARRAY, 64, u64);  // datagrams left to the kernel, by channel
 MAP(sockets, MAP_XSKMAP, 1024, u32);         // by receive queue
 
 enum { IPV4 = 0x0800, IPV6 = 0x86dd, VLAN = 0x8100, SERVICE_VLAN = 0x88a8 };
-enum { HOP_BY_HOP = 0, UDP = 17, ROUTING = 43, DESTINATION_OPTIONS = 60 };
+enum { HOP_BY_HOP = 0, UDP = 17, ROUTING = 43, FRAGMENT = 44, DESTINATION_OPTIONS = 60 };
 enum { MAX_VLAN_TAGS = 2, MAX_IPV6_EXTENSIONS = 3 };
 
 INLINE u16 big_endian(const u8 *bytes)
@@ -46,18 +47,27 @@ INLINE u16 big_endian(const u8 *bytes)
     return bytes[0] << 8 | bytes[1];
 }
 
-INLINE const u8 *udp_in_ipv4(const u8 *ip, const u8 *end)
+INLINE void count(void *counters, u32 channel)
+{
+    u64 *counter = map_lookup_elem(counters, &channel);
+    if (counter)
+        *counter += 1;
+}
+
+// These find the UDP header. Of a fragmented datagram, only the first fragment has one.
+
+INLINE const u8 *udp_in_ipv4(const u8 *ip, const u8 *end, int *is_fragment)
 {
     if (ip + 20 > end || ip[0] >> 4 != 4 || ip[9] != UDP)
         return 0;
-    // Any fragment is the kernel's to reassemble; the datagram then reaches the side socket.
-    if (big_endian(ip + 6) & 0x3fff)
+    if (big_endian(ip + 6) & 0x1fff)
         return 0;
+    *is_fragment = ip[6] & 0x20;
     u32 header = (ip[0] & 0x0f) * 4;
     return header < 20 ? 0 : ip + header;
 }
 
-INLINE const u8 *udp_in_ipv6(const u8 *ip, const u8 *end)
+INLINE const u8 *udp_in_ipv6(const u8 *ip, const u8 *end, int *is_fragment)
 {
     if (ip + 40 > end || ip[0] >> 4 != 6)
         return 0;
@@ -71,6 +81,13 @@ INLINE const u8 *udp_in_ipv6(const u8 *ip, const u8 *end)
             return 0;
         next = header[0];
         header += (header[1] + 1) * 8;
+    }
+    if (next == FRAGMENT) {
+        if (header + 8 > end || big_endian(header + 2) >> 3)
+            return 0;
+        *is_fragment = 1;
+        next = header[0];
+        header += 8;
     }
     return next == UDP ? header : 0;
 }
@@ -92,7 +109,10 @@ INLINE int steer_frame(struct xdp_md *frame)
         ip += 4;
     }
 
-    const u8 *udp = type == IPV4 ? udp_in_ipv4(ip, end) : type == IPV6 ? udp_in_ipv6(ip, end) : 0;
+    int is_fragment = 0;
+    const u8 *udp = type == IPV4   ? udp_in_ipv4(ip, end, &is_fragment)
+                    : type == IPV6 ? udp_in_ipv6(ip, end, &is_fragment)
+                                   : 0;
     if (!udp || udp + 8 > end)
         return XDP_PASS;
     u32 port = big_endian(udp + 2);
@@ -100,12 +120,16 @@ INLINE int steer_frame(struct xdp_md *frame)
     if (!entry || !*entry)
         return XDP_PASS;
 
-    // A queue without a socket is passed on, and so reaches the side socket.
+    // What is passed on reaches the side socket: a datagram that the kernel must reassemble
+    // first, or one on a queue that has no AF_XDP socket.
     u32 channel = *entry - 1;
+    if (is_fragment) {
+        count(&fragmented, channel);
+        return XDP_PASS;
+    }
     int verdict = redirect_map(&sockets, frame->rx_queue_index, XDP_PASS);
-    u64 *count = map_lookup_elem(&redirects, &channel);
-    if (count && verdict == XDP_REDIRECT)
-        *count += 1;
+    if (verdict == XDP_REDIRECT)
+        count(&redirects, channel);
     return verdict;
 }
 

@@ -47,6 +47,7 @@ pub struct Steering {
     frames: Frames,
     channel_of_port: Array<MapData, u32>,
     redirects: PerCpuArray<MapData, u64>,
+    fragmented: PerCpuArray<MapData, u64>,
     sockets: XskMap<MapData>,
     link: Option<OwnedFd>,
 }
@@ -60,6 +61,7 @@ impl Steering {
         Ok(Self {
             channel_of_port: take_map(&mut object, "channel_of_port")?,
             redirects: take_map(&mut object, "redirects")?,
+            fragmented: take_map(&mut object, "fragmented")?,
             sockets: take_map(&mut object, "sockets")?,
             object,
             frames,
@@ -91,7 +93,12 @@ impl Steering {
 
     /// How many frames it has redirected for `channel`.
     pub fn redirects(&self, channel: u16) -> io::Result<u64> {
-        Ok(self.redirects.get(&channel.into(), 0).map_err(root_cause)?.iter().sum())
+        total(&self.redirects, channel)
+    }
+
+    /// How many fragmented datagrams for `channel` it has left to the kernel.
+    pub fn fragmented(&self, channel: u16) -> io::Result<u64> {
+        total(&self.fragmented, channel)
     }
 
     /// Has the kernel run it on one frame, as if from queue 0. True if it would be redirected.
@@ -105,6 +112,10 @@ impl Steering {
         let program = self.object.program(self.frames.program()).ok_or(io::ErrorKind::NotFound)?;
         program.try_into().map_err(root_cause)
     }
+}
+
+fn total(counters: &PerCpuArray<MapData, u64>, channel: u16) -> io::Result<u64> {
+    Ok(counters.get(&channel.into(), 0).map_err(root_cause)?.iter().sum())
 }
 
 fn take_map<M: TryFrom<Map, Error: Error + 'static>>(

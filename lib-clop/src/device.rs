@@ -4,11 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clop_abi::VERSION;
 use clop_abi::control::{Reply, Request};
 use clop_abi::layout::Layout;
 use clop_abi::memory::Region;
 use clop_abi::reader::Reader;
+use clop_abi::{VERSION, device};
 
 use crate::connection::{Connection, unexpected};
 use crate::feed::Feed;
@@ -24,7 +24,17 @@ pub struct Device {
 impl Device {
     /// Opens the device named by `NANET_DEVICE`, else this user's card, else root's.
     pub fn open_default() -> Result<Self, Error> {
-        Self::open(clop_abi::device::find())
+        match Self::open(device::find()) {
+            // This user's card was killed, and left its device behind.
+            Err(Error::Open { path, cause })
+                if cause.kind() == io::ErrorKind::ConnectionRefused
+                    && device::from_environment().is_none()
+                    && path != Path::new(device::SYSTEM) =>
+            {
+                Self::open(device::SYSTEM)
+            }
+            outcome => outcome,
+        }
     }
 
     /// Opens the device at `path`.

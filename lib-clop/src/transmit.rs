@@ -57,6 +57,7 @@ pub struct Transmitter {
     queue: Producer,
     doorbell: Doorbell,
     id: u32,
+    is_card_gone: bool,
     connection: Arc<Connection>,
 }
 
@@ -70,7 +71,7 @@ impl Transmitter {
         let ((queue, doorbell), id) = connection.line().attach(&request, |memory, doorbell| {
             Ok(((Producer::map(memory, shape)?, doorbell), 0))
         })?;
-        Ok(Self { queue, doorbell, id, connection: Arc::clone(connection) })
+        Ok(Self { queue, doorbell, id, is_card_gone: false, connection: Arc::clone(connection) })
     }
 
     /// Queues one datagram. It never blocks, and makes a system call only to wake a sleeping card,
@@ -78,10 +79,9 @@ impl Transmitter {
     #[inline]
     pub fn send(&mut self, to: SocketAddr, payload: &[u8]) -> Result<(), Error> {
         match self.queue.push(to, payload) {
-            Ok(false) => Ok(()),
-            Ok(true) => {
-                self.doorbell.ring();
-                Ok(())
+            Ok(must_ring) => {
+                self.is_card_gone |= must_ring && !self.doorbell.ring();
+                if self.is_card_gone { Err(Error::CardGone) } else { Ok(()) }
             }
             Err(Rejected::Full) => self.check_card().and(Err(Error::QueueFull)),
             Err(Rejected::TooLarge(limit)) => Err(Error::Refused(format!(

@@ -52,10 +52,10 @@ impl Doorbell {
         Ok((Self(near), Self(far)))
     }
 
-    /// Makes the other end readable. Never blocks.
-    pub fn ring(&self) {
-        // A full socket is readable already, and a closed one has nobody to wake.
-        let _ = net::send(&self.0, &[1], SendFlags::DONTWAIT | SendFlags::NOSIGNAL);
+    /// Makes the other end readable, and tells whether it is still there. Never blocks.
+    pub fn ring(&self) -> bool {
+        // A full socket is readable already.
+        net::send(&self.0, &[1], SendFlags::DONTWAIT | SendFlags::NOSIGNAL) != Err(Errno::PIPE)
     }
 
     /// Forgets earlier rings, and tells whether the other end is still there. Never blocks.

@@ -9,7 +9,8 @@ use rustix::process::geteuid;
 /// The environment variable that names the device.
 pub const VARIABLE: &str = "NANET_DEVICE";
 
-const SYSTEM: &str = "/run/nanet/device";
+/// The device of a card run by root.
+pub const SYSTEM: &str = "/run/nanet/device";
 
 /// The path in [`VARIABLE`], if any.
 pub fn from_environment() -> Option<PathBuf> {

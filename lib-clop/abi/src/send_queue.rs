@@ -220,6 +220,13 @@ impl Consumer {
     }
 }
 
+impl Drop for Consumer {
+    /// Makes the next sender ring, and so learn that nobody is there.
+    fn drop(&mut self) {
+        self.bell().arm();
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use std::collections::VecDeque;

@@ -18,6 +18,9 @@ use crate::units;
 
 /// How soon a signal or silence is noticed.
 const TICK: Duration = Duration::from_millis(20);
+/// How long after a signal it waits for the end of the stream. Ctrl-C reaches the card too, whose
+/// last records are then still to come.
+const GRACE: Duration = Duration::from_millis(300);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -69,8 +72,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let mut ring = device.register(arguments.clop())?;
 
     let mut last_data = None;
-    // After a signal, the buffers that had closed by then are still taken.
-    let mut last_buffer = None;
+    let (mut signalled, mut last_buffer) = (None, None);
     let mut taken = 0;
     while last_buffer.is_none_or(|last| taken < last) {
         match ring.wait_for(TICK)? {
@@ -88,7 +90,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
             Poll::Pending => outputs.flush()?,
             Poll::End => break,
         }
-        if stop.load(Ordering::Relaxed) {
+        // The buffers that have closed by the end of the grace are still taken.
+        if stop.load(Ordering::Relaxed)
+            && signalled.get_or_insert_with(Instant::now).elapsed() > GRACE
+        {
             last_buffer.get_or_insert(ring.totals().buffers);
         }
     }
@@ -189,7 +194,11 @@ impl Outputs {
             );
         }
         match self.verifier {
-            Some(seen) if seen.corrupt + seen.out_of_order + lost > 0 || seen.missing > 0 => {
+            Some(_) if records == 0 => Err(Error::new("nothing came to be verified")
+                .help("check the sender's address and port")),
+            Some(seen) if seen.corrupt > 0 => Err(Error::new("verification failed")
+                .help("it knows only what `gen` sends; to capture that, use `gen --no-segment`")),
+            Some(seen) if seen.out_of_order + lost > 0 || seen.missing > 0 => {
                 Err(Error::new("verification failed").help("`nanet-emu stats` names every loss"))
             }
             _ => Ok(()),

@@ -45,7 +45,9 @@ impl Display for Ledger {
         }
         if total(&self.upstream) > 0 {
             writeln!(out, "upstream   lost before the card, and not all of it need be ours")?;
-            reasons(out, &self.upstream, &[])?;
+            let advice =
+                "the kernel joins fragments only for the interface's own MAC and IP address";
+            reasons(out, &self.upstream, &[("fragmented", advice)])?;
         }
         if !self.balances() {
             writeln!(out, "           (datagrams are still on their way, so the sums differ)")?;

@@ -25,6 +25,11 @@ pub trait Queue: Send {
     /// Makes the next `serve` look, even if the queue is one that is seldom looked at.
     fn alert(&mut self) {}
 
+    /// Whether what waits in it is in the ledger already, so that a stopping card must take it all.
+    fn is_counted_on_entry(&self) -> bool {
+        false
+    }
+
     /// Adds what only it knows.
     fn report(&mut self, ledger: &mut Ledger);
 }

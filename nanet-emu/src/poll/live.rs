@@ -10,7 +10,7 @@ use crate::ledger::Ledger;
 use crate::link::Queue;
 use crate::link::xdp::Attachment;
 
-/// How long a stopping card reads on from one queue. A flooded socket is never empty.
+/// How long a stopping card reads on. A flooded socket is never empty.
 const LONGEST_DRAIN: Duration = Duration::from_millis(500);
 
 pub struct Live {
@@ -48,10 +48,12 @@ impl Live {
             // Another core may still be in the program, with a frame counted but not in its ring.
             thread::sleep(Duration::from_millis(10));
         }
-        for queue in &mut self.queues {
-            let start = Instant::now();
-            queue.alert();
-            while queue.serve(engine) && start.elapsed() < LONGEST_DRAIN {}
+        // In turn, as ever, since a stage that merges them needs all to keep pace.
+        self.queues.iter_mut().for_each(|queue| queue.alert());
+        let start = Instant::now();
+        while self.serve(engine) && start.elapsed() < LONGEST_DRAIN {}
+        for queue in self.queues.iter_mut().filter(|queue| queue.is_counted_on_entry()) {
+            while queue.serve(engine) {}
         }
         engine.advance(clop::now());
     }

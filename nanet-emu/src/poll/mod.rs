@@ -89,10 +89,10 @@ impl PollThread {
     }
 
     fn post(&self, job: Job) {
-        if self.jobs.send(job).is_ok() {
-            // It cannot fail: the count stays far below its limit.
-            let _ = rustix::io::write(&self.mail.waiting, &1_u64.to_ne_bytes());
-        }
+        // The count first, so that the thread never waits for us to raise it. That cannot fail,
+        // and the job's sending does only if the thread has died, which its caller learns.
+        let _ = rustix::io::write(&self.mail.waiting, &1_u64.to_ne_bytes());
+        let _ = self.jobs.send(job);
     }
 }
 

@@ -20,8 +20,9 @@ const LIFETIME: u64 = 1_000_000_000;
 
 struct Entry {
     answer: Option<Result<Hop, SendLoss>>,
-    /// When the neighbour was last sought on the wire, and until when a datagram waits for that.
+    /// When the neighbour was last sought on the wire.
     probed_at: u64,
+    /// Never renewed, or a dead host would hold up its queue again and again.
     patient_until: u64,
     /// When the kernel was last asked, unless that is yet to be answered.
     answered_at: Option<u64>,
@@ -52,18 +53,12 @@ impl Neighbours {
             self.entries.retain(|_, entry| entry.answered_at.is_none());
             return Err(Unsent::Later);
         }
-        let unknown = Entry { answer: None, probed_at: 0, patient_until: 0, answered_at: Some(0) };
+        let patient_until = now + PATIENCE;
+        let unknown = Entry { answer: None, probed_at: 0, patient_until, answered_at: Some(0) };
         let entry = self.entries.entry(address).or_insert(unknown);
 
         if let Some(answered_at) = entry.answered_at {
             let probe = entry.answer.is_none() || now - entry.probed_at >= LIFETIME;
-            // A failure that nobody has run into for a while may have been mended since.
-            let is_stale = probe
-                && now - entry.probed_at >= 2 * LIFETIME
-                && !matches!(entry.answer, Some(Ok(_)));
-            if entry.answer.is_none() || is_stale {
-                (entry.answer, entry.patient_until) = (None, now + PATIENCE);
-            }
             let is_seeking =
                 entry.answer == Some(Err(SendLoss::Unresolved)) && now - answered_at >= RETRY;
             if (probe || is_seeking) && self.questions.try_send(Question { address, probe }).is_ok()
@@ -75,6 +70,21 @@ impl Neighbours {
         match entry.answer.unwrap_or(Err(SendLoss::Unresolved)) {
             Err(SendLoss::Unresolved) if now < entry.patient_until => Err(Unsent::Later),
             answer => Ok(answer?),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_datagrams_for_a_dead_host_wait() {
+        let (mut neighbours, _unanswering) = Neighbours::new(&Interface::default());
+        let mut find = |now| neighbours.find(now, [10, 0, 0, 1].into());
+        assert_eq!([find(5), find(PATIENCE)], [Err(Unsent::Later); 2]);
+        for now in [5 + PATIENCE, 3 * LIFETIME, 100 * LIFETIME] {
+            assert_eq!(find(now), Err(SendLoss::Unresolved.into()));
         }
     }
 }

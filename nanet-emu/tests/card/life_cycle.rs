@@ -103,6 +103,25 @@ fn a_signal_flushes_ends_the_stream_and_prints_the_ledger() {
 }
 
 #[test]
+fn recv_gets_the_last_records_when_one_signal_stops_it_and_the_card() {
+    let (mut card, socket) = Card::on_loopback("--stage reorder:hold=1h");
+    let mut recv = card.recv(nanet_emu("recv"));
+    socket.send(b"held back").unwrap();
+    card.until("it is held", |ledger| ledger.stages[0].held == 1);
+    recv.signal(Signal::INT);
+    assert_eq!(card.stop().records.delivered, 1);
+    assert!(recv.wait().succeeded().stdout.starts_with("received 1 records"));
+}
+
+#[test]
+fn verifying_nothing_is_a_failure() {
+    let (mut card, _) = Card::on_loopback("");
+    let mut recv = card.recv(nanet_emu("recv --verify"));
+    card.stop();
+    recv.wait().failed_with("nothing came to be verified");
+}
+
+#[test]
 fn the_card_exits_with_its_commands_status_and_stops_after_its_duration() {
     let place = folder();
     let run = |options: &str, script: &str| {

@@ -151,7 +151,9 @@ fn a_udp_channel_answers_from_its_own_port_and_a_full_queue_is_an_error() {
     }
 
     card.stop();
-    transmitter.send(to, b"late").unwrap();
+    for _ in 0..2 {
+        assert!(matches!(transmitter.send(to, b"late"), Err(Error::CardGone)));
+    }
     assert!(matches!(transmitter.flush(PATIENCE), Err(Error::CardGone)));
 }
 

@@ -12,7 +12,7 @@ use nanet_emu::traffic::Generator;
 use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, NOBODY, PATIENCE, PORT, as_nobody, next, roomy, take};
-use crate::packets::{Format, ethernet, ipv4, ipv6, with_options};
+use crate::packets::{Format, ethernet, fragments, ipv4, ipv6, with_options};
 
 /// Does `work` while the detector floods the card as fast as it can.
 pub fn under_flood<T>(bench: &Bench, work: impl FnOnce() -> T) -> T {
@@ -215,7 +215,24 @@ fn fragmented_datagrams_and_multicast_arrive() {
             (address.is_ipv4(), socket.local_addr().unwrap().port())
         );
     }
-    assert_eq!(card.stop().datagrams.received, 8);
+    let ledger = card.stop();
+    assert_eq!((ledger.datagrams.received, ledger.upstream["fragmented"]), (8, 0));
+}
+
+#[test]
+fn fragmented_datagrams_for_a_foreign_address_are_counted_upstream() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let packets = [ipv4(PORT, &[1; 3000]), ipv6(PORT, &[2; 3000]), ipv4(7, &[3; 3000])];
+    let frames: Vec<_> = packets
+        .iter()
+        .flat_map(|packet| fragments(packet, 1, 1200))
+        .map(|piece| ethernet(&[], &piece))
+        .collect();
+    fs::write(card.path("frames"), Format::PLAIN.save(&frames)).unwrap();
+    bench.replay(&card.path("frames"));
+    let ledger = card.stop();
+    assert_eq!((ledger.datagrams.received, ledger.upstream["fragmented"]), (0, 2));
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::Queue;
 use crate::engine::{ChannelSet, Engine, PortMap};
 use crate::error::{Context, Result};
 use crate::host::netlink::Interface;
-use crate::ledger::{DatagramLoss, Ledger};
+use crate::ledger::{self, DatagramLoss, Ledger};
 
 /// The program on one interface, for all the channels there.
 pub struct Attachment {
@@ -60,8 +60,12 @@ impl Attachment {
         self.steering.detach();
     }
 
+    /// The side sockets must have reported first.
     pub fn report(&self, ledger: &mut Ledger) {
         for channel in self.channels().iter() {
+            let by_kernel = ledger.channels[usize::from(channel)].received;
+            let unjoined = self.steering.fragmented(channel).unwrap_or(0).saturating_sub(by_kernel);
+            ledger::add(&mut ledger.upstream, "fragmented", unjoined);
             ledger.add_received(channel, self.steering.redirects(channel).unwrap_or(0));
         }
     }
@@ -85,6 +89,10 @@ impl Queue for XskQueue {
 
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
+    }
+
+    fn is_counted_on_entry(&self) -> bool {
+        true
     }
 
     fn report(&mut self, ledger: &mut Ledger) {
