@@ -70,3 +70,7 @@ def test_bad_options_get_advice(tmp_path: Path, options: list[str]) -> None:
     assert done.returncode == 1
     assert re.fullmatch(r"error: .+\nhelp: .+\n", done.stderr)
     assert not list(tmp_path.iterdir())
+
+
+def test_the_benchmark_is_installed() -> None:
+    assert b"Usage: nanet-bench" in run(PREFIX / "bin/nanet-bench", "--help")
