@@ -1,18 +1,23 @@
 //! The card as a whole: opened with privilege, then served without.
 
+use std::net::{SocketAddr, TcpListener};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::config::{Config, Spec, ThreadPlan};
 use crate::driver::{Access, Device, Driver, Hub};
 use crate::engine::{Engine, Shortage};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+use crate::gate::{Gate, Injector, Limits};
 use crate::host::upstream::Upstream;
 use crate::host::{cpu, privilege};
 use crate::ledger::{self, Ledger};
 use crate::link::Links;
 use crate::link::pcap::{Capture, CaptureWriter};
+use crate::metrics;
 use crate::poll::{Live, PollThread, Replay, Source, Station};
+use crate::recorder::{Recorder, Recording};
 use crate::stage::{Catalog, Chain};
 use crate::transmit::{CaptureEgress, Egress, Resolver, Transmit};
 
@@ -23,6 +28,8 @@ pub struct OpenCard {
     channels: Vec<ledger::Channel>,
     upstream: Option<Upstream>,
     wait_clients: usize,
+    recorder: Option<Recorder>,
+    metrics: Option<TcpListener>,
     device: Device,
     path: PathBuf,
 }
@@ -38,6 +45,9 @@ impl OpenCard {
             plans.iter().map(|plan| engine(config, catalog, plan)).collect::<Result<Vec<_>>>()?;
         let path = Device::path(config.device.as_deref())?;
         Device::check_vacant(&path)?;
+        let metrics = config.metrics.map(metrics::listen).transpose()?;
+        let mut recorder =
+            config.record.as_deref().map(|file| recorder(config, file)).transpose()?;
 
         let mut channels: Vec<_> = (config.numbered())
             .map(|(channel, declared)| ledger::Channel {
@@ -48,7 +58,10 @@ impl OpenCard {
             })
             .collect();
         let (mut stations, mut resolvers) = (Vec::new(), Vec::new());
-        for (plan, engine) in plans.iter().zip(engines) {
+        for (plan, mut engine) in plans.iter().zip(engines) {
+            if let Some(gate) = gate(config, plan, recorder.as_mut()) {
+                engine.set_gate(gate);
+            }
             let (source, transmit) = if config.is_replay() {
                 replay(config, &mut channels)?
             } else {
@@ -71,6 +84,8 @@ impl OpenCard {
             channels,
             upstream,
             wait_clients: config.wait_clients,
+            recorder,
+            metrics,
             device,
             path,
         })
@@ -84,20 +99,34 @@ impl OpenCard {
         &self.channels
     }
 
+    pub fn metrics_address(&self) -> Option<SocketAddr> {
+        self.metrics.as_ref()?.local_addr().ok()
+    }
+
     /// Drops this thread's capabilities, and then starts the card's threads, which so have none.
     pub fn serve(self) -> Result<Card> {
         privilege::drop_capabilities().cannot("drop capabilities")?;
         self.resolvers.into_iter().try_for_each(Resolver::spawn)?;
+        let recording = self.recorder.map(Recorder::spawn).transpose()?;
         let threads = self.stations.into_iter().map(PollThread::spawn).collect::<Result<_>>()?;
         let hub = Arc::new(Hub::new(threads, self.channels, self.upstream, self.wait_clients)?);
-        Ok(Card { _driver: Driver::spawn(self.device, Arc::clone(&hub))?, hub })
+        let serve = |listener| metrics::Server::spawn(listener, Arc::clone(&hub));
+        let _metrics = self.metrics.map(serve).transpose()?;
+        Ok(Card {
+            _driver: Driver::spawn(self.device, Arc::clone(&hub))?,
+            _metrics,
+            hub,
+            recording,
+        })
     }
 }
 
 /// A running card. To applications, dropping it without [`Card::stop`] is a death.
 pub struct Card {
     _driver: Driver,
+    _metrics: Option<metrics::Server>,
     hub: Arc<Hub>,
+    recording: Option<Recording>,
 }
 
 impl Card {
@@ -120,6 +149,7 @@ impl Card {
     pub fn stop(&self) -> Result<()> {
         let outcomes: Vec<_> =
             self.hub.threads.iter().map(|thread| thread.call(Station::stop)).collect();
+        self.recording.iter().for_each(Recording::finish);
         outcomes.into_iter().try_for_each(Result::flatten)
     }
 }
@@ -128,15 +158,40 @@ fn engine(config: &Config, catalog: &Catalog, plan: &ThreadPlan) -> Result<Engin
     let chains = plan.chains.iter().map(|(channels, stages)| catalog.chain(*channels, stages));
     let chains: Vec<Chain> = chains.filter_map(Result::transpose).collect::<Result<_>>()?;
     let verified = config.numbered().filter(|(_, channel)| channel.verify_checksums);
-    let shortage = if config.is_replay() { Shortage::Wait } else { Shortage::Drop };
+    let shortage = shortage(config);
     Ok(Engine::new(plan.channels, verified.map(|(number, _)| number).collect(), chains, shortage))
+}
+
+fn shortage(config: &Config) -> Shortage {
+    if config.is_replay() { Shortage::Wait } else { Shortage::Drop }
+}
+
+fn gate(config: &Config, plan: &ThreadPlan, recorder: Option<&mut Recorder>) -> Option<Gate> {
+    let (own, all) = (plan.channels.iter().count(), config.channels.len());
+    let limits = config.profile.map(|profile| Limits::new(profile, own, all, shortage(config)));
+    let injector = |channel| Some(Injector::new(channel, config.fault(channel)?));
+    let injectors = plan.channels.iter().filter_map(injector).collect();
+    Gate::new(recorder.map(Recorder::feed), limits, injectors)
+}
+
+fn recorder(config: &Config, path: &Path) -> Result<Recorder> {
+    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
+    for (number, channel) in config.numbered() {
+        if let Spec::Pcap { file, .. } = &channel.spec
+            && identity(file).is_some_and(|file| Some(file) == identity(path))
+        {
+            let error = format!("the recording would overwrite the capture of channel {number}");
+            return Err(Error::new(error).help("give --record another file"));
+        }
+    }
+    Recorder::create(path, config.channels.len(), !config.is_replay())
 }
 
 fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<(Source, Transmit)> {
     let mut captures = Vec::new();
     for ((number, channel), entry) in config.numbered().zip(entries) {
-        if let Spec::Pcap { file, ports } = &channel.spec {
-            captures.push(Capture::open(number, file, ports)?);
+        if let Spec::Pcap { file, only, ports } = &channel.spec {
+            captures.push(Capture::open(number, file, ports)?.only(*only));
             (entry.mode, entry.queues) = ("replay".into(), 1);
         }
     }

@@ -11,6 +11,7 @@
 mod cli;
 mod driver;
 mod error;
+mod metrics;
 mod poll;
 pub mod stage;
 mod transmit;
@@ -23,6 +24,8 @@ pub mod config;
 #[doc(hidden)]
 pub mod engine;
 #[doc(hidden)]
+pub mod gate;
+#[doc(hidden)]
 pub mod host;
 #[doc(hidden)]
 pub mod ledger;
@@ -34,6 +37,8 @@ pub mod protocol;
 pub mod rdma;
 #[doc(hidden)]
 pub mod record;
+#[doc(hidden)]
+pub mod recorder;
 #[doc(hidden)]
 pub mod router;
 #[doc(hidden)]

@@ -99,6 +99,14 @@ impl Cursor {
         self.slot(slots).released.0.load(Ordering::Acquire) == self.lap // RELEASED
     }
 
+    /// Card: how many buffers are ready or held. It is for show, and orders nothing.
+    pub fn occupied(&self, slots: &[Slot]) -> usize {
+        let is_occupied = |&(index, slot): &(u32, &Slot)| {
+            slot.released.0.load(Ordering::Relaxed) != self.lap + u64::from(index < self.index)
+        };
+        (0..).zip(slots).filter(is_occupied).count()
+    }
+
     /// Card: hands the buffer here to the application, and moves on.
     #[inline]
     pub fn publish(&mut self, slots: &[Slot], event: &Event) {

@@ -1,7 +1,7 @@
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::Write;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::sync::atomic::Ordering;
@@ -13,7 +13,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use super::child::Child;
 use super::{DeviceArgument, print, stop_flag};
 use crate::card::OpenCard;
-use crate::config::{Config, PollMode, Spec, XdpMode};
+use crate::config::{Config, Fault, PollMode, Profile, Spec, XdpMode, socket_address};
 use crate::error::{Context, Error, Result, note};
 use crate::host::privilege::Invoker;
 use crate::stage::Catalog;
@@ -24,7 +24,7 @@ const TICK: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// An input: xdp:IFACE:PORT[,PORT], udp:ADDR:PORT or pcap:FILE[:PORT[,PORT]]. Repeat for several
+    /// An input: xdp:IFACE:PORT[,PORT], udp:ADDR:PORT or pcap:FILE[@N][:PORT[,PORT]]. Repeat for several
     #[arg(long, value_name = "SPEC", num_args = 1..)]
     channel: Vec<Spec>,
     #[command(flatten)]
@@ -68,6 +68,19 @@ pub struct Arguments {
     /// AF_XDP frames for each queue, a power of two [default: 16384, or 8192 beyond 8 queues]
     #[arg(long, value_name = "N")]
     frames: Option<u32>,
+    /// Spoil traffic on purpose, and repeatably: some of drop=P, duplicate=P, reorder=P, corrupt=P,
+    /// delay=DURATION and seed=N. With channel=N for that channel alone; repeat for others
+    #[arg(long, value_name = "KEY=VALUE,...")]
+    fault: Vec<Fault>,
+    /// Save what the card receives, before any fault
+    #[arg(long, value_name = "FILE.pcapng")]
+    record: Option<PathBuf>,
+    /// Keep to the channel count and rates of this card [default: no limits]
+    #[arg(long, value_name = "CARD")]
+    profile: Option<Profile>,
+    /// Serve Prometheus metrics here, at /metrics
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
+    metrics: Option<SocketAddr>,
     /// Also write the final ledger here, as JSON
     #[arg(long, value_name = "FILE")]
     ledger: Option<PathBuf>,
@@ -135,6 +148,9 @@ fn announce(card: &OpenCard, config: &Config, is_alone: bool) {
             if channel.queues > 1 { format!(", {} queues", channel.queues) } else { String::new() };
         note!("channel {}: {} ({}{queues})", channel.channel, channel.spec, channel.mode);
     }
+    if let Some(address) = card.metrics_address() {
+        note!("metrics on http://{address}/metrics");
+    }
     note!("ready on {}", card.device().display());
     if config.is_replay() && config.wait_clients > usize::from(!is_alone) {
         note!("the replay starts when {} application(s) have", config.wait_clients);
@@ -163,6 +179,10 @@ impl Arguments {
             xdp_mode: self.xdp_mode.unwrap_or(config.xdp_mode),
             frames: self.frames.or(config.frames),
             stages: if self.stage.is_empty() { config.stages } else { self.stage.clone() },
+            faults: if self.fault.is_empty() { config.faults } else { self.fault.clone() },
+            record: self.record.clone().or(config.record),
+            profile: self.profile.or(config.profile),
+            metrics: self.metrics.or(config.metrics),
             ..config
         })
     }

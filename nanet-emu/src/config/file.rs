@@ -2,13 +2,14 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
-use super::{Config, Spec};
+use super::{Config, Spec, socket_address};
 use crate::error::{Context, Error, Result};
 use crate::units;
 
@@ -35,6 +36,7 @@ impl Config {
         let folder = path.parent().unwrap_or(Path::new(""));
         config.device = config.device.map(|device| folder.join(device));
         config.transmit_capture = config.transmit_capture.map(|file| folder.join(file));
+        config.record = config.record.map(|file| folder.join(file));
         for channel in &mut config.channels {
             if let Spec::Pcap { file, .. } = &mut channel.spec {
                 *file = folder.join(&file);
@@ -57,6 +59,10 @@ pub fn version<'de, D: Deserializer<'de>>(value: D) -> Result<u32, D::Error> {
 
 pub fn spec<'de, D: Deserializer<'de>>(value: D) -> Result<Spec, D::Error> {
     String::deserialize(value)?.parse().map_err(D::Error::custom)
+}
+
+pub fn address<'de, D: Deserializer<'de>>(value: D) -> Result<Option<SocketAddr>, D::Error> {
+    socket_address(&String::deserialize(value)?).map(Some).map_err(D::Error::custom)
 }
 
 pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {

@@ -1,17 +1,21 @@
 //! What the operator asks of the card, from a file and the command line.
 
+mod fault;
 mod file;
 mod plan;
+mod profile;
 mod spec;
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
 
+pub use self::fault::Fault;
 pub use self::plan::ThreadPlan;
+pub use self::profile::Profile;
 pub use self::spec::{Spec, socket_address};
 
 /// The fields are the keys of the configuration file, and docs/configuration.md explains them.
@@ -32,6 +36,11 @@ pub struct Config {
     pub transmit_capture: Option<PathBuf>,
     pub xdp_mode: XdpMode,
     pub frames: Option<u32>,
+    pub faults: Vec<Fault>,
+    pub record: Option<PathBuf>,
+    pub profile: Option<Profile>,
+    #[serde(deserialize_with = "file::address")]
+    pub metrics: Option<SocketAddr>,
     /// One chain over every channel that is in none of `chains`.
     pub stages: Vec<String>,
     #[serde(rename = "channel")]
@@ -108,6 +117,10 @@ impl Default for Config {
             transmit_capture: None,
             xdp_mode: XdpMode::Auto,
             frames: None,
+            faults: Vec::new(),
+            record: None,
+            profile: None,
+            metrics: None,
             stages: Vec::new(),
             channels: Vec::new(),
             chains: Vec::new(),

@@ -19,6 +19,8 @@ impl Config {
     pub fn plan(&self, allowed: &[usize]) -> Result<Vec<ThreadPlan>> {
         self.check_channels()?;
         self.check_interfaces()?;
+        self.check_faults()?;
+        self.check_profile()?;
         let mut threads: BTreeMap<usize, Vec<u16>> = BTreeMap::new();
         for (number, channel) in self.numbered() {
             threads.entry(channel.thread).or_default().push(number);

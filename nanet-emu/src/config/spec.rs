@@ -23,6 +23,8 @@ pub enum Spec {
     /// Without ports, every UDP datagram in the file.
     Pcap {
         file: PathBuf,
+        /// Only this interface of a pcapng file, which in a recording is one channel.
+        only: Option<u32>,
         ports: Vec<u16>,
     },
 }
@@ -59,7 +61,7 @@ impl FromStr for Spec {
             _ => Err(Error::new("it names no link")),
         };
         spec.map_err(|error| {
-            let help = "write xdp:IFACE:PORT[,PORT], udp:ADDR:PORT or pcap:FILE[:PORT[,PORT]]";
+            let help = "write xdp:IFACE:PORT[,PORT], udp:ADDR:PORT or pcap:FILE[@N][:PORT[,PORT]]";
             error.within(format!("`{text}` is not a channel")).help(help)
         })
     }
@@ -84,10 +86,17 @@ fn xdp(text: &str) -> Result<Spec> {
 fn pcap(text: &str) -> Result<Spec> {
     let numeric = |list: &str| list.bytes().all(|byte| byte.is_ascii_digit() || byte == b',');
     // File names have colons too, often from a time of day.
-    match text.rsplit_once(':').filter(|(_, list)| numeric(list) && !Path::new(text).exists()) {
-        Some((file, list)) => Ok(Spec::Pcap { file: file.into(), ports: ports(list)? }),
-        None => Ok(Spec::Pcap { file: text.into(), ports: Vec::new() }),
-    }
+    let listed =
+        text.rsplit_once(':').filter(|(_, list)| numeric(list) && !Path::new(text).exists());
+    let (text, ports) = match listed {
+        Some((file, list)) => (file, ports(list)?),
+        None => (text, Vec::new()),
+    };
+    let picked = text.rsplit_once('@').filter(|_| !Path::new(text).exists());
+    Ok(match picked.and_then(|(file, number)| Some((file, number.parse().ok()?))) {
+        Some((file, number)) => Spec::Pcap { file: file.into(), only: Some(number), ports },
+        None => Spec::Pcap { file: text.into(), only: None, ports },
+    })
 }
 
 fn ports(list: &str) -> Result<Vec<u16>> {
@@ -110,9 +119,12 @@ impl Display for Spec {
         let (source, ports): (&dyn Display, &[u16]) = match self {
             Self::Xdp { interface, ports } => (interface, ports),
             Self::Udp { address } => (address, &[]),
-            Self::Pcap { file, ports } => (&file.display(), ports),
+            Self::Pcap { file, ports, .. } => (&file.display(), ports),
         };
         write!(out, "{}:{source}", self.link())?;
+        if let Self::Pcap { only: Some(interface), .. } = self {
+            write!(out, "@{interface}")?;
+        }
         let separators = [':'].into_iter().chain(std::iter::repeat(','));
         separators.zip(ports).try_for_each(|(separator, port)| write!(out, "{separator}{port}"))
     }
@@ -124,15 +136,21 @@ mod tests {
 
     #[test]
     fn specs_read_back_as_written() {
-        for text in ["xdp:eth1:7,9", "udp:127.0.0.1:7", "udp:[::1]:7", "pcap:a.pcap", "pcap:a:7,9"]
-        {
+        for text in [
+            "xdp:eth1:7,9",
+            "udp:127.0.0.1:7",
+            "udp:[::1]:7",
+            "pcap:a.pcap",
+            "pcap:a:7,9",
+            "pcap:a@1:7,9",
+        ] {
             assert_eq!(text.parse::<Spec>().unwrap().to_string(), text);
         }
     }
 
     #[test]
     fn a_colon_in_a_file_name_is_no_port() {
-        let spec = Spec::Pcap { file: "12:30.pcap".into(), ports: vec![] };
+        let spec = Spec::Pcap { file: "12:30.pcap".into(), only: None, ports: vec![] };
         assert_eq!("pcap:12:30.pcap".parse(), Ok(spec));
     }
 

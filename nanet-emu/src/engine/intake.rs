@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::{BATCH, Engine, PortMap};
+use super::{BATCH, Engine, Next, PortMap};
 use crate::ledger::DatagramLoss;
 use crate::protocol::{self, Packet, Udp};
 use crate::record::{Meta, Pieces, Record, Sender};
@@ -42,23 +42,44 @@ impl<'engine, 'data> Intake<'engine, 'data> {
             Some(payload) if verify && !udp.checksums_hold(payload) => {
                 self.engine.dropped.add(DatagramLoss::BadChecksum, 1);
             }
-            Some(payload) => self.payload(channel, udp.sender(), payload),
+            Some(payload) => self.payload_to(channel, udp.sender(), || udp.receiver(), payload),
         }
     }
 
     /// A payload whose headers have been checked.
     #[inline(always)]
     pub fn payload(&mut self, channel: u16, sender: Sender, payload: Pieces<'data>) {
+        self.payload_to(channel, sender, Sender::default, payload);
+    }
+
+    /// The same, from a link that can tell where it was sent. Only the recorder asks.
+    #[inline(always)]
+    pub fn payload_to(
+        &mut self,
+        channel: u16,
+        sender: Sender,
+        to: impl FnOnce() -> Sender,
+        payload: Pieces<'data>,
+    ) {
         let Engine { now, inputs, router, .. } = self.engine;
         let input = &mut inputs[usize::from(channel)];
         input.accepted += 1;
         input.bytes += payload.length() as u64;
         let meta = Meta { arrival: *now, sender, channel, missing_before: 0 };
-        match input.chain {
+        match input.next {
             // The `pass` stage: the one copy is from the frame into the CLOP.
-            None => router.route(*now, &meta, payload),
-            Some(chain) => self.gather(chain, meta, payload),
+            Next::Router => router.route(*now, &meta, payload),
+            Next::Chain(chain) => self.gather(chain, meta, payload),
+            Next::Gate => self.through_gate(meta, to(), payload),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn through_gate(&mut self, meta: Meta, to: Sender, payload: Pieces<'data>) {
+        // What came earlier on other channels goes first.
+        self.submit();
+        self.engine.admit(meta, to, payload);
     }
 
     #[inline]

@@ -4,12 +4,14 @@
 //! deadline. So live traffic, replay, tests and benchmarks all run this same code.
 
 mod channels;
+mod gated;
 mod intake;
 
 use clop_abi::layout::Ending;
 
 pub use self::channels::{ChannelSet, PortMap};
 pub use self::intake::Intake;
+use crate::gate::Gate;
 use crate::ledger::{self, DatagramLoss, Ledger, Tally};
 use crate::router::Router;
 use crate::stage::Chain;
@@ -28,9 +30,18 @@ pub enum Shortage {
     Wait,
 }
 
+/// Where a channel's datagrams go first.
+#[derive(Clone, Copy, Default)]
+enum Next {
+    #[default]
+    Router,
+    Chain(usize),
+    Gate,
+}
+
 #[derive(Clone, Copy, Default)]
 struct Input {
-    chain: Option<usize>,
+    next: Next,
     accepted: u64,
     bytes: u64,
 }
@@ -46,6 +57,7 @@ pub struct Engine {
     /// Room to join the pieces of a jumbo frame for a stage.
     joined: Vec<u8>,
     dropped: Tally<DatagramLoss>,
+    gate: Option<Box<Gate>>,
     pub router: Router,
 }
 
@@ -58,7 +70,8 @@ impl Engine {
         shortage: Shortage,
     ) -> Self {
         let inputs = std::array::from_fn(|channel| Input {
-            chain: chains.iter().position(|chain| chain.channels().contains(channel as u16)),
+            next: (chains.iter().position(|chain| chain.channels().contains(channel as u16)))
+                .map_or(Next::Router, Next::Chain),
             ..Input::default()
         });
         Self {
@@ -69,6 +82,7 @@ impl Engine {
             chains,
             joined: Vec::with_capacity(u16::MAX.into()),
             dropped: Tally::default(),
+            gate: None,
             router: Router::new(shortage),
         }
     }
@@ -93,7 +107,8 @@ impl Engine {
     /// When [`Self::advance`] next has something to do.
     #[inline]
     pub fn deadline(&self) -> u64 {
-        self.chains.iter().map(Chain::deadline).fold(self.router.deadline(), u64::min)
+        let first = self.router.deadline().min(self.held_until());
+        self.chains.iter().map(Chain::deadline).fold(first, u64::min)
     }
 
     /// Sets the clock, which never runs backwards, and fires every deadline up to it.
@@ -102,6 +117,9 @@ impl Engine {
         self.now = self.now.max(now);
         self.router.expire(self.now);
         self.chains.iter_mut().for_each(|chain| chain.expire(self.now, &mut self.router));
+        if self.gate.is_some() {
+            self.release_held(self.now);
+        }
     }
 
     /// Runs a replay's clock up to `time`, firing each deadline at its own moment.
@@ -123,8 +141,9 @@ impl Engine {
         self.router.resume(self.now)
     }
 
-    /// Has the stages let out all that they hold.
+    /// Has the gate and the stages let out all that they hold.
     pub fn flush_stages(&mut self) {
+        self.release_held(NEVER);
         self.chains.iter_mut().for_each(|chain| chain.flush(self.now, &mut self.router));
     }
 
@@ -138,17 +157,23 @@ impl Engine {
     pub fn report(&self, ledger: &mut Ledger) {
         let mut pass = ledger::Stage { name: "pass".into(), ..Default::default() };
         for channel in self.channels.iter() {
-            let Input { chain, accepted, bytes } = self.inputs[usize::from(channel)];
+            let Input { next, mut accepted, mut bytes } = self.inputs[usize::from(channel)];
+            let mut held = 0;
+            if let (Next::Gate, Some(gate)) = (next, &self.gate) {
+                let passed = gate.passed(channel);
+                (accepted, bytes, held) = (passed.datagrams, passed.bytes, gate.held(channel));
+            }
             let entry = &mut ledger.channels[usize::from(channel)];
             (entry.accepted, entry.bytes) = (accepted, bytes);
             ledger.datagrams.accepted += accepted;
-            if chain.is_none() {
+            if !self.chains.iter().any(|chain| chain.channels().contains(channel)) {
                 pass.channels.push(channel);
-                pass.received += accepted;
-                pass.emitted += accepted;
+                pass.received += accepted - held;
+                pass.emitted += accepted - held;
             }
         }
         self.dropped.report(&mut ledger.datagrams.dropped);
+        self.gate.iter().for_each(|gate| gate.report(ledger));
         ledger.stages.extend((!pass.channels.is_empty()).then_some(pass));
         ledger.stages.extend(self.chains.iter().flat_map(Chain::report));
         self.router.report(ledger);

@@ -23,6 +23,10 @@ pub enum DatagramLoss {
     Truncated,
     CutOff,
     Incomplete,
+    FaultDrop,
+    DelayFull,
+    LinkRate,
+    RouterRate,
 }
 
 impl Loss for DatagramLoss {
@@ -35,6 +39,10 @@ impl Loss for DatagramLoss {
         ("truncated", "cut by the capture's snap length: capture again with `tcpdump -s 0`"),
         ("cut_off", "the capture file ends in mid-packet"),
         ("incomplete", "some of its IP fragments are not in the capture"),
+        ("fault_drop", "dropped on purpose, by --fault"),
+        ("delay_full", "more was under way than a --fault delay can hold: shorten it"),
+        ("link_rate", "faster than a link of the --profile's card: send less on this channel"),
+        ("router_rate", "faster than the --profile's card can pass data to the host: send less"),
     ];
 
     fn index(self) -> usize {
@@ -98,7 +106,25 @@ impl Loss for SendLoss {
     }
 }
 
-const MAX_REASONS: usize = 10;
+/// Between the card and the file of `--record`. The applications lose nothing by these.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RecordingLoss {
+    Overrun,
+    WriteFailed,
+}
+
+impl Loss for RecordingLoss {
+    const REASONS: &[(&str, &str)] = &[
+        ("overrun", "the recorder fell behind: record to a faster disk"),
+        ("write_failed", "the recording had stopped with an error"),
+    ];
+
+    fn index(self) -> usize {
+        self as usize
+    }
+}
+
+const MAX_REASONS: usize = 12;
 
 /// One counter for each reason of a family.
 #[derive(Clone, Copy, Debug)]

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use loss::{DatagramLoss, Loss, RecordLoss, SendLoss, Tally};
+pub use loss::{DatagramLoss, Loss, RecordLoss, RecordingLoss, SendLoss, Tally};
 
 /// Counts by name.
 pub type Counts = BTreeMap<String, u64>;
@@ -24,6 +24,9 @@ pub struct Ledger {
     pub stages: Vec<Stage>,
     pub clops: Vec<Clop>,
     pub threads: Vec<Thread>,
+    #[serde(default)]
+    pub faults: Vec<Faults>,
+    pub recording: Option<Recording>,
 }
 
 /// From the wire to the stages: `received + injected = accepted + dropped`.
@@ -99,6 +102,57 @@ pub struct Clop {
     /// Buffers closed, and the bytes in them.
     pub events: u64,
     pub bytes: u64,
+    /// Buffers that have closed, and that the application has not released.
+    #[serde(default)]
+    pub occupied: usize,
+    #[serde(default)]
+    pub latency_ns: Latency,
+}
+
+/// From the arrival of a buffer's first record to its closing, over all of a CLOP's buffers.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Latency {
+    pub p50: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub max: u64,
+}
+
+/// What was done to one channel's datagrams on purpose.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Faults {
+    pub channel: u16,
+    pub seed: u64,
+    pub dropped: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub corrupted: u64,
+    pub delayed: u64,
+    /// Accepted, and yet to reach their stage.
+    pub held: u64,
+}
+
+impl Faults {
+    pub fn by_kind(&self) -> [(&'static str, u64); 5] {
+        [
+            ("dropped", self.dropped),
+            ("duplicated", self.duplicated),
+            ("reordered", self.reordered),
+            ("corrupted", self.corrupted),
+            ("delayed", self.delayed),
+        ]
+    }
+}
+
+/// From the links to the file of `--record`: `offered = written + pending + dropped`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Recording {
+    pub offered: u64,
+    pub written: u64,
+    pub pending: u64,
+    pub dropped: Counts,
+    /// Why it has stopped, if it has.
+    pub error: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -131,10 +185,11 @@ impl Ledger {
             && records.emitted == records.delivered + records.pending + total(&records.dropped)
     }
 
-    /// Everything that the card has dropped, in either direction. Taps aside.
+    /// Everything that the card has dropped, in either direction or from a recording. Taps aside.
     pub fn lost(&self) -> u64 {
         let sums = [&self.datagrams.dropped, &self.records.dropped, &self.transmit.dropped];
-        sums.into_iter().chain(self.stages.iter().map(|stage| &stage.dropped)).map(total).sum()
+        let sums = sums.into_iter().chain(self.recording.iter().map(|own| &own.dropped));
+        sums.chain(self.stages.iter().map(|stage| &stage.dropped)).map(total).sum()
     }
 }
 

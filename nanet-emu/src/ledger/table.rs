@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::{Counts, DatagramLoss, Ledger, Loss, RecordLoss, SendLoss, total};
+use super::{Counts, DatagramLoss, Ledger, Loss, RecordLoss, RecordingLoss, SendLoss, total};
 use crate::units::show_size;
 
 impl Display for Ledger {
@@ -17,6 +17,14 @@ impl Display for Ledger {
         write!(out, "datagrams  {received} received + {injected} injected = ")?;
         writeln!(out, "{accepted} accepted + {} dropped", total(dropped))?;
         reasons(out, dropped, DatagramLoss::REASONS)?;
+        for faults in &self.faults {
+            write!(out, "faults     channel {}, seed {}: ", faults.channel, faults.seed)?;
+            faults
+                .by_kind()
+                .iter()
+                .try_for_each(|(kind, count)| write!(out, "{count} {kind}, "))?;
+            writeln!(out, "{} held", faults.held)?;
+        }
 
         for stage in &self.stages {
             let super::Stage { name, received, emitted, held, dropped, .. } = stage;
@@ -42,6 +50,11 @@ impl Display for Ledger {
             write!(out, "transmit   {queued} queued = {sent} sent + ")?;
             writeln!(out, "{pending} pending + {} dropped", total(dropped))?;
             reasons(out, dropped, SendLoss::REASONS)?;
+        }
+        if let Some(super::Recording { offered, written, pending, dropped, .. }) = &self.recording {
+            write!(out, "recording  {offered} offered = {written} written + ")?;
+            writeln!(out, "{pending} pending + {} dropped", total(dropped))?;
+            reasons(out, dropped, RecordingLoss::REASONS)?;
         }
         if total(&self.upstream) > 0 {
             writeln!(out, "upstream   lost before the card, and not all of it need be ours")?;

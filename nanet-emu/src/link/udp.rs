@@ -13,12 +13,13 @@ use crate::error::{Context, Error, Result, note};
 use crate::host::netlink::Interface;
 use crate::host::syscall::{self, Datagrams};
 use crate::ledger::{DatagramLoss, Ledger};
+use crate::record::Sender;
 use crate::transmit::SocketEgress;
 use crate::units::show_size;
 
 /// The default holds only five 16 kB datagrams.
-const RECEIVE_BUFFER: usize = 32 << 20;
-const SMALL_BUFFER: usize = 2 << 20;
+pub const RECEIVE_BUFFER: usize = 32 << 20;
+pub const SMALL_BUFFER: usize = 2 << 20;
 /// How long an empty side socket is left alone while the thread is awake, in nanoseconds. Each
 /// look is a system call, which the fast path should not pay for on every turn.
 const SIDE_SOCKET_REST: u64 = 200_000;
@@ -26,6 +27,8 @@ const SIDE_SOCKET_REST: u64 = 200_000;
 pub struct SocketQueue {
     socket: Socket,
     channel: u16,
+    /// Where it is bound.
+    local: Sender,
     datagrams: Datagrams<32>,
     rest: u64,
     next_look: u64,
@@ -71,7 +74,9 @@ impl SocketQueue {
     }
 
     fn new(socket: Socket, channel: u16, rest: u64) -> Self {
+        let local = socket.local_addr().ok().and_then(|address| address.as_socket());
         Self {
+            local: local.map(Sender::from).unwrap_or_default(),
             socket,
             channel,
             datagrams: Datagrams::new(),
@@ -107,7 +112,7 @@ impl Queue for SocketQueue {
         engine.advance(clop::now());
         engine.receive(|intake| {
             for (sender, payload) in self.datagrams.iter() {
-                intake.payload(self.channel, sender.into(), payload.into());
+                intake.payload_to(self.channel, sender.into(), || self.local, payload.into());
             }
         });
         true

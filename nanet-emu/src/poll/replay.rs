@@ -1,10 +1,11 @@
 //! A poll thread's turn with captures: on their clock, and as fast as the applications take them.
 
+use std::iter;
 use std::os::fd::AsFd;
 use std::time::{Duration, Instant};
 
 use super::sleeper::Sleeper;
-use crate::engine::{BATCH, Engine};
+use crate::engine::{BATCH, Engine, NEVER};
 use crate::error::{Result, note};
 use crate::ledger::Ledger;
 use crate::link::pcap::Capture;
@@ -12,6 +13,7 @@ use crate::transmit::Transmit;
 
 /// How long a replay waits for a buffer before it says for whose.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
+const RECORDER_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Replay {
     captures: Vec<Capture>,
@@ -43,27 +45,49 @@ impl Replay {
             if !engine.replay_to(time) {
                 return self.await_buffer(engine, transmit, sleeper);
             }
-            self.captures[capture].deliver(engine);
+            if engine.is_recorder_full() {
+                sleeper.sleep(transmit, engine.now(), iter::empty(), RECORDER_WAIT);
+                return None;
+            }
+            if let Some(capture) = capture {
+                self.captures[capture].deliver(engine);
+            }
             self.waiting_since = None;
         }
         None
     }
 
-    /// The time and capture of the next datagram. At the end, the stages are flushed.
-    fn earliest(&mut self, engine: &mut Engine) -> Option<(u64, usize)> {
+    /// The time and capture of the next datagram. After the last, the clock runs on for those that
+    /// a fault holds back, and then the stages are flushed.
+    fn earliest(&mut self, engine: &mut Engine) -> Option<(u64, Option<usize>)> {
         if self.outcome.is_some() {
             return None;
         }
-        let earliest =
-            self.captures.iter_mut().enumerate().try_fold(None, |earliest, (index, capture)| {
-                Ok(capture.peek()?.map(|time| (time, index)).into_iter().chain(earliest).min())
-            });
-        if let Ok(Some(next)) = earliest {
-            return Some(next);
+        let earliest = self.earliest_capture();
+        if let Ok(Some((time, capture))) = earliest {
+            return Some((time, Some(capture)));
+        }
+        if earliest.is_ok() && engine.held_until() != NEVER {
+            return Some((engine.held_until(), None));
         }
         self.outcome = Some(earliest.map(drop));
         engine.flush_stages();
         None
+    }
+
+    /// At equal times, the channels of one file keep that file's order, and others their own.
+    fn earliest_capture(&mut self) -> Result<Option<(u64, usize)>> {
+        let mut earliest = None;
+        for index in 0..self.captures.len() {
+            let Some(time) = self.captures[index].peek()? else { continue };
+            if earliest.is_none_or(|(best, other): (u64, usize)| {
+                time < best
+                    || (time == best && self.captures[index].precedes(&self.captures[other]))
+            }) {
+                earliest = Some((time, index));
+            }
+        }
+        Ok(earliest)
     }
 
     fn await_buffer(

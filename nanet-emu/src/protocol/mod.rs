@@ -84,8 +84,14 @@ impl<'a> Udp<'a> {
         word(self.header, 2)
     }
 
+    /// The destination, in a sender's form.
+    #[inline(always)]
+    pub fn receiver(&self) -> Sender {
+        Sender { address: self.addresses.destination, port: self.destination_port() }
+    }
+
     pub fn destination(&self) -> SocketAddr {
-        Sender { address: self.addresses.destination, port: self.destination_port() }.into()
+        self.receiver().into()
     }
 
     /// The payload, given the frame's further pieces, or `None` if the UDP length cannot be right.

@@ -16,6 +16,7 @@ use clop_abi::ring::{Cursor, Event, Reason};
 
 use super::backlog::Backlog;
 use super::copy::Memory;
+use super::latency::Latency;
 use super::page_table::PageTable;
 use super::tlb::{Fault, Tlb};
 use crate::engine::{NEVER, Shortage};
@@ -65,6 +66,7 @@ pub struct Clop {
     account: Account,
     bytes_delivered: u64,
     lost_since_event: u64,
+    latency: Box<Latency>,
 }
 
 impl Clop {
@@ -87,6 +89,7 @@ impl Clop {
             account: Account::default(),
             bytes_delivered: 0,
             lost_since_event: 0,
+            latency: Latency::new(),
         }
     }
 
@@ -246,6 +249,7 @@ impl Clop {
         };
         self.cursor.publish(self.memory.region.slots(), &event);
         self.wake_application();
+        self.latency.record(now.saturating_sub(filled.first_arrival));
     }
 
     /// Flushes, and tells the application that the stream is over.
@@ -287,6 +291,8 @@ impl Clop {
             pending,
             events: self.cursor.sequence(),
             bytes: self.bytes_delivered,
+            occupied: self.cursor.occupied(self.memory.region.slots()),
+            latency_ns: self.latency.report(),
             ..Default::default()
         };
         dropped.report(&mut report.dropped);

@@ -3,6 +3,7 @@
 mod backlog;
 mod clop;
 mod copy;
+mod latency;
 mod page_table;
 mod tlb;
 

@@ -21,7 +21,7 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn parse(text: &str, channels: ChannelSet) -> Result<Self> {
+    pub(crate) fn parse(text: &str, channels: ChannelSet) -> Result<Self> {
         let mut given: Vec<(String, String)> = Vec::new();
         let (text, free_text) = split_off_free_text(text);
         for pair in text.split(',').filter(|pair| !pair.trim().is_empty()) {
@@ -72,7 +72,7 @@ impl Options {
         value.map(|(_, text)| parse(text).map_err(|error| error.within(key))).transpose()
     }
 
-    pub(super) fn refuse_unknown(self) -> Result<()> {
+    pub(crate) fn refuse_unknown(self) -> Result<()> {
         let Some((key, _)) = self.given.iter().find(|(key, _)| !self.asked.contains(key)) else {
             return Ok(());
         };

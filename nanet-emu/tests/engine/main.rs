@@ -4,5 +4,6 @@
 mod allocation;
 mod buffers;
 mod frames;
+mod gate;
 mod rig;
 mod simulation;

@@ -29,6 +29,8 @@ pub struct Packet<'a> {
     /// Nanoseconds since 1970.
     pub time: u64,
     pub link_type: u32,
+    /// Its number in a pcapng file, and otherwise 0.
+    pub interface: u32,
     pub data: &'a [u8],
     /// Whether the snap length cut it.
     pub is_cut: bool,
@@ -110,10 +112,9 @@ impl CaptureFile {
                             Block::SimplePacket(p) => (0, Duration::ZERO, &p.data, p.original_len),
                             _ => return Ok(()),
                         };
-                        let interface = state.interfaces().get(interface as usize);
-                        let link_type =
-                            interface.map_or(u32::MAX, |interface| interface.linktype.into());
-                        consume(Packet::new(time, link_type, data, length));
+                        let described = state.interfaces().get(interface as usize);
+                        let link_type = described.map_or(u32::MAX, |own| own.linktype.into());
+                        consume(Packet { interface, ..Packet::new(time, link_type, data, length) });
                         return Ok(());
                     }
                     Err(PcapNgReadError::Io(cause)) => cause,
@@ -137,7 +138,7 @@ impl<'a> Packet<'a> {
     fn new(time: Duration, link_type: u32, data: &'a [u8], original_length: u32) -> Self {
         // Half the clock's range is left for the deadlines that follow.
         let time = time.as_nanos().min(i64::MAX as u128) as u64;
-        Self { time, link_type, data, is_cut: data.len() < original_length as usize }
+        Self { time, link_type, interface: 0, data, is_cut: data.len() < original_length as usize }
     }
 }
 

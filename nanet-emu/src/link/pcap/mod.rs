@@ -13,12 +13,18 @@ pub use self::writer::CaptureWriter;
 use crate::engine::Engine;
 use crate::error::{Error, Result, note};
 use crate::ledger::{self, DatagramLoss, Ledger};
-use crate::protocol::KeptUdp;
+use crate::protocol::{KeptUdp, Udp};
 
 /// A capture, read one datagram ahead so that several can be interleaved by time.
 pub struct Capture {
     channel: u16,
     path: PathBuf,
+    /// Whom it is read for, in a message.
+    purpose: String,
+    /// The one interface of the file that it takes.
+    only: Option<u32>,
+    /// How many records of the file have been read.
+    position: u64,
     /// `None` once it has been read to its end.
     file: Option<CaptureFile>,
     sieve: Sieve,
@@ -33,6 +39,9 @@ impl Capture {
         Ok(Self {
             channel,
             path: path.into(),
+            purpose: format!("channel {channel}"),
+            only: None,
+            position: 0,
             file: Some(CaptureFile::open(path)?),
             sieve: Sieve::new(ports.to_vec()),
             next: KeptUdp::default(),
@@ -41,11 +50,30 @@ impl Capture {
         })
     }
 
+    /// A capture that is read to be sent, and is no channel of a card.
+    pub fn to_send(path: &Path, ports: &[u16]) -> Result<Self> {
+        Ok(Self { purpose: "sending".into(), ..Self::open(0, path, ports)? })
+    }
+
+    /// Keeps to one interface of a pcapng file.
+    #[must_use]
+    pub fn only(self, interface: Option<u32>) -> Self {
+        Self { only: interface, ..self }
+    }
+
+    /// Whether it reads the same file as `other`, and its next datagram comes earlier there.
+    pub fn precedes(&self, other: &Self) -> bool {
+        self.position < other.position && self.path == other.path
+    }
+
     /// The time of the next datagram, or `None` at the end.
     pub fn peek(&mut self) -> Result<Option<u64>> {
         while let (None, Some(file)) = (self.due, &mut self.file) {
+            self.position += 1;
             let outcome = file.read(|packet| {
-                if let Some(udp) = self.sieve.sift(&packet) {
+                if self.only.is_none_or(|interface| interface == packet.interface)
+                    && let Some(udp) = self.sieve.sift(&packet)
+                {
                     self.next.keep(&udp);
                     self.due = Some(packet.time);
                 }
@@ -60,12 +88,24 @@ impl Capture {
         self.peek().map(|_| self.next.udp().destination())
     }
 
-    /// Gives the engine the datagram that [`Self::peek`] found.
+    /// Takes the datagram that [`Self::peek`] found.
+    pub fn take(&mut self) -> Option<Udp<'_>> {
+        self.due.take()?;
+        self.delivered += 1;
+        Some(self.next.udp())
+    }
+
+    /// Gives that datagram to the engine.
     pub fn deliver(&mut self, engine: &mut Engine) {
-        if self.due.take().is_some() {
-            self.delivered += 1;
-            engine.receive(|intake| intake.udp(self.channel, &self.next.udp(), &[]));
+        let channel = self.channel;
+        if let Some(udp) = self.take() {
+            engine.receive(|intake| intake.udp(channel, &udp, &[]));
         }
+    }
+
+    /// How many datagrams were beyond use.
+    pub fn unusable(&self) -> u64 {
+        self.sieve.dropped.total()
     }
 
     pub fn report(&self, ledger: &mut Ledger) {
@@ -100,11 +140,7 @@ impl Capture {
             }
         }
         if self.delivered == 0 {
-            note!(
-                "warning: {name} had nothing for channel {}\nhelp: {}",
-                self.channel,
-                self.other_ports()
-            );
+            note!("warning: {name} had nothing for {}\nhelp: {}", self.purpose, self.other_ports());
         }
         Ok(())
     }
@@ -117,6 +153,9 @@ impl Capture {
             ports.iter().take(SHOWN).map(|(port, count)| format!("{port} ({count} datagrams)"));
         let list = shown.collect::<Vec<_>>().join(", ");
         match ports.len() {
+            0 if self.only.is_some() => {
+                "the interface after its @ has no whole UDP datagram".into()
+            }
             0 => "it holds no whole UDP datagram for any port".into(),
             1..=SHOWN => format!("its UDP ports are {list}"),
             all => format!("the busiest of its {all} UDP ports are {list}"),

@@ -23,14 +23,19 @@ pub struct CaptureWriter {
 
 impl CaptureWriter {
     pub fn create(path: &Path) -> Result<Self> {
+        Self::with_interfaces(path, 1)
+    }
+
+    pub fn with_interfaces(path: &Path, interfaces: usize) -> Result<Self> {
         let create = || {
-            let mut file =
-                PcapNgWriter::new(BufWriter::new(File::create(path)?)).map_err(io::Error::other)?;
+            let mut file = PcapNgWriter::new(BufWriter::new(File::create(path)?)).map_err(plain)?;
             let mut interface = InterfaceDescriptionBlock::new(DataLink::ETHERNET, 0);
             interface
                 .options
                 .push(InterfaceDescriptionOption::IfTsResol(InterfaceTsResolution::NANO));
-            file.write_pcapng_block(interface).map_err(io::Error::other)?;
+            for _ in 0..interfaces {
+                file.write_pcapng_block(interface.clone()).map_err(plain)?;
+            }
             file.get_mut().flush()?;
             io::Result::Ok(Self { file, frame: Vec::new() })
         };
@@ -45,19 +50,41 @@ impl CaptureWriter {
         destination: SocketAddr,
         payload: &[u8],
     ) -> io::Result<()> {
+        self.write_on(0, time, source, destination, payload)
+    }
+
+    /// The same, on any of the file's interfaces.
+    pub fn write_on(
+        &mut self,
+        interface_id: u32,
+        time: u64,
+        source: SocketAddr,
+        destination: SocketAddr,
+        payload: &[u8],
+    ) -> io::Result<()> {
         let (source_mac, destination_mac) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
         Headers { source_mac, destination_mac, source, destination }
             .build(payload, &mut self.frame);
         let packet = EnhancedPacketBlock {
+            interface_id,
             timestamp: Duration::from_nanos(time),
             original_len: self.frame.len() as u32,
             data: self.frame.as_slice().into(),
             ..Default::default()
         };
-        self.file.write_pcapng_block(packet).map(drop).map_err(io::Error::other)
+        self.file.write_pcapng_block(packet).map(drop).map_err(plain)
     }
 
     pub fn flush(&mut self) -> io::Result<()> {
         self.file.get_mut().flush()
     }
+}
+
+/// The error at the bottom, which says that the disk is full and not only that a write failed.
+fn plain(error: impl std::error::Error) -> io::Error {
+    let mut cause: &dyn std::error::Error = &error;
+    while let Some(source) = cause.source() {
+        cause = source;
+    }
+    io::Error::other(cause.to_string())
 }
