@@ -9,6 +9,7 @@
 //! [`stage`] of your own in it. Items hidden from this documentation are no public API.
 
 mod cli;
+mod doctor;
 mod driver;
 mod error;
 mod metrics;

@@ -1,4 +1,5 @@
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
@@ -7,7 +8,7 @@ use na62::sim::{self, Beam, Readout};
 use super::{print, stop_flag};
 use crate::config::socket_address;
 use crate::error::{Error, Result, note};
-use crate::traffic::{Generator, Outcome, send_boards};
+use crate::traffic::{Generator, Outcome, saved, send_boards};
 use crate::units;
 
 /// Events a second, when none are asked for.
@@ -17,9 +18,12 @@ const MAX_BEAM_RATE: u64 = 40_000_000;
 
 #[derive(clap::Args)]
 pub struct Arguments {
-    /// Where to send
-    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
-    to: SocketAddr,
+    /// Where to send; with --out, the address in the file [default there: 198.18.0.1:58913]
+    #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address, required_unless_present = "out")]
+    to: Option<SocketAddr>,
+    /// Send nothing, and write a pcapng file instead, which is the same on every run
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
     /// What to send. For the NA62 formats, --rate and --count are in events
     #[arg(long, default_value = "pattern")]
     format: Format,
@@ -27,7 +31,7 @@ pub struct Arguments {
     /// [default: 1024; for NA62, what fits an MTU of 1500]
     #[arg(long, value_name = "BYTES", value_parser = units::size)]
     size: Option<usize>,
-    /// Datagrams a second, such as 200k [default: as fast as it can; for NA62, 100k]
+    /// Datagrams a second, such as 200k [default: as fast as it can; for NA62 or --out, 100k]
     #[arg(long, value_name = "PPS", value_parser = rate)]
     rate: Option<u64>,
     /// Stop after this many [default: 1M, unless there is a duration]
@@ -75,13 +79,17 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     if outcome.refused {
         note!(
             "warning: {} answered that nothing listens there\nhelp: start the card first",
-            arguments.to
+            arguments.to()
         );
     }
     Ok(())
 }
 
 impl Arguments {
+    fn to(&self) -> SocketAddr {
+        self.to.unwrap_or(saved::CARD)
+    }
+
     fn count(&self) -> u64 {
         self.count.unwrap_or(if self.duration.is_some() { u64::MAX } else { 1_000_000 })
     }
@@ -91,10 +99,10 @@ impl Arguments {
             let error = Error::new("--seed, --burst-events and --skew describe a simulated beam");
             return Err(error.help("add --format na62-rich or na62-mep"));
         }
-        let Self { to, rate, threads, .. } = *self;
+        let Self { rate, threads, .. } = *self;
         let size = self.size.unwrap_or(1024);
         let generator = Generator {
-            to,
+            to: self.to(),
             size,
             rate,
             count: self.count(),
@@ -103,6 +111,11 @@ impl Arguments {
             threads,
             segment: !self.no_segment,
         };
+        if let Some(file) = &self.out {
+            let count = saved::save(file, self.to(), saved::planned(&generator)?, &*stop_flag()?)?;
+            return print(format!("wrote {count} datagrams of {size} bytes"))
+                .map(|()| Outcome::default());
+        }
         let outcome = generator.run(&*stop_flag()?)?;
 
         let (sent, seconds, reached) =
@@ -138,7 +151,13 @@ impl Arguments {
         let wanted = beam.events().take(self.count().try_into().unwrap_or(usize::MAX));
         let wanted = wanted.take_while(|event| event.at < end).inspect(|_| events += 1);
         let packets = readout.packets(wanted).inspect(|packet| last_due = packet.at);
-        let outcome = send_boards(self.to, packets, &*stop_flag()?)?;
+        if let Some(file) = &self.out {
+            let planned = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
+            let count = saved::save(file, self.to(), planned, &*stop_flag()?)?;
+            return print(format!("wrote {events} events in {count} datagrams"))
+                .map(|()| Outcome::default());
+        }
+        let outcome = send_boards(self.to(), packets, &*stop_flag()?)?;
 
         let (sent, seconds) = (outcome.sent, outcome.elapsed.as_secs_f64());
         let reached = events as f64 / seconds.max(1e-9);
@@ -158,7 +177,7 @@ fn is_late(outcome: &Outcome, planned: f64) -> bool {
     outcome.elapsed.as_secs_f64() > 1.01 * planned + 0.002
 }
 
-fn rate(text: &str) -> Result<u64> {
+pub(super) fn rate(text: &str) -> Result<u64> {
     match units::count(text)? {
         0 => Err(Error::new("a rate of 0 would send nothing; leave it out for full speed")),
         rate => Ok(rate),

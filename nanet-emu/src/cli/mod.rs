@@ -2,11 +2,14 @@
 
 mod child;
 mod demo;
+mod doctor;
 mod generate;
 mod manual;
 mod recv;
+mod replay;
 mod run;
 mod stats;
+mod top;
 
 use std::fmt::Display;
 use std::io::{self, Write};
@@ -37,8 +40,14 @@ enum Command {
     Recv(recv::Arguments),
     /// Print a running card's ledger
     Stats(stats::Arguments),
+    /// Watch a running card's rates, buffers and drops
+    Top(top::Arguments),
     /// Send paced datagrams that the receiver can verify
     Gen(generate::Arguments),
+    /// Send a capture's datagrams, at its own pace or another
+    Replay(replay::Arguments),
+    /// Check this host and an interface, and print what would mend them
+    Doctor(doctor::Arguments),
     /// Run a generator, the card and a consumer on a private wire
     Demo(demo::Arguments),
     /// Write the man pages and shell completions
@@ -53,6 +62,9 @@ pub fn main_with(catalog: Catalog) -> ExitCode {
         Command::Recv(arguments) => recv::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Stats(arguments) => stats::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Gen(arguments) => generate::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Top(arguments) => top::main(arguments).map(|()| ExitCode::SUCCESS),
+        Command::Replay(arguments) => replay::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Demo(arguments) => demo::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Manual(arguments) => manual::main(&arguments).map(|()| ExitCode::SUCCESS),
     };

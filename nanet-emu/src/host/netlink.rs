@@ -9,6 +9,8 @@ use std::{io, iter};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use zerocopy::FromBytes;
 
+use crate::error::Error;
+
 const HEADER: usize = 16;
 
 /// An interface, at one moment.
@@ -27,6 +29,53 @@ pub struct Interface {
     pub rx_errors: u64,
     pub rx_missed: u64,
     pub tx_dropped: u64,
+    /// The id of the XDP program attached, or 0.
+    pub xdp_program: u32,
+}
+
+pub fn no_such_interface(name: &str) -> Error {
+    let known = nix::net::if_::if_nameindex().into_iter().flat_map(|list| {
+        list.iter().map(|known| known.name().to_string_lossy().into_owned()).collect::<Vec<_>>()
+    });
+    let help = format!("the interfaces here are {}", known.collect::<Vec<_>>().join(", "));
+    Error::new(format!("there is no interface {name}")).help(help)
+}
+
+/// What a driver says that it can do with XDP.
+#[derive(Clone, Copy, Debug)]
+pub struct XdpSupport {
+    /// It runs programs, and lets them redirect.
+    pub native: bool,
+    pub zero_copy: bool,
+    pub multi_buffer: bool,
+}
+
+impl XdpSupport {
+    /// Asks the generic netlink family `netdev`, which came with Linux 6.3.
+    pub fn of(interface: u32) -> io::Result<Self> {
+        // struct genlmsghdr: a command and a version. The numbers are those of linux/netdev.h.
+        const GET_FAMILY: [u8; 4] = [libc::CTRL_CMD_GETFAMILY as u8, 1, 0, 0];
+        const GET_DEVICE: [u8; 4] = [1, 1, 0, 0];
+        const INDEX: u16 = 1;
+        const FEATURES: u16 = 3;
+        const BASIC_AND_REDIRECT: u64 = 0b11;
+        const ZERO_COPY: u64 = 1 << 3;
+        const RECEIVE_PIECES: u64 = 1 << 5;
+
+        let mut netlink = Netlink::with(Some(net::netlink::GENERIC))?;
+        let name = [(libc::CTRL_ATTR_FAMILY_NAME as u16, &b"netdev\0"[..])];
+        let reply = netlink.ask(libc::GENL_ID_CTRL as u16, &GET_FAMILY, &name)?;
+        let family = attribute(&reply, GET_FAMILY.len(), libc::CTRL_ATTR_FAMILY_ID as u16);
+        let family = read(family.ok_or(io::ErrorKind::Unsupported)?, 0);
+        let reply = netlink.ask(family, &GET_DEVICE, &[(INDEX, &interface.to_ne_bytes())])?;
+        let features = attribute(&reply, GET_DEVICE.len(), FEATURES).unwrap_or_default();
+        let has = |wanted: u64| read::<u64>(features, 0) & wanted == wanted;
+        Ok(Self {
+            native: has(BASIC_AND_REDIRECT),
+            zero_copy: has(ZERO_COPY),
+            multi_buffer: has(RECEIVE_PIECES),
+        })
+    }
 }
 
 /// The way to an address.
@@ -50,11 +99,15 @@ pub struct Netlink(OwnedFd);
 
 impl Netlink {
     pub fn open() -> io::Result<Self> {
+        Self::with(None)
+    }
+
+    fn with(protocol: Option<net::Protocol>) -> io::Result<Self> {
         Ok(Self(net::socket_with(
             AddressFamily::NETLINK,
             SocketType::RAW,
             SocketFlags::CLOEXEC,
-            None,
+            protocol,
         )?))
     }
 
@@ -64,6 +117,7 @@ impl Netlink {
         const RX_ERRORS: usize = 4 * 8;
         const TX_DROPPED: usize = 7 * 8;
         const RX_MISSED: usize = 15 * 8;
+        const XDP_PROGRAM_ID: u16 = 4;
 
         let terminated = [name.as_bytes(), &[0]].concat();
         let reply =
@@ -82,6 +136,10 @@ impl Netlink {
             rx_errors: read(find(libc::IFLA_STATS64), RX_ERRORS),
             rx_missed: read(find(libc::IFLA_STATS64), RX_MISSED),
             tx_dropped: read(find(libc::IFLA_STATS64), TX_DROPPED),
+            xdp_program: read(
+                attribute(find(libc::IFLA_XDP), 0, XDP_PROGRAM_ID).unwrap_or_default(),
+                0,
+            ),
         })
     }
 

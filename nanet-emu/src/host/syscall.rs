@@ -134,11 +134,28 @@ pub fn socket_drops(socket: impl AsFd) -> io::Result<u32> {
 
 /// How many receive queues an interface has in use, as `ethtool -l` tells it.
 pub fn receive_queues(any_socket: impl AsFd, interface: &str) -> io::Result<u32> {
+    queues_by_kind(any_socket, interface).map(|(receiving, combined)| receiving + combined)
+}
+
+/// Those that only receive, and those that also send.
+pub fn queues_by_kind(any_socket: impl AsFd, interface: &str) -> io::Result<(u32, u32)> {
     const ETHTOOL_GCHANNELS: u32 = 0x3c;
     // struct ethtool_channels: the command, four maxima, then rx, tx, other and combined.
     let mut channels = [ETHTOOL_GCHANNELS, 0, 0, 0, 0, 0, 0, 0, 0];
     ethtool(any_socket.as_fd(), interface, &mut channels)?;
-    Ok(channels[5] + channels[8])
+    Ok((channels[5], channels[8]))
+}
+
+/// Whether GRO is on, and whether LRO is, as `ethtool -k` tells it.
+pub fn receive_offloads(any_socket: impl AsFd, interface: &str) -> io::Result<(bool, bool)> {
+    const ETHTOOL_GFLAGS: u32 = 0x25;
+    const ETHTOOL_GGRO: u32 = 0x2b;
+    const ETH_FLAG_LRO: u32 = 1 << 15;
+    // struct ethtool_value: the command, and the value.
+    let (mut gro, mut flags) = ([ETHTOOL_GGRO, 0], [ETHTOOL_GFLAGS, 0]);
+    ethtool(any_socket.as_fd(), interface, &mut gro)?;
+    ethtool(any_socket.as_fd(), interface, &mut flags)?;
+    Ok((gro[1] != 0, flags[1] & ETH_FLAG_LRO != 0))
 }
 
 /// An interface's driver, as `ethtool -i` tells it.

@@ -7,6 +7,7 @@ pub mod xdp;
 use std::os::fd::BorrowedFd;
 
 use self::udp::SocketQueue;
+pub(crate) use self::udp::{RECEIVE_BUFFER, SMALL_BUFFER};
 use self::xdp::Attachment;
 use crate::config::{Config, Spec};
 use crate::engine::{ChannelSet, Engine};

@@ -58,8 +58,7 @@ impl Generator {
         self.run_with(stop, &pattern::write)
     }
 
-    /// The same, with other payloads than [`pattern`]'s.
-    pub fn run_with(&self, stop: &AtomicBool, payload: &Payload) -> Result<Outcome> {
+    pub(super) fn check(&self) -> Result<()> {
         if self.size > MAX_PAYLOAD {
             let error = Error::new(format!("a datagram cannot hold {} bytes", self.size));
             return Err(error.help(format!("the most is {MAX_PAYLOAD}")));
@@ -71,6 +70,12 @@ impl Generator {
             ))
             .help(format!("give 1 to {MAX_FLOWS} flows, and at least one for each thread")));
         }
+        Ok(())
+    }
+
+    /// The same as [`Self::run`], with other payloads than [`pattern`]'s.
+    pub fn run_with(&self, stop: &AtomicBool, payload: &Payload) -> Result<Outcome> {
+        self.check()?;
         let outcomes = thread::scope(|scope| {
             let senders: Vec<_> = (0..self.threads)
                 .map(|index| scope.spawn(move || self.send_share(index, stop, payload)))

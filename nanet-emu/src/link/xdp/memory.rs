@@ -13,7 +13,7 @@ use crate::units::show_size;
 /// At 200 kpps, the frames for 80 ms in which the poll thread does not run.
 const FRAMES: u32 = 16384;
 /// With more queues than this, each carries less, and gets half as many.
-const FEW_QUEUES: u32 = 8;
+pub const FEW_QUEUES: u32 = 8;
 const MIN_FRAMES: u32 = 256;
 const MAX_FRAMES: u32 = 1 << 20;
 /// An Ethernet header with two VLAN tags.
@@ -24,15 +24,28 @@ pub fn holds_mtu(memory: Memory, interface: &Interface) -> bool {
     interface.mtu + LINK_HEADER + HEADROOM <= memory.frame_size
 }
 
+/// What an interface gets when nothing limits it.
+pub fn default_bytes(mtu: u32, queues: u32) -> usize {
+    sized(default_frames(queues), &Interface { mtu, ..Interface::default() }).bytes()
+        * queues as usize
+}
+
+fn default_frames(queues: u32) -> u32 {
+    if queues <= FEW_QUEUES { FRAMES } else { FRAMES / 2 }
+}
+
+fn sized(frames: u32, interface: &Interface) -> Memory {
+    let small = Memory { frames, frame_size: 2048 };
+    if holds_mtu(small, interface) { small } else { Memory { frames, frame_size: 4096 } }
+}
+
 pub fn plan(config: &Config, interface: &Interface, queues: u32) -> Result<Memory> {
-    let frames = config.frames.unwrap_or(if queues <= FEW_QUEUES { FRAMES } else { FRAMES / 2 });
+    let frames = config.frames.unwrap_or(default_frames(queues));
     if !frames.is_power_of_two() || !(MIN_FRAMES..=MAX_FRAMES).contains(&frames) {
         let help = format!("give a power of two from {MIN_FRAMES} to {MAX_FRAMES}");
         return Err(Error::new(format!("a queue cannot have {frames} frames")).help(help));
     }
-    let small = Memory { frames, frame_size: 2048 };
-    let wanted =
-        if holds_mtu(small, interface) { small } else { Memory { frames, frame_size: 4096 } };
+    let wanted = sized(frames, interface);
 
     // The limit is for the whole card, so each interface takes an equal share.
     let copies = queues as usize * config.interfaces().len();
@@ -75,7 +88,7 @@ fn remedy(bytes: usize) -> String {
     format!("raise it with `ulimit -l {}`, or grant CAP_IPC_LOCK", bytes / 1024)
 }
 
-fn memlock_limit() -> Option<usize> {
+pub fn memlock_limit() -> Option<usize> {
     let limit = getrlimit(Resource::Memlock).current.and_then(|limit| limit.try_into().ok());
     limit.filter(|_| !privilege::has(CapabilitySet::IPC_LOCK))
 }

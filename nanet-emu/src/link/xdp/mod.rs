@@ -1,6 +1,6 @@
 //! The xdp link: the steering program on an interface, and an AF_XDP socket on each of its queues.
 
-mod memory;
+pub(crate) mod memory;
 mod setup;
 pub mod xsk;
 

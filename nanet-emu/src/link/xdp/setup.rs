@@ -13,7 +13,7 @@ use super::{Attachment, XskQueue, memory};
 use crate::config::{Config, XdpMode};
 use crate::engine::PortMap;
 use crate::error::{Context, Error, Result, note};
-use crate::host::netlink::{Interface, Netlink};
+use crate::host::netlink::{Interface, Netlink, no_such_interface};
 use crate::host::syscall;
 
 /// The kernel frees a dead card's program, queues and locked memory some 20 ms after it has gone.
@@ -73,13 +73,7 @@ impl Attachment {
 }
 
 fn find(netlink: &mut Netlink, name: &str) -> Result<Interface> {
-    let interface = netlink.interface(name).map_err(|_| {
-        let known = nix::net::if_::if_nameindex().into_iter().flat_map(|list| {
-            list.iter().map(|known| known.name().to_string_lossy().into_owned()).collect::<Vec<_>>()
-        });
-        let help = format!("the interfaces here are {}", known.collect::<Vec<_>>().join(", "));
-        Error::new(format!("there is no interface {name}")).help(help)
-    })?;
+    let interface = netlink.interface(name).map_err(|_| no_such_interface(name))?;
     if !interface.is_ethernet {
         return Err(
             Error::new(format!("{name} is not an Ethernet interface")).help("use a udp channel")

@@ -1,0 +1,73 @@
+use std::net::{IpAddr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::{generate, print, stop_flag};
+use crate::config::socket_address;
+use crate::error::{Error, Result, note};
+use crate::link::pcap::Capture;
+use crate::traffic::playback::{Pace, Playback};
+
+/// Less than this behind its pace is ordinary scheduling.
+const NOTICEABLY_LATE: Duration = Duration::from_millis(50);
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A pcap or pcapng file, plain or gzipped
+    file: PathBuf,
+    /// Where to send. Without a port, each datagram keeps its own
+    #[arg(long, value_name = "ADDR[:PORT]", value_parser = destination)]
+    to: SocketAddr,
+    /// Send only what the capture has for this port; repeat for several [default: all its UDP]
+    #[arg(long, value_name = "PORT")]
+    port: Vec<u16>,
+    /// Go this many times as fast as the capture
+    #[arg(long, value_name = "FACTOR", default_value = "1", value_parser = speed)]
+    speed: f64,
+    /// Send this many datagrams a second, whatever the capture's times
+    #[arg(long, value_name = "PPS", value_parser = generate::rate, conflicts_with = "speed")]
+    rate: Option<u64>,
+}
+
+pub fn main(arguments: &Arguments) -> Result<()> {
+    let Arguments { file, to, port, speed, rate } = arguments;
+    let playback = Playback { to: *to, pace: rate.map_or(Pace::Scaled(*speed), Pace::Rate) };
+    let outcome = playback.run(Capture::to_send(file, port)?, &*stop_flag()?)?;
+
+    let (sent, seconds) = (outcome.sent, outcome.elapsed.as_secs_f64());
+    let reached = sent as f64 / seconds.max(1e-9);
+    print(format!(
+        "sent {sent} datagrams, {} bytes, in {seconds:.3} s: {reached:.0} pps",
+        outcome.bytes
+    ))?;
+    if outcome.late > NOTICEABLY_LATE {
+        note!(
+            "warning: it ended {:.3} s behind the pace asked\nhelp: ask for less",
+            outcome.late.as_secs_f64()
+        );
+    }
+    if outcome.left_out > 0 {
+        note!(
+            "warning: {} datagrams were left out: cut, malformed, too large, or for port 0\n\
+             help: the ledger of `nanet-emu run --channel pcap:FILE` names what is damaged",
+            outcome.left_out
+        );
+    }
+    Ok(())
+}
+
+/// Port 0 stands for none.
+fn destination(text: &str) -> Result<SocketAddr> {
+    match text.parse::<IpAddr>() {
+        Ok(address) => Ok((address, 0).into()),
+        Err(_) if text.ends_with(']') || !text.contains(':') => {
+            socket_address(&format!("{text}:0"))
+        }
+        Err(_) => socket_address(text),
+    }
+}
+
+fn speed(text: &str) -> Result<f64> {
+    let speed = text.parse().ok().filter(|speed: &f64| speed.is_finite() && *speed > 0.0);
+    speed.ok_or_else(|| Error::new(format!("`{text}` is not a speed: write 2, or 0.5 for half")))
+}

@@ -1,0 +1,100 @@
+//! `--record`.
+
+use std::fs;
+use std::path::Path;
+use std::time::SystemTime;
+
+use nanet_emu::traffic::Generator;
+
+use crate::harness::{
+    Bench, Card, Exit, NANET_EMU, PORT, Process, command, folder, is_root, nanet_emu, next, roomy,
+    take,
+};
+use crate::replay::replay_with;
+
+#[test]
+fn a_recording_replays_as_the_same_records_on_the_same_channels() {
+    let Some(bench) = Bench::new(2, 9000) else { return };
+    let place = folder();
+    let file = place.path().join("recording");
+    let mut card = bench.card(&format!("--channel xdp:card0:7 --record {}", file.display()));
+    let mut ring = card.register(roomy());
+    let (socket, end) = (bench.detector_socket(), &bench.wire.card);
+    // All at once, so that both channels share batches, and so arrival times.
+    card.process.freeze();
+    for number in 0..120_usize {
+        let address = if number % 5 == 0 { end.ipv6 } else { end.ipv4.to_ipv6_mapped() };
+        // Empty, small, in several pieces, and fragmented.
+        let payload = vec![number as u8; [0, 64, 8000, 700, 64, 64, 12_000][number % 7]];
+        socket.send_to(&payload, (address, [7, PORT][number % 2])).unwrap();
+    }
+    card.process.signal(rustix::process::Signal::CONT);
+    let (mut live, mut data) = (Vec::new(), Vec::<u8>::new());
+    while live.len() < 120 {
+        let buffer = next(&mut ring);
+        data.extend(buffer.data());
+        let rows = buffer.side_table().iter();
+        live.extend(
+            rows.map(|row| (u64::from(row.channel()), row.sender().to_string(), row.arrival())),
+        );
+    }
+    assert_eq!(card.stop().recording.unwrap().written, 120);
+
+    for channels in [format!("pcap:0:{PORT} pcap:0:7"), "pcap:0@0 pcap:0@1".into()] {
+        let replayed =
+            replay_with(&[&fs::read(&file).unwrap()], &format!("--channel {channels}"), "");
+        let start = replayed.records[0]["arrival"].as_u64().unwrap();
+        assert!(
+            SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(start / 1_000_000_000)
+                < 600
+        );
+        let again = replayed.records.iter().map(|row| {
+            let [channel, arrival] = ["channel", "arrival"].map(|key| row[key].as_u64().unwrap());
+            (channel, row["sender"].as_str().unwrap().to_string(), arrival - start + live[0].2)
+        });
+        assert_eq!(again.collect::<Vec<_>>(), live);
+        assert!(replayed.data == data);
+    }
+}
+
+#[test]
+fn a_replay_waits_for_its_recorder_which_sees_no_faults() {
+    let place = folder();
+    let run = |line: &str| Exit::of(nanet_emu(line).current_dir(&place)).succeeded();
+    // More than the spool holds, into a pipe that is not read at first.
+    run("gen --out in --count 1200 --size 60000");
+    Exit::of(command(Path::new("mkfifo"), "pipe").current_dir(&place)).succeeded();
+    let mut reader = command(Path::new("sh"), "-c");
+    let mut reader =
+        Process::spawn(reader.arg("exec < pipe; sleep 1; cmp - in").current_dir(&place));
+    let options = "--device device --channel pcap:in --wait-clients 0 --fault drop=0.5,corrupt=1";
+    let exit = run(&format!("run {options} --record pipe"));
+    assert!(exit.stdout.contains("1200 offered = 1200 written"), "{exit:?}");
+    reader.wait().succeeded();
+}
+
+#[test]
+fn a_full_disk_stops_the_recording_and_not_the_card() {
+    if !is_root() {
+        return;
+    }
+    let disk = folder();
+    let disk = disk.path().display();
+    let mut card = Card::start_with(folder(), |run| {
+        let mut unshare = command(Path::new("unshare"), "--mount sh -c");
+        unshare.arg(format!(
+            "mount -t tmpfs -o size=16k none {disk} && \
+             exec {NANET_EMU} {run} --channel udp:127.0.0.1:0 --record {disk}/file"
+        ));
+        unshare
+    });
+    let (mut ring, socket) = (card.register(roomy()), card.socket_to(0));
+    Generator::new(socket.peer_addr().unwrap(), 1000, 40).run(&false.into()).unwrap();
+    card.until("it fails", |ledger| ledger.recording.as_ref().unwrap().error.is_some());
+    socket.send(b"still here").unwrap();
+    assert_eq!(take(&mut ring, 41)[40], b"still here");
+
+    let recording = card.stop().recording.unwrap();
+    assert!(recording.written < 16 && recording.written + recording.dropped["write_failed"] == 41);
+    assert!(card.process.stderr().contains("has stopped: No space left on device"));
+}

@@ -1,0 +1,162 @@
+//! Seeing inside: the metrics, `top` and `doctor`.
+
+use std::fs;
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::path::Path;
+
+use crate::harness::{
+    Bench, Card, Exit, NANET_EMU, PATIENCE, as_nobody, command, eventually, folder, nanet_emu,
+    next, roomy, skip,
+};
+use crate::packets::{Format, ethernet, ipv4};
+
+fn has(tool: &str, version_option: &str) -> bool {
+    let is_there = command(tool.as_ref(), version_option).output().is_ok();
+    if !is_there {
+        skip(&format!("it needs {tool}"));
+    }
+    is_there
+}
+
+fn connect(card: &Card) -> TcpStream {
+    let said = card.process.stderr();
+    let address = said.split_once("http://").unwrap().1.split_once('/').unwrap().0;
+    let client = TcpStream::connect(address).unwrap();
+    client.set_read_timeout(Some(PATIENCE)).unwrap();
+    client
+}
+
+fn ask(card: &Card, request: &[u8]) -> String {
+    let (mut client, mut answer) = (connect(card), String::new());
+    // The card may hang up on a bad request before it has all been sent.
+    let _ = client.write_all(request).and_then(|()| client.read_to_string(&mut answer));
+    answer
+}
+
+#[test]
+fn promtool_accepts_the_metrics_and_a_spec_stays_text() {
+    let place = folder();
+    let file = place.path().join("a\"} 1\nevil\\");
+    fs::write(&file, Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, b"abc")); 3])).unwrap();
+    let card = Card::start_with(folder(), |run| {
+        let options =
+            "--metrics 127.0.0.1:0 --fault duplicate=1 --record /dev/null --stage strip:bytes=1";
+        let mut card = nanet_emu(&format!("{run} {options} --channel"));
+        card.arg(format!("pcap:{}", file.display()));
+        card
+    });
+    let mut ring = card.register(roomy().timeout(std::time::Duration::MAX));
+    let _held = next(&mut ring);
+
+    let answer = ask(&card, b"GET /metrics?x=1 HTTP/1.1\r\nHost: card\r\n\r\n");
+    let (head, page) = answer.split_once("\r\n\r\n").unwrap();
+    assert!(
+        head.starts_with("HTTP/1.1 200") && head.contains(&format!("Length: {}\r", page.len()))
+    );
+    let clop = format!("clop=\"0\",percentile=\"100\",pid=\"{}\"", std::process::id());
+    for line in [
+        "nanet_channel_received_total{channel=\"0\"} 3\n",
+        "nanet_faults_total{channel=\"0\",kind=\"duplicated\"} 3\n",
+        "nanet_records_delivered_total 6\n",
+        &format!("nanet_clop_latency_seconds{{{clop}}} 0.002\n"),
+        r#"/a\"} 1\nevil\\"} 1"#,
+    ] {
+        assert!(page.contains(line), "{line}: {page}");
+    }
+    if has("promtool", "--version") {
+        fs::write(place.path().join("page"), page).unwrap();
+        let mut shell = command(Path::new("sh"), "-c");
+        Exit::of(shell.arg("promtool check metrics < page").current_dir(&place)).succeeded();
+    }
+}
+
+#[test]
+fn silent_and_garbled_http_clients_keep_nobody_out() {
+    let (mut card, _) = Card::on_loopback("--metrics 127.0.0.1:0");
+    let _silent: Vec<_> = (0..100).map(|_| connect(&card)).collect();
+    assert!(ask(&card, b"\0\xff\r\n\r\n").starts_with("HTTP/1.1 400"));
+    assert!(ask(&card, b"GET / HTTP/1.0\r\n\r\n").starts_with("HTTP/1.1 404"));
+    assert!(ask(&card, b"PUT /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
+    assert!(!ask(&card, &[b'A'; 1 << 20]).contains("200"));
+    assert!(
+        ask(&card, b"GET /metrics HTTP/1.1\r\n\r\n").contains("nanet_datagrams_received_total 0")
+    );
+    eventually("the threads are few", || (card.process.threads().len() < 40).then_some(()));
+
+    let taken = connect(&card).peer_addr().unwrap();
+    let second =
+        format!("run --device second --channel udp:127.0.0.1:0 --duration 1s --metrics {taken}");
+    Exit::of(nanet_emu(&second).current_dir(&card.folder)).failed_with("cannot serve metrics");
+    card.stop();
+}
+
+#[test]
+fn top_shows_a_card_outlives_it_and_quits() {
+    let (mut card, socket) = Card::on_loopback("");
+    let top = format!("top --interval 50ms --device {}", card.path("device").display());
+    Exit::of(&mut nanet_emu(&top)).failed_with("needs a terminal");
+    if !has("tmux", "-V") {
+        return;
+    }
+    let place = folder();
+    let tmux = |line: &str| {
+        let mut tmux = command(Path::new("tmux"), &format!("-f /dev/null -S server {line}"));
+        Exit::of(tmux.current_dir(&place))
+    };
+    let shows = |words: &str| {
+        eventually(words, || tmux("capture-pane -p").stdout.contains(words).then_some(()))
+    };
+    // The timeout ends the session, and so its server, even if the test fails.
+    tmux(&format!("new-session -d -x 80 -y 24 timeout --foreground 120 {NANET_EMU} {top}"))
+        .succeeded();
+    socket.send(b"nobody's").unwrap();
+    shows("record unmatched");
+    card.stop();
+    shows("the card has gone");
+    tmux("send-keys q").succeeded();
+    eventually("it quits", || (tmux("has-session").code != Some(0)).then_some(()));
+}
+
+#[test]
+fn doctor_changes_nothing_and_its_commands_mend_what_it_finds() {
+    let Some(bench) = Bench::new(16, 1500) else { return };
+    let (inside, name) = (&bench.lab.card, "a;b'$c");
+    let run = |command: &mut std::process::Command| inside.run(|| Exit::of(command)).unwrap();
+    let doctor = || run(&mut nanet_emu(&format!("doctor {name}")));
+    let state = || {
+        ["ip -d link show", "ethtool -k", "ethtool -l"]
+            .map(|tool| inside.tool(&format!("{tool} {name}")).unwrap())
+    };
+    inside.tool("ip link set card0 down").unwrap();
+    inside.tool(&format!("ip link set card0 name {name}")).unwrap();
+
+    let (before, sick) = (state(), doctor());
+    assert_eq!((sick.code, state()), (Some(1), before));
+    assert!(sick.stdout.contains("FAIL  link") && sick.stdout.contains("warn  queues"), "{sick:?}");
+    assert!(sick.stdout.contains("lower the peer's tx first"));
+    bench.lab.detector.tool("ethtool -L detector0 tx 8").unwrap();
+    // Only those for the interface, which is this test's own.
+    for line in sick.stdout.lines().filter_map(|line| line.trim().strip_prefix("$ sudo ")) {
+        if line.starts_with("ip link") || line.starts_with("ethtool") {
+            let line = format!("PATH=$PATH:/usr/sbin:/sbin; {line}");
+            run(command(Path::new("sh"), "-c").arg(line)).succeeded();
+        }
+    }
+    let well = doctor().succeeded().stdout;
+    assert!(well.contains("ok    queues        8") && !well.contains("FAIL"), "{well}");
+    assert!(
+        well.contains("veth has native XDP, without zero-copy") || well.contains("does not tell")
+    );
+
+    let card = Card::start_in(inside, &format!("--channel xdp:{name}:7 --frames 256"));
+    assert!(doctor().stdout.contains("has XDP program"));
+    drop(card);
+    bench.lab.detector.tool("ethtool -L detector0 tx 16").unwrap();
+    assert!(doctor().stdout.contains("warn  driver"));
+    let place = folder();
+    assert!(
+        run(&mut as_nobody(place.path(), "doctor")).stdout.contains("$ sudo setcap cap_net_admin,")
+    );
+    run(&mut nanet_emu("doctor absent")).failed_with("there is no interface absent");
+}
