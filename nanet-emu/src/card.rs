@@ -1,20 +1,19 @@
 //! The card as a whole: opened with privilege, then served without.
 
 use std::net::{SocketAddr, TcpListener};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::config::{Config, Spec, ThreadPlan};
 use crate::driver::{Access, Device, Driver, Hub};
 use crate::engine::{Engine, Shortage};
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Result};
 use crate::gate::{Gate, Injector, Limits};
 use crate::host::upstream::Upstream;
 use crate::host::{cpu, privilege};
 use crate::ledger::{self, Ledger};
 use crate::link::Links;
-use crate::link::pcap::{Capture, CaptureWriter};
+use crate::link::pcap::{Capture, CaptureReader, CaptureWriter, ReadAhead};
 use crate::metrics;
 use crate::poll::{Live, PollThread, Replay, Source, Station};
 use crate::recorder::{Recorder, Recording};
@@ -25,6 +24,7 @@ use crate::transmit::{CaptureEgress, Egress, Resolver, Transmit};
 pub struct OpenCard {
     stations: Vec<Station>,
     resolvers: Vec<Resolver>,
+    readers: Vec<CaptureReader>,
     channels: Vec<ledger::Channel>,
     upstream: Option<Upstream>,
     wait_clients: usize,
@@ -46,8 +46,13 @@ impl OpenCard {
         let path = Device::path(config.device.as_deref())?;
         Device::check_vacant(&path)?;
         let metrics = config.metrics.map(metrics::listen).transpose()?;
-        let mut recorder =
-            config.record.as_deref().map(|file| recorder(config, file)).transpose()?;
+        config
+            .record
+            .iter()
+            .chain(&config.transmit_capture)
+            .try_for_each(|file| config.check_output(file))?;
+        let record = |file| Recorder::create(file, config.channels.len(), !config.is_replay());
+        let mut recorder = config.record.as_deref().map(record).transpose()?;
 
         let mut channels: Vec<_> = (config.numbered())
             .map(|(channel, declared)| ledger::Channel {
@@ -57,13 +62,13 @@ impl OpenCard {
                 ..Default::default()
             })
             .collect();
-        let (mut stations, mut resolvers) = (Vec::new(), Vec::new());
+        let (mut stations, mut resolvers, mut readers) = (Vec::new(), Vec::new(), Vec::new());
         for (plan, mut engine) in plans.iter().zip(engines) {
             if let Some(gate) = gate(config, plan, recorder.as_mut()) {
                 engine.set_gate(gate);
             }
             let (source, transmit) = if config.is_replay() {
-                replay(config, &mut channels)?
+                replay(config, &mut channels, &mut readers)?
             } else {
                 let links = Links::open(config, plan.channels, &mut channels)?;
                 resolvers.extend(links.resolvers);
@@ -81,6 +86,7 @@ impl OpenCard {
         Ok(Self {
             stations,
             resolvers,
+            readers,
             channels,
             upstream,
             wait_clients: config.wait_clients,
@@ -107,6 +113,7 @@ impl OpenCard {
     pub fn serve(self) -> Result<Card> {
         privilege::drop_capabilities().cannot("drop capabilities")?;
         self.resolvers.into_iter().try_for_each(Resolver::spawn)?;
+        self.readers.into_iter().try_for_each(CaptureReader::spawn)?;
         let recording = self.recorder.map(Recorder::spawn).transpose()?;
         let threads = self.stations.into_iter().map(PollThread::spawn).collect::<Result<_>>()?;
         let hub = Arc::new(Hub::new(threads, self.channels, self.upstream, self.wait_clients)?);
@@ -174,20 +181,11 @@ fn gate(config: &Config, plan: &ThreadPlan, recorder: Option<&mut Recorder>) -> 
     Gate::new(recorder.map(Recorder::feed), limits, injectors)
 }
 
-fn recorder(config: &Config, path: &Path) -> Result<Recorder> {
-    let identity = |path: &Path| path.metadata().ok().map(|file| (file.dev(), file.ino()));
-    for (number, channel) in config.numbered() {
-        if let Spec::Pcap { file, .. } = &channel.spec
-            && identity(file).is_some_and(|file| Some(file) == identity(path))
-        {
-            let error = format!("the recording would overwrite the capture of channel {number}");
-            return Err(Error::new(error).help("give --record another file"));
-        }
-    }
-    Recorder::create(path, config.channels.len(), !config.is_replay())
-}
-
-fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<(Source, Transmit)> {
+fn replay(
+    config: &Config,
+    entries: &mut [ledger::Channel],
+    readers: &mut Vec<CaptureReader>,
+) -> Result<(Source, Transmit)> {
     let mut captures = Vec::new();
     for ((number, channel), entry) in config.numbered().zip(entries) {
         if let Spec::Pcap { file, only, ports } = &channel.spec {
@@ -201,5 +199,7 @@ fn replay(config: &Config, entries: &mut [ledger::Channel]) -> Result<(Source, T
         let egress = CaptureEgress::new(CaptureWriter::create(path)?, sources);
         exits.push((config.numbered().map(|(number, _)| number).collect(), Box::new(egress)));
     }
+    let (captures, their_readers): (_, Vec<_>) = captures.into_iter().map(ReadAhead::new).unzip();
+    readers.extend(their_readers);
     Ok((Source::Replay(Replay::new(captures)), Transmit::new(exits)))
 }

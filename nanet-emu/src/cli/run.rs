@@ -91,16 +91,18 @@ pub struct Arguments {
 
 pub fn main(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
     let config = arguments.config()?;
-    let stop = stop_flag()?;
-    let ledger_file = (arguments.ledger.as_ref())
-        .map(|path| File::create(path).cannot(format!("create {}", path.display())))
-        .transpose()?;
+    arguments.ledger.iter().try_for_each(|path| config.check_output(path))?;
     // Every CLOP takes a descriptor, and the usual soft limit is 1024.
     let hard = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
 
     let invoker = Invoker::find().filter(|_| !arguments.command.is_empty());
     let card = OpenCard::open(&config, catalog, invoker.map(|invoker| invoker.uid))?;
+    // Only now: opening a pipe can take for ever, and a refused start must leave files alone.
+    let stop = stop_flag()?;
+    let ledger_file = (arguments.ledger.as_ref())
+        .map(|path| File::create(path).cannot(format!("create {}", path.display())))
+        .transpose()?;
     announce(&card, &config, arguments.command.is_empty());
     let mut child = (arguments.command.split_first())
         .map(|(program, rest)| Child::spawn(program, rest, card.device(), invoker))
@@ -153,7 +155,7 @@ fn announce(card: &OpenCard, config: &Config, is_alone: bool) {
     }
     note!("ready on {}", card.device().display());
     if config.is_replay() && config.wait_clients > usize::from(!is_alone) {
-        note!("the replay starts when {} application(s) have", config.wait_clients);
+        note!("the replay waits for {} application(s) to start", config.wait_clients);
     }
 }
 

@@ -38,7 +38,9 @@ impl Config {
         config.transmit_capture = config.transmit_capture.map(|file| folder.join(file));
         config.record = config.record.map(|file| folder.join(file));
         for channel in &mut config.channels {
-            if let Spec::Pcap { file, .. } = &mut channel.spec {
+            if let Spec::Pcap { file, .. } = &mut channel.spec
+                && file != Path::new("-")
+            {
                 *file = folder.join(&file);
             }
         }

@@ -49,6 +49,8 @@ struct Input {
 /// One poll thread's engine.
 pub struct Engine {
     now: u64,
+    /// Zero, unless the stages' deadlines are put off: see [`Self::tick`].
+    catching_up_until: u64,
     channels: ChannelSet,
     /// The channels whose checksums are checked.
     verified: ChannelSet,
@@ -76,6 +78,7 @@ impl Engine {
         });
         Self {
             now: 0,
+            catching_up_until: 0,
             channels,
             verified,
             inputs,
@@ -116,10 +119,36 @@ impl Engine {
     pub fn advance(&mut self, now: u64) {
         self.now = self.now.max(now);
         self.router.expire(self.now);
-        self.chains.iter_mut().for_each(|chain| chain.expire(self.now, &mut self.router));
+        if self.now >= self.catching_up_until {
+            self.chains.iter_mut().for_each(|chain| chain.expire(self.now, &mut self.router));
+        }
         if self.gate.is_some() {
             self.release_held(self.now);
         }
+    }
+
+    /// [`Self::advance`], for a live clock. When that leaps, the card has not been looking, and
+    /// what a stage waits for may lie in a queue. So stages are not told that their time is up
+    /// until the card has [caught up](Self::caught_up), or has had as long again to do so.
+    #[inline]
+    pub fn tick(&mut self, now: u64) {
+        const LEAP: u64 = 1_000_000;
+        const LONGEST_REPRIEVE: u64 = 100_000_000;
+        if let leap @ LEAP.. = now.saturating_sub(self.now)
+            && self.catching_up_until == 0
+        {
+            self.catching_up_until = now + leap.min(LONGEST_REPRIEVE);
+        }
+        self.advance(now);
+        if now >= self.catching_up_until {
+            self.caught_up();
+        }
+    }
+
+    /// Says that every queue was found empty.
+    #[inline]
+    pub fn caught_up(&mut self) {
+        self.catching_up_until = 0;
     }
 
     /// Runs a replay's clock up to `time`, firing each deadline at its own moment.

@@ -109,7 +109,7 @@ impl Queue for SocketQueue {
             return false;
         }
         self.read += count as u64;
-        engine.advance(clop::now());
+        engine.tick(clop::now());
         engine.receive(|intake| {
             for (sender, payload) in self.datagrams.iter() {
                 intake.payload_to(self.channel, sender.into(), || self.local, payload.into());

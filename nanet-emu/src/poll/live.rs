@@ -55,7 +55,7 @@ impl Live {
         for queue in self.queues.iter_mut().filter(|queue| queue.is_counted_on_entry()) {
             while queue.serve(engine) {}
         }
-        engine.advance(clop::now());
+        engine.tick(clop::now());
     }
 
     pub fn report(&mut self, ledger: &mut Ledger) {

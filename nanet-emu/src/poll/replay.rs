@@ -2,13 +2,14 @@
 
 use std::iter;
 use std::os::fd::AsFd;
+use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 
 use super::sleeper::Sleeper;
 use crate::engine::{BATCH, Engine, NEVER};
 use crate::error::{Result, note};
 use crate::ledger::Ledger;
-use crate::link::pcap::Capture;
+use crate::link::pcap::ReadAhead;
 use crate::transmit::Transmit;
 
 /// How long a replay waits for a buffer before it says for whose.
@@ -16,7 +17,7 @@ const QUIET_WAIT: Duration = Duration::from_secs(2);
 const RECORDER_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Replay {
-    captures: Vec<Capture>,
+    captures: Vec<ReadAhead>,
     /// How it will end, once the last records have found their buffers.
     outcome: Option<Result<()>>,
     waiting_since: Option<Instant>,
@@ -24,7 +25,7 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(captures: Vec<Capture>) -> Self {
+    pub fn new(captures: Vec<ReadAhead>) -> Self {
         Self { captures, outcome: None, waiting_since: None, has_complained: false }
     }
 
@@ -36,7 +37,8 @@ impl Replay {
         sleeper: &mut Sleeper,
     ) -> Option<Result<()>> {
         for _ in 0..BATCH {
-            let Some((time, capture)) = self.earliest(engine) else {
+            let Poll::Ready(next) = self.earliest(engine) else { return None };
+            let Some((time, capture)) = next else {
                 if engine.resume() {
                     return self.outcome.take();
                 }
@@ -59,27 +61,26 @@ impl Replay {
 
     /// The time and capture of the next datagram. After the last, the clock runs on for those that
     /// a fault holds back, and then the stages are flushed.
-    fn earliest(&mut self, engine: &mut Engine) -> Option<(u64, Option<usize>)> {
+    fn earliest(&mut self, engine: &mut Engine) -> Poll<Option<(u64, Option<usize>)>> {
         if self.outcome.is_some() {
-            return None;
+            return Poll::Ready(None);
         }
-        let earliest = self.earliest_capture();
-        if let Ok(Some((time, capture))) = earliest {
-            return Some((time, Some(capture)));
-        }
-        if earliest.is_ok() && engine.held_until() != NEVER {
-            return Some((engine.held_until(), None));
-        }
-        self.outcome = Some(earliest.map(drop));
-        engine.flush_stages();
-        None
+        Poll::Ready(match ready!(self.earliest_capture()) {
+            Ok(Some((time, capture))) => Some((time, Some(capture))),
+            Ok(None) if engine.held_until() != NEVER => Some((engine.held_until(), None)),
+            outcome => {
+                self.outcome = Some(outcome.map(drop));
+                engine.flush_stages();
+                None
+            }
+        })
     }
 
     /// At equal times, the channels of one file keep that file's order, and others their own.
-    fn earliest_capture(&mut self) -> Result<Option<(u64, usize)>> {
+    fn earliest_capture(&mut self) -> Poll<Result<Option<(u64, usize)>>> {
         let mut earliest = None;
         for index in 0..self.captures.len() {
-            let Some(time) = self.captures[index].peek()? else { continue };
+            let Some(time) = ready!(self.captures[index].peek())? else { continue };
             if earliest.is_none_or(|(best, other): (u64, usize)| {
                 time < best
                     || (time == best && self.captures[index].precedes(&self.captures[other]))
@@ -87,7 +88,7 @@ impl Replay {
                 earliest = Some((time, index));
             }
         }
-        Ok(earliest)
+        Poll::Ready(Ok(earliest))
     }
 
     fn await_buffer(
@@ -113,6 +114,10 @@ impl Replay {
             }
         }
         None
+    }
+
+    pub fn warn_if_unfinished(&self) {
+        self.captures.iter().for_each(ReadAhead::warn_if_unfinished);
     }
 
     pub fn report(&self, ledger: &mut Ledger) {

@@ -64,7 +64,8 @@ impl Station {
             (Phase::Running, Source::Live(live)) => {
                 let (before, served) = (engine.now(), live.serve(engine));
                 if !served {
-                    engine.advance(clop::now());
+                    engine.caught_up();
+                    engine.tick(clop::now());
                 }
                 let now = engine.now();
                 // A batch lasts until the clock is next read, so timing it costs no further read.
@@ -82,7 +83,7 @@ impl Station {
                         let timeout = Duration::from_nanos(engine.deadline().saturating_sub(now));
                         sleeper.sleep(transmit, now, live.descriptors(), timeout);
                         live.alert(sleeper.woken());
-                        engine.advance(clop::now());
+                        engine.tick(clop::now());
                     }
                 }
             }
@@ -112,8 +113,9 @@ impl Station {
         if let Phase::Ended(outcome) = &self.phase {
             return outcome.clone();
         }
-        if let Source::Live(live) = &mut self.source {
-            live.drain(&mut self.engine);
+        match &mut self.source {
+            Source::Live(live) => live.drain(&mut self.engine),
+            Source::Replay(replay) => replay.warn_if_unfinished(),
         }
         self.end(Ok(()));
         Ok(())

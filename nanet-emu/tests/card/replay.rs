@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::io::Write;
+use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use clop::ClopConfig;
@@ -127,12 +128,47 @@ fn a_cut_off_gzip_gives_all_that_it_holds() {
 
 #[test]
 fn a_damaged_length_is_an_error_for_card_and_application() {
-    let mut file = Format::PLAIN.save(&frames(&[&b"one"[..], &[0; 60_000]].repeat(8)));
-    file[24 + 16 + 45 + 8..][..4].fill(0x7f);
-    let Replayed { exit, data, .. } = replay(&file);
-    assert_eq!(data, b"one");
-    exit.failed_with("is damaged: impossible length at byte 85");
-    exit.failed_with("a link failed");
+    // The second record's start, and the place of its length there.
+    for (next_generation, start, field) in [(false, 85, 8), (true, 128, 4)] {
+        for (repeats, length) in [(8, 0x7f7f_7f7c_u32), (2, 200_000)] {
+            let frames = frames(&[&b"one"[..], &[0; 60_000]].repeat(repeats));
+            let mut file = Format { next_generation, ..Format::PLAIN }.save(&frames);
+            file[start + field..][..4].copy_from_slice(&length.to_le_bytes());
+            let Replayed { exit, data, .. } = replay(&file);
+            assert_eq!(data, b"one");
+            exit.failed_with(&format!("is damaged: impossible length at byte {start}"));
+            exit.failed_with("a link failed");
+        }
+    }
+}
+
+#[test]
+fn a_quiet_pipe_leaves_the_card_answering_and_a_stop_before_the_end_is_told() {
+    let (output, mut input) = std::io::pipe().unwrap();
+    let file = Format::PLAIN.save(&frames(&[b"one", b"two"]));
+    input.write_all(&file[..file.len() - 2]).unwrap();
+    let pipe = format!("/proc/{}/fd/{}", std::process::id(), output.as_raw_fd());
+    let mut card = Card::start(&format!("--channel pcap:{pipe}"));
+
+    let mut ring = card.register(ClopConfig::new(2, 3));
+    assert_eq!(take(&mut ring, 1), [b"one"]);
+    assert_eq!(card.ledger().records.delivered, 1);
+    card.stop();
+    assert!(
+        card.process.stderr().contains(&format!("before the end of {pipe}, after 1 datagrams"))
+    );
+}
+
+#[test]
+fn no_output_may_overwrite_the_capture() {
+    let (place, file) = (folder(), Format::PLAIN.save(&frames(&[b"precious"])));
+    fs::write(place.path().join("in"), &file).unwrap();
+    for option in ["--transmit-capture", "--record", "--ledger"] {
+        let line = format!("run --device device --channel pcap:in {option} ./in -- true");
+        Exit::of(nanet_emu(&line).current_dir(&place))
+            .failed_with("would overwrite the capture of channel 0");
+        assert_eq!(fs::read(place.path().join("in")).unwrap(), file);
+    }
 }
 
 #[test]

@@ -4,6 +4,7 @@ use clop_abi::layout::{Ending, PAGE};
 use clop_abi::reader::{Next, Reader};
 use clop_abi::ring::Reason;
 use nanet_emu::engine::{NEVER, Shortage};
+use nanet_emu::stage::Catalog;
 
 use crate::rig::{Rig, Wish, drain, records};
 
@@ -110,4 +111,30 @@ fn a_replay_fires_a_deadline_before_a_datagram_of_the_same_time() {
     assert!(rig.engine.replay_to(5000));
     let second = reader.take().unwrap();
     assert_eq!((second.data(), second.event().closed_at), (&b"b"[..], 1200));
+}
+
+#[test]
+fn after_a_pause_a_stage_first_gets_what_lies_in_the_queues() {
+    const MS: u64 = 1_000_000;
+    let mut rig = Rig::with_stages(
+        Shortage::Drop,
+        &Catalog::default(),
+        &["reorder:bits=8,window=4,hold=5ms"],
+    );
+    let (_, mut reader) = rig.register(&Wish::new(8, 1));
+    rig.send(0, &[2]);
+    rig.engine.tick(50 * MS);
+    rig.send(0, &[1]);
+    assert!(drain(&mut reader).is_empty());
+    rig.engine.caught_up();
+    rig.engine.tick(50 * MS + 1);
+    assert_eq!(drain(&mut reader), [[1], [2]]);
+
+    // Under a flood it never catches up, and the reprieve runs out.
+    rig.send(0, &[4]);
+    rig.engine.tick(60 * MS);
+    rig.engine.tick(69 * MS);
+    assert!(drain(&mut reader).is_empty());
+    rig.engine.tick(70 * MS);
+    assert_eq!(drain(&mut reader), [[4]]);
 }

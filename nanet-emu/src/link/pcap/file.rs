@@ -1,13 +1,14 @@
 //! Streams the packets of a pcap or pcapng file, which may be gzipped.
 
+use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Cursor, Read};
 use std::path::Path;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use flate2::read::MultiGzDecoder;
+use pcap_file::Endianness;
 use pcap_file::pcap::PcapTsResolution as TsResolution;
 use pcap_file::pcap::{PcapReadError, PcapReader};
 use pcap_file::pcapng::{Block, PcapNgReadError, PcapNgReader};
@@ -19,7 +20,7 @@ const PCAPNG: [u8; 4] = [0x0a, 0x0d, 0x0d, 0x0a];
 const PCAP_HEADER: u64 = 24;
 const PCAP_RECORD_HEADER: u64 = 16;
 /// tcpdump's largest snap length, with room for a block's options.
-const LARGEST_PACKET: u64 = (256 + 4) << 10;
+const LARGEST_PACKET: usize = (256 + 4) << 10;
 const READ_BUFFER: usize = 4 << 20;
 
 type Stream = Box<dyn Read + Send>;
@@ -51,8 +52,8 @@ enum Format {
 
 pub struct CaptureFile {
     format: Format,
-    /// Bytes that the format's reader has been given, and those that it has made sense of.
-    given: Arc<AtomicU64>,
+    given: Arc<Mutex<Given>>,
+    /// Bytes that the format's reader has made sense of.
     parsed: u64,
 }
 
@@ -64,8 +65,8 @@ impl CaptureFile {
             )
         };
         let (magic, stream) = unzipped(path).map_err(|cause| failed(&cause))?;
-        let given = Arc::new(AtomicU64::new(0));
-        let stream: Stream = Box::new(Counted(stream, Arc::clone(&given)));
+        let given = Arc::default();
+        let stream: Stream = Box::new(Watched(stream, Arc::clone(&given)));
         let format = match magic == PCAPNG {
             true => PcapNgReader::with_capacity(stream, READ_BUFFER).ok().map(Format::PcapNg),
             false => PcapReader::with_capacity(stream, READ_BUFFER).ok().map(Format::Pcap),
@@ -122,15 +123,38 @@ impl CaptureFile {
                 }
             }
         };
-        // A damaged length also runs into the end of the file, but leaves more than one packet.
-        let left = self.given.load(Ordering::Relaxed).saturating_sub(self.parsed);
-        Err(match cause.kind() {
-            io::ErrorKind::UnexpectedEof if left <= LARGEST_PACKET => Stop::CutOff(left),
-            io::ErrorKind::UnexpectedEof => {
-                Stop::Damaged(format!("impossible length at byte {}", self.parsed))
-            }
-            _ => Stop::Damaged(format!("{cause}, at byte {}", self.parsed)),
+        let cut_off = (cause.kind() == io::ErrorKind::UnexpectedEof).then(|| self.cut_off_bytes());
+        Err(match cut_off {
+            Some(Some(bytes)) => Stop::CutOff(bytes),
+            Some(None) => Stop::Damaged(format!("impossible length at byte {}", self.parsed)),
+            None => Stop::Damaged(format!("{cause}, at byte {}", self.parsed)),
         })
+    }
+
+    /// The size of what is left, if that can be the start of one packet. A damaged length also
+    /// runs into the end of the file, but swallows all the packets on its way.
+    fn cut_off_bytes(&self) -> Option<u64> {
+        const ENHANCED_PACKET: u32 = 6;
+        const BLOCK_OVERHEAD: u32 = 4096;
+
+        let mut given = self.given.lock().unwrap_or_else(PoisonError::into_inner);
+        let left = given.count.saturating_sub(self.parsed);
+        let start = given.tail.len().checked_sub(left.try_into().ok()?)?;
+        let order = match &self.format {
+            Format::Pcap(reader) => reader.header().endianness,
+            Format::PcapNg(reader) => reader.section().endianness,
+        };
+        let read = if order == Endianness::Big { u32::from_be_bytes } else { u32::from_le_bytes };
+        let words = given.tail.make_contiguous()[start..].as_chunks().0.iter().take(6);
+        let is_sound = match (&self.format, &words.map(|&word| read(word)).collect::<Vec<_>>()[..])
+        {
+            (Format::Pcap(_), &[_, _, kept, original, ..]) => kept <= original,
+            (Format::PcapNg(_), &[ENHANCED_PACKET, block, _, _, _, kept]) => {
+                block.saturating_sub(kept) <= BLOCK_OVERHEAD
+            }
+            _ => true,
+        };
+        is_sound.then_some(left)
     }
 }
 
@@ -149,18 +173,31 @@ fn unzipped(path: &Path) -> io::Result<(Vec<u8>, Stream)> {
         stream.by_ref().take(4).read_to_end(&mut magic)?;
         Ok((magic.clone(), Box::new(Cursor::new(magic).chain(stream))))
     };
+    let path = if path == Path::new("-") { Path::new("/dev/stdin") } else { path };
     match peek(Box::new(File::open(path)?))? {
         (magic, stream) if magic.starts_with(&GZIP) => peek(Box::new(MultiGzDecoder::new(stream))),
         plain => Ok(plain),
     }
 }
 
-struct Counted(Stream, Arc<AtomicU64>);
+/// What the format's reader has been given, of which it tells nothing after an error.
+#[derive(Default)]
+struct Given {
+    count: u64,
+    /// The last bytes, as many as one packet can have.
+    tail: VecDeque<u8>,
+}
 
-impl Read for Counted {
+struct Watched(Stream, Arc<Mutex<Given>>);
+
+impl Read for Watched {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.0.read(buffer)?;
-        self.1.fetch_add(count as u64, Ordering::Relaxed);
+        let mut given = self.1.lock().unwrap_or_else(PoisonError::into_inner);
+        given.count += count as u64;
+        given.tail.extend(&buffer[count.saturating_sub(LARGEST_PACKET)..count]);
+        let excess = given.tail.len().saturating_sub(LARGEST_PACKET);
+        given.tail.drain(..excess);
         Ok(count)
     }
 }

@@ -1,5 +1,6 @@
 //! The pcap link: a capture file as a channel.
 
+mod ahead;
 mod file;
 mod sieve;
 mod writer;
@@ -7,12 +8,12 @@ mod writer;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 
+pub use self::ahead::{CaptureReader, ReadAhead};
 use self::file::{CaptureFile, Stop};
 use self::sieve::Sieve;
 pub use self::writer::CaptureWriter;
-use crate::engine::Engine;
 use crate::error::{Error, Result, note};
-use crate::ledger::{self, DatagramLoss, Ledger};
+use crate::ledger::DatagramLoss;
 use crate::protocol::{KeptUdp, Udp};
 
 /// A capture, read one datagram ahead so that several can be interleaved by time.
@@ -61,11 +62,6 @@ impl Capture {
         Self { only: interface, ..self }
     }
 
-    /// Whether it reads the same file as `other`, and its next datagram comes earlier there.
-    pub fn precedes(&self, other: &Self) -> bool {
-        self.position < other.position && self.path == other.path
-    }
-
     /// The time of the next datagram, or `None` at the end.
     pub fn peek(&mut self) -> Result<Option<u64>> {
         while let (None, Some(file)) = (self.due, &mut self.file) {
@@ -95,27 +91,9 @@ impl Capture {
         Some(self.next.udp())
     }
 
-    /// Gives that datagram to the engine.
-    pub fn deliver(&mut self, engine: &mut Engine) {
-        let channel = self.channel;
-        if let Some(udp) = self.take() {
-            engine.receive(|intake| intake.udp(channel, &udp, &[]));
-        }
-    }
-
     /// How many datagrams were beyond use.
     pub fn unusable(&self) -> u64 {
         self.sieve.dropped.total()
-    }
-
-    pub fn report(&self, ledger: &mut Ledger) {
-        ledger.add_received(self.channel, self.delivered + self.sieve.dropped.total());
-        self.sieve.dropped.report(&mut ledger.datagrams.dropped);
-        ledger::add(
-            &mut ledger.upstream,
-            "unknown_link_type",
-            self.sieve.unreadable.values().sum(),
-        );
     }
 
     fn finish(&mut self, stop: Stop) -> Result<()> {
@@ -130,6 +108,7 @@ impl Capture {
         }
         match stop {
             Stop::End => {}
+            Stop::CutOff(0) => note!("warning: {name} lacks the end of its gzip stream"),
             Stop::CutOff(bytes) => {
                 note!("warning: {name} ends in mid-packet; the last {bytes} bytes are left out");
                 self.sieve.dropped.add(DatagramLoss::CutOff, 1);

@@ -81,7 +81,7 @@ impl Queue for XskQueue {
     fn serve(&mut self, engine: &mut Engine) -> bool {
         let ports = &*self.ports;
         self.socket.receive(|packets| {
-            engine.advance(clop::now());
+            engine.tick(clop::now());
             engine
                 .receive(|intake| packets.for_each(|(head, tail)| intake.frame(ports, head, tail)));
         })
