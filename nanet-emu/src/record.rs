@@ -35,10 +35,11 @@ pub struct Meta {
     pub missing_before: u32,
 }
 
-/// A source address and port, in the side table's form: cheap to copy, compare and hash.
+/// A source address and port: cheap to copy, compare and hash.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Sender {
-    pub(crate) address: [u8; 16],
+    /// IPv4 is mapped. A number, since bytes would be put together in memory, and read back slowly.
+    pub(crate) address: u128,
     pub(crate) port: u16,
 }
 
@@ -49,7 +50,7 @@ impl From<SocketAddr> for Sender {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        Self { address: address.octets(), port: sender.port() }
+        Self { address: address.to_bits(), port: sender.port() }
     }
 }
 

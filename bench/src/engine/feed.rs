@@ -53,14 +53,13 @@ impl<'a> Bench<'a> {
         let ports = PortMap::new([(PORT, 0)]);
 
         let cost = self.laps(&mut readers, duration, |unread| {
-            if !self.workload.stages.is_empty() {
-                engine = self.renew(&mut engine)?;
-            }
+            // Each lap is a new burst, after a pause.
+            let burst = engine.now() + 1_000_000_000;
             let start = clop::now();
             for batch in self.frames.chunks(BATCH) {
                 // The card reads its clock for each batch, though here time is the workload's.
                 hint::black_box(clop::now());
-                engine.advance(batch[0].0);
+                engine.advance(burst + batch[0].0);
                 engine.receive(|intake| {
                     batch
                         .iter()
@@ -124,22 +123,13 @@ impl<'a> Bench<'a> {
             Catalog::default().chain(channels, &self.workload.stages)?.into_iter().collect();
         Ok(Engine::new(channels, ChannelSet::default(), chains, Shortage::Wait))
     }
-
-    /// New stages on the same rings, since to the old ones a further lap would be duplicates.
-    fn renew(&self, old: &mut Engine) -> Result<Engine> {
-        check(old)?;
-        let mut engine = self.new_engine()?;
-        std::mem::swap(&mut engine.router, &mut old.router);
-        Ok(engine)
-    }
 }
 
 /// A figure counts only if all the work was done.
 fn check(engine: &Engine) -> Result<()> {
     let mut ledger = Ledger { channels: vec![Default::default()], ..Ledger::default() };
     engine.report(&mut ledger);
-    let is_silent =
-        ledger.datagrams.accepted > 0 && ledger.stages.iter().any(|stage| stage.emitted == 0);
+    let is_silent = ledger.stages.iter().any(|stage| stage.emitted == 0);
     ensure!(ledger.lost() == 0 && !is_silent, "the engine did not deliver its workload:\n{ledger}");
     Ok(())
 }

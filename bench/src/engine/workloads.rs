@@ -16,8 +16,9 @@ const PIECE: usize = 4096 - 256;
 /// Few enough to stay in cache, as frames do that the kernel has just written. It is also where
 /// memcpy is hardest to keep up with.
 const PLAIN_FRAMES: u64 = 256;
-/// A stage starts afresh with each lap, so its laps are long.
+/// To a stage each lap is a restart, so its laps are long.
 const STAGE_FRAMES: u64 = 16384;
+const EVENTS: usize = 100_000;
 const RING: (usize, usize) = (1024, 64 << 10);
 
 pub struct Workload {
@@ -140,16 +141,12 @@ fn stages() -> Vec<Workload> {
             (0..STAGE_FRAMES).map(|at| (at * 1000, (at % senders) as u8, payload(256, key(at)))),
         )
     };
-    let rich = |format| {
-        const EVENTS: usize = 100_000;
-        // One ring and the strays make 20 hits, of which a few share a tube.
-        let beam = Beam::new(1).rate(10e6).rings(1..=1).ring_hits(19.5).stray_hits(3.0);
-        let packets = Readout::new(format).packets(beam.events().take(EVENTS));
-        (EVENTS as u64, packets.map(|packet| (packet.at, packet.board, packet.bytes)))
-    };
-    let ((events, mgp), (_, mep)) = (rich(Format::Mgp), rich(Format::Mep));
-    let hits: Vec<_> =
-        rich(Format::Mep).1.filter(|(_, _, bytes)| bytes.len() > 1000).take(1024).collect();
+    let events: Vec<_> = beam().events().take(EVENTS).collect();
+    let [mgp, mep] = [Format::Mgp, Format::Mep].map(|format| {
+        let packets = Readout::new(format).packets(events.iter().cloned());
+        packets.map(|packet| (packet.at, packet.board, packet.bytes)).collect::<Vec<_>>()
+    });
+    let hits = &mep[..1024];
     let packed =
         hits.iter().map(|(at, board, bytes)| (*at, *board, lz4_flex::block::compress(bytes)));
     vec![
@@ -161,10 +158,13 @@ fn stages() -> Vec<Workload> {
         Workload::new("lz4-compress", &["lz4-compress:format=block"], hits.iter().cloned()),
         Workload::new("lz4-decompress", &["lz4-decompress:format=block"], packed),
         Workload {
-            events: Some(events),
-            ..Workload::new("na62-mep", &["na62-mep:ordered=true,sources=4"], mep)
+            events: Some(EVENTS as u64),
+            ..Workload::new("na62-mep", &["na62-mep:ordered=true,sources=4"], mep.into_iter())
         },
-        Workload { events: Some(events), ..Workload::new("na62-rich", &["na62-rich"], mgp) },
+        Workload {
+            events: Some(EVENTS as u64),
+            ..Workload::new("na62-rich", &["na62-rich"], mgp.into_iter())
+        },
     ]
 }
 
@@ -173,4 +173,18 @@ fn payload(size: usize, key: u64) -> Vec<u8> {
     let mut payload = vec![0; size];
     pattern::write(&mut payload, key, 0);
     payload
+}
+
+/// NA62's 10 MHz, with 20 hits an event: some of those asked for here share a tube.
+fn beam() -> Beam {
+    Beam::new(1).rate(10e6).rings(1..=1).ring_hits(19.5).stray_hits(3.0)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_beam_has_twenty_hits_an_event() {
+        let hits: usize = super::beam().events().take(10_000).map(|event| event.hits.len()).sum();
+        assert!((200_000..205_000).contains(&hits), "{hits}");
+    }
 }

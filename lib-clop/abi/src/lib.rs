@@ -15,6 +15,8 @@ pub mod reader;
 pub mod ring;
 #[cfg(not(clop_loom))]
 pub mod send_queue;
+#[cfg(not(clop_loom))]
+pub mod window;
 
 /// The version of the control protocol and of the shared layout.
 pub const VERSION: u32 = 1;

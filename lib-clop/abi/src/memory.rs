@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::{self, NonNull};
 use std::slice;
@@ -12,6 +13,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::layout::{Header, Layout, Row};
 use crate::ring::Slot;
+use crate::window::{Placement, Window};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -145,6 +147,21 @@ impl Region {
         let target = self.data_range(offset, bytes.len());
         // SAFETY: `data_range` checked the bounds, and `&mut self` excludes a borrow of the target.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+    }
+
+    /// Card: opens `bytes`, counted from the first buffer, and `rows` of a buffer's side table.
+    #[inline(always)]
+    pub fn window(
+        &mut self,
+        bytes: Range<usize>,
+        buffer: u32,
+        rows: Range<usize>,
+        placement: Placement,
+    ) -> Window<'_> {
+        let data = self.data_range(bytes.start, bytes.len());
+        let row = self.row_range(buffer, rows.end).wrapping_add(rows.start);
+        // SAFETY: both ranges are checked, and `&mut self` excludes a borrow of either.
+        unsafe { Window::new(data, bytes.len(), row, rows.len(), placement) }
     }
 
     /// The first `count` rows of a buffer's side table.

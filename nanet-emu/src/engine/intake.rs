@@ -11,14 +11,14 @@ use crate::record::{Meta, Pieces, Record, Sender};
 pub struct Intake<'engine, 'data> {
     engine: &'engine mut Engine,
     gathered: ArrayVec<Record<'data>, BATCH>,
-    /// The chain that all of `gathered` is for.
-    chain: usize,
+    /// Where all of `gathered` goes.
+    next: Next,
 }
 
 impl<'engine, 'data> Intake<'engine, 'data> {
     #[inline]
     pub(super) fn new(engine: &'engine mut Engine) -> Self {
-        Self { engine, gathered: ArrayVec::new(), chain: 0 }
+        Self { engine, gathered: ArrayVec::new(), next: Next::Router }
     }
 
     /// An Ethernet frame that the XDP program picked: its first piece, and any others.
@@ -61,16 +61,20 @@ impl<'engine, 'data> Intake<'engine, 'data> {
         to: impl FnOnce() -> Sender,
         payload: Pieces<'data>,
     ) {
-        let Engine { now, inputs, router, .. } = self.engine;
-        let input = &mut inputs[usize::from(channel)];
+        let input = &mut self.engine.inputs[usize::from(channel)];
         input.accepted += 1;
         input.bytes += payload.length() as u64;
-        let meta = Meta { arrival: *now, sender, channel, missing_before: 0 };
-        match input.next {
-            // The `pass` stage: the one copy is from the frame into the CLOP.
-            Next::Router => router.route(*now, &meta, payload),
-            Next::Chain(chain) => self.gather(chain, meta, payload),
-            Next::Gate => self.through_gate(meta, to(), payload),
+        let meta = Meta { arrival: self.engine.now, sender, channel, missing_before: 0 };
+        match (input.next, payload.whole()) {
+            (Next::Gate, _) => self.through_gate(meta, to(), payload),
+            (next, None) => self.in_pieces(next, meta, payload),
+            (next, Some(whole)) => {
+                if next != self.next || self.gathered.is_full() {
+                    self.submit();
+                    self.next = next;
+                }
+                self.gathered.push(Record::new(whole, meta));
+            }
         }
     }
 
@@ -82,29 +86,26 @@ impl<'engine, 'data> Intake<'engine, 'data> {
         self.engine.admit(meta, to, payload);
     }
 
-    #[inline]
-    fn gather(&mut self, chain: usize, meta: Meta, payload: Pieces<'data>) {
-        let whole = payload.whole();
-        if chain != self.chain || self.gathered.is_full() || whole.is_none() {
-            self.submit();
-            self.chain = chain;
-        }
-        if let Some(data) = whole {
-            return self.gathered.push(Record::new(data, meta));
-        }
-        // Stages want their bytes in one piece.
+    #[inline(never)]
+    fn in_pieces(&mut self, next: Next, meta: Meta, payload: Pieces<'data>) {
+        self.submit();
         let Engine { now, chains, router, joined, .. } = self.engine;
+        let Next::Chain(chain) = next else { return router.route(*now, &meta, payload) };
+        // Stages want their bytes in one piece.
         joined.clear();
         payload.append_to(joined);
-        chains[chain].process(*now, &[Record::new(joined, meta)], router);
+        chains[usize::from(chain)].process(*now, &[Record::new(joined, meta)], router);
     }
 
-    #[inline]
+    #[inline(never)]
     pub(super) fn submit(&mut self) {
-        if !self.gathered.is_empty() {
-            let Engine { now, chains, router, .. } = self.engine;
-            chains[self.chain].process(*now, &self.gathered, router);
-            self.gathered.clear();
+        let Engine { now, chains, router, .. } = self.engine;
+        match self.next {
+            _ if self.gathered.is_empty() => {}
+            Next::Chain(chain) => chains[usize::from(chain)].process(*now, &self.gathered, router),
+            // The `pass` stage: the records borrow their frames, so the one copy is into the CLOP.
+            _ => router.route_all(*now, &self.gathered),
         }
+        self.gathered.clear();
     }
 }

@@ -31,11 +31,11 @@ pub enum Shortage {
 }
 
 /// Where a channel's datagrams go first.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Next {
     #[default]
     Router,
-    Chain(usize),
+    Chain(u8),
     Gate,
 }
 
@@ -73,7 +73,7 @@ impl Engine {
     ) -> Self {
         let inputs = std::array::from_fn(|channel| Input {
             next: (chains.iter().position(|chain| chain.channels().contains(channel as u16)))
-                .map_or(Next::Router, Next::Chain),
+                .map_or(Next::Router, |chain| Next::Chain(chain as u8)),
             ..Input::default()
         });
         Self {

@@ -41,8 +41,8 @@ impl Headers {
             let [high, low] = length.to_be_bytes();
             frame.extend(IPV6.to_be_bytes());
             frame.extend([0x60, 0, 0, 0, high, low, UDP, HOP_LIMIT]);
-            frame.extend(source.address);
-            frame.extend(destination.address);
+            frame.extend(source.address.to_be_bytes());
+            frame.extend(destination.address.to_be_bytes());
         }
 
         let words = u64::from(source.port) << 48

@@ -24,7 +24,8 @@ pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u16 {
 /// The checksum of a UDP datagram under its pseudo-header.
 pub fn udp_checksum(addresses: &Addresses, header: &[u8; UDP_HEADER], payload: Pieces<'_>) -> u16 {
     // The prefix of a mapped IPv4 address sums to zero, so one form serves both versions.
-    let pseudo = [&addresses.source[..], &addresses.destination, &[0, UDP], &header[4..6], header];
+    let [source, destination] = [addresses.source, addresses.destination].map(u128::to_be_bytes);
+    let pseudo = [&source[..], &destination, &[0, UDP], &header[4..6], header];
     checksum(pseudo.into_iter().chain(payload.iter()))
 }
 

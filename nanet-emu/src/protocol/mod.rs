@@ -7,7 +7,7 @@ pub mod build;
 pub mod checksum;
 pub mod reassembly;
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 
 use crate::record::{Pieces, Sender};
 
@@ -40,8 +40,8 @@ pub enum Packet<'a> {
 /// Both addresses of a packet. IPv4 ones are mapped, as `::ffff:a.b.c.d`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Addresses {
-    pub source: [u8; 16],
-    pub destination: [u8; 16],
+    pub source: u128,
+    pub destination: u128,
 }
 
 /// A UDP header, and whatever follows it in the frame.
@@ -156,6 +156,7 @@ pub fn network(mut ether_type: u16, mut bytes: &[u8]) -> Packet<'_> {
 fn ipv4(packet: &[u8]) -> Option<Packet<'_>> {
     const MORE_FRAGMENTS: u16 = 0x2000;
     const OFFSET: u16 = 0x1fff;
+    const MAPPED: u128 = 0xffff << 32;
 
     let header = packet.first_chunk::<20>()?;
     let header_length = usize::from(header[0] & 0x0f) * 4;
@@ -163,8 +164,8 @@ fn ipv4(packet: &[u8]) -> Option<Packet<'_>> {
         return Some(Packet::Other);
     }
     let address = |at: usize| {
-        let address = Ipv4Addr::new(header[at], header[at + 1], header[at + 2], header[at + 3]);
-        address.to_ipv6_mapped().octets()
+        let octets = [header[at], header[at + 1], header[at + 2], header[at + 3]];
+        MAPPED | u128::from(u32::from_be_bytes(octets))
     };
     let addresses = Addresses { source: address(12), destination: address(16) };
     let (ipv4_header, rest) = packet.split_at_checked(header_length)?;
@@ -189,8 +190,10 @@ fn ipv6(packet: &[u8]) -> Option<Packet<'_>> {
     if header[0] >> 4 != 6 {
         return Some(Packet::Other);
     }
-    let addresses =
-        Addresses { source: *header[8..].first_chunk()?, destination: *header.last_chunk()? };
+    let addresses = Addresses {
+        source: u128::from_be_bytes(*header[8..].first_chunk()?),
+        destination: u128::from_be_bytes(*header.last_chunk()?),
+    };
     let mut next = header[6];
     for _ in 0..MAX_IPV6_EXTENSIONS {
         if !matches!(next, HOP_BY_HOP | ROUTING | DESTINATION_OPTIONS) {

@@ -149,7 +149,7 @@ impl Open {
 mod tests {
     use super::*;
 
-    const ADDRESSES: Addresses = Addresses { source: [1; 16], destination: [2; 16] };
+    const ADDRESSES: Addresses = Addresses { source: 1, destination: 2 };
 
     /// A 40-byte datagram for port 7, in fragments of 16.
     fn datagram(fill: u8) -> Vec<u8> {

@@ -24,6 +24,7 @@ impl Backlog {
         self.records.is_empty()
     }
 
+    #[cold]
     pub fn push(&mut self, meta: &Meta, data: Pieces<'_>) {
         let start = self.bytes.len();
         data.append_to(&mut self.bytes);

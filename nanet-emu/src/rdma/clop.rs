@@ -13,6 +13,7 @@ use clop_abi::bell::Doorbell;
 use clop_abi::layout::{Ending, Geometry, Layout, PAGE, Row};
 use clop_abi::memory::Region;
 use clop_abi::ring::{Cursor, Event, Reason};
+use clop_abi::window::Placement;
 
 use super::backlog::Backlog;
 use super::copy::Memory;
@@ -21,7 +22,7 @@ use super::page_table::PageTable;
 use super::tlb::{Fault, Tlb};
 use crate::engine::{NEVER, Shortage};
 use crate::ledger::{self, RecordLoss, Tally};
-use crate::record::{Meta, Pieces};
+use crate::record::{Meta, Pieces, Record};
 
 static PADDING: [u8; PAGE] = [0; PAGE];
 
@@ -109,8 +110,57 @@ impl Clop {
         !self.backlog.is_empty()
     }
 
-    /// Places a record, counts it as lost, or keeps it for [`Self::resume`].
+    /// [`Self::deliver`] for each of `records`, but most take a shorter way.
     #[inline(always)]
+    pub fn deliver_all(
+        &mut self,
+        tlb: &mut Tlb,
+        now: u64,
+        mut records: &[Record<'_>],
+        shortage: Shortage,
+    ) {
+        let placement = self.memory.placement(records);
+        loop {
+            records = &records[self.append(tlb, records, placement)..];
+            let Some(Record { data, meta }) = records.split_off_first() else { return };
+            self.deliver(tlb, now, meta, (*data).into(), shortage);
+        }
+    }
+
+    /// Appends records for as long as nothing else need be done: no buffer begun or closed, no
+    /// padding, and no break between pages. One translation serves them all. Says how many.
+    #[inline(always)]
+    fn append(&mut self, tlb: &mut Tlb, records: &[Record<'_>], placement: Placement) -> usize {
+        let Geometry { size, max_records, align, .. } = *self.memory.region.layout().geometry();
+        let Filling { address, mut bytes, records: rows, .. } = self.filling;
+        if rows == 0 || records.is_empty() {
+            return 0;
+        }
+        let Ok(extent) = tlb.translate(&self.memory.pages, address + bytes as u64) else {
+            return 0;
+        };
+        // Short of the last aligned place and the last row, whose use would close the buffer.
+        let room = extent.length.min(((size - 1) & !(align - 1)) - bytes);
+        let (data, rows) = (extent.offset..extent.offset + room, rows..max_records - 1);
+        let mut window = self.memory.region.window(data, self.cursor.index(), rows, placement);
+
+        let mut count = 0;
+        for Record { data, meta } in records {
+            if bytes & (align - 1) != 0 || !window.push(data, row(bytes, data.len(), meta)) {
+                break;
+            }
+            (bytes, count) = (bytes + data.len(), count + 1);
+        }
+        if let Some(last) = records[..count].last() {
+            self.filling.last_arrival = last.meta.arrival;
+        }
+        self.filling.bytes = bytes;
+        self.filling.records += count;
+        count
+    }
+
+    /// Places a record, counts it as lost, or keeps it for [`Self::resume`].
+    #[inline(never)]
     pub fn deliver(
         &mut self,
         tlb: &mut Tlb,
@@ -161,15 +211,7 @@ impl Clop {
             offset = 0;
         }
         self.copy(tlb, offset, data).map_err(|Fault| RecordLoss::TranslationFault)?;
-        let row = Row {
-            offset: offset as u32,
-            length: data.length() as u32,
-            arrival: meta.arrival,
-            address: meta.sender.address,
-            port: meta.sender.port,
-            channel: meta.channel,
-            missing_before: meta.missing_before,
-        };
+        let row = row(offset, data.length(), meta);
         self.memory.region.write_row(self.cursor.index(), self.filling.records, row);
 
         self.filling.bytes = offset + data.length();
@@ -201,23 +243,11 @@ impl Clop {
         Ok(())
     }
 
+    /// Copies a record to `offset` in the filling buffer, with zeros before it.
     #[inline(always)]
     fn copy(&mut self, tlb: &mut Tlb, offset: usize, data: Pieces<'_>) -> Result<(), Fault> {
-        let Filling { address, bytes, .. } = self.filling;
-        match data.whole() {
-            Some(whole) if offset == bytes => self.memory.copy(tlb, address + offset as u64, whole),
-            _ => self.gather(tlb, address + bytes as u64, &PADDING[..offset - bytes], data),
-        }
-    }
-
-    #[inline(never)]
-    fn gather(
-        &mut self,
-        tlb: &mut Tlb,
-        mut address: u64,
-        padding: &[u8],
-        data: Pieces<'_>,
-    ) -> Result<(), Fault> {
+        let padding = &PADDING[..offset - self.filling.bytes];
+        let mut address = self.filling.address + self.filling.bytes as u64;
         for piece in [padding].into_iter().chain(data.iter()) {
             self.memory.copy(tlb, address, piece)?;
             address += piece.len() as u64;
@@ -315,5 +345,18 @@ impl Clop {
         if self.memory.region.header().application_bell.claim() {
             self.doorbell.ring();
         }
+    }
+}
+
+#[inline(always)]
+fn row(offset: usize, length: usize, meta: &Meta) -> Row {
+    Row {
+        offset: offset as u32,
+        length: length as u32,
+        arrival: meta.arrival,
+        address: meta.sender.address.to_be_bytes(),
+        port: meta.sender.port,
+        channel: meta.channel,
+        missing_before: meta.missing_before,
     }
 }

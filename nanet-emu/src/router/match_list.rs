@@ -123,7 +123,7 @@ impl Shape {
 
     #[inline(always)]
     fn key(&self, sender: Sender, bits: u64) -> Key {
-        let address = u128::from_ne_bytes(sender.address) & self.address;
+        let address = sender.address & self.address;
         (address as u64, (address >> 64) as u64, bits & self.bits, sender.port & self.port)
     }
 
@@ -136,6 +136,7 @@ impl Shape {
         }
     }
 
+    #[inline(never)]
     fn read_bytewise(&self, data: Pieces<'_>) -> Option<u64> {
         let (mut bytes, mut present, mut skip) = ([0; 8], 0, self.offset);
         for piece in data.iter() {

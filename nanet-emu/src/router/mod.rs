@@ -7,10 +7,10 @@ use clop_abi::layout::Ending;
 use clop_abi::ring::Reason;
 
 use self::match_list::MatchList;
-use crate::engine::{ChannelSet, NEVER, Shortage};
+use crate::engine::{BATCH, ChannelSet, NEVER, Shortage};
 use crate::ledger::{self, Ledger, RecordLoss};
 use crate::rdma::{Account, Clop, Tlb};
-use crate::record::{Meta, Pieces};
+use crate::record::{Meta, Pieces, Record};
 
 /// A CLOP, and the records that it wants.
 #[derive(Debug)]
@@ -52,7 +52,36 @@ impl Router {
         }
     }
 
-    #[inline(always)]
+    /// Routes a batch. Neighbours that go to the same CLOP are written in one go.
+    pub fn route_all(&mut self, now: u64, records: &[Record<'_>]) {
+        self.emitted += records.len() as u64;
+        for mut rest in records.chunks(BATCH) {
+            // All look-ups first, so that the processor can overlap them.
+            let mut positions = [0; BATCH];
+            for (position, Record { data, meta }) in positions.iter_mut().zip(rest) {
+                *position =
+                    self.list.first(meta, (*data).into()).map_or(u32::MAX, |found| found as u32);
+            }
+            for run in positions[..rest.len()].chunk_by(u32::eq) {
+                let records;
+                (records, rest) = rest.split_at(run.len());
+                match self.routes.get_mut(run[0] as usize) {
+                    Some(Route { clop, .. }) => {
+                        clop.deliver_all(&mut self.tlb, now, records, self.shortage);
+                        self.earliest = self.earliest.min(clop.deadline());
+                    }
+                    None => self.settled.dropped.add(RecordLoss::Unmatched, run.len() as u64),
+                }
+            }
+        }
+        if self.list.has_taps() {
+            records
+                .iter()
+                .for_each(|record| self.copy_to_taps(now, &record.meta, record.data.into()));
+        }
+    }
+
+    /// Routes one record, which may be in pieces.
     pub fn route(&mut self, now: u64, meta: &Meta, data: Pieces<'_>) {
         self.emitted += 1;
         match self.list.first(meta, data) {

@@ -148,7 +148,7 @@ impl Chain {
 
 fn feed(steps: &mut [Step], now: u64, batch: &[Record<'_>], router: &mut Router) {
     let [step, following @ ..] = steps else {
-        return batch.iter().for_each(|record| router.route(now, &record.meta, record.data.into()));
+        return router.route_all(now, batch);
     };
     step.sums.received += batch.len() as u64;
     step.expired_at = None;

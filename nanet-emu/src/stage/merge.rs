@@ -167,7 +167,7 @@ impl Merge {
             length: (length as u32).into(),
             channel: meta.channel.into(),
             port: meta.sender.port.into(),
-            address: meta.sender.address,
+            address: meta.sender.address.to_be_bytes(),
         };
 
         let mut meta = context.store.get(parts[0].id).meta;

@@ -81,6 +81,7 @@ impl Queue for XskQueue {
     fn serve(&mut self, engine: &mut Engine) -> bool {
         let ports = &*self.ports;
         self.socket.receive(|packets| {
+            packets.prefetch();
             engine.tick(clop::now());
             engine
                 .receive(|intake| packets.for_each(|(head, tail)| intake.frame(ports, head, tail)));

@@ -185,6 +185,7 @@ struct Card<'a, 'output> {
 fn to_c(record: &Record<'_>) -> abi::Record {
     let Meta { arrival, sender: Sender { address, port }, channel, missing_before } = record.meta;
     let (data, length) = (record.data.as_ptr(), record.data.len());
+    let address = address.to_be_bytes();
     abi::Record { data, length, arrival, address, port, channel, missing_before }
 }
 
@@ -205,6 +206,7 @@ unsafe extern "C" fn emit(output: &abi::Output, records: *const abi::Record, cou
         unsafe { (&mut *output.card.cast::<Card<'_, '_>>(), items(records, count)) };
     let from_c = |record: &abi::Record| {
         let &abi::Record { data, length, arrival, address, port, channel, missing_before } = record;
+        let address = u128::from_be_bytes(address);
         let meta = Meta { arrival, sender: Sender { address, port }, channel, missing_before };
         // SAFETY: the plug-in lends the bytes for this call.
         Record::new(unsafe { items(data, length) }, meta)

@@ -69,6 +69,20 @@ pub struct Packets<'a> {
     descriptors: &'a [FrameDesc],
 }
 
+impl Packets<'_> {
+    /// Starts fetching every header at once. Another core wrote them, and one after the other each
+    /// would be a wait.
+    #[inline(always)]
+    pub fn prefetch(&self) {
+        #[cfg(target_arch = "x86_64")]
+        for piece in self.pieces {
+            use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+            // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+            unsafe { _mm_prefetch::<_MM_HINT_T0>(piece.as_ptr().cast()) };
+        }
+    }
+}
+
 impl<'a> Iterator for Packets<'a> {
     /// The first piece, and any others.
     type Item = (&'a [u8], &'a [&'a [u8]]);

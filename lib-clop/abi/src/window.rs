@@ -1,0 +1,201 @@
+//! The card's inner loop: appends records, and their rows, to memory that was checked once.
+#![allow(unsafe_code)]
+
+use std::marker::PhantomData;
+use std::ptr;
+
+use crate::layout::Row;
+
+const LINE: usize = 64;
+/// How far ahead of the writes their lines are fetched. The processor's own prefetcher follows only
+/// a few streams, and every CLOP is two.
+const DATA_AHEAD: usize = 8 * LINE;
+const ROWS_AHEAD: usize = 8;
+/// Shorter records are not worth streaming: too much of them is in lines that they share.
+const SHORTEST_STREAMED: usize = 512;
+
+/// Where written bytes should end up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// In the cache, where a prompt reader finds them.
+    Cached,
+    /// In memory, by non-temporal stores, which need not fetch the lines that they overwrite.
+    Streamed,
+}
+
+/// Adjacent free bytes of a filling buffer, and the free rows of its side table.
+#[derive(Debug)]
+pub struct Window<'a> {
+    data: *mut u8,
+    room: usize,
+    row: *mut Row,
+    rows: usize,
+    is_streamed: bool,
+    region: PhantomData<&'a mut [u8]>,
+}
+
+impl Window<'_> {
+    /// # Safety
+    /// For as long as it lives, `room` bytes and `rows` rows must be writable, and not borrowed.
+    #[inline(always)]
+    pub(crate) unsafe fn new(
+        data: *mut u8,
+        room: usize,
+        row: *mut Row,
+        rows: usize,
+        placement: Placement,
+    ) -> Self {
+        let is_streamed = placement == Placement::Streamed && arch::can_stream();
+        Self { data, room, row, rows, is_streamed, region: PhantomData }
+    }
+
+    /// Appends a record, unless there is no room for it.
+    #[inline(always)]
+    pub fn push(&mut self, bytes: &[u8], row: Row) -> bool {
+        if bytes.len() > self.room || self.rows == 0 {
+            return false;
+        }
+        arch::prefetch(self.row.wrapping_add(ROWS_AHEAD).cast());
+        // SAFETY: there is room for the bytes and the row, and a borrowed slice lies elsewhere.
+        unsafe {
+            match bytes.len() {
+                // Short records are spared the call to memcpy, and its choice of a method.
+                16..32 => copy_ends::<16>(bytes, self.data),
+                32..=64 => copy_ends::<32>(bytes, self.data),
+                SHORTEST_STREAMED.. if self.is_streamed => arch::stream(bytes, self.data),
+                length => ptr::copy_nonoverlapping(bytes.as_ptr(), self.data, length),
+            }
+            self.row.write(row);
+        }
+        (self.data, self.room) = (self.data.wrapping_add(bytes.len()), self.room - bytes.len());
+        (self.row, self.rows) = (self.row.wrapping_add(1), self.rows - 1);
+        true
+    }
+}
+
+impl Drop for Window<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.is_streamed {
+            arch::fence();
+        }
+    }
+}
+
+/// Copies from `N` to `2 * N` bytes, as two blocks that may overlap.
+///
+/// # Safety
+/// There must be that many, and `target` must be valid for them.
+#[inline(always)]
+unsafe fn copy_ends<const N: usize>(bytes: &[u8], target: *mut u8) {
+    arch::prefetch(target.wrapping_add(DATA_AHEAD));
+    for at in [0, bytes.len() - N] {
+        // SAFETY: both blocks lie within the bytes.
+        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(at), target.add(at), N) }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use std::arch::x86_64::{_mm_sfence, _mm256_loadu_si256, _mm256_stream_si256};
+    use std::ptr;
+
+    use super::LINE;
+
+    /// Starts fetching a line, for writing.
+    #[inline(always)]
+    pub fn prefetch(address: *const u8) {
+        // SAFETY: a prefetch changes nothing that a program can see, and never faults.
+        unsafe {
+            std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, readonly, preserves_flags))
+        };
+    }
+
+    #[inline(always)]
+    pub fn can_stream() -> bool {
+        is_x86_feature_detected!("avx")
+    }
+
+    /// Copies whole lines past the cache, and the parts of lines at both ends as usual.
+    ///
+    /// # Safety
+    /// `target` must be valid for the bytes, [`can_stream`] must hold, and a [`fence`] must follow.
+    #[target_feature(enable = "avx")]
+    pub unsafe fn stream(bytes: &[u8], target: *mut u8) {
+        let (head, rest) = bytes.split_at(target.align_offset(LINE).min(bytes.len()));
+        let (lines, tail) = rest.as_chunks::<LINE>();
+        // SAFETY: the three parts make up the bytes, and the head leaves the lines aligned.
+        unsafe {
+            for (index, line) in lines.iter().enumerate() {
+                let place = target.add(head.len() + index * LINE);
+                _mm256_stream_si256(place.cast(), _mm256_loadu_si256(line.as_ptr().cast()));
+                _mm256_stream_si256(
+                    place.add(32).cast(),
+                    _mm256_loadu_si256(line[32..].as_ptr().cast()),
+                );
+            }
+            for (part, at) in [(head, 0), (tail, bytes.len() - tail.len())] {
+                if !part.is_empty() {
+                    ptr::copy_nonoverlapping(part.as_ptr(), target.add(at), part.len());
+                }
+            }
+        }
+    }
+
+    /// Orders streamed stores before the release that publishes them, which alone would not.
+    #[inline(always)]
+    pub fn fence() {
+        // SAFETY: every x86-64 processor has it.
+        unsafe { _mm_sfence() }
+    }
+}
+
+#[cfg(not(target_arch = "x86_64"))]
+mod arch {
+    pub fn prefetch(_: *const u8) {}
+
+    pub fn can_stream() -> bool {
+        false
+    }
+
+    /// # Safety
+    /// `target` must be valid for the bytes.
+    pub unsafe fn stream(bytes: &[u8], target: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+    }
+
+    pub fn fence() {}
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromZeros;
+
+    use super::*;
+
+    #[test]
+    fn every_length_lands_whole_at_every_alignment_and_touches_nothing_else() {
+        let source: Vec<u8> = (0..700).map(|index| (index % 250 + 1) as u8).collect();
+        for placement in [Placement::Cached, Placement::Streamed] {
+            for (length, start) in
+                (0..=source.len()).flat_map(|length| (0..LINE).map(move |start| (length, start)))
+            {
+                let (mut memory, mut row) = ([0; 800], Row::new_zeroed());
+                let written = Row { length: length as u32, ..row };
+                // SAFETY: both are this test's own, and large enough.
+                let mut window = unsafe {
+                    Window::new(memory[start..].as_mut_ptr(), length, &mut row, 1, placement)
+                };
+                assert!(!window.push(&[9; 701][..length + 1], written), "too long");
+                assert!(window.push(&source[..length], written));
+                assert!(!window.push(&[], written), "no row left");
+                drop(window);
+
+                let mut expected = [0; 800];
+                expected[start..][..length].copy_from_slice(&source[..length]);
+                assert!(memory == expected && row == written, "{length} bytes at {start}");
+            }
+        }
+    }
+}
