@@ -41,7 +41,13 @@ impl Options {
     /// The value of `key`, if it was given.
     pub fn get<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<Option<T>> {
         self.read(key, |text| {
-            text.parse().map_err(|cause| Error::new(format!("`{text}`: {cause}")))
+            text.parse().map_err(|cause| {
+                let error = Error::new(format!("`{text}`: {cause}"));
+                match form_of::<T>() {
+                    Some(form) => error.help(format!("write {form}")),
+                    None => error,
+                }
+            })
         })
     }
 
@@ -81,6 +87,19 @@ impl Options {
             false => format!("its keys are {}", self.asked.join(", ")),
         }))
     }
+}
+
+/// The form of a standard type, whose own errors do not say it.
+fn form_of<T>() -> Option<&'static str> {
+    Some(match std::any::type_name::<T>() {
+        "u8" => "a whole number from 0 to 255",
+        "u16" => "a whole number from 0 to 65535",
+        "u32" => "a whole number from 0 to 4294967295, in digits alone",
+        "u64" | "usize" => "a whole number from 0 up, in digits alone, such as 1000",
+        "i8" | "i16" | "i32" | "i64" | "isize" => "a whole number, such as 100 or -100",
+        "f32" | "f64" => "a number, such as 2.5",
+        _ => return None,
+    })
 }
 
 fn split_off_free_text(text: &str) -> (&str, Option<&str>) {
