@@ -3,6 +3,7 @@
 //! To add your own, implement [`Stage`], put it in a [`Catalog`], and hand that to
 //! [`crate::main_with`].
 
+mod carry;
 mod catalog;
 mod chain;
 mod hold;

@@ -6,6 +6,7 @@ use std::str::FromStr;
 
 use lz4_flex::block::{self, CompressTable, DecompressError};
 
+use super::carry::Carry;
 use super::{Options, Output, Record, Stage};
 use crate::error::{Error, Result};
 
@@ -51,17 +52,18 @@ pub struct Compress {
     max: usize,
     table: CompressTable,
     packed: Box<[u8]>,
+    carry: Carry,
 }
 
 impl Compress {
     pub fn new(options: &mut Options) -> Result<Self> {
         let (format, max) = read(options)?;
         let packed = vec![0; block::get_maximum_output_size(max) + frame::OVERHEAD].into();
-        Ok(Self { format, max, table: CompressTable::large(), packed })
+        Ok(Self { format, max, table: CompressTable::large(), packed, carry: Carry::default() })
     }
 
     fn pack(&mut self, plain: &[u8]) -> Option<&[u8]> {
-        let Self { format, max, table, packed } = self;
+        let Self { format, max, table, packed, .. } = self;
         let mut compress =
             |room: &mut [u8]| block::compress_into_with_table(plain, room, table).ok();
         let length = match format {
@@ -76,9 +78,13 @@ impl Compress {
 impl Stage for Compress {
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
         for record in batch {
+            let meta = self.carry.onto(record.meta);
             match self.pack(record.data) {
-                Some(packed) => output.emit(&[Record::new(packed, record.meta)]),
-                None => output.discard(TOO_LARGE, 1),
+                Some(packed) => output.emit(&[Record::new(packed, meta)]),
+                None => {
+                    self.carry.keep(meta);
+                    output.discard(TOO_LARGE, 1);
+                }
             }
         }
     }
@@ -87,12 +93,13 @@ impl Stage for Compress {
 pub struct Decompress {
     format: Format,
     plain: Box<[u8]>,
+    carry: Carry,
 }
 
 impl Decompress {
     pub fn new(options: &mut Options) -> Result<Self> {
         let (format, max) = read(options)?;
-        Ok(Self { format, plain: vec![0; max].into() })
+        Ok(Self { format, plain: vec![0; max].into(), carry: Carry::default() })
     }
 }
 
@@ -105,9 +112,13 @@ impl Stage for Decompress {
                     block::decompress_into(record.data, &mut self.plain).map_err(reason)
                 }
             };
+            let meta = self.carry.onto(record.meta);
             match length {
-                Ok(length) => output.emit(&[Record::new(&self.plain[..length], record.meta)]),
-                Err(reason) => output.discard(reason, 1),
+                Ok(length) => output.emit(&[Record::new(&self.plain[..length], meta)]),
+                Err(reason) => {
+                    self.carry.keep(meta);
+                    output.discard(reason, 1);
+                }
             }
         }
     }
