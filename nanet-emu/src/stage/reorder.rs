@@ -133,10 +133,11 @@ impl Holder for Reorder {
     }
 
     fn report(&self, report: &mut Report<'_>) {
-        for Flow { origin, received, missing, gaps, .. } in &self.flows {
-            report.source(origin, "received", *received);
-            report.source(origin, "missing", *missing);
-            report.source(origin, "gaps", *gaps);
+        let names = Origin::names(self.flows.iter().map(|flow| flow.origin));
+        for (Flow { received, missing, gaps, .. }, name) in self.flows.iter().zip(names) {
+            report.source(&name, "received", *received);
+            report.source(&name, "missing", *missing);
+            report.source(&name, "gaps", *gaps);
         }
     }
 }

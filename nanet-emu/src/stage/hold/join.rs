@@ -5,6 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clop_abi::merged::NO_CHANNEL;
+use rustc_hash::FxHashMap;
 
 use super::lane::Lane;
 use super::{Claim, Context, Offer, Position, Rules, Timeline};
@@ -63,6 +64,24 @@ pub enum Origin {
     },
     /// Expected, and yet to speak.
     Unheard,
+}
+
+impl Origin {
+    /// Their names in a report. A sender that is on several channels has a row for each.
+    pub fn names(origins: impl Iterator<Item = Self> + Clone) -> impl Iterator<Item = String> {
+        let mut flows = FxHashMap::<Sender, usize>::default();
+        for origin in origins.clone() {
+            if let Self::Channel(_, Some(sender)) = origin {
+                *flows.entry(sender).or_default() += 1;
+            }
+        }
+        origins.map(move |origin| match origin {
+            Self::Channel(channel, Some(sender)) if flows[&sender] > 1 => {
+                format!("{sender} on channel {channel}")
+            }
+            _ => origin.to_string(),
+        })
+    }
 }
 
 impl Display for Origin {
@@ -168,10 +187,11 @@ impl Join {
     }
 
     pub fn report(&self, report: &mut Report<'_>, absences: bool) {
-        for Source { origin, received, absent, .. } in &self.sources {
-            report.source(origin, "received", *received);
+        let names = Origin::names(self.sources.iter().map(|source| source.origin));
+        for (Source { received, absent, .. }, name) in self.sources.iter().zip(names) {
+            report.source(&name, "received", *received);
             if absences {
-                report.source(origin, "absent", *absent);
+                report.source(&name, "absent", *absent);
             }
         }
     }
