@@ -1,5 +1,6 @@
 //! `merge` and `na62-mep`: join the fragments whose keys agree, behind a table of them.
 
+use std::collections::VecDeque;
 use std::ops::Range;
 
 use clop_abi::merged::{ALIGN, Entry, Header, MAGIC};
@@ -8,10 +9,13 @@ use zerocopy::IntoBytes;
 
 use super::hold::{
     Bounds, By, Claim, Context, Holder, Holding, Id, Item, Join, KeyField, Origin, Position, Rules,
-    Width,
+    Twins, Width,
 };
 use super::{Meta, Options, Record, Report, Stage};
-use crate::error::Result;
+use crate::error::{Error, Result};
+
+/// With as many from every source, a table's count of fragments still fits its field.
+const MAX_PARTS: usize = 255;
 
 /// How records hold fragments.
 #[derive(Clone, Copy)]
@@ -32,6 +36,8 @@ struct Part {
 struct Merge {
     layout: Layout,
     tolerance: Position,
+    /// The most fragments that one source has under one key.
+    parts_each: usize,
     join: Join,
     parts: Vec<Part>,
     /// The records whose last fragments are among the parts.
@@ -42,11 +48,16 @@ struct Merge {
 pub fn by_key(options: &mut Options) -> Result<impl Stage + use<>> {
     let field = KeyField::read(options)?;
     let (tolerance, by) = (options.get("tolerance")?.unwrap_or(0), By::read(options)?);
-    Merge::new(options, Layout::Whole(field), field.width, tolerance, by)
+    let parts = options.get("parts")?.unwrap_or(1);
+    if !(1..=MAX_PARTS).contains(&parts) {
+        let error = Error::new(format!("cannot join {parts} parts from each source"));
+        return Err(error.help(format!("give `parts` from 1 to {MAX_PARTS}")));
+    }
+    Merge::new(options, Layout::Whole(field), field.width, tolerance, parts, by)
 }
 
 pub fn by_event_number(options: &mut Options) -> Result<impl Stage + use<>> {
-    Merge::new(options, Layout::Mep, Width(mep::EVENT_NUMBER_BITS), 0, By::Header)
+    Merge::new(options, Layout::Mep, Width(mep::EVENT_NUMBER_BITS), 0, 1, By::Header)
 }
 
 impl Merge {
@@ -55,13 +66,18 @@ impl Merge {
         layout: Layout,
         width: Width,
         tolerance: u64,
+        parts_each: usize,
         by: By,
     ) -> Result<Holding<Self>> {
         let bounds = Bounds::read(options, Join::DEFAULT_HOLD)?;
-        let join = Join::read(options, by, Rules::learnt(width, bounds))?;
+        let twins = match layout {
+            Layout::Whole(_) => Twins::Parts(parts_each),
+            Layout::Mep => Twins::SameKey,
+        };
+        let join = Join::read(options, by, Rules { twins, ..Rules::learnt(width, bounds) })?;
         let (parts, spent, merged) = (Vec::new(), Vec::new(), Vec::with_capacity(1 << 16));
         Ok(Holding::new(
-            Self { layout, tolerance: tolerance.into(), join, parts, spent, merged },
+            Self { layout, tolerance: tolerance.into(), parts_each, join, parts, spent, merged },
             bounds,
         ))
     }
@@ -80,10 +96,17 @@ impl Merge {
                 self.free_parts(context);
                 continue;
             }
-            let mut heads = timeline.lanes.iter().map(|lane| lane.queue.front());
-            let is_next_and_whole =
-                heads.all(|head| head.is_some_and(|h| h.first == timeline.floor));
-            if !(is_next_and_whole || Some(earliest) <= limit || self.join.all_have_passed()) {
+            let key = |queue: &VecDeque<Item>, at| queue.get(at).map(|item| item.first);
+            let queues = || timeline.lanes.iter().map(|lane| &lane.queue);
+            let is_next_and_whole = earliest == timeline.floor
+                && queues().all(|queue| key(queue, self.parts_each - 1) == Some(earliest));
+            // A source that is in order has no more parts to send once it has moved on.
+            let has_all_parts = |queue: &VecDeque<Item>| {
+                queue.len() >= self.parts_each
+                    || key(queue, 0) < queue.back().map(|item| item.first)
+            };
+            let is_passed = || self.join.all_have_passed() && queues().all(has_all_parts);
+            if !(is_next_and_whole || Some(earliest) <= limit || is_passed()) {
                 return;
             }
             self.release_event(earliest, context);
@@ -93,8 +116,14 @@ impl Merge {
     fn release_event(&mut self, earliest: Position, context: &mut Context<'_, '_>) {
         for rank in 0..self.join.sources.len() {
             let lane = self.join.sources[rank].lane;
-            let head = self.join.timeline.lanes[lane].queue.front();
-            if head.is_some_and(|head| head.first <= earliest + self.tolerance) {
+            let head = |join: &Join| join.timeline.lanes[lane].queue.front().map(|item| item.first);
+            let Some(key) = head(&self.join).filter(|&key| key <= earliest + self.tolerance) else {
+                continue;
+            };
+            for _ in 0..self.parts_each {
+                if head(&self.join) != Some(key) {
+                    break;
+                }
                 self.take_part(rank, lane, context);
             }
         }
@@ -147,11 +176,12 @@ impl Merge {
 
     fn emit(&mut self, key: u64, missing: u64, context: &mut Context<'_, '_>) {
         let Self { parts, merged, join: Join { sources, .. }, .. } = self;
+        let absent = sources.len() - parts.chunk_by(|a, b| a.rank == b.rank).count();
         let header = Header {
             magic: MAGIC,
             entry_size: (size_of::<Entry>() as u16).into(),
             fragments: (parts.len() as u16).into(),
-            absent: ((sources.len() - parts.len()) as u16).into(),
+            absent: (absent as u16).into(),
             key: key.into(),
         };
         merged.clear();
@@ -172,7 +202,7 @@ impl Merge {
 
         let mut meta = context.store.get(parts[0].id).meta;
         meta.missing_before = missing.try_into().unwrap_or(u32::MAX);
-        let mut offset = size_of::<Header>() + sources.len() * size_of::<Entry>();
+        let mut offset = size_of::<Header>() + (parts.len() + absent) * size_of::<Entry>();
         for Part { rank, id, bytes } in parts.iter() {
             let own = context.store.get(*id).meta;
             merged
@@ -183,9 +213,10 @@ impl Merge {
                 meta.missing_before = meta.missing_before.max(own.missing_before);
             }
         }
-        if parts.len() < sources.len() {
+        if absent > 0 {
             context.output.count("incomplete", 1);
-            let mut present = parts.iter().map(|part| part.rank).peekable();
+            let mut present =
+                parts.chunk_by(|a, b| a.rank == b.rank).map(|own| own[0].rank).peekable();
             for (rank, source) in sources.iter_mut().enumerate() {
                 if present.next_if_eq(&rank).is_none() {
                     source.absent += 1;

@@ -13,5 +13,6 @@ mod rich;
 #[allow(dead_code)]
 #[path = "../engine/rig.rs"]
 mod rig;
+mod rising;
 mod short_runs;
 mod sort;

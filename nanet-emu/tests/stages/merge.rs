@@ -98,3 +98,44 @@ fn stated_sources_are_absent_before_they_have_spoken() {
     assert_eq!(play(&["merge:by=channel"], &from_new_ports).counter("incomplete"), 0);
     assert_eq!(play(&["merge"], &from_new_ports).dropped(), [("too_many_sources", 44)]);
 }
+
+/// Two senders, with four datagrams for each of 500 events.
+fn in_four_parts() -> Vec<Datagram> {
+    let part = |n: u32| {
+        let mut datagram = keyed(u64::from(n) * 10 * US, n as u16 % 2, n / 8);
+        datagram.data.push((n / 2 % 4) as u8);
+        datagram
+    };
+    (0..4000).map(part).collect()
+}
+
+#[test]
+fn the_parts_of_an_event_are_joined_whatever_their_arrival_order() {
+    let mut datagrams = in_four_parts();
+    // One event is a part short, and one lacks a source.
+    datagrams.retain(|d| d.at != 8000 * US && (d.at / (80 * US), d.sender) != (200, 1));
+    let event = |all: &[Datagram]| {
+        let mut parts = Vec::from_iter(all.iter().map(|d| (u32::from(d.sender), d.data.clone())));
+        parts.sort();
+        (all[0].at / (80 * US), parts, if all.len() == 4 { vec![1] } else { vec![] })
+    };
+    let events = datagrams.chunk_by(|a, b| a.data[..4] == b.data[..4]);
+    let model: Vec<Event> = events.map(event).collect();
+    datagrams.insert(50, datagrams[49].clone());
+    for (keys, delay) in [("", 0), ("", 300 * US), (",ordered=true,sources=2", 0)] {
+        let arrivals = jitter(&mut Rng::with_seed(1), &datagrams, delay);
+        let outcome = play(&[&format!("merge:parts=4,hold=1ms{keys}")], &arrivals);
+        assert_same(&Vec::from_iter(outcome.records.iter().map(|out| read(&out.data))), &model);
+        assert_eq!((outcome.dropped(), outcome.counter("restarts")), (vec![("duplicate", 1)], 0));
+        assert!(outcome.records[400].at - outcome.records[400].arrival < MS / 2);
+    }
+}
+
+#[test]
+fn parts_beyond_those_stated_are_named_and_are_no_restart() {
+    for spec in ["merge", "merge:hold=1ms", "merge:ordered=true,sources=2"] {
+        let outcome = play(&[spec], &in_four_parts());
+        assert_eq!((outcome.records.len(), outcome.dropped()), (500, vec![("extra_parts", 3000)]));
+        assert!(outcome.ledger.counters.is_empty());
+    }
+}

@@ -137,3 +137,31 @@ fn bad_keys_are_refused_with_the_remedy() {
     assert!(refusal("reorder:memory=1k").contains("from 64k"));
     assert!(refusal("reorder:widow=3").contains("window"));
 }
+
+#[test]
+fn a_bad_number_is_refused_with_its_form() {
+    for spec in ["merge:tolerance=1k", "reorder:window=-1", "na62-rich:window=0x10"] {
+        assert!(refusal(spec).contains("in digits alone"), "{spec}");
+    }
+}
+
+#[test]
+fn a_gap_outlives_the_record_that_bore_it() {
+    for (stage, length) in [("strip:bytes=6", 4), ("lz4-compress:max=6", 7)] {
+        let mut datagrams = in_a_row(US, [0, 1, 3, 6, 7, 8]);
+        datagrams[2..4].iter_mut().for_each(|datagram| datagram.data.resize(length, 0));
+        let outcome = play(&["reorder", stage], &datagrams);
+        assert!(outcome.records.iter().map(|record| record.missing_before).eq([0, 0, 3, 0]));
+    }
+}
+
+#[test]
+fn a_sender_on_two_channels_has_a_row_for_each() {
+    let datagrams =
+        [(0, 0), (0, 1), (1, 0)].map(|(channel, key)| Datagram { channel, ..keyed(0, 1, key) });
+    for stage in ["reorder", "sort", "merge"] {
+        let rows = play(&[stage], &datagrams).ledger.sources;
+        let received = |channel| rows[&format!("10.0.0.1:1 on channel {channel}")]["received"];
+        assert_eq!([0, 1].map(received), [2, 1]);
+    }
+}

@@ -46,8 +46,8 @@ pub struct Suspect {
     pub offer: Offer,
     /// The source's later arrivals that were on the track.
     pub contradictions: usize,
-    /// The timeline's count of admissions when it came.
-    pub admissions: u64,
+    /// The timeline's count of trusted keys when it came.
+    pub trusted: u64,
     /// Whether the source had been off its track, or silent, for the whole holding time.
     pub after_pause: bool,
 }
@@ -78,6 +78,8 @@ pub struct Lane {
     pub(super) left_at: Option<Position>,
     /// Where the source last said that a burst ended.
     pub(super) closed_at: Option<Position>,
+    /// The highest position that has had parts, and how many.
+    pub(super) filled: Option<(Position, usize)>,
     /// Arrivals since the one that set the track's high.
     pub(super) behind_high: usize,
     pub(super) on_track_at: u64,

@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::Timeline;
 use crate::stage::hold::key::{epoch, in_next_epoch};
 use crate::stage::hold::lane::Suspect;
-use crate::stage::hold::{Context, Offer, Position};
+use crate::stage::hold::{Context, Id, Offer, Position};
 
 impl Timeline {
     /// How many suspects of some lanes are within one lane's reach of a key.
@@ -40,10 +40,33 @@ impl Timeline {
             && beyond(left_at) < beyond(track.high).abs()
     }
 
-    /// The verdict on a suspect whose time is up.
-    pub(super) fn is_credible(&self, index: usize, at: usize) -> bool {
+    fn is_ahead(&self, index: usize, at: usize) -> bool {
+        let lane = &self.lanes[index];
+        lane.high() < Some(self.on_own_track(index, lane.suspects[at].offer.claim.key))
+    }
+
+    /// Whether a suspect begins a long run of keys that never fall, however far apart they are.
+    fn begins_a_rise(&self, index: usize, at: usize) -> bool {
+        let (suspects, run) = (&self.lanes[index].suspects, self.rules.long_run);
+        let key = |at: usize| suspects[at].offer.claim.key;
+        at + run <= suspects.len()
+            && suspects[at].contradictions == 0
+            && self.is_ahead(index, at)
+            && (at + 1..at + run)
+                .all(|next| self.rules.width.distance(key(next - 1), key(next)) >= 0)
+    }
+
+    /// Whether other sources went on below a suspect, for longer than their lag would explain.
+    pub(super) fn is_outvoted(&self, index: usize, at: usize, context: &Context<'_, '_>) -> bool {
+        let Suspect { offer, trusted, .. } = self.lanes[index].suspects[at];
+        self.trusted - trusted >= self.rules.long_run as u64
+            && self.trusted_at >= context.store.since(offer.id).midpoint(context.output.now())
+    }
+
+    /// The verdict on a suspect that can wait no longer.
+    fn is_credible(&self, index: usize, at: usize, is_outvoted: bool) -> bool {
         let (lane, reach) = (&self.lanes[index], self.reach(index));
-        let Suspect { offer, contradictions, admissions, after_pause } = lane.suspects[at];
+        let Suspect { offer, contradictions, after_pause, .. } = lane.suspects[at];
         let position = self.on_own_track(index, offer.claim.key);
         let ahead = lane.high().map_or(1, |high| position - high);
         let support = self.support(0..self.lanes.len(), index, offer.claim.key);
@@ -65,7 +88,7 @@ impl Timeline {
         // A sparse source's next key is far ahead, with nothing for it and nothing against.
         ahead > 0
             && contradictions == 0
-            && self.admissions - admissions < self.rules.long_run as u64
+            && !is_outvoted
             && lane.suspects.range(at..).filter(|later| distance(later) < 0).count() < 2
     }
 
@@ -91,13 +114,48 @@ impl Timeline {
         offer
     }
 
+    /// A suspect that is believed speaks against the earlier ones, as if it had come on the track.
+    fn believe(&mut self, index: usize, at: usize) -> Offer {
+        self.lanes[index].suspects.range_mut(..at).for_each(|suspect| suspect.contradictions += 1);
+        self.take_suspect(index, at)
+    }
+
+    pub(super) fn judge(
+        &mut self,
+        index: usize,
+        at: usize,
+        is_outvoted: bool,
+        context: &mut Context<'_, '_>,
+    ) {
+        match self.is_credible(index, at, is_outvoted) {
+            true => self.follow(index, at, context),
+            false => self.turn_away(index, at, context),
+        }
+    }
+
+    /// Moves a lane's track to its latest suspect, by way of the earlier ones that lead there.
+    pub(super) fn follow_latest(&mut self, index: usize, id: Id, context: &mut Context<'_, '_>) {
+        while let suspects = &self.lanes[index].suspects
+            && suspects.back().is_some_and(|suspect| suspect.offer.id == id)
+        {
+            let latest = suspects.len() - 1;
+            let leads_there = |&at: &usize| {
+                suspects[at].contradictions == 0
+                    && (self.is_ahead(index, at) || !self.is_ahead(index, latest))
+                    && self.is_credible(index, at, false)
+            };
+            self.follow(index, (0..latest).find(leads_there).unwrap_or(latest), context);
+        }
+    }
+
     /// Moves a lane's track to one of its suspects.
-    pub(super) fn follow(&mut self, index: usize, at: usize, context: &mut Context<'_, '_>) {
-        let offer = self.take_suspect(index, at);
+    fn follow(&mut self, index: usize, at: usize, context: &mut Context<'_, '_>) {
+        let offer = self.believe(index, at);
         let (own, width) = (self.on_own_track(index, offer.claim.key), self.rules.width);
         let lead = self.lead.map_or(own, |lead| lead.0);
         // A counter that goes back to zero from its upper half seems to leap ahead.
-        let longest = if self.rules.counts { 1 << 20 } else { width.range() };
+        let wraps = self.lanes[index].high().is_some_and(|high| offer.claim.key < width.key(high));
+        let longest = if self.rules.counts && wraps { 1 << 20 } else { width.range() };
         let position = match self.lanes[index].high() {
             Some(high) if (1..=longest).contains(&(own - high)) => own,
             Some(high) if epoch(high) == epoch(lead) => {
@@ -148,7 +206,7 @@ impl Timeline {
                 .filter(|&p| has_moved || is_ahead(p))
             {
                 Some(position) => {
-                    self.take_suspect(index, at);
+                    self.believe(index, at);
                     self.lanes[index].run = 0;
                     self.admit(index, offer, position, context);
                 }
@@ -163,14 +221,19 @@ impl Timeline {
         }
     }
 
-    /// Turns away the suspects that the old track has outlasted, and bounds their number.
+    /// Decides on the oldest suspects as far as the evidence allows, and bounds their number.
     pub(super) fn retire_suspects(&mut self, index: usize, context: &mut Context<'_, '_>) {
         let patience = self.rules.long_run;
-        while let suspects = &self.lanes[index].suspects
-            && let Some(oldest) = suspects.front()
-            && (oldest.contradictions >= patience || suspects.len() > 4 * patience)
-        {
-            self.turn_away(index, 0, context);
+        while let Some(oldest) = self.lanes[index].suspects.front() {
+            if oldest.contradictions >= patience {
+                self.turn_away(index, 0, context);
+            } else if self.begins_a_rise(index, 0) {
+                self.follow(index, 0, context);
+            } else if self.lanes[index].suspects.len() > 4 * patience {
+                self.judge(index, 0, false, context);
+            } else {
+                return;
+            }
         }
     }
 }

@@ -5,12 +5,14 @@
 //! old track goes on, the suspect alone is dropped.
 
 mod evidence;
+mod twins;
 
 use std::collections::VecDeque;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
+pub use self::twins::Twins;
 use super::key::epoch;
 use super::lane::{Lane, Suspect};
 use super::{Bounds, Context, Id, Item, Offer, Position, Store, Width};
@@ -33,14 +35,6 @@ pub struct Rules {
     pub twins: Twins,
 }
 
-/// Which of a source's records count as duplicates of one that is waiting.
-#[derive(Clone, Copy, Debug)]
-pub enum Twins {
-    None,
-    SameKey,
-    SameBytes,
-}
-
 impl Rules {
     /// For keys whose scale is not known beforehand.
     pub fn learnt(width: Width, Bounds { hold, .. }: Bounds) -> Self {
@@ -60,7 +54,9 @@ pub struct Timeline {
     lead: Option<(Position, usize)>,
     /// The lead at the end of the epoch before.
     former_lead: Position,
-    admissions: u64,
+    /// How many keys were taken on trust as they came, and when the latest was.
+    trusted: u64,
+    trusted_at: u64,
     suspects: usize,
     /// The latest gaps that were given up on.
     skipped: ArrayVec<Range<Position>, 8>,
@@ -78,7 +74,8 @@ impl Timeline {
             rules,
             lead: None,
             former_lead: Self::START,
-            admissions: 0,
+            trusted: 0,
+            trusted_at: 0,
             suspects: 0,
             skipped: ArrayVec::new(),
         }
@@ -103,6 +100,10 @@ impl Timeline {
     }
 
     pub fn offer(&mut self, index: usize, offer: Offer, context: &mut Context<'_, '_>) {
+        // Other sources may have led the way to its suspects, which must not be overtaken.
+        if !self.lanes[index].suspects.is_empty() {
+            self.review(index, false, context);
+        }
         let (now, is_announced) = (context.output.now(), self.is_announced(index, &offer));
         let place = self.locate(index, &offer, true, context.store).filter(|_| !is_announced);
         let lane = &mut self.lanes[index];
@@ -110,24 +111,25 @@ impl Timeline {
         if let Some(position) = place {
             (lane.run, lane.turned_away, lane.on_track_at) = (0, None, now);
             lane.suspects.iter_mut().for_each(|suspect| suspect.contradictions += 1);
+            (self.trusted, self.trusted_at) = (self.trusted + 1, now);
             self.admit(index, offer, position, context);
         } else {
             let after_pause = match lane.suspects.back() {
                 Some(previous) if lane.run > 0 => previous.after_pause,
                 _ => now - lane.on_track_at >= self.rules.hold,
             };
-            let admissions = self.admissions;
-            lane.suspects.push_back(Suspect { offer, contradictions: 0, admissions, after_pause });
+            let trusted = self.trusted;
+            lane.suspects.push_back(Suspect { offer, contradictions: 0, trusted, after_pause });
             lane.run += 1;
             self.suspects += 1;
-            let (run, latest) = (lane.run, lane.suspects.len() - 1);
+            let run = lane.run;
             let needed =
                 if offer.claim.in_order || after_pause { SHORT_RUN } else { self.rules.long_run };
             if is_announced
                 || self.is_back_from_a_wild_key(index, offer.claim.key)
                 || run >= needed && self.support(index..index + 1, index, offer.claim.key) >= needed
             {
-                self.follow(index, latest, context);
+                self.follow_latest(index, offer.id, context);
             }
         }
         if !self.lanes[index].suspects.is_empty() {
@@ -146,10 +148,7 @@ impl Timeline {
     ) -> Option<Position> {
         self.review_all(false, context);
         if let Some(at) = self.lanes[index].suspects.iter().position(|s| s.offer.id == id) {
-            match self.is_credible(index, at) {
-                true => self.follow(index, at, context),
-                false => self.turn_away(index, at, context),
-            }
+            self.judge(index, at, self.is_outvoted(index, at, context), context);
         }
         let at = self.lanes[index].queue.iter().position(|item| item.id == id)?;
         let limit = self.lanes[index].queue[at].last;
@@ -224,10 +223,14 @@ impl Timeline {
         } else if lane.run >= restarting && step.abs() < from_high && !self.rules.counts {
             // After a short burst, the new keys come within reach of the old before they are believed.
             false
-        } else if matches!(self.rules.twins, Twins::SameKey)
-            && let Some(other) = lane.overlapping(own - Position::from(offer.claim.span), own)
-            && store.get(other.id).data != store.get(offer.id).data
+        } else if matches!(self.rules.twins, Twins::Parts(_))
+            && arriving
+            && lane.run == 0
+            && own == track.high
         {
+            // More of the event that the source is at, whether or not there is room for it.
+            true
+        } else if self.rules.twins.is_taken(lane, offer, own, store) {
             // Other data under the same key: a burst shorter than the holding time has ended.
             false
         } else if own < self.floor {
@@ -252,7 +255,6 @@ impl Timeline {
         if offer.claim.closes {
             lane.closed_at = Some(last);
         }
-        self.admissions += 1;
         match self.lead {
             Some((lead, _)) if lead >= last => {}
             Some((lead, _)) if epoch(lead) < epoch(last) => {
@@ -263,7 +265,9 @@ impl Timeline {
         if epoch(last) < epoch(self.floor) {
             return self.strays.push_back((offer.id, offer.claim.key));
         } else if last < self.floor {
-            return context.discard(offer.id, "late");
+            let is_extra =
+                matches!(self.rules.twins, Twins::Parts(most) if lane.filled == Some((last, most)));
+            return context.discard(offer.id, if is_extra { "extra_parts" } else { "late" });
         }
         let item = Item {
             id: offer.id,
@@ -272,17 +276,10 @@ impl Timeline {
             cursor: 0,
             tag: offer.claim.tag,
         };
-        let place = lane.place_for(&item);
-        let data = |item: &Item| context.store.get(item.id).data;
-        let mut neighbours = lane.queue.range(place.saturating_sub(1)..).take(2);
-        let is_twin = |other: &Item| match self.rules.twins {
-            Twins::None => false,
-            Twins::SameKey => other.last == last,
-            Twins::SameBytes => other.last == last && data(other) == data(&item),
-        };
-        match neighbours.any(is_twin) {
-            true => context.discard(offer.id, "duplicate"),
-            false => lane.queue.insert(place, item),
+        if let Err(reason) =
+            self.rules.twins.enqueue(lane, item, offer.claim.in_order, context.store)
+        {
+            context.discard(offer.id, reason);
         }
     }
 }
