@@ -56,7 +56,7 @@ struct Run {
     /// Run only the cases whose names hold this, such as "at 64 bytes"; repeat for several
     #[arg(long, value_name = "TEXT")]
     only: Vec<String>,
-    /// Fewer sizes and shorter trials, to end within a minute
+    /// Fewer cases and shorter trials, to end within a minute
     #[arg(long)]
     quick: bool,
     /// How many interleaved rounds to take medians of
@@ -94,9 +94,9 @@ struct Effort {
 }
 
 impl Effort {
-    /// A trial's length: `full`, or a quarter of it.
+    /// A trial's length: `full`, or a sixth of it.
     fn scale(self, full: Duration) -> Duration {
-        if self.quick { full / 4 } else { full }
+        if self.quick { full / 6 } else { full }
     }
 
     fn sizes(self) -> &'static [usize] {

@@ -2,6 +2,10 @@
 //!
 //! The real layout is not public. This one is a reconstruction.
 
+use std::array;
+
+use wide::u32x4;
+
 use crate::{BOARDS, CHANNELS_PER_BOARD, Error, RICH, Time, ensure, set_u16, u16_at, u32_at};
 
 /// The bytes of a packet's header, and of a fragment's.
@@ -179,27 +183,50 @@ impl Writer {
 
 /// Writes the hit ids of the fragment that `bytes` starts with, and then rubbish, to `ids`.
 ///
-/// It does the first twelve whether or not there are that many, so that the usual hit counts cost
-/// no branch. `ids` needs room for three more than `hits`.
+/// It does twelve at a time whether or not there are that many, so that the usual hit counts cost
+/// no branch. `ids` needs room for thirteen more than `hits`.
 #[inline(always)]
 pub(crate) fn unpack(bytes: &[u8], hits: usize, board: u8, ids: &mut [u8]) {
-    const WORDS: usize = 4;
-    let base = u64::from(board) * u64::from(CHANNELS_PER_BOARD) * 0x0001_0001_0001;
-    let spread = |word: &[u8; 4], ids: &mut [u8]| {
-        let word = u64::from(u32::from_le_bytes(*word));
-        let three = word & 0x1ff | (word << 7) & (0x1ff << 16) | (word << 14) & (0x1ff << 32);
-        ids[..8].copy_from_slice(&(three | base).to_le_bytes());
-    };
-    let words: &[[u8; 4]] = bytes[HEADER..].as_chunks().0;
-    let mut done = 0;
-    if let (Some(words), Some(ids)) =
-        (words.first_chunk::<WORDS>(), ids.first_chunk_mut::<{ 6 * WORDS + 2 }>())
-    {
-        (0..WORDS).for_each(|index| spread(&words[index], &mut ids[6 * index..]));
-        done = WORDS;
+    let (mut words, mut done) = (&bytes[HEADER..], 0);
+    loop {
+        let block = words.first_chunk().map_or_else(|| load_padded(words), load);
+        unpack_block(block, board, &mut ids[2 * done..][..26]);
+        done += 4 * CHANNELS_PER_WORD;
+        if done >= hits {
+            return;
+        }
+        words = &words[16..];
     }
-    while done * CHANNELS_PER_WORD < hits {
-        spread(&words[done], &mut ids[6 * done..]);
-        done += 1;
+}
+
+#[inline(always)]
+fn load(block: &[u8; 16]) -> u32x4 {
+    u32x4::from_array(array::from_fn(|word| u32_at(block, 4 * word)))
+}
+
+/// The last words of a packet.
+#[inline(always)]
+fn load_padded(words: &[u8]) -> u32x4 {
+    let word = |index: usize| {
+        words
+            .get(4 * index..)
+            .and_then(<[u8]>::first_chunk)
+            .map_or(0, |&word| u32::from_le_bytes(word))
+    };
+    u32x4::from_array(array::from_fn(word))
+}
+
+/// Four words at once. Each gives three ids and a gap, which the next store covers.
+#[inline(always)]
+fn unpack_block(words: u32x4, board: u8, ids: &mut [u8]) {
+    let base = u32::from(board) * u32::from(CHANNELS_PER_BOARD);
+    let channel = u32x4::splat(0x1ff);
+    let first_two: u32x4 =
+        words & channel | (words << 7) & (channel << 16) | u32x4::splat(base * 0x1_0001);
+    let third: u32x4 = (words >> 18) & channel | u32x4::splat(base);
+    let halves: [[u32; 2]; 4] =
+        wide::bytemuck::cast([first_two.interleave_low(third), first_two.interleave_high(third)]);
+    for (word, three) in halves.into_iter().enumerate() {
+        ids[6 * word..][..8].copy_from_slice(three.map(u32::to_le_bytes).as_flattened());
     }
 }

@@ -8,6 +8,7 @@ use clop_abi::layout::PAGE;
 use clop_abi::memory::Region;
 use clop_abi::reader::Reader;
 use clop_abi::ring::{Cursor, Event, Reason};
+use clop_abi::window::Placement;
 use nanet_emu::engine::{BATCH, ChannelSet, Engine, PortMap, Shortage};
 use nanet_emu::ledger::Ledger;
 use nanet_emu::rdma::{Clop, PageTable};
@@ -19,10 +20,16 @@ use super::workloads::Workload;
 use crate::bare::HEADERS;
 use crate::testbed::PORT;
 
+/// A frame as AF_XDP would hand it over.
+struct Frame<'a> {
+    time: u64,
+    head: &'a [u8],
+    tail: Vec<&'a [u8]>,
+}
+
 pub struct Bench<'a> {
     workload: &'a Workload,
-    /// Each frame's time, and its pieces.
-    frames: Vec<(u64, Vec<&'a [u8]>)>,
+    frames: Vec<Frame<'a>>,
     rings: &'a [SharedRing],
     /// The core of an application that reads every byte. Without one, buffers are released unread.
     reader_cpu: Option<usize>,
@@ -30,7 +37,12 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(workload: &'a Workload, rings: &'a [SharedRing], reader_cpu: Option<usize>) -> Self {
-        Self { workload, frames: workload.pieces().collect(), rings, reader_cpu }
+        let frames = workload.pieces().map(|(time, pieces)| Frame {
+            time,
+            head: pieces[0],
+            tail: pieces[1..].into(),
+        });
+        Self { workload, frames: frames.collect(), rings, reader_cpu }
     }
 
     /// Nanoseconds for each datagram, through the engine.
@@ -59,11 +71,9 @@ impl<'a> Bench<'a> {
             for batch in self.frames.chunks(BATCH) {
                 // The card reads its clock for each batch, though here time is the workload's.
                 hint::black_box(clop::now());
-                engine.advance(burst + batch[0].0);
+                engine.advance(burst + batch[0].time);
                 engine.receive(|intake| {
-                    batch
-                        .iter()
-                        .for_each(|(_, pieces)| intake.frame(&ports, pieces[0], &pieces[1..]))
+                    batch.iter().for_each(|frame| intake.frame(&ports, frame.head, &frame.tail))
                 });
             }
             engine.flush_stages();
@@ -80,11 +90,13 @@ impl<'a> Bench<'a> {
     pub fn memcpy(&self, duration: Duration) -> Result<f64> {
         let ((region, _doorbell), reader) = self.rings[0].ends()?;
         let mut writer = PlainWriter { region, cursor: Cursor::default(), filled: 0 };
+        let pieces = self.frames.iter().flat_map(|frame| {
+            [&frame.head[HEADERS..]].into_iter().chain(frame.tail.iter().copied())
+        });
+        let pieces: Vec<&[u8]> = pieces.collect();
         self.laps(&mut [reader], duration, |unread| {
             let start = clop::now();
-            self.frames
-                .iter()
-                .for_each(|(_, pieces)| writer.write(&pieces[0][HEADERS..], &pieces[1..], unread));
+            writer.write(&pieces, unread);
             Ok(clop::now() - start)
         })
     }
@@ -142,22 +154,23 @@ struct PlainWriter {
 }
 
 impl PlainWriter {
-    #[inline]
-    fn write(&mut self, head: &[u8], tail: &[&[u8]], unread: &mut [Reader]) {
-        let length = head.len() + tail.iter().map(|piece| piece.len()).sum::<usize>();
-        if self.filled + length > self.region.layout().geometry().size {
-            self.next_buffer(unread);
+    fn write(&mut self, pieces: &[&[u8]], unread: &mut [Reader]) {
+        let (size, stride) = (self.region.layout().geometry().size, self.region.layout().stride());
+        let (mut buffer, mut filled) = (self.cursor.index() as usize * stride, self.filled);
+        for piece in pieces {
+            if filled + piece.len() > size {
+                self.next_buffer(filled, unread);
+                (buffer, filled) = (self.cursor.index() as usize * stride, 0);
+            }
+            self.region.write_data(buffer + filled, piece, Placement::Cached);
+            filled += piece.len();
         }
-        let buffer = self.cursor.index() as usize * self.region.layout().stride();
-        for piece in [head].iter().chain(tail) {
-            self.region.write_data(buffer + self.filled, piece);
-            self.filled += piece.len();
-        }
+        self.filled = filled;
     }
 
     #[cold]
-    fn next_buffer(&mut self, unread: &mut [Reader]) {
-        let (bytes, reason) = (std::mem::take(&mut self.filled) as u32, Reason::Full);
+    fn next_buffer(&mut self, filled: usize, unread: &mut [Reader]) {
+        let (bytes, reason) = (filled as u32, Reason::Full);
         let event = Event {
             bytes,
             records: 0,

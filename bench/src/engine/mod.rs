@@ -17,7 +17,7 @@ use crate::Effort;
 use crate::report::{EngineRow, LongRun, Progress};
 use crate::testbed::{Cpus, join};
 
-const TRIAL: Duration = Duration::from_millis(100);
+const TRIAL: Duration = Duration::from_millis(60);
 
 pub fn run(
     cpus: Cpus,

@@ -90,11 +90,15 @@ impl Workload {
 pub fn all(effort: Effort) -> Vec<Workload> {
     let mut workloads: Vec<_> = effort.sizes().iter().map(|&size| pass(size)).collect();
     workloads.extend(stages());
+    if effort.quick {
+        return workloads;
+    }
     workloads.extend([
-        split("1 exact entry", 1, (1024, 16 << 10)),
-        split("256 exact entries", 256, (4, 16 << 10)),
-        split("4 CLOPs", 4, (320, 16 << 10)),
-        split("40 CLOPs", 40, (32, 16 << 10)),
+        split("256 exact entries, last one hit", 256, 255, (64, 16 << 10)),
+        split("1 exact entry", 1, 0, (64, 16 << 10)),
+        split("256 exact entries, all hit", 256, 0, (4, 16 << 10)),
+        split("4 CLOPs", 4, 0, (320, 16 << 10)),
+        split("40 CLOPs", 40, 0, (32, 16 << 10)),
         Workload {
             name: "400 buffers".into(),
             ring: (400, 64 << 10),
@@ -117,13 +121,14 @@ pub fn pass(size: usize) -> Workload {
     Workload::new("pass", &[], (0..frames).map(|number| (0, 0, payload(size, number))))
 }
 
-/// Records spread evenly over `entries` CLOPs, by an exact match on their first 8 bytes.
-fn split(name: &str, entries: u64, ring: (usize, usize)) -> Workload {
+/// Records spread at random over `entries` CLOPs from `first_hit` on, by an exact match on their first 8 bytes.
+fn split(name: &str, entries: u64, first_hit: u64, ring: (usize, usize)) -> Workload {
     let entry = |bits| Filter {
         pattern: Some(Pattern { offset: 0, bits, ignore: 0 }),
         ..Filter::default()
     };
-    let datagrams = (0..1280).map(|number| (0, 0, payload(64, number % entries)));
+    let mut random = fastrand::Rng::with_seed(1);
+    let datagrams = (0..2560).map(|_| (0, 0, payload(64, random.u64(first_hit..entries))));
     Workload {
         filters: (0..entries).map(entry).collect(),
         ring,

@@ -118,6 +118,8 @@ pub struct EngineRow {
     /// The median of the rounds' own ratios.
     ratio: f64,
     events_per_second: Option<f64>,
+    /// `engine_ns`, round by round.
+    rounds: Vec<f64>,
 }
 
 impl EngineRow {
@@ -133,6 +135,7 @@ impl EngineRow {
             |figure: fn(&(f64, f64)) -> f64| median(rounds.iter().map(figure)).unwrap_or(f64::NAN);
         let (engine_ns, memcpy_ns, ratio) =
             (of(|round| round.0), of(|round| round.1), of(|round| round.0 / round.1));
+        let rounds = rounds.iter().map(|round| round.0).collect();
         let events_per_second = events.map(|events| events * 1e9 / engine_ns);
         Self {
             workload: workload.into(),
@@ -142,6 +145,7 @@ impl EngineRow {
             memcpy_ns,
             ratio,
             events_per_second,
+            rounds,
         }
     }
 }

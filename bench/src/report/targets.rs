@@ -1,8 +1,10 @@
 //! The project's targets, each a ratio within this run.
+//!
+//! Rates and costs are compared round by round, since the machine drifts less within a round.
 
 use serde::Serialize;
 
-use super::{EngineRow, Latency, Report, Throughput, distinct};
+use super::{EngineRow, Latency, Report, Round, Throughput, distinct, median};
 
 #[derive(Serialize)]
 pub struct Target {
@@ -55,10 +57,10 @@ impl Report {
 }
 
 fn judge_throughput(rows: &[Throughput], targets: &mut Targets) {
-    let against = |peer: &str, size: usize, figure: fn(&Throughput) -> Option<f64>| {
-        let of =
-            |name: &str| figure(rows.iter().find(|row| row.receiver == name && row.size == size)?);
-        Some(of("nanet-emu")? / of(peer)?)
+    let against = |peer: &str, size: usize, figure: fn(&Round) -> Option<f64>| {
+        let of = |name: &str| rows.iter().find(|row| row.receiver == name && row.size == size);
+        let pairs = of("nanet-emu")?.rounds.iter().zip(&of(peer)?.rounds);
+        median(pairs.filter_map(|(ours, theirs)| Some(figure(ours)? / figure(theirs)?)))
     };
     let sizes = distinct(rows.iter().map(|row| row.size));
     for (peer, bound, range) in [
@@ -69,7 +71,7 @@ fn judge_throughput(rows: &[Throughput], targets: &mut Targets) {
         ("spead2-gro", 1.0, 1472..=1472),
     ] {
         for &size in sizes.iter().filter(|size| range.contains(size)) {
-            let ratio = against(peer, size, |row| Some(row.zero_loss_pps));
+            let ratio = against(peer, size, |round| Some(round.zero_loss_pps));
             targets.at_least(bound, format!("zero-loss rate at {size} bytes / {peer}"), ratio);
         }
     }
@@ -77,7 +79,7 @@ fn judge_throughput(rows: &[Throughput], targets: &mut Targets) {
         targets.at_most(
             0.55,
             format!("CPU work at {size} bytes / recvmmsg"),
-            against("recvmmsg", size, |row| row.work_ns),
+            against("recvmmsg", size, |round| round.work_ns),
         );
     }
 }
@@ -124,16 +126,19 @@ fn judge_engine(rows: &[EngineRow], targets: &mut Targets) {
             format!("na62-rich{}, million events a second", if row.reader { ", read" } else { "" });
         targets.at_least(10.0, name, row.events_per_second.map(|rate| rate / 1e6));
     }
-    let cost = |name: &str| rows.iter().find(|row| row.workload == name).map(|row| row.engine_ns);
+    let cost = |name: &str| rows.iter().find(|row| row.workload == name).map(|row| &row.rounds);
     for (bound, many, few) in [
-        (2.0, "256 exact entries", "1 exact entry"),
+        (2.0, "256 exact entries, last one hit", "1 exact entry"),
+        (2.0, "256 exact entries, all hit", "1 exact entry"),
         (1.2, "40 CLOPs", "4 CLOPs"),
         (1.2, "4000 buffers", "400 buffers"),
     ] {
         targets.at_most(
             bound,
             format!("cost of {many} / {few}"),
-            cost(many).zip(cost(few)).map(|(many, few)| many / few),
+            cost(many)
+                .zip(cost(few))
+                .and_then(|(many, few)| median(many.iter().zip(few).map(|(many, few)| many / few))),
         );
     }
 }

@@ -28,6 +28,7 @@ pub fn run(
     skipped: &mut Vec<String>,
 ) -> Result<Vec<Throughput>> {
     let mut peers = Peer::ALL.to_vec();
+    peers.retain(|peer| !(effort.quick && peer.merges()));
     peers.retain(|peer| {
         peer.check(testbed, python)
             .map_err(|why| skipped.push(format!("{}: {why:#}", peer.name())))

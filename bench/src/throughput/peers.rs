@@ -117,7 +117,8 @@ impl Peer {
         Ok(running)
     }
 
-    fn merges(self) -> bool {
+    /// Whether it runs with GRO on.
+    pub fn merges(self) -> bool {
         matches!(self, Self::RecvmmsgGro | Self::Spead2Gro)
     }
 }

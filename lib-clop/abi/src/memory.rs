@@ -13,7 +13,7 @@ use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 
 use crate::layout::{Header, Layout, Row};
 use crate::ring::Slot;
-use crate::window::{Placement, Window};
+use crate::window::{self, Placement, Window};
 
 const HUGE_PAGE: usize = 2 << 20;
 
@@ -143,10 +143,10 @@ impl Region {
 
     /// Card: copies `bytes` to `offset` from the first buffer.
     #[inline]
-    pub fn write_data(&mut self, offset: usize, bytes: &[u8]) {
+    pub fn write_data(&mut self, offset: usize, bytes: &[u8], placement: Placement) {
         let target = self.data_range(offset, bytes.len());
         // SAFETY: `data_range` checked the bounds, and `&mut self` excludes a borrow of the target.
-        unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+        unsafe { window::copy(bytes, target, placement) }
     }
 
     /// Card: opens `bytes`, counted from the first buffer, and `rows` of a buffer's side table.

@@ -20,6 +20,7 @@ pub enum Placement {
     /// In the cache, where a prompt reader finds them.
     Cached,
     /// In memory, by non-temporal stores, which need not fetch the lines that they overwrite.
+    /// [`settle`] must follow before the buffer is published.
     Streamed,
 }
 
@@ -30,7 +31,7 @@ pub struct Window<'a> {
     room: usize,
     row: *mut Row,
     rows: usize,
-    is_streamed: bool,
+    placement: Placement,
     region: PhantomData<&'a mut [u8]>,
 }
 
@@ -45,8 +46,7 @@ impl Window<'_> {
         rows: usize,
         placement: Placement,
     ) -> Self {
-        let is_streamed = placement == Placement::Streamed && arch::can_stream();
-        Self { data, room, row, rows, is_streamed, region: PhantomData }
+        Self { data, room, row, rows, placement, region: PhantomData }
     }
 
     /// Appends a record, unless there is no room for it.
@@ -60,10 +60,9 @@ impl Window<'_> {
         unsafe {
             match bytes.len() {
                 // Short records are spared the call to memcpy, and its choice of a method.
-                16..32 => copy_ends::<16>(bytes, self.data),
-                32..=64 => copy_ends::<32>(bytes, self.data),
-                SHORTEST_STREAMED.. if self.is_streamed => arch::stream(bytes, self.data),
-                length => ptr::copy_nonoverlapping(bytes.as_ptr(), self.data, length),
+                16..32 => copy_short::<16>(bytes, self.data),
+                32..=96 => copy_short::<32>(bytes, self.data),
+                _ => copy(bytes, self.data, self.placement),
             }
             self.row.write(row);
         }
@@ -73,24 +72,38 @@ impl Window<'_> {
     }
 }
 
-impl Drop for Window<'_> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.is_streamed {
-            arch::fence();
+/// Orders streamed stores before the release that publishes their buffer, which alone would not.
+#[inline(always)]
+pub fn settle() {
+    arch::fence();
+}
+
+/// # Safety
+/// `target` must be valid for the bytes, and must not overlap them.
+#[inline(always)]
+pub(crate) unsafe fn copy(bytes: &[u8], target: *mut u8, placement: Placement) {
+    // SAFETY: the caller's promise, and the processor is asked first.
+    unsafe {
+        if placement == Placement::Streamed
+            && bytes.len() >= SHORTEST_STREAMED
+            && arch::can_stream()
+        {
+            arch::stream(bytes, target);
+        } else {
+            ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len());
         }
     }
 }
 
-/// Copies from `N` to `2 * N` bytes, as two blocks that may overlap.
+/// Copies from `N` to `3 * N` bytes, as three blocks that may overlap.
 ///
 /// # Safety
 /// There must be that many, and `target` must be valid for them.
 #[inline(always)]
-unsafe fn copy_ends<const N: usize>(bytes: &[u8], target: *mut u8) {
+unsafe fn copy_short<const N: usize>(bytes: &[u8], target: *mut u8) {
     arch::prefetch(target.wrapping_add(DATA_AHEAD));
-    for at in [0, bytes.len() - N] {
-        // SAFETY: both blocks lie within the bytes.
+    for at in [0, (bytes.len() - N) / 2, bytes.len() - N] {
+        // SAFETY: each block lies within the bytes.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(at), target.add(at), N) }
     }
 }
@@ -142,7 +155,6 @@ mod arch {
         }
     }
 
-    /// Orders streamed stores before the release that publishes them, which alone would not.
     #[inline(always)]
     pub fn fence() {
         // SAFETY: every x86-64 processor has it.
@@ -190,7 +202,7 @@ mod tests {
                 assert!(!window.push(&[9; 701][..length + 1], written), "too long");
                 assert!(window.push(&source[..length], written));
                 assert!(!window.push(&[], written), "no row left");
-                drop(window);
+                settle();
 
                 let mut expected = [0; 800];
                 expected[start..][..length].copy_from_slice(&source[..length]);

@@ -43,7 +43,7 @@ impl Engine {
             .find(|chain| chain.channels().contains(record.meta.channel))
         {
             Some(chain) => chain.process(*now, &[record], router),
-            None => router.route(*now, &record.meta, record.data.into()),
+            None => router.route_all(*now, &[record]),
         });
     }
 }

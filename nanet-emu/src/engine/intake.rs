@@ -13,12 +13,14 @@ pub struct Intake<'engine, 'data> {
     gathered: ArrayVec<Record<'data>, BATCH>,
     /// Where all of `gathered` goes.
     next: Next,
+    /// The bytes so far of datagrams in several pieces, which go on one by one.
+    pieced: usize,
 }
 
 impl<'engine, 'data> Intake<'engine, 'data> {
     #[inline]
     pub(super) fn new(engine: &'engine mut Engine) -> Self {
-        Self { engine, gathered: ArrayVec::new(), next: Next::Router }
+        Self { engine, gathered: ArrayVec::new(), next: Next::Router, pieced: 0 }
     }
 
     /// An Ethernet frame that the XDP program picked: its first piece, and any others.
@@ -64,16 +66,18 @@ impl<'engine, 'data> Intake<'engine, 'data> {
         let input = &mut self.engine.inputs[usize::from(channel)];
         input.accepted += 1;
         input.bytes += payload.length() as u64;
-        let meta = Meta { arrival: self.engine.now, sender, channel, missing_before: 0 };
+        // Made where it is used: one that a call might see is built on the stack, and copied slowly.
+        let arrival = self.engine.now;
+        let meta = move || Meta { arrival, sender, channel, missing_before: 0 };
         match (input.next, payload.whole()) {
-            (Next::Gate, _) => self.through_gate(meta, to(), payload),
-            (next, None) => self.in_pieces(next, meta, payload),
+            (Next::Gate, _) => self.through_gate(meta(), to(), payload),
+            (next, None) => self.in_pieces(next, meta(), payload),
             (next, Some(whole)) => {
                 if next != self.next || self.gathered.is_full() {
                     self.submit();
                     self.next = next;
                 }
-                self.gathered.push(Record::new(whole, meta));
+                self.gathered.push(Record::new(whole, meta()));
             }
         }
     }
@@ -89,8 +93,11 @@ impl<'engine, 'data> Intake<'engine, 'data> {
     #[inline(never)]
     fn in_pieces(&mut self, next: Next, meta: Meta, payload: Pieces<'data>) {
         self.submit();
+        self.pieced += payload.length();
         let Engine { now, chains, router, joined, .. } = self.engine;
-        let Next::Chain(chain) = next else { return router.route(*now, &meta, payload) };
+        let Next::Chain(chain) = next else {
+            return router.route(*now, &meta, payload, self.pieced);
+        };
         // Stages want their bytes in one piece.
         joined.clear();
         payload.append_to(joined);

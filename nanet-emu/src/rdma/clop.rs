@@ -13,7 +13,7 @@ use clop_abi::bell::Doorbell;
 use clop_abi::layout::{Ending, Geometry, Layout, PAGE, Row};
 use clop_abi::memory::Region;
 use clop_abi::ring::{Cursor, Event, Reason};
-use clop_abi::window::Placement;
+use clop_abi::window::{self, Placement};
 
 use super::backlog::Backlog;
 use super::copy::Memory;
@@ -119,11 +119,12 @@ impl Clop {
         mut records: &[Record<'_>],
         shortage: Shortage,
     ) {
-        let placement = self.memory.placement(records);
+        let behind = records.len() * records.first().map_or(0, |record| record.data.len());
+        let placement = self.memory.placement(behind);
         loop {
             records = &records[self.append(tlb, records, placement)..];
             let Some(Record { data, meta }) = records.split_off_first() else { return };
-            self.deliver(tlb, now, meta, (*data).into(), shortage);
+            self.deliver(tlb, now, meta, (*data).into(), behind, shortage);
         }
     }
 
@@ -160,6 +161,7 @@ impl Clop {
     }
 
     /// Places a record, counts it as lost, or keeps it for [`Self::resume`].
+    /// `behind` is about how many bytes came with it.
     #[inline(never)]
     pub fn deliver(
         &mut self,
@@ -167,12 +169,13 @@ impl Clop {
         now: u64,
         meta: &Meta,
         data: Pieces<'_>,
+        behind: usize,
         shortage: Shortage,
     ) {
         if self.is_backed_up() {
             return self.backlog.push(meta, data);
         }
-        match self.place(tlb, now, meta, data) {
+        match self.place(tlb, now, meta, data, behind) {
             Ok(()) => {}
             Err(RecordLoss::NoBuffer) if shortage == Shortage::Wait => {
                 self.backlog.push(meta, data)
@@ -184,7 +187,7 @@ impl Clop {
     /// Places as much of the backlog as there are buffers for.
     pub fn resume(&mut self, tlb: &mut Tlb, now: u64) {
         let mut backlog = mem::take(&mut self.backlog);
-        backlog.drain(|meta, data| match self.place(tlb, now, meta, data.into()) {
+        backlog.drain(|meta, data| match self.place(tlb, now, meta, data.into(), 0) {
             Err(RecordLoss::NoBuffer) => false,
             outcome => {
                 outcome.unwrap_or_else(|loss| self.lose(loss, 1));
@@ -201,6 +204,7 @@ impl Clop {
         now: u64,
         meta: &Meta,
         data: Pieces<'_>,
+        behind: usize,
     ) -> Result<(), RecordLoss> {
         let Geometry { size, max_records, align, .. } = *self.memory.region.layout().geometry();
         let aligned = |bytes: usize| (bytes + align - 1) & !(align - 1);
@@ -210,7 +214,8 @@ impl Clop {
             self.begin_buffer(now, meta, data.length())?;
             offset = 0;
         }
-        self.copy(tlb, offset, data).map_err(|Fault| RecordLoss::TranslationFault)?;
+        self.copy(tlb, offset, data, self.memory.placement(behind))
+            .map_err(|Fault| RecordLoss::TranslationFault)?;
         let row = row(offset, data.length(), meta);
         self.memory.region.write_row(self.cursor.index(), self.filling.records, row);
 
@@ -245,11 +250,17 @@ impl Clop {
 
     /// Copies a record to `offset` in the filling buffer, with zeros before it.
     #[inline(always)]
-    fn copy(&mut self, tlb: &mut Tlb, offset: usize, data: Pieces<'_>) -> Result<(), Fault> {
+    fn copy(
+        &mut self,
+        tlb: &mut Tlb,
+        offset: usize,
+        data: Pieces<'_>,
+        placement: Placement,
+    ) -> Result<(), Fault> {
         let padding = &PADDING[..offset - self.filling.bytes];
         let mut address = self.filling.address + self.filling.bytes as u64;
         for piece in [padding].into_iter().chain(data.iter()) {
-            self.memory.copy(tlb, address, piece)?;
+            self.memory.copy(tlb, address, piece, placement)?;
             address += piece.len() as u64;
         }
         Ok(())
@@ -277,6 +288,7 @@ impl Clop {
             closed_at: now,
             lost: mem::take(&mut self.lost_since_event),
         };
+        window::settle();
         self.cursor.publish(self.memory.region.slots(), &event);
         self.wake_application();
         self.latency.record(now.saturating_sub(filled.first_arrival));

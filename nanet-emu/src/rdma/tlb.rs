@@ -4,7 +4,7 @@ use clop_abi::layout::PAGE;
 
 use super::page_table::{Entry, PageTable};
 
-const LINES: usize = 32;
+const LINES: usize = 256;
 /// No address is on this page.
 const NO_PAGE: u64 = u64::MAX;
 
@@ -46,8 +46,8 @@ impl Tlb {
     pub fn translate(&mut self, table: &PageTable, address: u64) -> Result<Extent, Fault> {
         let (page, within) = (address / PAGE as u64, (address % PAGE as u64) as usize);
         let tag = table.tag();
-        // The tag spreads rings that fill in step over different lines.
-        let line = &mut self.lines[(page + u64::from(tag) * 7) as usize % LINES];
+        // By tag alone: a ring is filled in order, so it needs one line, and never evicts another's.
+        let line = &mut self.lines[tag as usize % LINES];
         if line.page == page && line.tag == tag {
             self.hits += 1;
         } else {

@@ -81,13 +81,13 @@ impl Router {
         }
     }
 
-    /// Routes one record, which may be in pieces.
-    pub fn route(&mut self, now: u64, meta: &Meta, data: Pieces<'_>) {
+    /// Routes one record, which may be in pieces. `behind` is about how many bytes came with it.
+    pub fn route(&mut self, now: u64, meta: &Meta, data: Pieces<'_>, behind: usize) {
         self.emitted += 1;
         match self.list.first(meta, data) {
             Some(position) => {
                 let clop = &mut self.routes[position].clop;
-                clop.deliver(&mut self.tlb, now, meta, data, self.shortage);
+                clop.deliver(&mut self.tlb, now, meta, data, behind, self.shortage);
                 self.earliest = self.earliest.min(clop.deadline());
             }
             None => self.settled.dropped.add(RecordLoss::Unmatched, 1),
@@ -101,7 +101,7 @@ impl Router {
     fn copy_to_taps(&mut self, now: u64, meta: &Meta, data: Pieces<'_>) {
         for position in self.list.taps(meta, data) {
             let clop = &mut self.routes[position].clop;
-            clop.deliver(&mut self.tlb, now, meta, data, self.shortage);
+            clop.deliver(&mut self.tlb, now, meta, data, 0, self.shortage);
             self.earliest = self.earliest.min(clop.deadline());
         }
     }

@@ -49,13 +49,14 @@ pub struct Builder {
     window: u64,
     /// A batch of events, back to back.
     bytes: Box<[u8]>,
-    ends: ArrayVec<(usize, Meta), BATCH>,
+    ends: [usize; BATCH],
+    metas: ArrayVec<Meta, BATCH>,
 }
 
 impl Builder {
     pub fn new(window: u32) -> Self {
         let bytes = vec![0; BATCH * m2egp::ROOM].into();
-        Self { window: window.into(), bytes, ends: ArrayVec::new() }
+        Self { window: window.into(), bytes, ends: [0; BATCH], metas: ArrayVec::new() }
     }
 
     /// Emits the events that begin at or before `limit`, and says how many.
@@ -104,7 +105,9 @@ impl Builder {
             // One bit a board, so that the processor need not guess which of them took part.
             let mut boards =
                 (0..BOARDS).fold(0_u32, |set, b| set | u32::from(cursors[b].tick < floor) << b);
-            let mut meta = cursors[boards.trailing_zeros() as usize % BOARDS].record.meta;
+            // Copied now and amended in place: a copy of what was just amended would stall.
+            let event = self.metas.len();
+            self.metas.push(cursors[boards.trailing_zeros() as usize % BOARDS].record.meta);
             while boards != 0 {
                 let board = boards.trailing_zeros() as usize % BOARDS;
                 boards &= boards - 1;
@@ -131,10 +134,10 @@ impl Builder {
             let time =
                 Time { coarse: (base as u32).wrapping_add(earliest as u32), fine: stamp as u8 };
             end += writer.finish(time).bytes().len();
-            (meta.arrival, meta.missing_before) = (arrival, 0);
-            self.ends.push((end, meta));
+            let meta = &mut self.metas[event];
+            (self.ends[event], meta.arrival, meta.missing_before) = (end, arrival, 0);
             events += 1;
-            if self.ends.is_full() {
+            if self.metas.is_full() {
                 self.emit(context.output);
                 end = 0;
             }
@@ -160,11 +163,12 @@ impl Builder {
     fn emit(&mut self, output: &mut Output<'_>) {
         let mut batch = ArrayVec::<_, BATCH>::new();
         let mut start = 0;
-        for (end, meta) in self.ends.drain(..) {
+        for (&end, &meta) in self.ends.iter().zip(&self.metas) {
             batch.push(Record::new(&self.bytes[start..end], meta));
             start = end;
         }
         output.emit(&batch);
+        self.metas.clear();
     }
 }
 
