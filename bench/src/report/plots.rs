@@ -115,6 +115,7 @@ fn draw(
     };
     (chart.configure_mesh().max_light_lines(0).label_style(("sans-serif", 15)))
         .x_labels(marks.labels.len())
+        .y_labels(7)
         .x_label_formatter(&mark)
         .x_desc(marks.title)
         .y_label_formatter(&|&height| format!("{:.1}", unscale(height)))

@@ -78,11 +78,18 @@ fn copy(mut xdp: BareXdp) -> Result<()> {
 
 /// It spins, which spares the sender's core the wake-ups, and copies no further than the kernel does.
 fn read_socket(size: usize, gro: bool) -> Result<()> {
+    // Nanoseconds to leave a drained socket alone: each look contends with the sender for its lock.
+    const REST: u64 = 50_000;
     let (socket, mut datagrams) = (bare::socket()?, Datagrams::<64>::new());
     setsockopt(&socket, UdpGroSegment, &gro)?;
+    let mut next_look = 0;
     spin(|count| {
+        if clop::now() < next_look {
+            return false;
+        }
         datagrams.receive(&socket);
         *count = datagrams.iter().map(|(_, merged)| merged.len().div_ceil(size)).sum();
+        next_look = if *count < 64 { clop::now() + REST } else { 0 };
         *count > 0
     })
 }

@@ -138,3 +138,23 @@ fn after_a_pause_a_stage_first_gets_what_lies_in_the_queues() {
     rig.engine.tick(70 * MS);
     assert_eq!(drain(&mut reader), [[4]]);
 }
+
+#[test]
+fn a_batch_of_short_records_also_follows_permuted_pages() {
+    let (frames, mut rig) = ([1, 0], Rig::new(Shortage::Drop));
+    let (_, mut reader) = rig.register_on_frames(&Wish::new(1, 2 * PAGE), frames.into_iter());
+    let sent: Vec<u8> = (0..2 * PAGE).map(|index| (index % 251) as u8).collect();
+    rig.send_batch(sent.chunks(90).map(|record| (0, record)));
+    assert!(reader.take().unwrap().data() == [&sent[PAGE..], &sent[..PAGE]].concat());
+}
+
+#[test]
+fn long_records_streamed_into_a_large_ring_arrive_whole() {
+    let (mut rig, mut reader) = live(&Wish::new(400, 64 << 10));
+    let mut random = fastrand::Rng::with_seed(2);
+    let record = |_| (0..random.usize(1000..9000)).map(|_| random.u8(..)).collect();
+    let sent: Vec<Vec<u8>> = (0..200).map(record).collect();
+    rig.send_batch(sent.iter().map(|record| (0, &record[..])));
+    rig.engine.end(Ending::Complete);
+    assert!(drain(&mut reader) == sent);
+}

@@ -79,7 +79,15 @@ impl Rig {
     }
 
     pub fn send(&mut self, channel: u16, data: &[u8]) {
-        self.engine.receive(|intake| intake.payload(channel, Sender::default(), data.into()));
+        self.send_batch([(channel, data)]);
+    }
+
+    pub fn send_batch<'a>(&mut self, batch: impl IntoIterator<Item = (u16, &'a [u8])>) {
+        self.engine.receive(|intake| {
+            batch.into_iter().for_each(|(channel, data)| {
+                intake.payload(channel, Sender::default(), data.into())
+            });
+        });
     }
 
     pub fn ledger(&self) -> Ledger {

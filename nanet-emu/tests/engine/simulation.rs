@@ -200,12 +200,21 @@ impl World {
     }
 
     fn send(&mut self) {
-        for _ in 0..self.random.usize(1..6) {
-            let (channel, longest) =
-                (self.random.u16(..CHANNELS), self.random.choice([2, 60, 5000]).unwrap());
+        // Mostly one channel, so that a CLOP gets runs of records.
+        let (usual, count) =
+            (self.random.u16(..CHANNELS), self.random.choice([1, 2, 5, 12]).unwrap());
+        let datagram = |_| {
+            let channel =
+                if self.random.u8(..4) == 0 { self.random.u16(..CHANNELS) } else { usual };
+            let longest = self.random.choice([2, 120, 5000]).unwrap();
             let mut record = vec![0; self.random.usize(..longest)];
             self.random.fill(&mut record);
-            self.rig.send(channel, &record);
+            (channel, record)
+        };
+        let batch: Vec<_> = (0..count).map(datagram).collect();
+        self.rig.send_batch(batch.iter().map(|(channel, record)| (*channel, &record[..])));
+
+        for (channel, record) in batch {
             self.sent += 1;
 
             let mut is_taken = false;
