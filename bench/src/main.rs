@@ -137,6 +137,10 @@ fn run(options: &Run) -> Result<()> {
         .transpose()?;
 
     let report = measure(options)?;
+    ensure!(
+        !report.is_empty(),
+        "no case was measured\nhelp: --only takes part of a name such as `recvmmsg at 64 bytes`, `two-parties` or `na62-rich`, and --quick has fewer cases"
+    );
     report.plot(&options.plots).with_context(|| format!("cannot write the plots to {plots}"))?;
     let json = serde_json::to_string_pretty(&report)?;
     if options.json.is_some() && json_file.is_none() {

@@ -7,12 +7,13 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use clop_abi::bell::Doorbell;
 use clop_abi::control::{self, Reply, Request};
+use clop_abi::fork::Birthplace;
 use rustix::net::SocketAddrUnix;
 
 use crate::Error;
 
 #[derive(Debug)]
-pub(crate) struct Connection(Mutex<Line>);
+pub(crate) struct Connection(Mutex<Line>, Birthplace);
 
 /// The socket, held by one caller for a whole exchange.
 #[derive(Debug)]
@@ -25,7 +26,14 @@ impl Connection {
         let socket = control::socket()?;
         let address = SocketAddrUnix::new(path)?;
         rustix::io::retry_on_intr(|| rustix::net::connect(&socket, &address))?;
-        Ok(Self(Mutex::new(Line { socket })))
+        Ok(Self(Mutex::new(Line { socket }), Birthplace::here()))
+    }
+
+    /// Gives a ring up. A card that has gone has nothing to give up, and a forked child no right to.
+    pub(crate) fn deregister(&self, id: u32) {
+        if !self.1.is_elsewhere() {
+            let _ = self.line().ask(&Request::Deregister { id });
+        }
     }
 
     pub(crate) fn line(&self) -> MutexGuard<'_, Line> {

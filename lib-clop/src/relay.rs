@@ -15,6 +15,7 @@ use std::thread::{self, JoinHandle};
 use std::{io, mem};
 
 use clop_abi::bell::Doorbell;
+use clop_abi::fork::Birthplace;
 use clop_abi::layout::Ending;
 use clop_abi::reader::{Held, Next, Reader, Watch};
 use rustix::event::{PollFd, PollFlags, poll};
@@ -32,6 +33,7 @@ pub(crate) struct Relay {
     hung_up: bool,
     watch: Watch,
     thread: Option<JoinHandle<()>>,
+    birthplace: Birthplace,
 }
 
 #[derive(Debug, Default)]
@@ -65,7 +67,14 @@ impl Relay {
             let builder = thread::Builder::new().name("clop-copy".into());
             builder.spawn(move || serve(reader, copy, &far_mailbox, &far_end))
         })?;
-        Ok(Self { mailbox, doorbell, hung_up: false, watch, thread: Some(thread) })
+        Ok(Self {
+            mailbox,
+            doorbell,
+            hung_up: false,
+            watch,
+            thread: Some(thread),
+            birthplace: Birthplace::here(),
+        })
     }
 
     pub(crate) fn look(&self) -> Next {
@@ -104,6 +113,10 @@ impl AsFd for Relay {
 
 impl Drop for Relay {
     fn drop(&mut self) {
+        if self.birthplace.is_elsewhere() {
+            // A forked child has no such thread.
+            return mem::forget(self.thread.take());
+        }
         self.mailbox.open().dismissed = true;
         self.doorbell.ring();
         // A panic has been printed already, and the ring has reported the hang-up.

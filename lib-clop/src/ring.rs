@@ -108,8 +108,7 @@ impl AsRawFd for Ring {
 
 impl Drop for Ring {
     fn drop(&mut self) {
-        // A card that has gone has nothing left to deregister.
-        let _ = self.connection.line().ask(&Request::Deregister { id: self.id });
+        self.connection.deregister(self.id);
     }
 }
 

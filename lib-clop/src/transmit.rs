@@ -122,6 +122,6 @@ impl Drop for Transmitter {
     fn drop(&mut self) {
         // What is left after this, the card counts as abandoned.
         let _ = self.flush(Duration::from_secs(1));
-        let _ = self.connection.line().ask(&Request::Deregister { id: self.id });
+        self.connection.deregister(self.id);
     }
 }

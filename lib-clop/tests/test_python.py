@@ -249,6 +249,55 @@ ring.wait()
             child.kill()
 
 
+def test_a_buffer_that_closes_during_an_interrupted_wait_is_kept(
+    live: Card, register: Register
+) -> None:
+    def interrupt(*_: object) -> None:
+        raise InterruptedError
+
+    def signal_then_send() -> None:
+        time.sleep(0.01)
+        os.kill(os.getpid(), signal.SIGUSR1)
+        live.send(b"kept")
+
+    previous = signal.signal(signal.SIGUSR1, interrupt)
+    with register() as ring, ThreadPoolExecutor() as pool:
+        with pytest.raises(InterruptedError):
+            pool.submit(signal_then_send)
+            ring.wait(PATIENCE)
+        assert take(ring).data.tobytes() == b"kept"
+    signal.signal(signal.SIGUSR1, previous)
+
+
+@pytest.mark.parametrize("memory", ["None", "[bytearray(1)]"])
+def test_a_forked_child_that_exits_leaves_the_ring_alone(live: Card, memory: str) -> None:
+    script = f"""
+import os, sys, clop
+def main():
+    ring = clop.Device().register(1, 1, memory={memory})
+    print(flush=True)
+    held = ring.wait()
+    if os.fork() == 0:
+        sys.exit(0)
+    assert os.wait()[1] == 0
+    print(flush=True)
+    while ring.totals().lost == 0 and held.data.tobytes() == b"a":
+        pass
+    print(held.data.tobytes(), ring.totals().lost)
+main()
+"""
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
+        try:
+            for datagram in (b"a", b"b"):
+                child.stdout.readline()
+                live.send(datagram)
+            out, err = child.communicate(timeout=PATIENCE)
+            assert out == b"b'a' 1\n" and b"panic" not in err
+        finally:
+            child.kill()
+
+
 def test_closing_leaves_no_thread_or_descriptor(live: Card, register: Register) -> None:
     def census() -> list[int]:
         return [len(os.listdir(f"/proc/self/{what}")) for what in ("fd", "task")]

@@ -180,9 +180,9 @@ fn payload(size: usize, key: u64) -> Vec<u8> {
     payload
 }
 
-/// NA62's 10 MHz, with 20 hits an event: some of those asked for here share a tube.
+/// NA62's 10 MHz, with 20 hits an event.
 fn beam() -> Beam {
-    Beam::new(1).rate(10e6).rings(1..=1).ring_hits(19.5).stray_hits(3.0)
+    Beam::new(1).rate(10e6).rings(1..=1).ring_hits(17.2).stray_hits(3.0)
 }
 
 #[cfg(test)]

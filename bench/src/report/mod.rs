@@ -39,6 +39,11 @@ impl Report {
     pub fn new(Effort { rounds, quick }: Effort) -> Self {
         Self { host: Host::here(), rounds, quick, ..Self::default() }
     }
+
+    pub fn is_empty(&self) -> bool {
+        let rows = self.throughput.len() + self.latency.len() + self.engine.len();
+        rows == 0 && self.idle_cpu.is_none() && self.long_run.is_none()
+    }
 }
 
 /// One receiver at one size. The figures are medians of `rounds`.

@@ -67,6 +67,7 @@ fn judge_throughput(rows: &[Throughput], targets: &mut Targets) {
         ("af_xdp-memcpy", 0.95, 0..=usize::MAX),
         ("dpdk", 0.95, 0..=1472),
         ("recvmmsg", 1.3, 0..=256),
+        ("recvmmsg-gro", 1.3, 0..=256),
         ("spead2", 1.0, 1472..=1472),
         ("spead2-gro", 1.0, 1472..=1472),
     ] {
@@ -75,12 +76,11 @@ fn judge_throughput(rows: &[Throughput], targets: &mut Targets) {
             targets.at_least(bound, format!("zero-loss rate at {size} bytes / {peer}"), ratio);
         }
     }
-    for &size in sizes.iter().filter(|&&size| size <= 256) {
-        targets.at_most(
-            0.55,
-            format!("CPU work at {size} bytes / recvmmsg"),
-            against("recvmmsg", size, |round| round.work_ns),
-        );
+    for peer in ["recvmmsg", "recvmmsg-gro"] {
+        for &size in sizes.iter().filter(|&&size| size <= 256) {
+            let ratio = against(peer, size, |round| round.work_ns);
+            targets.at_most(0.55, format!("CPU work at {size} bytes / {peer}"), ratio);
+        }
     }
 }
 
@@ -93,16 +93,13 @@ fn judge_latency(rows: &[Latency], targets: &mut Targets) {
     };
     let (spin, adaptive) =
         (("two-parties", "nanet-emu spin"), ("three-parties", "nanet-emu adaptive"));
-    targets.at_most(
-        1.5,
-        "spin p50 / af_xdp, two parties",
-        ratio(spin, ("two-parties", "af_xdp spin"), |row| row.p50_us),
-    );
-    targets.at_most(
-        0.5,
-        "spin p99 / blocking socket, two parties",
-        ratio(spin, ("two-parties", "socket block"), |row| row.p99_us),
-    );
+    // Baselines that hand over from the other core as the card does, and baselines that need not.
+    for how in ["two-parties", "one-thread"] {
+        let p50 = ratio(spin, (how, "af_xdp spin"), |row| row.p50_us);
+        targets.at_most(1.5, format!("spin p50 / af_xdp, {how}"), p50);
+        let p99 = ratio(spin, (how, "socket block"), |row| row.p99_us);
+        targets.at_most(0.5, format!("spin p99 / blocking socket, {how}"), p99);
+    }
     targets.at_most(
         2.0,
         "adaptive p99, three parties / blocking socket, direct",

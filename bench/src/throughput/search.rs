@@ -92,14 +92,16 @@ fn trial(subject: &mut impl Subject, rate: Option<u64>, duration: Duration) -> R
             (sender_cpu + after.saturating_sub(before)) as f64 / outcome.sent.max(1) as f64
         })
     };
+    let cpu_ns = for_each(before.cpu.zip(after.cpu));
     Ok(Round {
         zero_loss_pps: outcome.rate(),
         sent: outcome.sent,
         received: after.received - before.received,
         full_speed_pps: Outcome { sent: after.received - before.received, ..outcome }.rate(),
         sender_limited: false,
-        work_ns: for_each(before.busy.zip(after.busy)),
-        cpu_ns: for_each(before.cpu.zip(after.cpu)),
+        // Busy time is by the wall clock, so it includes any time that the thread was put aside.
+        work_ns: for_each(before.busy.zip(after.busy)).map(|work| work.min(cpu_ns.unwrap_or(work))),
+        cpu_ns,
     })
 }
 

@@ -6,6 +6,7 @@ pub mod bell;
 #[cfg(not(clop_loom))]
 pub mod control;
 pub mod device;
+pub mod fork;
 pub mod layout;
 #[cfg(not(clop_loom))]
 pub mod memory;

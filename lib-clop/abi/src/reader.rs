@@ -5,6 +5,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
 
 use crate::bell::Doorbell;
+use crate::fork::Birthplace;
 use crate::layout::{Ending, Header, Row};
 use crate::memory::Region;
 use crate::ring::{Cursor, Event};
@@ -13,6 +14,7 @@ use crate::ring::{Cursor, Event};
 struct Shared {
     region: Region,
     doorbell: Doorbell,
+    birthplace: Birthplace,
 }
 
 /// Takes a CLOP's buffers in order.
@@ -42,7 +44,7 @@ pub enum Next {
 impl Reader {
     /// Reads the ring in `region`, which must have no other reader.
     pub fn new(region: Region, doorbell: Doorbell) -> Self {
-        let shared = Arc::new(Shared { region, doorbell });
+        let shared = Arc::new(Shared { region, doorbell, birthplace: Birthplace::here() });
         Self { shared, cursor: Cursor::default(), hung_up: false }
     }
 
@@ -149,7 +151,10 @@ impl Held {
 impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
-        let Shared { region, doorbell } = &*self.shared;
+        let Shared { region, doorbell, birthplace } = &*self.shared;
+        if birthplace.is_elsewhere() {
+            return;
+        }
         self.cursor.release(region.slots());
         if region.header().card_bell.claim() {
             doorbell.ring();

@@ -11,7 +11,10 @@ int main(void) {
     int result = clop_open(NULL, &device);
     if (result == CLOP_OK) result = clop_register(device, &config, &ring);
     while (result == CLOP_OK && (result = clop_wait(ring, CLOP_FOREVER, &event)) == CLOP_OK) {
-        fwrite(event.data, 1, event.bytes, stdout);
+        if (fwrite(event.data, 1, event.bytes, stdout) < event.bytes || fflush(stdout) != 0) {
+            perror("error: cannot write");
+            return 1;
+        }
         result = clop_release(event.buffer);
     }
     if (result < 0) {

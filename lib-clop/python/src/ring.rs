@@ -17,11 +17,18 @@ pub(crate) struct Ring {
     ring: Mutex<Option<clop::Ring>>,
     meter: Meter,
     descriptor: OnceLock<Option<RawFd>>,
+    /// A buffer that a wait took just as a signal handler raised. The next wait returns it.
+    parked: Mutex<Option<clop::Buffer>>,
 }
 
 impl From<clop::Ring> for Ring {
     fn from(ring: clop::Ring) -> Self {
-        Self { meter: ring.meter(), ring: Mutex::new(Some(ring)), descriptor: OnceLock::new() }
+        Self {
+            meter: ring.meter(),
+            ring: Mutex::new(Some(ring)),
+            descriptor: OnceLock::new(),
+            parked: Mutex::default(),
+        }
     }
 }
 
@@ -57,7 +64,7 @@ impl Ring {
     fn close(&self, py: Python<'_>) {
         py.detach(|| {
             let ring = lock(&self.ring).take();
-            drop(ring);
+            drop((ring, lock(&self.parked).take()));
         });
     }
 }
@@ -69,17 +76,30 @@ pub(crate) fn wait_any(
     rings: Vec<Py<Ring>>,
     nanoseconds: u64,
 ) -> PyResult<(Option<(usize, Held)>, bool)> {
-    py.detach(|| {
+    for (position, ring) in rings.iter().enumerate() {
+        if let Some(buffer) = lock(&ring.get().parked).take() {
+            return Ok((Some((position, Held(buffer))), false));
+        }
+    }
+    let outcome = py.detach(|| {
         let claims = rings.iter().map(|ring| ring.get().claim());
         let mut claims = claims.collect::<PyResult<Vec<_>>>()?;
         let open: Option<Vec<_>> = claims.iter_mut().map(|claim| claim.as_mut()).collect();
         let mut open = open.ok_or_else(|| closed("ring"))?;
-        Ok(match clop::wait_any(&mut open, Duration::from_nanos(nanoseconds)).map_err(raise)? {
-            Poll::Ready((position, buffer)) => (Some((position, Held(buffer))), false),
-            Poll::Pending => (None, false),
-            Poll::End => (None, true),
-        })
-    })
+        clop::wait_any(&mut open, Duration::from_nanos(nanoseconds)).map_err(raise)
+    })?;
+    match outcome {
+        // Left to the interpreter, the handler would raise with the buffer in hand, and lose it.
+        Poll::Ready((position, buffer)) => match py.check_signals() {
+            Ok(()) => Ok((Some((position, Held(buffer))), false)),
+            Err(raised) => {
+                *lock(&rings[position].get().parked) = Some(buffer);
+                Err(raised)
+            }
+        },
+        Poll::Pending => Ok((None, false)),
+        Poll::End => Ok((None, true)),
+    }
 }
 
 /// Every NumPy view refers to this object, so the buffer is released when the last one has gone.

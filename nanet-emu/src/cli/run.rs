@@ -141,6 +141,13 @@ pub fn main(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
         return Err(Error::new(format!("{} datagrams or records were dropped", ledger.lost()))
             .help("the ledger above gives the reasons"));
     }
+    if status == 0
+        && config.fail_on_loss
+        && ledger.channels.iter().any(|channel| channel.unfinished)
+    {
+        return Err(Error::new("a capture was not replayed to its end")
+            .help("an application must wait until the stream ends"));
+    }
     Ok(status.into())
 }
 

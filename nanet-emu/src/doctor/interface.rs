@@ -141,7 +141,7 @@ impl Facts {
             "mtu",
             format!(
                 "{mtu}: payloads of up to {} bytes take the fast path",
-                mtu.saturating_sub(HEADERS)
+                mtu.min(u16::MAX.into()).saturating_sub(HEADERS)
             ),
         )
     }

@@ -66,6 +66,8 @@ pub struct Channel {
     pub queues: usize,
     pub received: u64,
     pub accepted: u64,
+    /// A capture that has not been read to its end.
+    pub unfinished: bool,
     /// Payload bytes accepted.
     pub bytes: u64,
 }

@@ -101,11 +101,11 @@ impl Replay {
         if engine.resume() {
             return None;
         }
+        let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let doorbells = engine.router.backed_up().map(|route| route.clop.doorbell().as_fd());
         sleeper.sleep(transmit, engine.now(), doorbells, QUIET_WAIT);
 
-        let waited = self.waiting_since.get_or_insert_with(Instant::now).elapsed();
-        if waited >= QUIET_WAIT && !std::mem::replace(&mut self.has_complained, true) {
+        if since.elapsed() >= QUIET_WAIT && !std::mem::replace(&mut self.has_complained, true) {
             for route in engine.router.backed_up() {
                 let (id, pid) = (route.clop.id(), route.pid);
                 note!(

@@ -6,6 +6,7 @@ mod captures;
 mod clients;
 mod harness;
 mod life_cycle;
+mod manual;
 mod packets;
 mod program;
 mod recording;

@@ -231,6 +231,11 @@ fn fail_on_loss_sets_the_exit_status() {
     let run = |size| replay_with(&[&file], "--channel pcap:0 --fail-on-loss", size).exit;
     run("--size 65").succeeded();
     run("--size 64").failed_with("1 too_large: larger than a buffer");
+
+    let place = folder();
+    fs::write(place.path().join("in"), &file).unwrap();
+    let mut unread = nanet_emu("run --device device --channel pcap:in --fail-on-loss -- true");
+    Exit::of(unread.current_dir(&place)).failed_with("not replayed to its end");
 }
 
 #[test]

@@ -107,15 +107,20 @@ impl ReadAhead {
         }
     }
 
-    /// Says so if the card stops before the end of the file, which the ledger would not show.
+    /// Says so if the card stops before the end of the file.
     pub fn warn_if_unfinished(&self) {
-        if !matches!(self.next, Some(Ok(None) | Err(_))) {
+        if self.is_unfinished() {
             let (name, count) = (self.path.display(), self.delivered);
             note!("warning: the card stopped before the end of {name}, after {count} datagrams");
         }
     }
 
+    fn is_unfinished(&self) -> bool {
+        !matches!(self.next, Some(Ok(None) | Err(_)))
+    }
+
     pub fn report(&self, ledger: &mut Ledger) {
+        ledger.channels[usize::from(self.channel)].unfinished = self.is_unfinished();
         ledger.add_received(self.channel, self.delivered + self.losses.dropped.total());
         self.losses.dropped.report(&mut ledger.datagrams.dropped);
         ledger::add(&mut ledger.upstream, "unknown_link_type", self.losses.unreadable);
