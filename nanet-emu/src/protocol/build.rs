@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use super::checksum::{checksum, udp_checksum};
-use super::{Addresses, IPV4, IPV6, UDP, UDP_HEADER};
+use super::{IPV4, IPV6, UDP, UDP_HEADER};
 use crate::record::Sender;
 
 pub const ETHERNET_HEADER: usize = 14;
@@ -48,8 +48,8 @@ impl Headers {
         let words = u64::from(source.port) << 48
             | u64::from(destination.port) << 32
             | u64::from(length) << 16;
-        let addresses = Addresses { source: source.address, destination: destination.address };
-        let sum = match udp_checksum(&addresses, &words.to_be_bytes(), payload.into()) {
+        let addresses = [source.address, destination.address];
+        let sum = match udp_checksum(addresses, &words.to_be_bytes(), payload.into()) {
             // Zero would say that there is none.
             0 => u16::MAX,
             sum => sum,

@@ -1,7 +1,5 @@
 //! The Internet checksum (RFC 1071).
 
-use std::net::Ipv6Addr;
-
 use super::{Addresses, UDP, UDP_HEADER, Udp, word};
 use crate::record::Pieces;
 
@@ -22,9 +20,9 @@ pub fn checksum<'a>(pieces: impl IntoIterator<Item = &'a [u8]>) -> u16 {
 }
 
 /// The checksum of a UDP datagram under its pseudo-header.
-pub fn udp_checksum(addresses: &Addresses, header: &[u8; UDP_HEADER], payload: Pieces<'_>) -> u16 {
+pub fn udp_checksum(addresses: [u128; 2], header: &[u8; UDP_HEADER], payload: Pieces<'_>) -> u16 {
     // The prefix of a mapped IPv4 address sums to zero, so one form serves both versions.
-    let [source, destination] = [addresses.source, addresses.destination].map(u128::to_be_bytes);
+    let [source, destination] = addresses.map(u128::to_be_bytes);
     let pseudo = [&source[..], &destination, &[0, UDP], &header[4..6], header];
     checksum(pseudo.into_iter().chain(payload.iter()))
 }
@@ -32,9 +30,10 @@ pub fn udp_checksum(addresses: &Addresses, header: &[u8; UDP_HEADER], payload: P
 impl Udp<'_> {
     /// Whether the IP and UDP checksums are right. In IPv4, a UDP checksum of zero means none.
     pub fn checksums_hold(&self, payload: Pieces<'_>) -> bool {
+        let Addresses { source, destination, is_ipv4 } = self.addresses;
         let udp_holds = match word(self.header, 6) {
-            0 => Ipv6Addr::from(self.addresses.source).to_ipv4_mapped().is_some(),
-            _ => udp_checksum(&self.addresses, self.header, payload) == 0,
+            0 => is_ipv4,
+            _ => udp_checksum([source, destination], self.header, payload) == 0,
         };
         udp_holds && (self.ipv4_header.is_empty() || checksum([self.ipv4_header]) == 0)
     }

@@ -42,6 +42,8 @@ pub enum Packet<'a> {
 pub struct Addresses {
     pub source: u128,
     pub destination: u128,
+    /// The addresses cannot tell, since an IPv6 header may hold mapped ones too.
+    pub is_ipv4: bool,
 }
 
 /// A UDP header, and whatever follows it in the frame.
@@ -167,7 +169,7 @@ fn ipv4(packet: &[u8]) -> Option<Packet<'_>> {
         let octets = [header[at], header[at + 1], header[at + 2], header[at + 3]];
         MAPPED | u128::from(u32::from_be_bytes(octets))
     };
-    let addresses = Addresses { source: address(12), destination: address(16) };
+    let addresses = Addresses { source: address(12), destination: address(16), is_ipv4: true };
     let (ipv4_header, rest) = packet.split_at_checked(header_length)?;
     let fragmenting = word(header, 6);
     if fragmenting & (MORE_FRAGMENTS | OFFSET) == 0 {
@@ -193,6 +195,7 @@ fn ipv6(packet: &[u8]) -> Option<Packet<'_>> {
     let addresses = Addresses {
         source: u128::from_be_bytes(*header[8..].first_chunk()?),
         destination: u128::from_be_bytes(*header.last_chunk()?),
+        is_ipv4: false,
     };
     let mut next = header[6];
     for _ in 0..MAX_IPV6_EXTENSIONS {

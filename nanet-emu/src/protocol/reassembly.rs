@@ -2,12 +2,16 @@
 //!
 //! At most [`MAX_OPEN`] datagrams of 64 KiB are open at once, which bounds the memory to 16 MiB
 //! and their bitmaps. One is given up when it is the oldest of too many, or after [`PATIENCE`].
+//!
+//! A mirror port can show a fragment twice, the second time after its datagram is complete. That
+//! is no loss, so the last [`REMEMBERED`] datagrams are kept to recognise it by.
 
 use std::collections::VecDeque;
 
 use super::{Addresses, Fragment, Udp};
 
 const MAX_OPEN: usize = 256;
+const REMEMBERED: usize = 16;
 /// Far below Linux's 30 s: a fast sender reuses its 16-bit ids within seconds, and the pieces of
 /// two datagrams must not be joined.
 const PATIENCE: u64 = 1_000_000_000;
@@ -46,6 +50,8 @@ struct Open {
     filled: usize,
     length: Option<usize>,
     flaw: Option<Flaw>,
+    /// Whether each of its fragments was also part of a datagram that has just been joined.
+    is_echo: bool,
 }
 
 #[derive(Default)]
@@ -53,7 +59,8 @@ pub struct Reassembly {
     /// Oldest first.
     open: VecDeque<Open>,
     fragments: u64,
-    joined: Vec<u8>,
+    /// The latest to be completed, newest last.
+    joined: VecDeque<Open>,
 }
 
 impl Reassembly {
@@ -69,7 +76,7 @@ impl Reassembly {
             let stale = now.saturating_sub(open.since) > PATIENCE
                 || self.fragments - open.touched > MAX_DISTANCE;
             if stale {
-                abandon(open.abandoned());
+                open.abandoned().into_iter().for_each(&mut abandon);
             }
             !stale
         });
@@ -77,13 +84,14 @@ impl Reassembly {
         let key = (fragment.addresses, fragment.id);
         let position = self.open.iter().rposition(|open| open.key == key).unwrap_or_else(|| {
             if self.open.len() == MAX_OPEN {
-                self.open.drain(..1).for_each(|oldest| abandon(oldest.abandoned()));
+                self.open.drain(..1).filter_map(|oldest| oldest.abandoned()).for_each(&mut abandon);
             }
             self.open.push_back(Open::new(key, now));
             self.open.len() - 1
         });
         let open = &mut self.open[position];
         open.touched = self.fragments;
+        open.is_echo = open.is_echo && self.joined.iter().any(|joined| joined.had(now, fragment));
         if let Err(flaw) = open.add(fragment) {
             // It stays open, so that its other fragments do not count as a further loss.
             open.flaw.get_or_insert(flaw);
@@ -91,8 +99,11 @@ impl Reassembly {
         if open.flaw.is_some() || open.length != Some(open.filled) {
             return None;
         }
-        self.joined = self.open.remove(position)?.bytes;
-        let udp = Udp::new(fragment.addresses, &self.joined);
+        if self.joined.len() == REMEMBERED {
+            self.joined.pop_front();
+        }
+        self.joined.push_back(self.open.remove(position)?);
+        let udp = Udp::new(fragment.addresses, &self.joined.back()?.bytes);
         if udp.is_none() {
             abandon(Abandoned { port: None, flaw: Flaw::Inconsistent });
         }
@@ -101,14 +112,33 @@ impl Reassembly {
 
     /// Gives up all that is still open.
     pub fn finish(&mut self) -> impl Iterator<Item = Abandoned> {
-        self.open.drain(..).map(|open| open.abandoned())
+        self.open.drain(..).filter_map(|open| open.abandoned())
     }
 }
 
 impl Open {
     fn new(key: (Addresses, u32), since: u64) -> Self {
         let (bytes, blocks) = Default::default();
-        Self { key, since, touched: 0, bytes, blocks, filled: 0, length: None, flaw: None }
+        Self {
+            key,
+            since,
+            touched: 0,
+            bytes,
+            blocks,
+            filled: 0,
+            length: None,
+            flaw: None,
+            is_echo: true,
+        }
+    }
+
+    /// Whether a complete datagram was recently made of this same fragment.
+    fn had(&self, now: u64, fragment: &Fragment<'_>) -> bool {
+        let end = fragment.offset + fragment.length;
+        self.key == (fragment.addresses, fragment.id)
+            && now.saturating_sub(self.since) <= PATIENCE
+            && (!fragment.is_last || end == self.bytes.len())
+            && self.bytes.get(fragment.offset..end) == Some(fragment.data)
     }
 
     fn add(&mut self, fragment: &Fragment<'_>) -> Result<(), Flaw> {
@@ -137,11 +167,12 @@ impl Open {
         if fragment.data.len() < fragment.length { Err(Flaw::Cut) } else { Ok(()) }
     }
 
-    fn abandoned(&self) -> Abandoned {
+    /// `None` if giving it up loses nothing.
+    fn abandoned(&self) -> Option<Abandoned> {
         let header = self.blocks.first().is_some_and(|&seen| seen);
         let udp = Udp::new(self.key.0, &self.bytes).filter(|_| header);
         let flaw = self.flaw.unwrap_or(Flaw::Incomplete);
-        Abandoned { port: udp.map(|udp| udp.destination_port()), flaw }
+        (!self.is_echo).then(|| Abandoned { port: udp.map(|udp| udp.destination_port()), flaw })
     }
 }
 
@@ -149,7 +180,7 @@ impl Open {
 mod tests {
     use super::*;
 
-    const ADDRESSES: Addresses = Addresses { source: 1, destination: 2 };
+    const ADDRESSES: Addresses = Addresses { source: 1, destination: 2, is_ipv4: false };
 
     /// A 40-byte datagram for port 7, in fragments of 16.
     fn datagram(fill: u8) -> Vec<u8> {
@@ -184,6 +215,22 @@ mod tests {
             let outcome = run(order.map(|index| (0, piece(&bytes, 1, index))));
             assert_eq!(outcome, (vec![vec![5; 32]], vec![]));
         }
+    }
+
+    #[test]
+    fn a_repeat_after_completion_is_no_loss_but_other_bytes_under_its_id_are() {
+        let (a, b) = (datagram(5), datagram(6));
+        let after = |time, more: &[(&Vec<u8>, usize)]| {
+            let more = more.iter().map(|&(bytes, index)| (time, piece(bytes, 1, index)));
+            let (joined, lost) = run((0..3).map(|index| (0, piece(&a, 1, index))).chain(more));
+            (joined.len(), lost.len())
+        };
+        assert_eq!(after(0, &[(&a, 2)]), (1, 0));
+        assert_eq!(after(0, &[(&a, 0), (&a, 1)]), (1, 0));
+        assert_eq!(after(0, &[(&a, 0), (&a, 1), (&a, 2)]), (2, 0));
+        assert_eq!(after(0, &[(&b, 2)]), (1, 1));
+        assert_eq!(after(0, &[(&a, 0), (&b, 2)]), (1, 1));
+        assert_eq!(after(2 * PATIENCE, &[(&a, 2)]), (1, 1));
     }
 
     #[test]

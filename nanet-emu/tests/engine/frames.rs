@@ -1,6 +1,6 @@
 //! From frame to record, with etherparse as the oracle.
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use clop_abi::layout::Ending;
 use etherparse::PacketBuilder;
@@ -73,6 +73,10 @@ fn a_zero_checksum_is_valid_in_ipv4_alone() {
     four[40..42].fill(0);
     six[60..62].fill(0);
     assert_eq!(receive(&[&four]).0, [b"data"]);
+    assert_eq!(receive(&[&six]), lost_as("bad_checksum"));
+
+    let mapped = Ipv4Addr::new(10, 0, 0, 1).to_ipv6_mapped().octets();
+    six[22..54].copy_from_slice(&mapped.repeat(2));
     assert_eq!(receive(&[&six]), lost_as("bad_checksum"));
 }
 
