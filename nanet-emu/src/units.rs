@@ -40,12 +40,17 @@ pub fn duration(text: &str) -> Result<Duration> {
 
 /// `3`, `2,3` or `4-7`.
 pub fn cpu_list(text: &str) -> Result<Vec<usize>> {
+    // Linux's own limit. Without one, a few bytes of ranges take megabytes.
+    const MOST: usize = 8192;
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last) = (first.trim().parse::<u16>().ok()?, last.trim().parse::<u16>().ok()?);
         (first <= last).then_some(usize::from(first)..=usize::from(last))
     };
     match text.split(',').map(range).collect::<Option<Vec<_>>>() {
+        Some(ranges) if ranges.iter().map(|own| own.size_hint().0).sum::<usize>() > MOST => {
+            Err(Error::new(format!("a list can name at most {MOST} CPUs: write 3, 2,3 or 4-7")))
+        }
         Some(ranges) => Ok(ranges.into_iter().flatten().collect()),
         None => Err(Error::new(format!("`{text}` is not a list of CPUs: write 3, 2,3 or 4-7"))),
     }
@@ -106,5 +111,6 @@ mod tests {
             assert!(duration(text).is_err(), "{text}");
         }
         assert!(cpu_list("3-1").is_err());
+        assert!(cpu_list("0-8191").is_ok() && cpu_list("0-8191,0").is_err());
     }
 }
