@@ -30,6 +30,12 @@ fn with_programs(test: impl Fn(&Steering)) {
     }
 }
 
+/// Our IPv6 datagram behind this many extension headers, of each kind in turn.
+fn extended(count: usize) -> Vec<u8> {
+    let kinds = [60, 43, 0].into_iter().cycle().take(count);
+    kinds.fold(ipv6(OURS, b"data"), |packet, kind| with_extension(&packet, kind, &[0; 7]))
+}
+
 fn ours() -> Vec<Vec<u8>> {
     let (four, six) = (ipv4(OURS, b"data"), ipv6(OURS, b"data"));
     vec![
@@ -40,6 +46,7 @@ fn ours() -> Vec<Vec<u8>> {
         ethernet(&[0x8100], &with_options(&four, 1)),
         ethernet(&[0x88a8, 0x8100], &six),
         ethernet(&[], &with_extension(&with_extension(&six, 60, &[0; 7]), 0, &[1; 15])),
+        ethernet(&[0x8100, 0x88a8], &extended(3)),
     ]
 }
 
@@ -52,6 +59,8 @@ fn others() -> Vec<Vec<u8>> {
         changed(0, 0x44),
         changed(0, 0x55),
         four[..27].into(),
+        extended(4),
+        with_extension(&ipv6(OURS, b"data"), 44, &[0; 7]),
     ];
     // TCP to the same port, and an ICMP error that quotes our datagram.
     packets
@@ -81,19 +90,22 @@ fn it_agrees_with_the_parser_on_mutated_frames() {
     with_programs(|steering| {
         let (mut random, seeds) =
             (fastrand::Rng::with_seed(5), [ours(), ours(), others()].concat());
+        let mut verdicts = [0; 2];
         for _ in 0..20_000 {
             let mut frame = random.choice(&seeds).unwrap().clone();
             for _ in 0..random.u8(..3) {
                 let at = random.usize(12..frame.len());
-                frame[at] = if random.bool() {
-                    random.u8(..)
-                } else {
-                    random.choice([0, 17, 43, 44, 60]).unwrap()
+                frame[at] = match random.u8(..3) {
+                    0 => random.u8(..),
+                    1 => frame[at] ^ 1 << random.u8(..8),
+                    _ => random.choice([0, 17, 43, 44, 60]).unwrap(),
                 };
             }
             frame.truncate(random.usize(14..200));
             let parsed = matches!(protocol::ethernet(&frame), Packet::Udp(udp) if udp.destination_port() == OURS);
             assert_eq!(steering.test_run(&frame).unwrap(), parsed, "{frame:x?}");
+            verdicts[usize::from(parsed)] += 1;
         }
+        assert!(verdicts.iter().all(|&count| count > 4000), "one-sided: {verdicts:?}");
     });
 }
