@@ -3,6 +3,8 @@
 
 mod allocation;
 mod buffers;
+#[path = "../stages/compile.rs"]
+mod compile;
 mod frames;
 mod gate;
 mod rig;

@@ -4,7 +4,8 @@ use fastrand::Rng;
 use na62::{Time, mep, mgp};
 use proptest::prelude::*;
 
-use crate::card::{Datagram, MS, US, cases, play};
+use crate::card::{Datagram, MS, US, play};
+use crate::cases;
 
 /// Keys that creep, repeat, step back, leap and restart, in one of the formats, sometimes damaged.
 fn unruly(rng: &mut Rng, stage: &str) -> Vec<Datagram> {

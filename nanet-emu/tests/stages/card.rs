@@ -7,18 +7,11 @@ use fastrand::Rng;
 use nanet_emu::engine::{ChannelSet, Engine, Shortage};
 use nanet_emu::ledger;
 use nanet_emu::stage::Catalog;
-use proptest::test_runner::{Config, RngSeed};
 
 use crate::rig::{self, Rig, Wish};
 
 pub const US: u64 = 1000;
 pub const MS: u64 = 1000 * US;
-
-/// The same cases on every run.
-pub fn cases(count: u32) -> Config {
-    let cases = std::env::var("PROPTEST_CASES").map_or(count, |text| text.parse().unwrap());
-    Config { cases, rng_seed: RngSeed::Fixed(62), failure_persistence: None, ..Config::default() }
-}
 
 #[derive(Clone, Debug)]
 pub struct Datagram {

@@ -4,6 +4,7 @@
 mod allocation;
 mod any_input;
 mod card;
+mod compile;
 mod lz4;
 mod mep;
 mod merge;
@@ -16,3 +17,11 @@ mod rig;
 mod rising;
 mod short_runs;
 mod sort;
+
+use proptest::test_runner::{Config, RngSeed};
+
+/// The same cases on every run.
+fn cases(count: u32) -> Config {
+    let cases = std::env::var("PROPTEST_CASES").map_or(count, |text| text.parse().unwrap());
+    Config { cases, rng_seed: RngSeed::Fixed(62), failure_persistence: None, ..Config::default() }
+}

@@ -3,7 +3,8 @@ use na62::mep;
 use na62::sim::{self, Beam, Format};
 use proptest::prelude::*;
 
-use crate::card::{Datagram, MS, US, assert_same, cases, jitter, keyed, play};
+use crate::card::{Datagram, MS, US, assert_same, jitter, keyed, play};
+use crate::cases;
 use crate::merge::{Event, read};
 use crate::rich::traffic;
 

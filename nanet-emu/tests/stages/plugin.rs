@@ -1,23 +1,5 @@
-use std::fs;
-use std::process::Command;
-
-use tempfile::TempDir;
-
 use crate::card::{Datagram, US, keyed, play, refusal};
-
-/// Builds a library, and gives the start of the spec that loads it.
-fn compile(source: &str) -> (TempDir, String) {
-    let folder = tempfile::tempdir().unwrap();
-    fs::write(folder.path().join("stage.c"), source).unwrap();
-    let status = Command::new("cc")
-        .args(["-std=c99", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-I"])
-        .args([concat!(env!("CARGO_MANIFEST_DIR"), "/include"), "stage.c", "-o", "stage.so"])
-        .current_dir(&folder)
-        .status();
-    assert!(status.unwrap().success());
-    let spec = format!("plugin:path={}", folder.path().join("stage.so").display());
-    (folder, spec)
-}
+use crate::compile::compile;
 
 #[test]
 fn the_example_packs_expires_flushes_and_counts() {

@@ -4,7 +4,8 @@ use fastrand::Rng;
 use na62::{Time, m2egp, mep, mgp};
 use proptest::prelude::*;
 
-use crate::card::{Datagram, US, assert_same, cases, key_of, keyed, play};
+use crate::card::{Datagram, US, assert_same, key_of, keyed, play};
+use crate::cases;
 use crate::merge::read;
 
 /// Runs of any length down to one, between gaps of up to `1 << bits`.

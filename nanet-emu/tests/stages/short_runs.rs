@@ -6,7 +6,8 @@ use fastrand::Rng;
 use na62::sim::{Beam, Format};
 use proptest::prelude::*;
 
-use crate::card::{MS, US, assert_same, cases, key_of, keyed, play};
+use crate::card::{MS, US, assert_same, key_of, keyed, play};
+use crate::cases;
 use crate::merge::read;
 use crate::rich::traffic;
 

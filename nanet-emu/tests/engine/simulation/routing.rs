@@ -1,120 +1,17 @@
 //! Random traffic, registrations and releases, against a plain model.
 
-use std::collections::VecDeque;
 use std::mem;
 
 use clop_abi::control::Filter;
 use clop_abi::layout::{Ending, Geometry};
-use clop_abi::reader::{Held, Next, Reader};
-use clop_abi::ring::{Event, Reason};
+use clop_abi::reader::Next;
+use clop_abi::ring::Reason;
 use fastrand::Rng;
 use nanet_emu::engine::Shortage;
 use nanet_emu::ledger::{self, Counts};
 
+use super::application::Application;
 use crate::rig::{CHANNELS, Rig, Wish};
-
-/// A buffer as the model expects it. A row is offset, length, channel and arrival.
-#[derive(Clone, Debug, Default, PartialEq)]
-struct Content {
-    data: Vec<u8>,
-    rows: Vec<(usize, usize, u16, u64)>,
-}
-
-impl Content {
-    fn of(buffer: &Held) -> Self {
-        let rows = buffer.rows().iter();
-        let rows =
-            rows.map(|row| (row.offset as usize, row.length as usize, row.channel, row.arrival));
-        Self { data: buffer.data().into(), rows: rows.collect() }
-    }
-}
-
-/// One application, and what the design says of its CLOP.
-struct Application {
-    id: u32,
-    wish: Wish,
-    reader: Reader,
-    held: Vec<(Held, Content)>,
-    filling: Content,
-    ready: VecDeque<(Content, Event)>,
-    /// The sequence numbers of the buffers that are ready or held.
-    busy: Vec<u64>,
-    closed: u64,
-    lost: u64,
-    /// What became of its records, by the ledger's names.
-    fates: Counts,
-}
-
-impl Application {
-    fn deadline(&self) -> Option<u64> {
-        self.filling.rows.first().map(|first| first.3.saturating_add(self.wish.timeout))
-    }
-
-    fn close(&mut self, now: u64, reason: Reason) {
-        let content = mem::take(&mut self.filling);
-        let (Some(first), Some(last)) = (content.rows.first(), content.rows.last()) else { return };
-        let event = Event {
-            bytes: content.data.len() as u32,
-            records: content.rows.len() as u32,
-            reason,
-            first_arrival: first.3,
-            last_arrival: last.3,
-            closed_at: now,
-            lost: mem::take(&mut self.lost),
-        };
-        ledger::add(&mut self.fates, "delivered", event.records.into());
-        self.ready.push_back((content, event));
-        self.busy.push(self.closed);
-        self.closed += 1;
-    }
-
-    fn offer(&mut self, now: u64, channel: u16, record: &[u8], shortage: Shortage) {
-        let Geometry { buffers, size, max_records, align } = self.wish.geometry;
-        if record.len() > size {
-            return self.lose("too_large");
-        }
-        if self.filling.data.len().next_multiple_of(align) + record.len() > size {
-            self.close(now, Reason::Full);
-        }
-        // A replay behaves as if every buffer were released in time.
-        let index = |sequence: u64| sequence % buffers as u64;
-        if shortage == Shortage::Drop
-            && self.busy.iter().any(|&busy| index(busy) == index(self.closed))
-        {
-            return self.lose("no_buffer");
-        }
-        let offset = self.filling.data.len().next_multiple_of(align);
-        self.filling.data.resize(offset, 0);
-        self.filling.data.extend(record);
-        self.filling.rows.push((offset, record.len(), channel, now));
-        if self.filling.data.len().next_multiple_of(align) >= size
-            || self.filling.rows.len() == max_records
-        {
-            self.close(now, Reason::Full);
-        }
-    }
-
-    fn lose(&mut self, reason: &str) {
-        self.lost += 1;
-        ledger::add(&mut self.fates, reason, 1);
-    }
-
-    fn take(&mut self) -> bool {
-        let Some(buffer) = self.reader.take() else { return false };
-        let (content, event) = self.ready.pop_front().expect("a buffer that the model has not");
-        assert_eq!((&Content::of(&buffer), buffer.event()), (&content, &event));
-        self.held.push((buffer, content));
-        true
-    }
-
-    fn release(&mut self, random: &mut Rng) {
-        if !self.held.is_empty() {
-            let (buffer, content) = self.held.swap_remove(random.usize(..self.held.len()));
-            assert_eq!(Content::of(&buffer), content, "a held buffer changed");
-            self.busy.retain(|&sequence| sequence != buffer.cursor().sequence());
-        }
-    }
-}
 
 struct World {
     random: Rng,
@@ -158,20 +55,7 @@ impl World {
                 ..Filter::default()
             },
         };
-        let (id, reader) = self.rig.register(&wish);
-        let (held, filling, ready, busy, closed, lost, fates) = Default::default();
-        self.present.push(Application {
-            id,
-            wish,
-            reader,
-            held,
-            filling,
-            ready,
-            busy,
-            closed,
-            lost,
-            fates,
-        });
+        self.present.push(Application::register(&mut self.rig, wish));
     }
 
     fn deregister(&mut self, position: usize) {
