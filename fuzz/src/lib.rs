@@ -1,0 +1,52 @@
+//! Fuzz targets: for each parser, a check of any bytes, and a maker of good ones to start from.
+//!
+//! `scripts/fuzz` runs them under libFuzzer, and `tests/seeded.rs` on fixed inputs. To add one,
+//! write a file in `targets/` and list it in `targets/mod.rs`.
+#![allow(clippy::unwrap_used)]
+
+mod input;
+mod targets;
+mod traffic;
+
+// The rigs of the card's own tests.
+#[allow(dead_code)]
+#[path = "../../nanet-emu/tests/stages/card.rs"]
+mod card;
+#[allow(dead_code)]
+#[path = "../../nanet-emu/tests/card/packets.rs"]
+mod packets;
+#[allow(dead_code)]
+#[path = "../../nanet-emu/tests/engine/rig.rs"]
+mod rig;
+
+use fastrand::Rng;
+pub use targets::TARGETS;
+
+/// The longest input, in bytes.
+pub const MAX_INPUT: usize = 4096;
+
+/// One thing to fuzz.
+pub struct Target {
+    /// As `scripts/fuzz` takes it.
+    pub name: &'static str,
+    /// Panics if the code under test breaks a promise.
+    check: fn(&[u8]),
+    /// Makes an input that gets far.
+    seed: fn(&mut Rng) -> Vec<u8>,
+    /// The most that a check may have allocated at once, its own bookkeeping included.
+    heap_mib: u64,
+}
+
+impl Target {
+    /// Panics on a finding.
+    pub fn run(&self, input: &[u8]) {
+        let input = &input[..input.len().min(MAX_INPUT)];
+        let peak = allocation_counter::measure(|| (self.check)(input)).bytes_max;
+        assert!(peak <= self.heap_mib << 20, "{} bytes of input took {peak} of heap", input.len());
+    }
+
+    /// Inputs to start from, the same on every run.
+    pub fn seeds(&self) -> impl Iterator<Item = Vec<u8>> {
+        (0..64).map(|seed| (self.seed)(&mut Rng::with_seed(seed)))
+    }
+}

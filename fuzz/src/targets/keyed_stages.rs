@@ -1,0 +1,119 @@
+//! `reorder`, `sort` and `merge`: each record comes out intact once, or is counted once.
+
+use std::collections::HashMap;
+
+use clop::Merged;
+
+use crate::Target;
+use crate::card::{Datagram, Outcome};
+use crate::input::Choices;
+use crate::traffic::{self, join_options, left_over, play, seed};
+
+pub const REORDER: Target = Target { name: "reorder", check: reorder, seed, heap_mib: 48 };
+pub const SORT: Target = Target { name: "sort", check: sort, ..REORDER };
+pub const MERGE: Target = Target { name: "merge", check: merge, ..REORDER };
+
+/// A little-endian key at a record's start, and what tells sources apart.
+struct Keys {
+    bits: u32,
+    by: &'static str,
+}
+
+impl Keys {
+    fn choose(choices: &mut Choices<'_>) -> Self {
+        let bits = choices.one_of(&[32, 64, 16, 8, 4, 63]);
+        Self { bits, by: choices.one_of(&["flow", "sender", "channel"]) }
+    }
+
+    fn options(&self) -> String {
+        format!("bits={},endian=little,by={}", self.bits, self.by)
+    }
+
+    fn wrap(&self, key: u64) -> u64 {
+        key & u64::MAX >> (64 - self.bits)
+    }
+
+    fn of(&self, record: &[u8]) -> u64 {
+        self.wrap(record.iter().take(8).rfold(0, |key, &byte| key << 8 | u64::from(byte)))
+    }
+}
+
+/// Each has a serial number after its key, and some are long enough to fill the stage's memory.
+fn datagrams(choices: &mut Choices<'_>) -> Vec<Datagram> {
+    let mut serial = 0_u16;
+    traffic::datagrams(choices, |choices, _, key| {
+        serial += 1;
+        let mut data = [&key.to_le_bytes()[..], &serial.to_le_bytes()].concat();
+        data.resize(choices.one_of(&[10, 10, 10, 11, 16, 130, 1500, 9000]), serial as u8);
+        data
+    })
+}
+
+fn dropped(outcome: &Outcome) -> u64 {
+    outcome.ledger.dropped.values().sum()
+}
+
+fn check_unchanged(sent: &[Datagram], outcome: &Outcome) {
+    let went_in = sent.iter().map(|own| (own.at, own.sender, &own.data));
+    let came_out = outcome.records.iter().map(|out| (out.arrival, out.sender, &out.data));
+    assert_eq!(left_over(went_in, came_out), dropped(outcome));
+}
+
+fn reorder(input: &[u8]) {
+    let choices = &mut Choices::new(input);
+    let keys = Keys::choose(choices);
+    let window = choices.one_of(&[4, 1, 2, 20, 64]).min(1_u64 << (keys.bits - 2));
+    let sent = datagrams(choices);
+    let outcome = play(&format!("reorder:{},window={window}", keys.options()), &sent);
+    check_unchanged(&sent, &outcome);
+
+    // But for restarts, a source's numbers go up by one and the gap that is reported.
+    let (mut latest, mut breaks) = (HashMap::new(), 0);
+    for out in &outcome.records {
+        let source = if keys.by == "channel" { out.sender % 2 } else { out.sender };
+        let (key, gap) = (keys.of(&out.data), out.missing_before);
+        let follows = |last: u64| keys.wrap(last.wrapping_add(1 + u64::from(gap))) == key;
+        breaks += u64::from(!latest.insert(source, key).is_none_or(follows) && gap != u32::MAX);
+    }
+    assert!(breaks <= outcome.counter("restarts"), "{breaks} breaks in the sequence");
+}
+
+fn sort(input: &[u8]) {
+    let choices = &mut Choices::new(input);
+    let (keys, options) = (Keys::choose(choices), join_options(choices));
+    let sent = datagrams(choices);
+    let outcome = play(&format!("sort:{},{options}", keys.options()), &sent);
+    check_unchanged(&sent, &outcome);
+
+    let is_far_from_wrapping = sent.iter().all(|own| keys.of(&own.data) >> (keys.bits - 3) == 0);
+    if is_far_from_wrapping && outcome.counter("restarts") + outcome.counter("strays") == 0 {
+        assert!(outcome.records.is_sorted_by_key(|out| keys.of(&out.data)), "out of order");
+    }
+}
+
+fn merge(input: &[u8]) {
+    let choices = &mut Choices::new(input);
+    let (keys, options) = (Keys::choose(choices), join_options(choices));
+    let (tolerance, parts) = (choices.one_of(&[0, 0, 1, 3, u64::MAX]), choices.one_of(&[1, 2, 3]));
+    let sent = datagrams(choices);
+    let stage = format!("merge:{},{options},tolerance={tolerance},parts={parts}", keys.options());
+    let outcome = play(&stage, &sent);
+
+    let (mut came_out, mut incomplete) = (Vec::new(), 0);
+    for out in &outcome.records {
+        let event = Merged::parse(&out.data).unwrap();
+        let fragments: Vec<_> = event.fragments().collect();
+        assert!(fragments.is_sorted_by_key(|part| part.source.number));
+        let mut by_source = fragments.chunk_by(|a, b| a.source.number == b.source.number);
+        assert!(by_source.all(|own| own.len() <= parts));
+        let lead = |data| keys.wrap(keys.of(data).wrapping_sub(event.key()));
+        assert!(fragments.iter().any(|part| lead(part.data) == 0));
+        assert!(fragments.iter().all(|part| lead(part.data) <= tolerance && part.offset % 8 == 0));
+        incomplete += u64::from(event.absent().count() > 0);
+        came_out
+            .extend(fragments.iter().map(|part| (part.source.sender.unwrap().port(), part.data)));
+    }
+    let went_in = sent.iter().map(|own| (own.sender, &own.data[..]));
+    assert_eq!(left_over(went_in, came_out), dropped(&outcome));
+    assert_eq!(incomplete, outcome.counter("incomplete"));
+}

@@ -1,0 +1,29 @@
+mod capture;
+mod configuration;
+mod control;
+mod formats;
+mod frame;
+mod keyed_stages;
+mod na62_stages;
+mod options;
+mod reassembly;
+mod strip_lz4;
+
+use crate::Target;
+
+/// All of them.
+pub const TARGETS: &[Target] = &[
+    frame::TARGET,
+    reassembly::TARGET,
+    control::TARGET,
+    formats::TARGET,
+    keyed_stages::REORDER,
+    keyed_stages::SORT,
+    keyed_stages::MERGE,
+    na62_stages::MEP,
+    na62_stages::RICH,
+    strip_lz4::TARGET,
+    capture::TARGET,
+    options::TARGET,
+    configuration::TARGET,
+];

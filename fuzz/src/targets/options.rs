@@ -1,0 +1,93 @@
+//! What an operator types: units, channels, faults and stages.
+
+use std::net::SocketAddr;
+
+use fastrand::Rng;
+use na62::{Time, mep, mgp};
+use nanet_emu::config::{Fault, Spec};
+use nanet_emu::stage::Catalog;
+use nanet_emu::units;
+
+use crate::Target;
+use crate::card::{Datagram, MS, play};
+
+pub const TARGET: Target = Target { name: "options", check, seed, heap_mib: 16 };
+
+fn seed(rng: &mut Rng) -> Vec<u8> {
+    let texts = [
+        "1.5MiB",
+        "200k",
+        "1s 350us",
+        "1,4-7",
+        "xdp:eth1:7,9",
+        "udp:[::1]:7",
+        "pcap:run.pcapng@1:7,9",
+        "drop=0.01,duplicate=1%,reorder=1,corrupt=0,delay=1ms,seed=7,channel=0",
+        "strip:bytes=2",
+        "reorder:offset=1,bits=16,endian=big,by=flow,window=8,hold=1ms,memory=64k",
+        "sort:by=sender,sources=2,ordered=true,jump=18446744073709551615,memory=64k",
+        "merge:bits=64,tolerance=2,parts=3,by=channel,hold=99years,memory=64k",
+        "na62-mep:sources=1,jump=9,hold=0s,memory=64k",
+        "na62-rich:window=3,jump=100,memory=64k",
+        "lz4-compress:format=block,max=20",
+        "lz4-decompress:format=frame,max=1k",
+        "pass:descriptor=a,b",
+    ];
+    rng.choice(texts).unwrap().into()
+}
+
+fn check(input: &[u8]) {
+    let Ok(text) = str::from_utf8(input) else { return };
+    check_units(text);
+    if let Ok(Fault { drop, duplicate, reorder, corrupt, .. }) = text.parse() {
+        assert!([drop, duplicate, reorder, corrupt].iter().all(|p| (0.0..=1.0).contains(p)));
+    }
+    // A host name would be looked up.
+    if text.strip_prefix("udp:").is_none_or(|address| address.parse::<SocketAddr>().is_ok()) {
+        match text.parse::<Spec>() {
+            Ok(spec) => assert_eq!(spec.to_string().parse(), Ok(spec)),
+            Err(error) => assert!(error.to_string().contains("\nhelp: ")),
+        }
+    }
+    check_stage(text);
+}
+
+fn check_units(text: &str) {
+    let digits = text.split(char::is_alphabetic).next().unwrap_or_default().trim();
+    let is_near = |value: u64, units: [f64; 4]| {
+        let number: f64 = digits.parse().expect("a number that only we accept");
+        units.iter().any(|unit| (number * unit - value as f64).abs() <= value as f64 * 1e-12)
+    };
+    if let Ok(size) = units::size(text) {
+        assert!(is_near(size as u64, [0, 10, 20, 30].map(|shift| 2_f64.powi(shift))));
+    }
+    if let Ok(count) = units::count(text) {
+        assert!(is_near(count, [1.0, 1e3, 1e6, 1e9]));
+    }
+    if let Ok(duration) = units::duration(text) {
+        assert!(units::nanoseconds(duration) <= u64::MAX / 4, "a deadline could overflow");
+    }
+    assert!(units::cpu_list(text).map_or(true, |cpus| !cpus.is_empty()));
+}
+
+/// A stage that accepts its options works with them.
+fn check_stage(text: &str) {
+    // A plugin would load any file, and a stage sets aside all the `memory` that it is given.
+    let is_holding = ["reorder", "sort", "merge", "na62"].iter().any(|own| text.starts_with(own));
+    if text.starts_with("plugin") || is_holding && !text.ends_with(",memory=64k") {
+        return;
+    }
+    if !matches!(Catalog::default().chain([0].into_iter().collect(), &[text]), Ok(Some(_))) {
+        return;
+    }
+    let datagram = |number: u32| {
+        let (board, key) = (number as u8 % 2, [1, 2, 4, 3, 3, 900, 5, 0][number as usize / 2 % 8]);
+        let (mut mep, mut mgp) = (mep::Writer::new(0, board, key), mgp::Writer::new(board, 0));
+        mep.push(0, false, &[]).and(mgp.push(Time { coarse: key, fine: 0 }, &[1])).unwrap();
+        let data = [mep.bytes(), mgp.bytes()][number as usize / 16].into();
+        Datagram { at: (1 << 62) + u64::from(number) * MS, channel: 0, sender: board.into(), data }
+    };
+    let outcome = play(&[text], &Vec::from_iter((0..32).map(datagram)));
+    assert_eq!(outcome.ledger.emitted, outcome.records.len() as u64);
+    assert!(outcome.ledger.emitted + outcome.ledger.dropped.values().sum::<u64>() <= 32);
+}
