@@ -6,6 +6,7 @@ use clop_abi::reader::Held;
 use clop_abi::{layout, ring};
 use zerocopy::{FromBytes, Immutable, KnownLayout};
 
+use crate::GpuBuffer;
 use crate::own_memory::OwnMemory;
 
 /// A closed buffer, held by the application. Dropping it releases it.
@@ -46,22 +47,33 @@ impl Buffer {
     /// What the card said when the buffer closed.
     #[inline]
     pub fn event(&self) -> Event {
-        let (cursor, event) = (self.held.cursor(), self.held.event());
-        Event {
-            sequence: cursor.sequence(),
-            index: cursor.index() as usize,
-            address: self.data().as_ptr().addr(),
-            bytes: event.bytes as usize,
-            records: event.records as usize,
-            reason: match event.reason {
-                ring::Reason::Full => Reason::Full,
-                ring::Reason::Timeout => Reason::Timeout,
-                ring::Reason::Flush => Reason::Flush,
-            },
-            first_arrival: event.first_arrival,
-            last_arrival: event.last_arrival,
-            closed_at: event.closed_at,
-            lost: event.lost,
+        Event::of(&self.held, self.data().as_ptr().addr())
+    }
+}
+
+/// A buffer from a ring of either kind: see [`Ring::into_any`](crate::Ring::into_any).
+#[derive(Debug)]
+pub enum AnyBuffer {
+    /// In host memory.
+    Host(Buffer),
+    /// In device memory.
+    Gpu(GpuBuffer),
+}
+
+impl AnyBuffer {
+    /// One row for each record.
+    pub fn side_table(&self) -> &[Row] {
+        match self {
+            Self::Host(buffer) => buffer.side_table(),
+            Self::Gpu(buffer) => buffer.side_table(),
+        }
+    }
+
+    /// What the card said when the buffer closed.
+    pub fn event(&self) -> Event {
+        match self {
+            Self::Host(buffer) => buffer.event(),
+            Self::Gpu(buffer) => buffer.event(),
         }
     }
 }
@@ -74,7 +86,7 @@ pub struct Event {
     pub sequence: u64,
     /// The sequence number modulo the buffer count.
     pub index: usize,
-    /// Where the buffer starts, in this process.
+    /// Where the buffer starts, in this process or on its GPU.
     pub address: usize,
     /// Bytes written, up to the end of the last record.
     pub bytes: usize,
@@ -90,6 +102,29 @@ pub struct Event {
     pub closed_at: u64,
     /// Records lost to this CLOP since the previous event.
     pub lost: u64,
+}
+
+impl Event {
+    #[inline]
+    pub(crate) fn of(held: &Held, address: usize) -> Self {
+        let (cursor, event) = (held.cursor(), held.event());
+        Self {
+            sequence: cursor.sequence(),
+            index: cursor.index() as usize,
+            address,
+            bytes: event.bytes as usize,
+            records: event.records as usize,
+            reason: match event.reason {
+                ring::Reason::Full => Reason::Full,
+                ring::Reason::Timeout => Reason::Timeout,
+                ring::Reason::Flush => Reason::Flush,
+            },
+            first_arrival: event.first_arrival,
+            last_arrival: event.last_arrival,
+            closed_at: event.closed_at,
+            lost: event.lost,
+        }
+    }
 }
 
 /// Why a buffer closed.

@@ -2,7 +2,9 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use clop_abi::control::{Filter, Pattern, Registration};
-use clop_abi::layout::Geometry;
+use clop_abi::layout::{Geometry, Layout};
+
+use crate::Error;
 
 /// Describes a CLOP: its buffers, and which records it wants. Checked when it is registered.
 #[derive(Clone, Debug)]
@@ -87,5 +89,9 @@ impl ClopConfig {
     pub fn tap(mut self, tap: bool) -> Self {
         self.registration.filter.tap = tap;
         self
+    }
+
+    pub(crate) fn layout(&self) -> Result<Layout, Error> {
+        Layout::new(self.registration.geometry).map_err(|cause| Error::Refused(cause.to_string()))
     }
 }

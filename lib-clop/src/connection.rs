@@ -64,18 +64,18 @@ impl Line {
     pub(crate) fn attach<T>(
         &mut self,
         request: &Request,
-        map: impl FnOnce(OwnedFd, Doorbell) -> io::Result<(T, u64)>,
+        map: impl FnOnce(OwnedFd, Doorbell) -> Result<(T, u64), Error>,
     ) -> Result<(T, u32), Error> {
         let (Reply::Offer { id }, descriptors) = self.ask(request)? else {
             return Err(unexpected());
         };
         let mapped = match <[OwnedFd; 2]>::try_from(descriptors) {
             Ok([memory, doorbell]) => map(memory, doorbell.into()),
-            Err(_) => Err(io::Error::other("out of descriptors: raise `ulimit -n`")),
+            Err(_) => Err(io::Error::other("out of descriptors: raise `ulimit -n`").into()),
         };
         match mapped {
             Ok((mapped, address)) => self.ask(&Request::Attach { address }).map(|_| (mapped, id)),
-            Err(cause) => self.ask(&Request::Deregister { id }).and(Err(cause.into())),
+            Err(cause) => self.ask(&Request::Deregister { id }).and(Err(cause)),
         }
     }
 }

@@ -5,13 +5,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use clop_abi::control::{Reply, Request};
-use clop_abi::layout::Layout;
 use clop_abi::memory::Region;
 use clop_abi::reader::Reader;
 use clop_abi::{VERSION, device};
 
 use crate::connection::{Connection, unexpected};
-use crate::feed::Feed;
+use crate::feed::{Feed, Take};
 use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 
 /// A connection to a card. It stays open until the device and all its rings are dropped.
@@ -56,27 +55,28 @@ impl Device {
 
     /// Registers a CLOP. Where registrations overlap, the earliest gets the record.
     pub fn register(&self, config: ClopConfig) -> Result<Ring, Error> {
-        self.register_with(config, |reader| Ok(Feed::Shared(reader)))
+        self.register_with(config, Feed::take_host, |reader| Ok(Feed::Shared(reader)))
     }
 
-    pub(crate) fn register_with(
+    pub(crate) fn register_with<B>(
         &self,
         config: ClopConfig,
-        feed: impl FnOnce(Reader) -> io::Result<Feed>,
-    ) -> Result<Ring, Error> {
-        let layout = Layout::new(config.registration.geometry)
-            .map_err(|cause| Error::Refused(cause.to_string()))?;
+        take: Take<B>,
+        feed: impl FnOnce(Reader) -> Result<Feed, Error>,
+    ) -> Result<Ring<B>, Error> {
+        let layout = config.layout()?;
         let request = Request::Register(config.registration);
         let (feed, id) = self.connection.line().attach(&request, |memory, doorbell| {
             let region = Region::map(memory, layout)?;
             if region.header().version.load(Ordering::Relaxed) != VERSION {
-                return Err(io::Error::other("the card laid its memory out for another version"));
+                let cause = io::Error::other("the card laid its memory out for another version");
+                return Err(cause.into());
             }
             region.prefault()?;
             let address = region.data_address();
             Ok((feed(Reader::new(region, doorbell))?, address))
         })?;
-        Ok(Ring::new(feed, id, config.spin, Arc::clone(&self.connection)))
+        Ok(Ring::new(feed, take, id, config.spin, Arc::clone(&self.connection)))
     }
 
     /// Opens a queue for sending UDP through the card.

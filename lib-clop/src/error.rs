@@ -28,6 +28,12 @@ pub enum Error {
     /// A transmitter's queue has no free slot. The datagram was not taken.
     #[error("the send queue is full\nhelp: try again shortly, or give the transmitter more slots")]
     QueueFull,
+    /// The CUDA driver is missing, or has no such GPU to give.
+    #[error("{0}")]
+    NoGpu(String),
+    /// A call to the CUDA driver failed. From a wait, it follows the buffers that did arrive.
+    #[error("{0}")]
+    Gpu(String),
     /// The system refused something, such as memory or a descriptor.
     #[error(transparent)]
     Io(#[from] io::Error),

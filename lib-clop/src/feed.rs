@@ -5,15 +5,21 @@ use std::sync::Arc;
 
 use clop_abi::reader::{Next, Reader, Watch};
 
-use crate::Buffer;
+use crate::gpu::GpuMemory;
 use crate::own_memory::OwnMemory;
 use crate::relay::Relay;
+use crate::{AnyBuffer, Buffer, Error, GpuBuffer};
+
+/// Takes the next buffer, as the type that suits the feed.
+pub(crate) type Take<B> = fn(&mut Feed) -> Option<B>;
 
 /// The methods are those of [`Reader`].
 #[derive(Debug)]
 pub(crate) enum Feed {
     Shared(Reader),
     Copied(Relay, Arc<OwnMemory>),
+    /// The relay goes first, so the memory is never freed on its thread.
+    Gpu(Relay, Arc<GpuMemory>),
 }
 
 impl Feed {
@@ -21,38 +27,59 @@ impl Feed {
     pub(crate) fn look(&self) -> Next {
         match self {
             Self::Shared(reader) => reader.look(),
-            Self::Copied(relay, _) => relay.look(),
+            Self::Copied(relay, _) | Self::Gpu(relay, _) => relay.look(),
         }
     }
 
     #[inline]
-    pub(crate) fn take(&mut self) -> Option<Buffer> {
+    pub(crate) fn take_any(&mut self) -> Option<AnyBuffer> {
         Some(match self {
-            Self::Shared(reader) => Buffer { held: reader.take()?, copy: None },
+            Self::Shared(reader) => AnyBuffer::Host(Buffer { held: reader.take()?, copy: None }),
             Self::Copied(relay, memory) => {
-                Buffer { held: relay.take()?, copy: Some(Arc::clone(memory)) }
+                AnyBuffer::Host(Buffer { held: relay.take()?, copy: Some(Arc::clone(memory)) })
+            }
+            Self::Gpu(relay, memory) => {
+                AnyBuffer::Gpu(GpuBuffer { held: relay.take()?, memory: Arc::clone(memory) })
             }
         })
+    }
+
+    pub(crate) fn take_host(&mut self) -> Option<Buffer> {
+        let AnyBuffer::Host(buffer) = self.take_any()? else { return None };
+        Some(buffer)
+    }
+
+    pub(crate) fn take_gpu(&mut self) -> Option<GpuBuffer> {
+        let AnyBuffer::Gpu(buffer) = self.take_any()? else { return None };
+        Some(buffer)
+    }
+
+    /// Why a look has found it [`Next::Dead`].
+    pub(crate) fn cause_of_death(&self) -> Error {
+        match self {
+            Self::Gpu(relay, _) => relay.failure().map_or(Error::CardGone, Error::Gpu),
+            Self::Shared(_) | Self::Copied(..) => Error::CardGone,
+        }
     }
 
     pub(crate) fn listen(&mut self) {
         match self {
             Self::Shared(reader) => reader.listen(),
-            Self::Copied(relay, _) => relay.listen(),
+            Self::Copied(relay, _) | Self::Gpu(relay, _) => relay.listen(),
         }
     }
 
     pub(crate) fn arm(&mut self) {
         match self {
             Self::Shared(reader) => reader.arm(),
-            Self::Copied(relay, _) => relay.arm(),
+            Self::Copied(relay, _) | Self::Gpu(relay, _) => relay.arm(),
         }
     }
 
     pub(crate) fn watch(&self) -> Watch {
         match self {
             Self::Shared(reader) => reader.watch(),
-            Self::Copied(relay, _) => relay.watch(),
+            Self::Copied(relay, _) | Self::Gpu(relay, _) => relay.watch(),
         }
     }
 }
@@ -61,7 +88,7 @@ impl AsFd for Feed {
     fn as_fd(&self) -> BorrowedFd<'_> {
         match self {
             Self::Shared(reader) => reader.as_fd(),
-            Self::Copied(relay, _) => relay.as_fd(),
+            Self::Copied(relay, _) | Self::Gpu(relay, _) => relay.as_fd(),
         }
     }
 }

@@ -18,6 +18,8 @@
 //! # Ok::<(), clop::Error>(())
 //! ```
 //!
+//! [`Device::register_gpu`] puts the buffers in CUDA device memory instead.
+//!
 //! Times are nanoseconds: `CLOCK_MONOTONIC` when the card is live (see [`now`]), and the capture's
 //! own time under replay.
 
@@ -27,6 +29,7 @@ mod connection;
 mod device;
 mod error;
 mod feed;
+mod gpu;
 mod merged;
 mod own_memory;
 mod relay;
@@ -35,10 +38,11 @@ mod signals;
 mod totals;
 mod transmit;
 
-pub use buffer::{Buffer, Event, Reason, Row};
+pub use buffer::{AnyBuffer, Buffer, Event, Reason, Row};
 pub use config::ClopConfig;
 pub use device::Device;
 pub use error::Error;
+pub use gpu::{Gpu, GpuBuffer};
 pub use merged::{Fragment, Merged, Source};
 pub use ring::{Poll, Ring, wait_any};
 pub use totals::{Meter, Totals};

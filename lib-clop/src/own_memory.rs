@@ -4,6 +4,7 @@
 use std::sync::{Arc, Mutex};
 use std::{ptr, slice};
 
+use clop_abi::layout::Geometry;
 use clop_abi::reader::Held;
 
 use crate::feed::Feed;
@@ -50,13 +51,43 @@ impl Device {
 
     fn register_own(&self, config: ClopConfig, memory: OwnMemory) -> Result<Ring, Error> {
         let geometry = config.registration.geometry;
-        memory.check(geometry.buffers, geometry.size).map_err(Error::Refused)?;
+        if let Some(index) = memory.pieces.iter().position(|piece| piece.len() < geometry.size) {
+            let (bytes, size) = (memory.pieces[index].len(), geometry.size);
+            let fault = format!("buffer {index} has only {bytes} bytes: give each {size}");
+            return Err(Error::Refused(fault));
+        }
+        check_places(memory.pieces.iter().map(|piece| piece.addr()), &geometry)?;
         let memory = Arc::new(memory);
         let destination = Arc::clone(&memory);
-        self.register_with(config, |reader| {
-            Ok(Feed::Copied(Relay::start(reader, move |held| destination.fill(held))?, memory))
+        let copy = move |held: &Held| {
+            destination.fill(held);
+            Ok(())
+        };
+        self.register_with(config, Feed::take_host, |reader| {
+            Ok(Feed::Copied(Relay::start(reader, copy)?, memory))
         })
     }
+}
+
+/// Refuses the application's addresses, unless each buffer has one, and none overlaps another.
+pub(crate) fn check_places(
+    addresses: impl Iterator<Item = usize>,
+    &Geometry { buffers, size, .. }: &Geometry,
+) -> Result<(), Error> {
+    let mut starts: Vec<_> = addresses.zip(0..).collect();
+    starts.sort_unstable();
+    let overlap = starts.array_windows().find(|[(low, _), (high, _)]| high - low < size);
+    let fault = if starts.len() != buffers {
+        let given = starts.len();
+        format!("{buffers} buffers cannot lie in {given} pieces of memory: give one for each")
+    } else if let Some((0, index)) = starts.first() {
+        format!("buffer {index} has a null address: give each its memory")
+    } else if let Some([(_, low), (_, high)]) = overlap {
+        format!("buffers {low} and {high} overlap: give each {size} bytes of its own")
+    } else {
+        return Ok(());
+    };
+    Err(Error::Refused(fault))
 }
 
 /// Piece `i` belongs to whoever holds shared buffer `i`: first the relay, then a `Buffer`.
@@ -72,35 +103,9 @@ unsafe impl Send for OwnMemory {}
 unsafe impl Sync for OwnMemory {}
 
 impl OwnMemory {
-    fn check(&self, buffers: usize, size: usize) -> Result<(), String> {
-        let given = self.pieces.len();
-        if given != buffers {
-            return Err(format!(
-                "{buffers} buffers cannot lie in {given} pieces of memory: give one for each"
-            ));
-        }
-        for (index, piece) in self.pieces.iter().enumerate() {
-            if piece.is_null() {
-                return Err(format!("buffer {index} has a null address: give each its memory"));
-            }
-            if piece.len() < size {
-                let bytes = piece.len();
-                return Err(format!("buffer {index} has only {bytes} bytes: give each {size}"));
-            }
-        }
-        let mut starts: Vec<_> = self.pieces.iter().map(|piece| piece.addr()).zip(0..).collect();
-        starts.sort_unstable();
-        match starts.array_windows().find(|[(low, _), (high, _)]| high - low < size) {
-            None => Ok(()),
-            Some([(_, low), (_, high)]) => {
-                Err(format!("buffers {low} and {high} overlap: give each {size} bytes of its own"))
-            }
-        }
-    }
-
     fn fill(&self, held: &Held) {
         let bytes = held.data();
-        // SAFETY: `check` saw room for a whole buffer, and the `Buffer` that last used this piece
+        // SAFETY: registering saw room for a whole buffer, and the `Buffer` that last used this piece
         // is gone, or the card would not have filled the shared one again.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr(), self.start(held), bytes.len()) }
     }

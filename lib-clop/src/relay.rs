@@ -43,6 +43,8 @@ struct Mailbox(Mutex<Mail>);
 struct Mail {
     copied: VecDeque<Held>,
     ending: Option<Ending>,
+    /// Why a copy failed. None follows it.
+    failure: Option<String>,
     /// The application has been woken, and has not asked to be again.
     rung: bool,
     dismissed: bool,
@@ -55,10 +57,11 @@ impl Mailbox {
 }
 
 impl Relay {
-    /// Starts the thread. When `copy` returns, the buffer's bytes must be at their destination.
+    /// Starts the thread. When `copy` returns, the buffer's bytes must be at their destination,
+    /// or it must say why not.
     pub(crate) fn start(
         reader: Reader,
-        copy: impl FnMut(&Held) + Send + 'static,
+        copy: impl FnMut(&Held) -> Result<(), String> + Send + 'static,
     ) -> io::Result<Self> {
         let (doorbell, far_end) = Doorbell::pair()?;
         let (mailbox, watch) = (Arc::<Mailbox>::default(), reader.watch());
@@ -82,13 +85,17 @@ impl Relay {
         match (mail.copied.front(), mail.ending) {
             (Some(held), _) => Next::Ready { closed_at: held.event().closed_at },
             (None, Some(ending)) => Next::Ended(ending),
-            (None, None) if self.hung_up => Next::Dead,
+            (None, None) if self.hung_up || mail.failure.is_some() => Next::Dead,
             (None, None) => Next::Pending,
         }
     }
 
     pub(crate) fn take(&mut self) -> Option<Held> {
         self.mailbox.open().copied.pop_front()
+    }
+
+    pub(crate) fn failure(&self) -> Option<String> {
+        self.mailbox.open().failure.clone()
     }
 
     pub(crate) fn listen(&mut self) {
@@ -124,10 +131,18 @@ impl Drop for Relay {
     }
 }
 
-fn serve(mut reader: Reader, mut copy: impl FnMut(&Held), mailbox: &Mailbox, doorbell: &Doorbell) {
+fn serve(
+    mut reader: Reader,
+    mut copy: impl FnMut(&Held) -> Result<(), String>,
+    mailbox: &Mailbox,
+    doorbell: &Doorbell,
+) {
     while !mailbox.open().dismissed {
         if let Some(held) = reader.take() {
-            copy(&held);
+            if let Err(why) = copy(&held) {
+                mailbox.open().failure = Some(why);
+                return;
+            }
             let mut mail = mailbox.open();
             mail.copied.push_back(held);
             let rung = mem::replace(&mut mail.rung, true);

@@ -11,8 +11,8 @@ use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::io::Errno;
 
 use crate::connection::Connection;
-use crate::feed::Feed;
-use crate::{Buffer, Error, Meter, Totals, now};
+use crate::feed::{Feed, Take};
+use crate::{AnyBuffer, Buffer, Error, Meter, Totals, now};
 
 /// How often a spinning wait makes the system call that would reveal a dead card, in nanoseconds.
 const LIVENESS_PERIOD: u64 = 50_000_000;
@@ -29,29 +29,49 @@ pub enum Poll<T = Buffer> {
     End,
 }
 
-/// A registered CLOP. Dropping it deregisters it.
+/// A registered CLOP, whose buffers are of type `B`. Dropping it deregisters it, and waits for any
+/// copy in flight.
 ///
 /// For an event loop, [`AsFd`] gives a descriptor that becomes readable when there is news. Call
 /// [`try_wait`](Self::try_wait) until it answers [`Poll::Pending`], which arms the descriptor
 /// again. Do not read from it.
 #[derive(Debug)]
-pub struct Ring {
+pub struct Ring<B = Buffer> {
+    // Before the feed, so that the card has stopped filling when the last copy is waited for.
+    registration: Registration,
     feed: Feed,
+    take: Take<B>,
     meter: Meter,
-    id: u32,
     spin: u64,
+}
+
+#[derive(Debug)]
+struct Registration {
+    id: u32,
     started: Once,
     connection: Arc<Connection>,
 }
 
-impl Ring {
-    pub(crate) fn new(feed: Feed, id: u32, spin: Duration, connection: Arc<Connection>) -> Self {
-        let meter = Meter(feed.watch());
-        Self { feed, meter, id, spin: nanoseconds(spin), started: Once::new(), connection }
+impl<B> Ring<B> {
+    pub(crate) fn new(
+        feed: Feed,
+        take: Take<B>,
+        id: u32,
+        spin: Duration,
+        connection: Arc<Connection>,
+    ) -> Self {
+        let registration = Registration { id, started: Once::new(), connection };
+        Self { registration, meter: Meter(feed.watch()), feed, take, spin: nanoseconds(spin) }
+    }
+
+    /// Gives rings in host and device memory one type, so that [`wait_any`] can serve both.
+    pub fn into_any(self) -> Ring<AnyBuffer> {
+        let Self { registration, feed, meter, spin, .. } = self;
+        Ring { registration, feed, take: Feed::take_any, meter, spin }
     }
 
     /// Waits for the next buffer. `None` is the end of the stream.
-    pub fn wait(&mut self) -> Result<Option<Buffer>, Error> {
+    pub fn wait(&mut self) -> Result<Option<B>, Error> {
         loop {
             match self.wait_for(Duration::MAX)? {
                 Poll::Ready(buffer) => return Ok(Some(buffer)),
@@ -62,7 +82,7 @@ impl Ring {
     }
 
     /// Waits for the next buffer, for at most `timeout`.
-    pub fn wait_for(&mut self, timeout: Duration) -> Result<Poll, Error> {
+    pub fn wait_for(&mut self, timeout: Duration) -> Result<Poll<B>, Error> {
         Ok(match wait_any(slice::from_mut(self), timeout)? {
             Poll::Ready((_, buffer)) => Poll::Ready(buffer),
             Poll::Pending => Poll::Pending,
@@ -73,7 +93,7 @@ impl Ring {
     /// Takes the next buffer if there is one, and otherwise arms the descriptor.
     ///
     /// Arming costs both sides a system call. To busy-wait, use [`crate::ClopConfig::spin`].
-    pub fn try_wait(&mut self) -> Result<Poll, Error> {
+    pub fn try_wait(&mut self) -> Result<Poll<B>, Error> {
         self.wait_for(Duration::ZERO)
     }
 
@@ -88,25 +108,26 @@ impl Ring {
     }
 
     fn start(&self) {
+        let Registration { started, connection, .. } = &self.registration;
         // If the card has gone, the wait that follows finds that out.
-        self.started.call_once(|| drop(self.connection.line().ask(&Request::Start)));
+        started.call_once(|| drop(connection.line().ask(&Request::Start)));
     }
 }
 
-impl AsFd for Ring {
+impl<B> AsFd for Ring<B> {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.start();
         self.feed.as_fd()
     }
 }
 
-impl AsRawFd for Ring {
+impl<B> AsRawFd for Ring<B> {
     fn as_raw_fd(&self) -> RawFd {
         self.as_fd().as_raw_fd()
     }
 }
 
-impl Drop for Ring {
+impl Drop for Registration {
     fn drop(&mut self) {
         self.connection.deregister(self.id);
     }
@@ -116,10 +137,10 @@ impl Drop for Ring {
 ///
 /// The buffer that closed first comes first, so a busy ring cannot starve the others. The answer
 /// is [`Poll::End`] once every stream has ended. It spins for as long as any ring is set to.
-pub fn wait_any<R: BorrowMut<Ring>>(
+pub fn wait_any<B, R: BorrowMut<Ring<B>>>(
     rings: &mut [R],
     timeout: Duration,
-) -> Result<Poll<(usize, Buffer)>, Error> {
+) -> Result<Poll<(usize, B)>, Error> {
     rings.iter().for_each(|ring| ring.borrow().start());
     let found = take_oldest(rings)?;
     if !matches!(found, Poll::Pending) {
@@ -156,7 +177,7 @@ pub fn wait_any<R: BorrowMut<Ring>>(
     }
 }
 
-fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffer)>, Error> {
+fn take_oldest<B, R: BorrowMut<Ring<B>>>(rings: &mut [R]) -> Result<Poll<(usize, B)>, Error> {
     let mut oldest = None;
     let mut otherwise = Ok(Poll::End);
     for (position, ring) in rings.iter().enumerate() {
@@ -167,17 +188,18 @@ fn take_oldest<R: BorrowMut<Ring>>(rings: &mut [R]) -> Result<Poll<(usize, Buffe
             Next::Ready { .. } | Next::Ended(Ending::Complete) => {}
             Next::Pending => otherwise = otherwise.and(Ok(Poll::Pending)),
             Next::Ended(Ending::Failed) => otherwise = Err(Error::LinkFailed),
-            Next::Dead => otherwise = Err(Error::CardGone),
+            Next::Dead => otherwise = Err(ring.borrow().feed.cause_of_death()),
         }
     }
     let Some((_, position)) = oldest else {
         return otherwise;
     };
-    let buffer = rings[position].borrow_mut().feed.take();
+    let ring: &mut Ring<B> = rings[position].borrow_mut();
+    let buffer = (ring.take)(&mut ring.feed);
     Ok(buffer.map_or(Poll::Pending, |buffer| Poll::Ready((position, buffer))))
 }
 
-fn sleep<R: BorrowMut<Ring>>(rings: &[R], nanoseconds: u64) -> io::Result<()> {
+fn sleep<B, R: BorrowMut<Ring<B>>>(rings: &[R], nanoseconds: u64) -> io::Result<()> {
     let timeout = Timespec::try_from(Duration::from_nanos(nanoseconds)).ok();
     let mut descriptors = Vec::with_capacity(rings.len());
     for feed in rings.iter().map(|ring| &ring.borrow().feed) {

@@ -149,7 +149,7 @@ static void bad_handles(void) {
     EXPECT(clop_start(NULL), CLOP_ERROR_HANDLE);
     EXPECT(clop_register(closed, &config, &other), CLOP_ERROR_HANDLE);
     EXPECT(clop_flush(NULL, 0), CLOP_ERROR_HANDLE);
-    for (int code = CLOP_ERROR_QUEUE_FULL; code <= CLOP_END; code++)
+    for (int code = CLOP_ERROR_GPU; code <= CLOP_END; code++)
         EXPECT(strcmp(clop_strerror(code), clop_strerror(99)) != 0, 1);
 }
 

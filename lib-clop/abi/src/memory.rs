@@ -117,6 +117,11 @@ impl Region {
         self.mapping.at::<u8>(self.layout.data_at()).addr() as u64
     }
 
+    /// The whole mapping.
+    pub(crate) fn span(&self) -> *mut [u8] {
+        ptr::slice_from_raw_parts_mut(self.mapping.at(0), self.mapping.bytes)
+    }
+
     /// The header.
     #[inline]
     pub fn header(&self) -> &Header {

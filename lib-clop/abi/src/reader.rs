@@ -110,6 +110,11 @@ impl Watch {
     pub fn header(&self) -> &Header {
         self.0.region.header()
     }
+
+    /// The whole mapping, for page-locking it.
+    pub fn span(&self) -> *mut [u8] {
+        self.0.region.span()
+    }
 }
 
 /// A held buffer. It keeps the memory mapped, and dropping it releases it.

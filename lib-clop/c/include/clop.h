@@ -78,6 +78,12 @@
 // The send queue has no free slot. The datagram was not taken.
 #define CLOP_ERROR_QUEUE_FULL -10
 
+// The CUDA driver is missing, or has no such GPU to give.
+#define CLOP_ERROR_NO_GPU -11
+
+// A call to the CUDA driver failed. From a wait, it follows the buffers that did arrive.
+#define CLOP_ERROR_GPU -12
+
 // A held buffer.
 typedef struct clop_buffer clop_buffer;
 
@@ -132,6 +138,7 @@ typedef struct clop_config {
   uint64_t spin_ns;
   // The address of each buffer in the application's own memory, which a library thread then
   // fills. Touch only held buffers until clop_deregister returns. Default: shared memory.
+  // For clop_register_gpu these are device pointers, and by default the library allocates.
   void *const *memory;
   // Takes records from these `channel_count` channels. Default: all.
   const uint16_t *channels;
@@ -173,7 +180,7 @@ typedef struct clop_event {
   // For clop_release. Until then `data` and `rows` stay valid and unchanged, even after
   // clop_deregister, clop_close or the card's death.
   struct clop_buffer *buffer;
-  // The records, back to back, with any alignment padding between them.
+  // The records, back to back, with any alignment padding between them. Null on a GPU.
   const uint8_t *data;
   // Bytes written, up to the end of the last record.
   size_t bytes;
@@ -197,6 +204,10 @@ typedef struct clop_event {
   uint32_t index;
   // CLOP_FULL, CLOP_TIMEOUT or CLOP_FLUSH.
   uint32_t reason;
+  // On a GPU: the device pointer to the records, which are there already. Otherwise null.
+  uint8_t *gpu_data;
+  // On a GPU: the device pointer to a copy of `rows`, for kernels. Otherwise null.
+  const struct clop_row *gpu_rows;
 } clop_event;
 
 // A CLOP's totals since it was registered.
@@ -261,6 +272,12 @@ uint64_t clop_now(void);
 // fills them in order: one held buffer blocks the ring once the card comes round to it.
 int clop_release(struct clop_buffer *buffer);
 
+// Releases a buffer on a GPU, but leaves its device memory alone until `stream`, a cudaStream_t or
+// CUstream, has done all the work that it has now. It waits for none of that, unless the ring and
+// its other buffers are gone. `rows` ends at once. After CLOP_ERROR_GPU the handle is gone too,
+// nothing more is copied, and the ring ends with the same error.
+int clop_release_after(struct clop_buffer *buffer, void *stream);
+
 // Reads a merged record. `sources` gets those with a fragment and then the absent ones, each by
 // rising number, as far as its `capacity` goes; `merged` counts them all.
 int clop_read_merged(const void *record,
@@ -273,6 +290,14 @@ int clop_read_merged(const void *record,
 int clop_register(struct clop_device *device,
                   const struct clop_config *config,
                   struct clop_ring **ring);
+
+// Registers a CLOP in the memory of a GPU, numbered as for cudaSetDevice. A library thread copies
+// each closed buffer over by DMA, before a wait hands it out. With `memory` of the application's
+// own, this first waits for all work that is queued on the GPU.
+int clop_register_gpu(struct clop_device *device,
+                      const struct clop_config *config,
+                      unsigned int gpu,
+                      struct clop_ring **ring);
 
 // Deregisters a CLOP. Another thread's wait on it ends with CLOP_ERROR_HANDLE. When this returns,
 // nothing more is written to the application's own memory. Held buffers still need releasing.

@@ -37,6 +37,7 @@ pub struct clop_config {
     spin_ns: u64,
     /// The address of each buffer in the application's own memory, which a library thread then
     /// fills. Touch only held buffers until clop_deregister returns. Default: shared memory.
+    /// For clop_register_gpu these are device pointers, and by default the library allocates.
     memory: *const *mut c_void,
     /// Takes records from these `channel_count` channels. Default: all.
     channels: *const u16,

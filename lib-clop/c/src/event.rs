@@ -1,9 +1,10 @@
 //! A held buffer, and what the card said of it.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
+use std::{mem, ptr};
 
-use clop::{Buffer, Reason};
+use clop::{AnyBuffer, Buffer, GpuBuffer, Reason};
 
 use crate::handle::Table;
 use crate::pointer::SizeTagged;
@@ -21,6 +22,8 @@ pub struct clop_buffer;
 
 static BUFFERS: Table<clop_buffer, Buffer> =
     Table::new("a wait gave, and clop_release has not had");
+static GPU_BUFFERS: Table<clop_buffer, GpuBuffer> =
+    Table::new("a wait on a GPU's ring gave, and that is not yet released");
 
 /// What is known about one record.
 #[repr(C)]
@@ -52,7 +55,7 @@ pub struct clop_event {
     /// For clop_release. Until then `data` and `rows` stay valid and unchanged, even after
     /// clop_deregister, clop_close or the card's death.
     buffer: *mut clop_buffer,
-    /// The records, back to back, with any alignment padding between them.
+    /// The records, back to back, with any alignment padding between them. Null on a GPU.
     data: *const u8,
     /// Bytes written, up to the end of the last record.
     bytes: usize,
@@ -76,21 +79,32 @@ pub struct clop_event {
     index: u32,
     /// CLOP_FULL, CLOP_TIMEOUT or CLOP_FLUSH.
     reason: u32,
+    /// On a GPU: the device pointer to the records, which are there already. Otherwise null.
+    gpu_data: *mut u8,
+    /// On a GPU: the device pointer to a copy of `rows`, for kernels. Otherwise null.
+    gpu_rows: *const clop_row,
 }
 
-// SAFETY: numbers and pointers, widest first, after the tag.
+// SAFETY: numbers and pointers, without gaps, after the tag.
 unsafe impl SizeTagged for clop_event {
-    const FIRST_SIZE: usize = size_of::<Self>();
+    const FIRST_SIZE: usize = mem::offset_of!(Self, gpu_data);
 }
 
 impl clop_event {
-    pub(crate) fn hold(position: usize, buffer: Buffer) -> Self {
-        let event = buffer.event();
+    pub(crate) fn hold(position: usize, buffer: AnyBuffer) -> Self {
+        let (event, rows) = (buffer.event(), buffer.side_table().as_ptr().cast());
+        let (data, gpu_data, gpu_rows, buffer) = match buffer {
+            AnyBuffer::Host(held) => (held.data().as_ptr(), 0, 0, BUFFERS.insert(held)),
+            AnyBuffer::Gpu(held) => {
+                (ptr::null(), held.address(), held.side_table_address(), GPU_BUFFERS.insert(held))
+            }
+        };
         Self {
             struct_size: size_of::<Self>(),
-            data: buffer.data().as_ptr(),
+            buffer,
+            data,
             bytes: event.bytes,
-            rows: buffer.side_table().as_ptr().cast(),
+            rows,
             records: event.records,
             sequence: event.sequence,
             first_arrival: event.first_arrival,
@@ -104,7 +118,8 @@ impl clop_event {
                 Reason::Timeout => CLOP_TIMEOUT,
                 _ => CLOP_FLUSH,
             },
-            buffer: BUFFERS.insert(buffer),
+            gpu_data: ptr::without_provenance_mut(gpu_data as usize),
+            gpu_rows: ptr::without_provenance(gpu_rows as usize),
         }
     }
 }
@@ -113,5 +128,24 @@ impl clop_event {
 /// fills them in order: one held buffer blocks the ring once the card comes round to it.
 #[unsafe(no_mangle)]
 pub extern "C" fn clop_release(buffer: *mut clop_buffer) -> c_int {
-    guard(|| BUFFERS.remove(buffer).map(|_| CLOP_OK))
+    guard(|| match BUFFERS.remove(buffer) {
+        Ok(_) => Ok(CLOP_OK),
+        Err(unknown) => GPU_BUFFERS.remove(buffer).map(|_| CLOP_OK).or(Err(unknown)),
+    })
+}
+
+/// Releases a buffer on a GPU, but leaves its device memory alone until `stream`, a cudaStream_t or
+/// CUstream, has done all the work that it has now. It waits for none of that, unless the ring and
+/// its other buffers are gone. `rows` ends at once. After CLOP_ERROR_GPU the handle is gone too,
+/// nothing more is copied, and the ring ends with the same error.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clop_release_after(
+    buffer: *mut clop_buffer,
+    stream: *mut c_void,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the crate's rule.
+        unsafe { GPU_BUFFERS.remove(buffer)?.release_after(stream)? };
+        Ok(CLOP_OK)
+    })
 }

@@ -1,13 +1,13 @@
 //! Registering a CLOP, and waiting on it.
 #![allow(unsafe_code)]
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_uint};
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, TryLockError};
 use std::time::{Duration, Instant};
 
-use clop::{Meter, Poll, Ring};
+use clop::{AnyBuffer, Gpu, Meter, Poll, Ring};
 
 use crate::config::{clop_config, duration};
 use crate::device::{DEVICES, clop_device};
@@ -27,7 +27,7 @@ static RINGS: Table<clop_ring, Arc<Registered>> =
 
 /// A wait keeps `ring` locked, so what other threads may ask for lies beside it.
 struct Registered {
-    ring: Mutex<Option<Ring>>,
+    ring: Mutex<Option<Ring<AnyBuffer>>>,
     meter: Meter,
     descriptor: OnceLock<Option<RawFd>>,
     leaving: AtomicBool,
@@ -38,7 +38,7 @@ impl Registered {
         *self.descriptor.get_or_init(|| lock(&self.ring).as_ref().map(Ring::as_raw_fd))
     }
 
-    fn claim(&self) -> Result<MutexGuard<'_, Option<Ring>>> {
+    fn claim(&self) -> Result<MutexGuard<'_, Option<Ring<AnyBuffer>>>> {
         // Now, or clop_fd would have to sit out this wait.
         self.descriptor();
         match self.ring.try_lock() {
@@ -79,24 +79,54 @@ pub unsafe extern "C" fn clop_register(
     config: *const clop_config,
     ring: *mut *mut clop_ring,
 ) -> c_int {
-    guard(|| {
-        let device = DEVICES.get(device)?;
-        // SAFETY: the crate's rule, and for own memory the comment on that field.
-        let (place, ring) = unsafe {
-            let place = pointer::output(ring, "ring")?;
-            match pointer::read_tagged(config, "config")?.translate()? {
-                (config, None) => (place, device.register(config)?),
-                (config, Some(memory)) => (place, device.register_raw(config, memory)?),
+    // SAFETY: the crate's rule.
+    guard(|| unsafe { register(device, config, None, ring) })
+}
+
+/// Registers a CLOP in the memory of a GPU, numbered as for cudaSetDevice. A library thread copies
+/// each closed buffer over by DMA, before a wait hands it out. With `memory` of the application's
+/// own, this first waits for all work that is queued on the GPU.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clop_register_gpu(
+    device: *mut clop_device,
+    config: *const clop_config,
+    gpu: c_uint,
+    ring: *mut *mut clop_ring,
+) -> c_int {
+    // SAFETY: the crate's rule.
+    guard(|| unsafe { register(device, config, Some(gpu), ring) })
+}
+
+unsafe fn register(
+    device: *mut clop_device,
+    config: *const clop_config,
+    gpu: Option<c_uint>,
+    ring: *mut *mut clop_ring,
+) -> Result<c_int> {
+    let device = DEVICES.get(device)?;
+    // SAFETY: the crate's rule, and for own memory the comment on that field.
+    let (place, ring) = unsafe {
+        let place = pointer::output(ring, "ring")?;
+        let described = pointer::read_tagged(config, "config")?;
+        let (config, memory) = described.translate()?;
+        let ring = match (gpu.map(Gpu::open).transpose()?, memory) {
+            (None, None) => device.register(config)?.into_any(),
+            (None, Some(memory)) => device.register_raw(config, memory)?.into_any(),
+            (Some(gpu), None) => device.register_gpu(config, &gpu)?.into_any(),
+            (Some(gpu), Some(memory)) => {
+                let addresses: Vec<_> = memory.iter().map(|start| start.addr() as u64).collect();
+                device.register_gpu_raw(config, &gpu, &addresses, ())?.into_any()
             }
         };
-        place.write(RINGS.insert(Arc::new(Registered {
-            meter: ring.meter(),
-            ring: Mutex::new(Some(ring)),
-            descriptor: OnceLock::new(),
-            leaving: AtomicBool::new(false),
-        })));
-        Ok(CLOP_OK)
-    })
+        (place, ring)
+    };
+    place.write(RINGS.insert(Arc::new(Registered {
+        meter: ring.meter(),
+        ring: Mutex::new(Some(ring)),
+        descriptor: OnceLock::new(),
+        leaving: AtomicBool::new(false),
+    })));
+    Ok(CLOP_OK)
 }
 
 /// Deregisters a CLOP. Another thread's wait on it ends with CLOP_ERROR_HANDLE. When this returns,

@@ -31,6 +31,10 @@ pub const CLOP_ERROR_BUSY: c_int = -8;
 pub const CLOP_ERROR_INTERNAL: c_int = -9;
 /// The send queue has no free slot. The datagram was not taken.
 pub const CLOP_ERROR_QUEUE_FULL: c_int = -10;
+/// The CUDA driver is missing, or has no such GPU to give.
+pub const CLOP_ERROR_NO_GPU: c_int = -11;
+/// A call to the CUDA driver failed. From a wait, it follows the buffers that did arrive.
+pub const CLOP_ERROR_GPU: c_int = -12;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
@@ -53,6 +57,8 @@ pub extern "C" fn clop_strerror(result: c_int) -> *const c_char {
         CLOP_ERROR_BUSY => c"another wait has the ring",
         CLOP_ERROR_INTERNAL => c"a bug in the library",
         CLOP_ERROR_QUEUE_FULL => c"the send queue is full",
+        CLOP_ERROR_NO_GPU => c"there is no such GPU",
+        CLOP_ERROR_GPU => c"the CUDA driver failed",
         _ => c"not a result of this library",
     };
     text.as_ptr()
@@ -89,6 +95,8 @@ impl From<clop::Error> for Failure {
             clop::Error::CardGone => CLOP_ERROR_CARD_GONE,
             clop::Error::LinkFailed => CLOP_ERROR_LINK_FAILED,
             clop::Error::QueueFull => CLOP_ERROR_QUEUE_FULL,
+            clop::Error::NoGpu(_) => CLOP_ERROR_NO_GPU,
+            clop::Error::Gpu(_) => CLOP_ERROR_GPU,
             _ => CLOP_ERROR_SYSTEM,
         };
         Self::new(code, error.to_string())

@@ -9,11 +9,14 @@ under replay.
 
 from ._buffer import ROW, Buffer, Event, sender
 from ._device import Device
+from ._gpu import GpuArray, GpuBuffer
 from ._merged import Fragment, Merged, Source
 from ._native import (
     CardGoneError,
     Error,
+    GpuError,
     LinkFailedError,
+    NoGpuError,
     OpenError,
     QueueFullError,
     RefusedError,
@@ -30,8 +33,12 @@ __all__ = [
     "Error",
     "Event",
     "Fragment",
+    "GpuArray",
+    "GpuBuffer",
+    "GpuError",
     "LinkFailedError",
     "Merged",
+    "NoGpuError",
     "OpenError",
     "QueueFullError",
     "RefusedError",

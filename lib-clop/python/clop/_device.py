@@ -10,11 +10,15 @@ import numpy as np
 
 from . import _native
 from ._arguments import BytesLike, exported, nanoseconds, unsigned
+from ._buffer import Buffer
+from ._gpu import GpuBuffer, device_arrays, stream_handle
 from ._ring import Ring
 from ._transmit import Transmitter
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+_TIMEOUT = 350e-6
 
 
 class Device:
@@ -33,7 +37,7 @@ class Device:
         buffers: int,
         size: int,
         *,
-        timeout: float | None = 350e-6,
+        timeout: float | None = _TIMEOUT,
         max_records: int | None = None,
         align: int = 1,
         huge_pages: bool = False,
@@ -44,7 +48,7 @@ class Device:
         sender_port: int | None = None,
         match_bits: tuple[int, int, int] | None = None,
         tap: bool = False,
-    ) -> Ring:
+    ) -> Ring[Buffer]:
         """Registers a CLOP of `buffers` buffers of `size` bytes. The earliest match gets a record.
 
         timeout: closes a buffer this long after its first write; None is never.
@@ -59,22 +63,47 @@ class Device:
             a big-endian number, equal bits wherever ignore has a zero.
         tap: take a copy of each matching record, whichever other CLOP gets it.
         """
-        config = {
-            "buffers": unsigned("buffers", buffers),
-            "size": unsigned("size", size),
-            "timeout": nanoseconds("timeout", timeout),
-            "max_records": None if max_records is None else unsigned("max_records", max_records),
-            "align": unsigned("align", align),
-            "huge_pages": bool(huge_pages),
-            "spin": nanoseconds("spin", spin),
-            "channels": [unsigned("a channel", channel, 16) for channel in channels],
-            "sender_address": None if sender_address is None else ip_address(sender_address),
-            "sender_port": None if sender_port is None else unsigned("a port", sender_port, 16),
-            "match_bits": None if match_bits is None else _pattern(*match_bits),
-            "tap": bool(tap),
-        }
+        config = _config(
+            buffers,
+            size,
+            timeout=timeout,
+            max_records=max_records,
+            align=align,
+            huge_pages=huge_pages,
+            spin=spin,
+            channels=channels,
+            sender_address=sender_address,
+            sender_port=sender_port,
+            match_bits=match_bits,
+            tap=tap,
+        )
         pieces = None if memory is None else [_piece(each) for each in memory]
-        return Ring(self._open().register(config, pieces))
+        return Ring(self._open().register(config, pieces), Buffer)
+
+    def register_gpu(
+        self,
+        buffers: int,
+        size: int,
+        *,
+        gpu: int = 0,
+        memory: object = None,
+        stream: object = None,
+        **options: Any,
+    ) -> Ring[GpuBuffer]:
+        """Registers a CLOP in CUDA device memory. The other `options` are those of `register`.
+
+        gpu: its number, as CUDA counts them.
+        memory: the application's own, with `__cuda_array_interface__`: one array whose rows are the
+            buffers, or a sequence of one for each. Touch only those of held buffers. Registering
+            then waits for all work that is queued on the GPU.
+        stream: where the application works on the buffers. A released buffer is left alone until
+            this stream has caught up. By default it is CUDA's legacy default stream.
+        """
+        config = _config(buffers, size, **options)
+        stream_handle(stream)  # A bad one is refused now, and not at the first release.
+        arrays = None if memory is None else device_arrays(memory, size)
+        native = self._open().register_gpu(config, unsigned("gpu", gpu, 32), arrays)
+        return Ring(native, lambda held: GpuBuffer(held, stream))
 
     def transmitter(
         self, channel: int, *, slots: int = 1024, max_payload: int = 1472
@@ -106,6 +135,37 @@ class Device:
         if native is None:
             raise ValueError("the device is closed: use it inside its `with` block")
         return native
+
+
+def _config(
+    buffers: int,
+    size: int,
+    *,
+    timeout: float | None = _TIMEOUT,
+    max_records: int | None = None,
+    align: int = 1,
+    huge_pages: bool = False,
+    spin: float | None = 0,
+    channels: Iterable[int] = (),
+    sender_address: str | None = None,
+    sender_port: int | None = None,
+    match_bits: tuple[int, int, int] | None = None,
+    tap: bool = False,
+) -> dict[str, Any]:
+    return {
+        "buffers": unsigned("buffers", buffers),
+        "size": unsigned("size", size),
+        "timeout": nanoseconds("timeout", timeout),
+        "max_records": None if max_records is None else unsigned("max_records", max_records),
+        "align": unsigned("align", align),
+        "huge_pages": bool(huge_pages),
+        "spin": nanoseconds("spin", spin),
+        "channels": [unsigned("a channel", channel, 16) for channel in channels],
+        "sender_address": None if sender_address is None else ip_address(sender_address),
+        "sender_port": None if sender_port is None else unsigned("a port", sender_port, 16),
+        "match_bits": None if match_bits is None else _pattern(*match_bits),
+        "tap": bool(tap),
+    }
 
 
 def _pattern(offset: int, bits: int, ignore: int) -> tuple[int, int, int]:

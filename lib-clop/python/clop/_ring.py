@@ -1,15 +1,22 @@
 """A registered CLOP, and waiting on it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Generic
 
 from . import _native
 from ._arguments import nanoseconds
 from ._buffer import Buffer
+from ._gpu import GpuBuffer
 
 if TYPE_CHECKING:
-    from typing_extensions import Self
+    from typing_extensions import Self, TypeVar
+
+    _B = TypeVar("_B", bound=Buffer | GpuBuffer, covariant=True, default=Buffer)
+else:
+    from typing import TypeVar  # which takes no default before Python 3.13
+
+    _B = TypeVar("_B", bound=Buffer | GpuBuffer, covariant=True)
 
 # Nanoseconds between returns to the interpreter, which then handles Ctrl-C.
 _SLICE = 50_000_000
@@ -25,18 +32,19 @@ class Totals:
     lost: int
 
 
-class Ring:
-    """A CLOP, from `Device.register`. It serves one wait at a time."""
+class Ring(Generic[_B]):
+    """A CLOP, from `Device.register` or `Device.register_gpu`. It serves one wait at a time."""
 
-    def __init__(self, native: _native.Ring) -> None:
+    def __init__(self, native: _native.Ring, wrap: Callable[[Any], _B]) -> None:
+        self._wrap = wrap
         self._native: _native.Ring | None = native
 
-    def wait(self, timeout: float | None = None) -> Buffer | None:
+    def wait(self, timeout: float | None = None) -> _B | None:
         """The next buffer, or None at the end of the stream. Raises TimeoutError."""
         found = wait_any([self], timeout)
         return None if found is None else found[1]
 
-    def __iter__(self) -> Iterator[Buffer]:
+    def __iter__(self) -> Iterator[_B]:
         """Each buffer to the end of the stream, released when the loop moves on."""
         while (buffer := self.wait()) is not None:
             with buffer:
@@ -73,7 +81,7 @@ class Ring:
         return native
 
 
-def wait_any(rings: Sequence[Ring], timeout: float | None = None) -> tuple[int, Buffer] | None:
+def wait_any(rings: Sequence[Ring[_B]], timeout: float | None = None) -> tuple[int, _B] | None:
     """The oldest buffer of any of `rings`, after its ring's position among them.
 
     None once every stream has ended. Raises TimeoutError.
@@ -83,7 +91,8 @@ def wait_any(rings: Sequence[Ring], timeout: float | None = None) -> tuple[int, 
     while True:
         found, ended = _native.wait_any([ring._open() for ring in rings], min(left, _SLICE))
         if found is not None:
-            return found[0], Buffer(found[1])
+            position, held = found
+            return position, rings[position]._wrap(held)
         if ended:
             return None
         if left <= _SLICE:

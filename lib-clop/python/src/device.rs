@@ -8,6 +8,7 @@ use clop::{ClopConfig, TransmitConfig};
 use pyo3::prelude::*;
 
 use crate::error::raise;
+use crate::gpu;
 use crate::own_memory::Piece;
 use crate::ring::Ring;
 use crate::transmit::Transmitter;
@@ -86,6 +87,17 @@ impl Device {
             None => self.0.register(config.into()),
             Some(memory) => self.0.register_in(config.into(), memory),
         };
+        py.detach(register).map(Ring::from).map_err(raise)
+    }
+
+    fn register_gpu(
+        &self,
+        py: Python<'_>,
+        config: Config,
+        ordinal: u32,
+        memory: Option<gpu::Arrays>,
+    ) -> PyResult<Ring> {
+        let register = || gpu::register(&self.0, config.into(), ordinal, memory);
         py.detach(register).map(Ring::from).map_err(raise)
     }
 

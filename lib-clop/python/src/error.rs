@@ -9,6 +9,8 @@ create_exception!(clop, RefusedError, Error, "The request is invalid, or beyond 
 create_exception!(clop, CardGoneError, Error, "The card has gone without ending the stream.");
 create_exception!(clop, LinkFailedError, Error, "The card ended the stream early.");
 create_exception!(clop, QueueFullError, Error, "The send queue has no free slot.");
+create_exception!(clop, NoGpuError, Error, "The CUDA driver is missing, or has no such GPU.");
+create_exception!(clop, GpuError, Error, "A call to the CUDA driver failed.");
 
 pub(crate) fn raise(error: clop::Error) -> PyErr {
     let message = error.to_string();
@@ -18,6 +20,8 @@ pub(crate) fn raise(error: clop::Error) -> PyErr {
         clop::Error::CardGone => CardGoneError::new_err(message),
         clop::Error::LinkFailed => LinkFailedError::new_err(message),
         clop::Error::QueueFull => QueueFullError::new_err(message),
+        clop::Error::NoGpu(_) => NoGpuError::new_err(message),
+        clop::Error::Gpu(_) => GpuError::new_err(message),
         clop::Error::Io(cause) => cause.into(),
         _ => Error::new_err(message),
     }

@@ -3,6 +3,7 @@
 
 mod device;
 mod error;
+mod gpu;
 mod merged;
 mod own_memory;
 mod ring;
@@ -17,7 +18,11 @@ mod native {
     #[pymodule_export]
     use super::{
         device::Device,
-        error::{CardGoneError, Error, LinkFailedError, OpenError, QueueFullError, RefusedError},
+        error::{
+            CardGoneError, Error, GpuError, LinkFailedError, NoGpuError, OpenError, QueueFullError,
+            RefusedError,
+        },
+        gpu::GpuHeld,
         merged::read_merged,
         now,
         ring::{Held, Ring, wait_any},

@@ -4,28 +4,29 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Mutex, MutexGuard, OnceLock, TryLockError};
 use std::time::Duration;
 
-use clop::{Meter, Poll};
+use clop::{AnyBuffer, Meter, Poll};
 use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::error::{closed, raise};
+use crate::gpu::GpuHeld;
 use crate::lock;
 
 /// A wait keeps `ring` locked, so what other threads may ask for lies beside it.
 #[pyclass(frozen, module = "clop._native")]
 pub(crate) struct Ring {
-    ring: Mutex<Option<clop::Ring>>,
+    ring: Mutex<Option<clop::Ring<AnyBuffer>>>,
     meter: Meter,
     descriptor: OnceLock<Option<RawFd>>,
     /// A buffer that a wait took just as a signal handler raised. The next wait returns it.
-    parked: Mutex<Option<clop::Buffer>>,
+    parked: Mutex<Option<AnyBuffer>>,
 }
 
-impl From<clop::Ring> for Ring {
-    fn from(ring: clop::Ring) -> Self {
+impl<B> From<clop::Ring<B>> for Ring {
+    fn from(ring: clop::Ring<B>) -> Self {
         Self {
             meter: ring.meter(),
-            ring: Mutex::new(Some(ring)),
+            ring: Mutex::new(Some(ring.into_any())),
             descriptor: OnceLock::new(),
             parked: Mutex::default(),
         }
@@ -37,7 +38,7 @@ impl Ring {
         *self.descriptor.get_or_init(|| lock(&self.ring).as_ref().map(AsRawFd::as_raw_fd))
     }
 
-    fn claim(&self) -> PyResult<MutexGuard<'_, Option<clop::Ring>>> {
+    fn claim(&self) -> PyResult<MutexGuard<'_, Option<clop::Ring<AnyBuffer>>>> {
         // Now, or `fileno` would have to sit out this wait.
         self.descriptor();
         match self.ring.try_lock() {
@@ -75,10 +76,10 @@ pub(crate) fn wait_any(
     py: Python<'_>,
     rings: Vec<Py<Ring>>,
     nanoseconds: u64,
-) -> PyResult<(Option<(usize, Held)>, bool)> {
+) -> PyResult<(Option<(usize, Taken)>, bool)> {
     for (position, ring) in rings.iter().enumerate() {
         if let Some(buffer) = lock(&ring.get().parked).take() {
-            return Ok((Some((position, Held(buffer))), false));
+            return Ok((Some((position, buffer.into())), false));
         }
     }
     let outcome = py.detach(|| {
@@ -91,7 +92,7 @@ pub(crate) fn wait_any(
     match outcome {
         // Left to the interpreter, the handler would raise with the buffer in hand, and lose it.
         Poll::Ready((position, buffer)) => match py.check_signals() {
-            Ok(()) => Ok((Some((position, Held(buffer))), false)),
+            Ok(()) => Ok((Some((position, buffer.into())), false)),
             Err(raised) => {
                 *lock(&rings[position].get().parked) = Some(buffer);
                 Err(raised)
@@ -102,12 +103,27 @@ pub(crate) fn wait_any(
     }
 }
 
+#[derive(IntoPyObject)]
+pub(crate) enum Taken {
+    Host(Held),
+    Gpu(GpuHeld),
+}
+
+impl From<AnyBuffer> for Taken {
+    fn from(buffer: AnyBuffer) -> Self {
+        match buffer {
+            AnyBuffer::Host(buffer) => Self::Host(Held(buffer)),
+            AnyBuffer::Gpu(buffer) => Self::Gpu(buffer.into()),
+        }
+    }
+}
+
 /// Every NumPy view refers to this object, so the buffer is released when the last one has gone.
 #[pyclass(frozen, module = "clop._native")]
 pub(crate) struct Held(clop::Buffer);
 
 #[derive(IntoPyObject)]
-struct Event {
+pub(crate) struct Event {
     sequence: u64,
     index: usize,
     address: usize,
@@ -120,11 +136,9 @@ struct Event {
     lost: u64,
 }
 
-#[pymethods]
-impl Held {
-    fn event(&self) -> Event {
-        let event = self.0.event();
-        Event {
+impl From<clop::Event> for Event {
+    fn from(event: clop::Event) -> Self {
+        Self {
             sequence: event.sequence,
             index: event.index,
             address: event.address,
@@ -136,6 +150,13 @@ impl Held {
             closed_at: event.closed_at,
             lost: event.lost,
         }
+    }
+}
+
+#[pymethods]
+impl Held {
+    fn event(&self) -> Event {
+        self.0.event().into()
     }
 
     /// Address and length in bytes.

@@ -1,0 +1,197 @@
+//! A CLOP's device memory, and the order of all that touches it.
+//!
+//! Place `i` on the device belongs to whoever holds shared buffer `i`: first the relay, then a
+//! `GpuBuffer`. A release after a stream records event `i` there, and lets the shared buffer go at
+//! once. The relay waits for that event before it next copies to place `i`. A host function could
+//! do the release instead, but would stall the application's stream for a round trip to the CPU,
+//! and is never called once a kernel has failed.
+#![allow(unsafe_code)]
+
+use std::sync::{Mutex, OnceLock};
+use std::{fmt, mem};
+
+use clop_abi::layout::{Geometry, Layout, Row};
+use clop_abi::reader::{Held, Watch};
+
+use super::Gpu;
+use super::driver::{self, Driver, Failure, Handle};
+use crate::Error;
+
+/// What `cudaMalloc` gives, and kernels may count on.
+const ALIGNMENT: usize = 256;
+
+/// Where one buffer lies on the device.
+#[derive(Debug)]
+pub(super) struct Place {
+    pub(super) data: u64,
+    pub(super) rows: u64,
+    /// Complete once the work that the latest release named is done.
+    vacated: Handle,
+}
+
+/// It is built step by step, so that dropping it undoes just the steps that worked.
+pub(crate) struct GpuMemory {
+    gpu: Gpu,
+    allocation: Option<u64>,
+    stream: Option<Handle>,
+    places: Vec<Place>,
+    page_locked: Option<Watch>,
+    /// Why a release could not be put in order. Nothing may be overwritten after that.
+    unordered: OnceLock<String>,
+    /// Never locked: the mutex spares the owner the need to be `Sync`.
+    _owner: Mutex<Box<dyn Send>>,
+}
+
+impl GpuMemory {
+    /// Allocates the side tables, and the buffers too unless the application has its `own`.
+    pub(super) fn new(
+        gpu: &Gpu,
+        layout: &Layout,
+        own: Option<&[u64]>,
+        owner: Box<dyn Send>,
+    ) -> Result<Self, Error> {
+        let Geometry { buffers, size, max_records, align } = *layout.geometry();
+        let align = align.max(ALIGNMENT);
+        let table = (max_records * size_of::<Row>()).next_multiple_of(align);
+        let stride = table + if own.is_some() { 0 } else { size.next_multiple_of(align) };
+        let bytes = buffers * stride + (align - ALIGNMENT);
+
+        let mut memory = Self {
+            gpu: gpu.clone(),
+            allocation: None,
+            stream: None,
+            places: Vec::with_capacity(buffers),
+            page_locked: None,
+            unordered: OnceLock::new(),
+            _owner: Mutex::new(owner),
+        };
+        // SAFETY: each call stores at most one value, of the type given.
+        let built = gpu.enter().and_then(|driver| unsafe {
+            let (mut start, mut stream) = (0, Handle::NULL);
+            driver.cuMemAlloc_v2(&mut start, bytes)?;
+            memory.allocation = Some(start);
+            // A blocking stream would take turns with the default one, and nothing would overlap.
+            driver.cuStreamCreate(&mut stream, driver::STREAM_NON_BLOCKING)?;
+            memory.stream = Some(stream);
+            for index in 0..buffers {
+                let rows = start.next_multiple_of(align as u64) + (index * stride) as u64;
+                let data = own.map_or(rows + table as u64, |own| own[index]);
+                // The relay sleeps through a slow kernel, where it spins through a copy.
+                let flags = driver::EVENT_BLOCKING_SYNC | driver::EVENT_DISABLE_TIMING;
+                let mut vacated = Handle::NULL;
+                driver.cuEventCreate(&mut vacated, flags)?;
+                memory.places.push(Place { data, rows, vacated });
+            }
+            // Work that is still queued, such as clearing the memory, must not follow our copies.
+            if own.is_some() { driver.cuCtxSynchronize() } else { Ok(()) }
+        });
+        let ordinal = gpu.ordinal();
+        built
+            .map_err(|cause| cause.error(format_args!("set up {bytes} bytes on GPU {ordinal}")))?;
+        Ok(memory)
+    }
+
+    /// Lets the GPU read the shared ring by DMA.
+    pub(super) fn page_lock(&mut self, ring: Watch) -> Result<(), Error> {
+        let span = ring.span();
+        // SAFETY: it is a whole writable mapping, which `ring` keeps until it is unregistered. The
+        // card's seal forbids only new ones.
+        let locked = (self.gpu.enter())
+            .and_then(|driver| unsafe { driver.cuMemHostRegister_v2(span.cast(), span.len(), 0) });
+        locked.map_err(|cause| cause.error(format_args!("page-lock {} bytes", span.len())))?;
+        self.page_locked = Some(ring);
+        Ok(())
+    }
+
+    pub(super) fn place(&self, held: &Held) -> &Place {
+        &self.places[held.cursor().index() as usize]
+    }
+
+    /// Relay: returns once the buffer and its side table are on the device.
+    pub(super) fn fill(&self, held: &Held) -> Result<(), String> {
+        if let Some(why) = self.unordered.get() {
+            return Err(why.clone());
+        }
+        self.gpu.enter().and_then(|driver| self.copy(&driver, held)).map_err(|cause| {
+            let (sequence, ordinal) = (held.cursor().sequence(), self.gpu.ordinal());
+            cause.explain(format_args!("copy buffer {sequence} to GPU {ordinal}"))
+        })
+    }
+
+    fn copy(&self, driver: &Driver, held: &Held) -> Result<(), Failure> {
+        let (place, stream) = (self.place(held), self.stream.unwrap_or(Handle::NULL));
+        let rows: &[u8] = zerocopy::IntoBytes::as_bytes(held.rows());
+        // SAFETY: the place has room for a whole buffer and table, and is vacated first. The
+        // sources stay held until the stream is idle, even if only one copy could be queued.
+        unsafe {
+            // Or this thread's waits would spoil a graph that another is capturing.
+            driver.cuThreadExchangeStreamCaptureMode(&mut { driver::CAPTURE_MODE_RELAXED })?;
+            driver.cuEventSynchronize(place.vacated)?;
+            let queued = [(place.data, held.data()), (place.rows, rows)]
+                .into_iter()
+                .filter(|(_, from)| !from.is_empty())
+                .try_for_each(|(to, from)| {
+                    driver.cuMemcpyHtoDAsync_v2(to, from.as_ptr().cast(), from.len(), stream)
+                });
+            queued.and(driver.cuStreamSynchronize(stream))
+        }
+    }
+
+    /// Keeps the next copy out of this buffer's place until `stream` has done what it has now.
+    ///
+    /// # Safety
+    /// `stream` must be a live stream, or one of the default ones.
+    pub(super) unsafe fn vacate_after(&self, held: &Held, stream: Handle) -> Result<(), Error> {
+        if self.gpu.is_inherited() {
+            return Ok(());
+        }
+        // SAFETY: the caller's promise. The relay leaves this event alone while `held` lives.
+        let recorded = (self.gpu.enter())
+            .and_then(|driver| unsafe { driver.cuEventRecord(self.place(held).vacated, stream) });
+        recorded.map_err(|cause| {
+            let sequence = held.cursor().sequence();
+            let why = cause.explain(format_args!("release buffer {sequence} after its stream"));
+            self.unordered.get_or_init(|| why.clone());
+            Error::Gpu(why)
+        })
+    }
+
+    /// Failures go unreported: there is nobody left to tell, and a broken context fails them all.
+    fn dismantle(&mut self, driver: &Driver) {
+        // SAFETY: the relay and every buffer are gone. Each handle is ours, and is given up once,
+        // after the work that used it.
+        unsafe {
+            for place in &self.places {
+                let _ = driver.cuEventSynchronize(place.vacated);
+                let _ = driver.cuEventDestroy_v2(place.vacated);
+            }
+            if let Some(stream) = self.stream {
+                let _ = driver.cuStreamSynchronize(stream);
+                let _ = driver.cuStreamDestroy_v2(stream);
+            }
+            if let Some(start) = self.allocation {
+                let _ = driver.cuMemFree_v2(start);
+            }
+            self.page_locked.take_if(|ring| driver.cuMemHostUnregister(ring.span().cast()).is_ok());
+        }
+    }
+}
+
+impl Drop for GpuMemory {
+    fn drop(&mut self) {
+        let gpu = self.gpu.clone();
+        if !gpu.is_inherited()
+            && let Ok(driver) = gpu.enter()
+        {
+            self.dismantle(&driver);
+        }
+        // While it is registered, the driver would mistake a later mapping there for this one.
+        mem::forget(self.page_locked.take());
+    }
+}
+
+impl fmt::Debug for GpuMemory {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_tuple("GpuMemory").field(&self.gpu.ordinal()).finish()
+    }
+}

@@ -1,0 +1,71 @@
+#![allow(unsafe_code)]
+
+use std::sync::Arc;
+
+use super::{Gpu, GpuBuffer, GpuMemory};
+use crate::feed::Feed;
+use crate::own_memory::check_places;
+use crate::relay::Relay;
+use crate::{ClopConfig, Device, Error, Ring};
+
+impl Device {
+    /// Registers a CLOP in device memory that the library allocates. It is freed once the ring and
+    /// all its buffers are dropped.
+    ///
+    /// A library thread copies each closed buffer and its side table over by DMA, on a stream of
+    /// its own, before the ring hands it out. Buffers start at multiples of 256 bytes.
+    ///
+    /// ```no_run
+    /// # fn launch(_: u64, _: u64, _: usize) {}
+    /// # let stream = std::ptr::null_mut();
+    /// let (device, gpu) = (clop::Device::open_default()?, clop::Gpu::open(0)?);
+    /// let mut ring = device.register_gpu(clop::ClopConfig::new(8, 64 << 10), &gpu)?;
+    /// while let Some(buffer) = ring.wait()? {
+    ///     launch(buffer.address(), buffer.side_table_address(), buffer.event().records);
+    ///     unsafe { buffer.release_after(stream)? };
+    /// }
+    /// # Ok::<(), clop::Error>(())
+    /// ```
+    pub fn register_gpu(&self, config: ClopConfig, gpu: &Gpu) -> Result<Ring<GpuBuffer>, Error> {
+        let memory = GpuMemory::new(gpu, &config.layout()?, None, Box::new(()))?;
+        self.register_on_gpu(config, memory)
+    }
+
+    /// Like [`register_gpu`](Self::register_gpu), given each buffer's `CUdeviceptr`. It first waits
+    /// for all work that is queued on the GPU.
+    ///
+    /// `owner` is dropped once the ring and all its buffers are, and the streams that they were
+    /// released after have caught up. It may be what frees the memory, or `()`.
+    ///
+    /// # Safety
+    /// Each address must stay allocated, for the buffer size, until then. Until the ring is
+    /// dropped, only a held buffer's memory may be touched.
+    pub unsafe fn register_gpu_raw(
+        &self,
+        config: ClopConfig,
+        gpu: &Gpu,
+        addresses: &[u64],
+        owner: impl Send + 'static,
+    ) -> Result<Ring<GpuBuffer>, Error> {
+        let layout = config.layout()?;
+        check_places(addresses.iter().map(|&address| address as usize), layout.geometry())?;
+        for (index, &address) in addresses.iter().enumerate() {
+            gpu.check(index, address, layout.geometry().size)?;
+        }
+        let memory = GpuMemory::new(gpu, &layout, Some(addresses), Box::new(owner))?;
+        self.register_on_gpu(config, memory)
+    }
+
+    fn register_on_gpu(
+        &self,
+        config: ClopConfig,
+        mut memory: GpuMemory,
+    ) -> Result<Ring<GpuBuffer>, Error> {
+        self.register_with(config, Feed::take_gpu, |reader| {
+            memory.page_lock(reader.watch())?;
+            let memory = Arc::new(memory);
+            let destination = Arc::clone(&memory);
+            Ok(Feed::Gpu(Relay::start(reader, move |held| destination.fill(held))?, memory))
+        })
+    }
+}

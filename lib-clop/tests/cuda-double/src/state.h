@@ -1,0 +1,44 @@
+// What the double's parts share. One lock guards it all.
+#pragma once
+#include <condition_variable>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+
+#include "cuda_double.h"
+
+struct CUctx_st {
+    int ordinal, references;
+};
+
+namespace cuda_double {
+using Lock = std::unique_lock<std::mutex>;
+
+// Never destroyed, since streams may still run while the process exits.
+template <class T> T &immortal() { return *new T; }
+inline auto &mutex = immortal<std::mutex>();
+inline auto &changed = immortal<std::condition_variable>();
+inline int resources;
+
+[[noreturn]] inline void misuse(const char *what) {
+    fprintf(stderr, "CUDA double: %s\n", what);
+    abort();
+}
+
+// This thread's context, or null.
+CUcontext current();
+// The injected or deserved failure of a call, if any.
+CUresult admit(const char *symbol, bool needs_context);
+
+enum class Kind { copy_in, other };
+// Queues work, which runs without the lock.
+CUresult enqueue(CUstream stream, Kind kind, std::function<void()> run);
+CUresult synchronize(Lock &lock, CUstream stream);
+} // namespace cuda_double
+
+#define ADMIT(needs_context)                    \
+    using namespace cuda_double;                \
+    Lock lock(mutex);                           \
+    if (CUresult refusal = admit(__func__, needs_context)) return refusal
+#define CALL ADMIT(false)
+#define CALL_IN_CONTEXT ADMIT(true)
