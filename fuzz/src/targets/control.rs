@@ -17,15 +17,18 @@ use crate::rig::{Rig, Wish, drain};
 pub const TARGET: Target = Target { name: "control", check, seed, heap_mib: 2 };
 
 fn seed(rng: &mut Rng) -> Vec<u8> {
+    // The message is also the record to match, so this fits but for one bit, which may be ignored.
+    let bits = u64::from_be_bytes(*b"register") ^ 1 << rng.u8(..64);
+    let pattern = Pattern { offset: 2, bits, ignore: rng.u64(..) };
     let registration = Registration {
-        geometry: Geometry { buffers: 3, size: rng.usize(1..999), max_records: 2, align: 8 },
+        geometry: Geometry { buffers: 3, size: rng.usize(1..5000), max_records: 2, align: 8 },
         timeout: rng.u64(..),
         huge_pages: false,
         filter: Filter {
             channels: vec![0, rng.u16(..70)],
-            address: rng.choice([None, Some([0; 16].into()), Some([10, 0, 0, 1].into())]).unwrap(),
+            address: rng.choice([None, None, Some([0; 16].into()), Some([9; 4].into())]).unwrap(),
             port: rng.bool().then_some(0),
-            pattern: rng.bool().then_some(Pattern { offset: 0, bits: 0x7b << 56, ignore: !0 >> 8 }),
+            pattern: (rng.u8(..4) > 0).then_some(pattern),
             tap: rng.bool(),
         },
     };

@@ -4,6 +4,7 @@
 //! them: it takes each stage's `scenario` through faults, in a `run` at several paces.
 
 mod application;
+mod message;
 mod pipeline;
 mod routing;
 mod run;

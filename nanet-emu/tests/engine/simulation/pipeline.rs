@@ -7,8 +7,9 @@ use fastrand::Rng;
 use nanet_emu::engine::Shortage;
 use nanet_emu::ledger::{Faults, Ledger};
 
+use super::message::Message;
 use super::run::{APPLICATIONS, Datagram, Outcome, PICKED_PORT, Pace, Setup, TAP, run};
-use super::scenario::{Message, Scenario};
+use super::scenario::Scenario;
 use crate::compile::compile;
 use crate::rig::CHANNELS;
 
@@ -69,6 +70,16 @@ fn check_against_model(scenario: &Scenario, arrived: &[Message], outcome: &Outco
     let expected = (scenario.model)(arrived);
     let same = got.iter().zip(&expected).take_while(|(got, expected)| got == expected).count();
     assert_eq!(got.get(same), expected.get(same), "record {same}\n{}", outcome.ledger);
+
+    let counters = || outcome.ledger.stages.iter().map(|stage| &stage.counters);
+    let counted = |name: &str| counters().filter_map(|own| own.get(name)).sum::<u64>();
+    if let Some((name, model)) = scenario.counter {
+        assert_eq!(model(arrived), counted(name), "{name}");
+    }
+    if scenario.counter.is_some_and(|(name, _)| name == "missing") {
+        let reported = outcome.records(TAP).map(|(row, _)| u64::from(row.missing_before));
+        assert_eq!(reported.sum::<u64>(), counted("missing"));
+    }
 
     let repeats = arrived.len() - BTreeSet::from_iter(arrived).len();
     let dropped: u64 = outcome.ledger.stages.iter().flat_map(|stage| stage.dropped.values()).sum();

@@ -13,7 +13,7 @@ use nanet_emu::ledger::Ledger;
 use nanet_emu::record::Pieces;
 use nanet_emu::stage::Catalog;
 
-use super::scenario::Message;
+use super::message::Message;
 use crate::rig::{Rig, Wish, records};
 
 /// Registered in this order: one that wants a single sender, one that takes the rest, and a tap.

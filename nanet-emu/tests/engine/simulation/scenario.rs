@@ -3,72 +3,18 @@
 //! The models start from what was meant, and so share no parser with the stages.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::net::{Ipv4Addr, SocketAddr};
 
-use fastrand::Rng;
-use na62::{Time, mep, mgp};
+use na62::Time;
 
+use super::message::{HOST, Message};
 use crate::rig::CHANNELS;
 
 /// Above the 100 ms for which a fault can keep a datagram aside.
 const HOLD: &str = "hold=120ms";
-const EVENTS_PER_PACKET: u32 = 3;
-const HOST: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 1);
-
-/// What a source has to say in one turn. Each source has a channel of its own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Message {
-    pub turn: u32,
-    pub source: u16,
-}
-
-impl Message {
-    pub fn sender(self) -> SocketAddr {
-        (HOST, 100 + self.source).into()
-    }
-
-    fn random(self) -> Rng {
-        Rng::with_seed(u64::from(self.turn) << 8 | u64::from(self.source))
-    }
-
-    fn body(self) -> Vec<u8> {
-        let mut random = self.random();
-        let (longest, highest) = (random.choice([0, 30, 300]).unwrap(), random.u8(..));
-        (0..random.usize(..=longest)).map(|_| random.u8(..=highest)).collect()
-    }
-
-    /// The turn, the source, and the body.
-    fn keyed(self) -> Vec<u8> {
-        [&self.turn.to_be_bytes()[..], &[self.source as u8], &self.body()].concat()
-    }
-
-    fn events(self) -> impl Iterator<Item = u32> {
-        (0..EVENTS_PER_PACKET).map(move |index| EVENTS_PER_PACKET * self.turn + index)
-    }
-
-    fn mep(self) -> Vec<u8> {
-        let mut packet = mep::Writer::new(0x1C, self.source as u8, EVENTS_PER_PACKET * self.turn);
-        self.events().for_each(|event| packet.push(event, false, &self.body()).unwrap());
-        packet.bytes().into()
-    }
-
-    /// A board's time and channels in one of its events.
-    fn hits(self, event: u32) -> (Time, Vec<u16>) {
-        let mut random = Self { turn: event, ..self }.random();
-        let time = Time { coarse: 40 * event, fine: random.u8(..) };
-        (time, (0..random.u8(1..20)).map(|_| random.u16(..512)).collect())
-    }
-
-    fn mgp(self) -> Vec<u8> {
-        let mut packet = mgp::Writer::new(self.source as u8, self.turn as u8);
-        for (time, channels) in self.events().map(|event| self.hits(event)) {
-            packet.push(time, &channels).unwrap();
-        }
-        packet.bytes().into()
-    }
-}
 
 pub type Records = Vec<Vec<u8>>;
+/// The name of a stage's counter, and its model.
+type Counter = (&'static str, fn(&[Message]) -> u64);
 
 pub struct Scenario {
     pub stages: Vec<String>,
@@ -79,12 +25,20 @@ pub struct Scenario {
     pub normalise: fn(Records) -> Records,
     /// Whether the chain drops a repeated datagram.
     pub drops_repeats: bool,
+    pub counter: Option<Counter>,
 }
 
 impl Scenario {
     fn new(stages: &[&str], model: fn(&[Message]) -> Records) -> Self {
         let stages = stages.iter().map(|stage| stage.replace("HOLD", HOLD)).collect();
-        Self { stages, write: Message::keyed, model, normalise: |same| same, drops_repeats: false }
+        Self {
+            stages,
+            write: Message::keyed,
+            model,
+            normalise: |same| same,
+            drops_repeats: false,
+            counter: None,
+        }
     }
 
     fn dropping_repeats(stages: &[&str], model: fn(&[Message]) -> Records) -> Self {
@@ -113,7 +67,12 @@ impl Scenario {
             let messages = BTreeSet::from_iter(arrived.iter().map(|own| (own.source, *own)));
             messages.iter().map(|(_, own)| own.keyed()).collect()
         };
-        Self { normalise: by_sender, ..Self::dropping_repeats(&["reorder:window=8,HOLD"], model) }
+        let counter: Counter = ("missing", skipped_turns);
+        Self {
+            normalise: by_sender,
+            counter: Some(counter),
+            ..Self::dropping_repeats(&["reorder:window=8,HOLD"], model)
+        }
     }
 
     pub fn sort() -> Self {
@@ -125,14 +84,15 @@ impl Scenario {
     }
 
     pub fn merge() -> Self {
-        Self::dropping_repeats(&["merge:HOLD"], merged_by_turn)
+        let counter: Counter = ("incomplete", incomplete_turns);
+        Self { counter: Some(counter), ..Self::dropping_repeats(&["merge:HOLD"], merged_by_turn) }
     }
 
     /// As docs/stages.md advises, for sources that may be out of order. The second stage must
     /// outwait the first.
     pub fn reorder_then_merge() -> Self {
         let stages = ["reorder:window=8,HOLD", "merge:ordered=true,sources=4,hold=300ms"];
-        Self::dropping_repeats(&stages, merged_by_turn)
+        Self { stages: Self::new(&stages, merged_by_turn).stages, ..Self::merge() }
     }
 
     pub fn mep() -> Self {
@@ -191,6 +151,18 @@ fn grouped<K: IntoIterator<Item = u32>>(
         }
     }
     groups
+}
+
+/// Between each source's first and last.
+fn skipped_turns(arrived: &[Message]) -> u64 {
+    let by_source = grouped(arrived, |message| [message.source.into()]);
+    let span = |own: &BTreeSet<Message>| own.last().unwrap().turn - own.first().unwrap().turn + 1;
+    by_source.values().map(|own| u64::from(span(own)) - own.len() as u64).sum()
+}
+
+fn incomplete_turns(arrived: &[Message]) -> u64 {
+    let turns = grouped(arrived, |message| [message.turn]);
+    turns.values().filter(|present| present.len() < CHANNELS.into()).count() as u64
 }
 
 fn merged_by_turn(arrived: &[Message]) -> Records {
