@@ -198,6 +198,12 @@ static void newer_header(void) {
     EXPECT(later.known.struct_size, sizeof later);
     EXPECT(later.added, 0);
     OK(clop_release(later.known.buffer));
+
+    // And an older one, whose event ends before the GPU's fields.
+    clop_event older = {.struct_size = offsetof(clop_event, gpu_data), .gpu_data = (void *)&older};
+    OK(clop_wait(ring, PATIENCE, &older));
+    EXPECT(older.gpu_data, &older);
+    OK(clop_release(older.buffer));
     OK(clop_deregister(ring));
 }
 

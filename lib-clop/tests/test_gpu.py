@@ -24,13 +24,14 @@ GpuRing = clop.Ring[clop.GpuBuffer]
 
 
 @pytest.fixture(autouse=True)
-def nothing_leaks() -> Iterator[None]:
+def nothing_leaks(request: pytest.FixtureRequest) -> Iterator[None]:
     gc.collect()
     before = cuda.resources()
     yield
     cuda.fail("", 0)
     gc.collect()
-    assert cuda.resources() == before
+    # A faulted context frees nothing.
+    assert cuda.resources() == before or request.function is test_a_kernel_faults
 
 
 def one_record_each(buffers: int = 2, **options: Any) -> GpuRing:
@@ -179,10 +180,15 @@ def test_an_array_keeps_its_memory(live: Card) -> None:
     assert alive() is None
 
 
-def test_a_forked_child_leaves_the_driver_alone(live: Card) -> None:
+@pytest.mark.parametrize("ended", [False, True])
+def test_a_forked_child_leaves_the_driver_alone(live: Card, ended: bool) -> None:
     with one_record_each() as ring:
         live.send(b"kept")
         buffer = take(ring)
+        if ended:  # With the library's thread gone, the child holds the last reference.
+            live.process.terminate()
+            assert ring.wait(PATIENCE) is None
+            cuda.until(lambda: select.select([ring], [], [], 0)[0])
         if (child := os.fork()) == 0:
             del buffer
             ring.close()
@@ -254,6 +260,19 @@ def test_a_failed_copy_ends_the_ring_after_the_good_ones(
                 take(ring)
         assert select.select([ring], [], [], PATIENCE)[0]
         assert cuda.read(good).tobytes() == b"good"
+
+
+def test_a_kernel_faults(live: Card) -> None:
+    with one_record_each() as ring:
+        cuda.fail("*", cuda.ILLEGAL_ADDRESS)
+        live.send(b"never")
+        with pytest.raises(clop.GpuError, match="help: a kernel of this process has failed"):
+            take(ring)
+    del ring
+    gc.collect()
+    cuda.fail("", 0)
+    # Its shared ring is still page-locked, so this one must not be mapped in the same place.
+    one_record_each().close()
 
 
 def test_a_failed_release_overwrites_nothing(live: Card) -> None:

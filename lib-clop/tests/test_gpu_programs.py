@@ -30,7 +30,7 @@ def histogram(tmp_path_factory: pytest.TempPathFactory) -> Path:
     source = tmp_path_factory.mktemp("cu") / "histogram.cpp"
     text = (ROOT / "lib-clop/c/examples/histogram.cu").read_text()
     source.write_text(re.sub(r"(\w+)<<<(.*)>>>", r"launch(\1, \2)", text))
-    headers = f"-I{ROOT}/lib-clop/tests/cuda-double/include", "-std=c++17", "-Wno-comment"
+    headers = f"-I{ROOT}/lib-clop/tests/cuda-double/include", "-std=c++17"
     driver = "-Wl,--no-as-needed", str(cuda.FOLDER / "libcuda.so.1")
     return build(source, source.parent, *SANITIZE, *headers, *driver)
 

@@ -1,7 +1,7 @@
 // Receives into GPU memory, and counts how often each byte value occurs in the records.
 //
-//     nvcc histogram.cu -o histogram $(pkg-config --cflags --libs-only-L clop) -lclop \
-//         -Xlinker -rpath=$(pkg-config --variable=libdir clop)
+//     lib=$(pkg-config --variable=libdir clop)
+//     nvcc histogram.cu -o histogram $(pkg-config --cflags clop) -L$lib -lclop -Xlinker -rpath=$lib
 #include <clop.h>
 #include <cuda_runtime.h>
 

@@ -131,6 +131,7 @@ impl Failure {
         let remedy = match self.code {
             2 => "ask for fewer or smaller buffers, or free some memory",
             3 => "CUDA does not survive a fork: use it in a process that was started afresh",
+            34 => "this is the toolkit's stub: take its folder out of LD_LIBRARY_PATH",
             100 => {
                 "see that `nvidia-smi` lists a GPU and CUDA_VISIBLE_DEVICES does not hide it, \
                  or register host memory"
