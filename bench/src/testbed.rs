@@ -1,7 +1,7 @@
 //! The private wire that the card and its peers take turns on.
 
+use std::fs;
 use std::net::SocketAddr;
-use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
 use nanet_emu::host::cpu;
@@ -117,9 +117,4 @@ fn inside<T: Send>(
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
     namespace.run(|| cpu::pin(cpu).map_err(Into::into).and_then(|()| work()))?
-}
-
-/// The result of a scoped thread, whose panic is passed on.
-pub fn join<T>(thread: thread::ScopedJoinHandle<'_, T>) -> T {
-    thread.join().unwrap_or_else(|cause| std::panic::resume_unwind(cause))
 }

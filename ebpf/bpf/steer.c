@@ -36,6 +36,7 @@ static long (*const redirect_map)(void *map, u64 key, u64 otherwise) = (void *)5
 MAP(channel_of_port, MAP_ARRAY, 65536, u32); // the channel plus one; zero for a foreign port
 MAP(redirects, MAP_PERCPU_ARRAY, 64, u64);   // by channel
 MAP(fragmented, MAP_PERCPU_ARRAY, 64, u64);  // datagrams left to the kernel, by channel
+MAP(unserved, MAP_PERCPU_ARRAY, 64, u64);    // those on a queue without a socket, by channel
 MAP(sockets, MAP_XSKMAP, 1024, u32);         // by receive queue
 
 enum { IPV4 = 0x0800, IPV6 = 0x86dd, VLAN = 0x8100, SERVICE_VLAN = 0x88a8 };
@@ -130,6 +131,8 @@ INLINE int steer_frame(struct xdp_md *frame)
     int verdict = redirect_map(&sockets, frame->rx_queue_index, XDP_PASS);
     if (verdict == XDP_REDIRECT)
         count(&redirects, channel);
+    else
+        count(&unserved, channel);
     return verdict;
 }
 

@@ -48,6 +48,7 @@ pub struct Steering {
     channel_of_port: Array<MapData, u32>,
     redirects: PerCpuArray<MapData, u64>,
     fragmented: PerCpuArray<MapData, u64>,
+    unserved: PerCpuArray<MapData, u64>,
     sockets: XskMap<MapData>,
     link: Option<OwnedFd>,
 }
@@ -62,6 +63,7 @@ impl Steering {
             channel_of_port: take_map(&mut object, "channel_of_port")?,
             redirects: take_map(&mut object, "redirects")?,
             fragmented: take_map(&mut object, "fragmented")?,
+            unserved: take_map(&mut object, "unserved")?,
             sockets: take_map(&mut object, "sockets")?,
             object,
             frames,
@@ -76,9 +78,9 @@ impl Steering {
         Ok(())
     }
 
-    /// Detaches it. The counters stay readable.
-    pub fn detach(&mut self) {
-        self.link = None;
+    /// Hands over what keeps it attached. Dropping that detaches it, and the counters stay readable.
+    pub fn take_hook(&mut self) -> Option<OwnedFd> {
+        self.link.take()
     }
 
     /// Steers a UDP destination port, and counts it for `channel`, which is below 64.
@@ -99,6 +101,11 @@ impl Steering {
     /// How many fragmented datagrams for `channel` it has left to the kernel.
     pub fn fragmented(&self, channel: u16) -> io::Result<u64> {
         total(&self.fragmented, channel)
+    }
+
+    /// How many datagrams for `channel` it has left to the kernel since their queue has no socket.
+    pub fn unserved(&self, channel: u16) -> io::Result<u64> {
+        total(&self.unserved, channel)
     }
 
     /// Has the kernel run it on one frame, as if from queue 0. True if it would be redirected.

@@ -22,7 +22,7 @@ pub enum Error {
     CardGone,
     /// The card ended the stream early, after delivering all that it had.
     #[error(
-        "the card ended the stream because a link failed\nhelp: its own output names the cause"
+        "the card ended the stream because a link failed\nhelp: its own output names the cause, and `nanet-emu stats` the channels that are left"
     )]
     LinkFailed,
     /// A transmitter's queue has no free slot. The datagram was not taken.

@@ -1,24 +1,27 @@
 //! The card as a whole: opened with privilege, then served without.
 
+use std::io;
 use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use crate::config::{Config, Spec, ThreadPlan};
 use crate::driver::{Access, Device, Driver, Hub};
-use crate::engine::{Engine, Shortage};
-use crate::error::{Context, Result};
+use crate::engine::{ChannelSet, Engine, Shortage};
+use crate::error::{Context, Result, note};
 use crate::gate::{Gate, Injector, Limits};
 use crate::host::upstream::Upstream;
 use crate::host::{cpu, privilege};
 use crate::ledger::{self, Ledger};
 use crate::link::Links;
+use crate::link::health::Sensor;
 use crate::link::pcap::{Capture, CaptureReader, CaptureWriter, ReadAhead};
 use crate::metrics;
 use crate::poll::{Live, PollThread, Replay, Source, Station};
 use crate::recorder::{Recorder, Recording};
 use crate::stage::{Catalog, Chain};
 use crate::transmit::{CaptureEgress, Egress, Resolver, Transmit};
+use crate::watcher::{Watch, Watcher};
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
 pub struct OpenCard {
@@ -27,6 +30,7 @@ pub struct OpenCard {
     readers: Vec<CaptureReader>,
     channels: Vec<ledger::Channel>,
     upstream: Option<Upstream>,
+    watcher: Option<Watcher>,
     wait_clients: usize,
     recorder: Option<Recorder>,
     metrics: Option<TcpListener>,
@@ -63,6 +67,7 @@ impl OpenCard {
             })
             .collect();
         let (mut stations, mut resolvers, mut readers) = (Vec::new(), Vec::new(), Vec::new());
+        let mut sensors = Vec::new();
         for (plan, mut engine) in plans.iter().zip(engines) {
             if let Some(gate) = gate(config, plan, recorder.as_mut()) {
                 engine.set_gate(gate);
@@ -72,6 +77,7 @@ impl OpenCard {
             } else {
                 let links = Links::open(config, plan.channels, &mut channels)?;
                 resolvers.extend(links.resolvers);
+                sensors.extend(links.sensors);
                 (
                     Source::Live(Live::new(links.attachments, links.queues)),
                     Transmit::new(links.exits),
@@ -79,9 +85,7 @@ impl OpenCard {
             };
             stations.push(Station::new(engine, source, transmit, plan.cpu, config.poll));
         }
-        // A sandbox may forbid netlink, and a udp channel works without it.
-        let upstream =
-            (!config.is_replay()).then(|| Upstream::watch(config.interfaces()).ok()).flatten();
+        let (upstream, watcher) = watch_host(config, sensors)?.unzip();
         let device = Device::publish(&path, access)?;
         Ok(Self {
             stations,
@@ -89,6 +93,7 @@ impl OpenCard {
             readers,
             channels,
             upstream,
+            watcher,
             wait_clients: config.wait_clients,
             recorder,
             metrics,
@@ -117,11 +122,13 @@ impl OpenCard {
         let recording = self.recorder.map(Recorder::spawn).transpose()?;
         let threads = self.stations.into_iter().map(PollThread::spawn).collect::<Result<_>>()?;
         let hub = Arc::new(Hub::new(threads, self.channels, self.upstream, self.wait_clients)?);
+        let watch = self.watcher.map(|watcher| watcher.spawn(Arc::clone(&hub))).transpose()?;
         let serve = |listener| metrics::Server::spawn(listener, Arc::clone(&hub));
         let _metrics = self.metrics.map(serve).transpose()?;
         Ok(Card {
             _driver: Driver::spawn(self.device, Arc::clone(&hub))?,
             _metrics,
+            watch,
             hub,
             recording,
         })
@@ -132,6 +139,7 @@ impl OpenCard {
 pub struct Card {
     _driver: Driver,
     _metrics: Option<metrics::Server>,
+    watch: Option<Watch>,
     hub: Arc<Hub>,
     recording: Option<Recording>,
 }
@@ -141,9 +149,10 @@ impl Card {
         self.hub.ledger()
     }
 
-    /// Whether a stream has ended by itself, or a poll thread has died.
+    /// Whether every stream has ended by itself, or a poll thread has died.
     pub fn is_over(&self) -> bool {
-        self.hub.threads.iter().any(PollThread::is_over)
+        let threads = &self.hub.threads;
+        threads.iter().all(PollThread::is_over) || threads.iter().any(PollThread::has_died)
     }
 
     /// Whether an application that has started is still connected.
@@ -154,10 +163,32 @@ impl Card {
     /// Takes in what has arrived, flushes, and ends every stream. The device goes on answering.
     /// The error is that of a link which had failed.
     pub fn stop(&self) -> Result<()> {
+        // First, or it would take the detaching of the program for somebody else's.
+        self.watch.iter().for_each(Watch::finish);
         let outcomes: Vec<_> =
             self.hub.threads.iter().map(|thread| thread.call(Station::stop)).collect();
         self.recording.iter().for_each(Recording::finish);
         outcomes.into_iter().try_for_each(Result::flatten)
+    }
+}
+
+fn watch_host(
+    config: &Config,
+    sensors: Vec<(ChannelSet, Box<dyn Sensor>)>,
+) -> Result<Option<(Upstream, Watcher)>> {
+    if config.is_replay() {
+        return Ok(None);
+    }
+    let open = || io::Result::Ok((Upstream::watch(&config.interfaces())?, Watcher::open(sensors)?));
+    match open() {
+        // A sandbox may forbid netlink, and a udp channel works without it.
+        Err(cause) if !matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE)) => {
+            note!(
+                "warning: cannot watch the host, so a link that fails will only fall silent: {cause}"
+            );
+            Ok(None)
+        }
+        opened => opened.map(Some).cannot("watch the host"),
     }
 }
 

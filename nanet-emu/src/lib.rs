@@ -16,6 +16,7 @@ mod metrics;
 mod poll;
 pub mod stage;
 mod transmit;
+mod watcher;
 
 // Open to the project's own tests and benchmarks.
 #[doc(hidden)]

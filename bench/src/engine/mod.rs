@@ -4,18 +4,19 @@ mod feed;
 mod rings;
 mod workloads;
 
+use std::fs;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::{Context, Result};
 use nanet_emu::host::cpu;
+use nanet_emu::host::thread::apart;
 
 use self::feed::Bench;
 use self::rings::Pool;
 use self::workloads::Workload;
 use crate::Effort;
 use crate::report::{EngineRow, LongRun, Progress};
-use crate::testbed::{Cpus, join};
+use crate::testbed::Cpus;
 
 const TRIAL: Duration = Duration::from_millis(60);
 
@@ -24,7 +25,7 @@ pub fn run(
     effort: Effort,
     progress: &Progress,
 ) -> Result<(Vec<EngineRow>, Option<LongRun>)> {
-    thread::scope(|scope| join(scope.spawn(|| run_pinned(cpus, effort, progress))))
+    apart(|| run_pinned(cpus, effort, progress))
 }
 
 fn run_pinned(

@@ -11,9 +11,8 @@ use clop_abi::layout::{Geometry, Layout};
 use clop_abi::memory::{self, Region};
 use clop_abi::reader::Reader;
 use nanet_emu::host::cpu;
+use nanet_emu::host::thread::join;
 use nanet_emu::rdma::Clop;
-
-use crate::testbed::join;
 
 /// Keeps rings from one trial to the next, since making them takes longer than a trial.
 #[derive(Default)]

@@ -7,10 +7,11 @@ use std::{hint, thread};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
+use nanet_emu::host::thread::join;
 use nanet_emu::traffic::{connect, pattern};
 
 use super::taps::Tap;
-use crate::testbed::{Testbed, join};
+use crate::testbed::Testbed;
 
 pub const SIZE: usize = 64;
 /// 50 kpps, in nanoseconds.

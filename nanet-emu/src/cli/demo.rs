@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::Path;
 use std::sync::atomic::AtomicBool;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{panic, thread};
 
 use clop::{ClopConfig, Device, Ring};
 use hdrhistogram::Histogram;
@@ -14,6 +14,7 @@ use crate::card::{Card, OpenCard};
 use crate::config::{Config, Spec, socket_address};
 use crate::error::{Context, Error, Result, note};
 use crate::host::netns::{Lab, Namespace};
+use crate::host::thread::join;
 use crate::stage::Catalog;
 use crate::traffic::pattern::Verifier;
 use crate::traffic::{Generator, Outcome};
@@ -70,7 +71,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         let consumer = scope.spawn(|| consume(ring));
         let sent = scene.send(arguments.duration, &stop);
         let stopped = scene.card.stop();
-        (stopped.and(sent), consumer.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+        (stopped.and(sent), join(consumer))
     });
     let (sent, (verifier, latency), ledger) = (sent?, consumed?, scene.card.ledger()?);
 
@@ -145,7 +146,7 @@ impl Scene {
                     (shown, before) = (now, ledger.records.delivered);
                 }
             }
-            sender.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
+            join(sender)
         })
     }
 }

@@ -90,6 +90,10 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
+    run(arguments, catalog).map_err(Error::minding_descriptors)
+}
+
+fn run(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
     let config = arguments.config()?;
     arguments.ledger.iter().try_for_each(|path| config.check_output(path))?;
     // Every CLOP takes a descriptor, and the usual soft limit is 1024.

@@ -19,6 +19,10 @@ impl ChannelSet {
         self.0 & !other.0 == 0
     }
 
+    pub fn overlaps(self, other: Self) -> bool {
+        self.0 & other.0 != 0
+    }
+
     pub fn iter(self) -> impl Iterator<Item = u16> {
         (0..Self::CAPACITY as u16).filter(move |&channel| self.contains(channel))
     }

@@ -176,6 +176,15 @@ impl Engine {
         self.chains.iter_mut().for_each(|chain| chain.flush(self.now, &mut self.router));
     }
 
+    /// Ends the stream of each CLOP that reads one of `failed`, which is all that have so far.
+    /// A chain that serves other channels too goes on, and so keeps what it holds.
+    pub fn fail(&mut self, failed: ChannelSet) {
+        self.release_held(NEVER);
+        let idle = self.chains.iter_mut().filter(|chain| chain.channels().is_within(failed));
+        idle.for_each(|chain| chain.flush(self.now, &mut self.router));
+        self.router.fail(self.now, failed);
+    }
+
     /// Flushes everything, and ends the stream.
     pub fn end(&mut self, ending: Ending) {
         self.flush_stages();

@@ -5,4 +5,5 @@ pub mod netlink;
 pub mod netns;
 pub mod privilege;
 pub mod syscall;
+pub mod thread;
 pub mod upstream;

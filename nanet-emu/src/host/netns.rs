@@ -8,19 +8,20 @@ use std::net::{Ipv4Addr, Ipv6Addr};
 use std::os::fd::{AsFd, AsRawFd};
 use std::process::{self, Command};
 use std::time::{Duration, Instant};
-use std::{env, io, panic, thread};
+use std::{env, io, thread};
 
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use super::netlink::Netlink;
 use super::syscall;
+use super::thread::apart;
 use crate::error::{Context, Error, Result};
 
 pub struct Namespace(File);
 
 impl Namespace {
     pub fn new() -> Result<Self> {
-        let namespace = on_a_thread(|| {
+        let namespace = apart(|| {
             syscall::unshare_network().and_then(|()| File::open("/proc/thread-self/ns/net"))
         });
         namespace.map(Self).cannot("make a network namespace")
@@ -34,7 +35,12 @@ impl Namespace {
 
     /// Does `work` inside, on a thread of its own.
     pub fn run<T: Send>(&self, work: impl FnOnce() -> T + Send) -> Result<T> {
-        on_a_thread(|| self.enter().map(|()| work()))
+        apart(|| self.enter().map(|()| work()))
+    }
+
+    /// What `ip link set IFACE netns` takes to mean it.
+    pub fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", process::id(), self.0.as_raw_fd())
     }
 
     /// Runs an administrator's tool inside, such as `ip link set lo up`, and returns its output.
@@ -90,7 +96,7 @@ impl Lab {
         let wire = Wire { card: end("card", 1), detector: end("detector", 2) };
 
         let shape = format!("mtu {mtu} numrxqueues {queues} numtxqueues {queues}");
-        let far = format!("/proc/{}/fd/{}", process::id(), self.detector.0.as_raw_fd());
+        let far = self.detector.path();
         let (near_name, far_name) = (&wire.card.interface, &wire.detector.interface);
         self.card.tool(&format!(
             "ip link add {near_name} {shape} type veth peer name {far_name} {shape} netns {far}"
@@ -119,9 +125,4 @@ fn await_carrier(interface: &str) -> io::Result<()> {
         thread::sleep(Duration::from_millis(5));
     }
     Ok(())
-}
-
-fn on_a_thread<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    thread::scope(|scope| scope.spawn(work).join())
-        .unwrap_or_else(|cause| panic::resume_unwind(cause))
 }

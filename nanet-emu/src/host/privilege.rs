@@ -5,12 +5,13 @@
 
 use std::ffi::CString;
 use std::process::{Child, Command};
-use std::{env, io, thread};
+use std::{env, io};
 
 use nix::unistd::{Group, User};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{self as credentials, CapabilitySet, CapabilitySets};
 
+use super::thread::apart;
 use crate::error::{Context, Error, Result};
 
 /// Whether this thread has all of `wanted`.
@@ -71,10 +72,10 @@ pub fn spawn(command: &mut Command, invoker: Option<Invoker>) -> io::Result<Chil
         credentials::clear_ambient_capability_set()?;
         command.spawn()
     };
-    let child = thread::scope(|scope| scope.spawn(as_user).join());
+    let child = apart(as_user);
     if let Some(Invoker { uid, .. }) = invoker {
         // With the same real user, the card can still signal its command once CAP_KILL is gone.
         credentials::set_thread_res_uid(Uid::from_raw(uid), Uid::ROOT, Uid::ROOT)?;
     }
-    child.unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    child
 }

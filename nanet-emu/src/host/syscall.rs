@@ -4,7 +4,7 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::time::Duration;
-use std::{io, mem, ptr};
+use std::{io, mem, ptr, thread};
 
 /// Descriptors to sleep on. Unlike epoll, it costs their writers nothing while nobody sleeps.
 #[derive(Default)]
@@ -28,12 +28,17 @@ impl PollSet {
 
     /// Sleeps until one is readable, for at most `timeout`.
     pub fn wait(&mut self, timeout: Duration) {
-        let timeout = libc::timespec {
+        let limit = libc::timespec {
             tv_sec: timeout.as_secs().try_into().unwrap_or(libc::time_t::MAX),
             tv_nsec: timeout.subsec_nanos().into(),
         };
-        // SAFETY: the pointer and count are those of the vector. A failure is an early wake-up.
-        unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, &timeout, ptr::null()) };
+        // SAFETY: the pointer and count are those of the vector.
+        let woken =
+            unsafe { libc::ppoll(self.0.as_mut_ptr(), self.0.len() as _, &limit, ptr::null()) };
+        // Out of memory, or over a lowered `ulimit -n`. Returning at once would make callers spin.
+        if check(woken).is_err_and(|cause| cause.kind() != io::ErrorKind::Interrupted) {
+            thread::sleep(timeout.min(Duration::from_millis(1)));
+        }
     }
 
     /// For each descriptor, whether the wait found news there.

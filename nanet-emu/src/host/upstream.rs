@@ -3,12 +3,13 @@
 use std::fs::File;
 use std::io::{self, Seek};
 
-use super::netlink::Netlink;
+use super::netlink::{Interface, Netlink};
 use crate::ledger::{self, Counts};
 
 pub struct Upstream {
     netlink: Netlink,
-    interfaces: Vec<String>,
+    /// As last seen, so that the counts of one that has gone still stand.
+    interfaces: Vec<Interface>,
     /// Kept open, so that they stay those of the card's namespace.
     ipv4: Option<File>,
     ipv6: Option<File>,
@@ -16,11 +17,12 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    pub fn watch(interfaces: Vec<String>) -> io::Result<Self> {
+    pub fn watch(names: &[String]) -> io::Result<Self> {
         let open = |name| File::open(format!("/proc/thread-self/net/{name}")).ok();
         let (ipv4, ipv6) = (open("snmp"), open("snmp6"));
-        let mut upstream =
-            Self { netlink: Netlink::open()?, interfaces, ipv4, ipv6, at_start: Counts::new() };
+        let mut netlink = Netlink::open()?;
+        let interfaces = names.iter().filter_map(|name| netlink.interface(name).ok()).collect();
+        let mut upstream = Self { netlink, interfaces, ipv4, ipv6, at_start: Counts::new() };
         upstream.at_start = upstream.since_start();
         Ok(upstream)
     }
@@ -28,8 +30,10 @@ impl Upstream {
     pub fn since_start(&mut self) -> Counts {
         let mut counts = Counts::new();
         // An interface's `rx_dropped` is left out: it repeats what the AF_XDP sockets count.
-        for interface in self.interfaces.iter().filter_map(|name| self.netlink.interface(name).ok())
-        {
+        for interface in &mut self.interfaces {
+            if let Ok(latest) = self.netlink.interface_at(interface.index) {
+                *interface = latest;
+            }
             ledger::add(&mut counts, "nic_errors", interface.rx_errors);
             ledger::add(&mut counts, "nic_missed", interface.rx_missed);
         }

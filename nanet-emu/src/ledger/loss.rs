@@ -27,6 +27,7 @@ pub enum DatagramLoss {
     DelayFull,
     LinkRate,
     RouterRate,
+    LinkFailed,
 }
 
 impl Loss for DatagramLoss {
@@ -43,6 +44,7 @@ impl Loss for DatagramLoss {
         ("delay_full", "more was under way than a --fault delay can hold: shorten it"),
         ("link_rate", "faster than a link of the --profile's card: send less on this channel"),
         ("router_rate", "faster than the --profile's card can pass data to the host: send less"),
+        ("link_failed", "steered to a queue just as its interface went away"),
     ];
 
     fn index(self) -> usize {
@@ -93,7 +95,7 @@ impl Loss for SendLoss {
         ("no_address", "the channel has no address of that IP version: `ip address add` one"),
         ("no_route", "the destination cannot be reached from this channel: see `ip route get`"),
         ("unresolved", "the next hop does not answer ARP or NDP: `ip neigh add` it"),
-        ("link_down", "the interface is down, or has no carrier"),
+        ("link_down", "the interface is down, has no carrier, or has gone"),
         ("link_dropped", "the driver, the socket or the capture file did not take it"),
         ("too_large", "larger than the MTU, and the card does not fragment"),
         ("malformed", "the application gave no address, port 0, or an impossible length"),
@@ -124,7 +126,7 @@ impl Loss for RecordingLoss {
     }
 }
 
-const MAX_REASONS: usize = 12;
+const MAX_REASONS: usize = 13;
 
 /// One counter for each reason of a family.
 #[derive(Clone, Copy, Debug)]

@@ -4,6 +4,7 @@ mod loss;
 mod table;
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
@@ -70,6 +71,37 @@ pub struct Channel {
     pub unfinished: bool,
     /// Payload bytes accepted.
     pub bytes: u64,
+    #[serde(default)]
+    pub state: State,
+    /// Why it is not up, and the remedy.
+    pub problem: Option<String>,
+    /// How often it has gone down.
+    #[serde(default)]
+    pub outages: u64,
+}
+
+/// How a channel is doing, from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum State {
+    #[default]
+    Up,
+    /// Some of its traffic takes a slower way, or cannot arrive.
+    Degraded,
+    /// Nothing arrives, until the host is put right.
+    Down,
+    /// It has ended for good.
+    Failed,
+}
+
+impl State {
+    pub const ALL: [Self; 4] = [Self::Up, Self::Degraded, Self::Down, Self::Failed];
+}
+
+impl fmt::Display for State {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(formatter)
+    }
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

@@ -8,9 +8,32 @@ use crate::units::show_size;
 impl Display for Ledger {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
         for channel in &self.channels {
-            let super::Channel { channel, spec, mode, received, accepted, .. } = channel;
+            let super::Channel {
+                channel,
+                spec,
+                mode,
+                received,
+                accepted,
+                state,
+                problem,
+                outages,
+                ..
+            } = channel;
             let name = format!("channel {channel}");
             writeln!(out, "{name:<10} {spec} ({mode}): {received} received, {accepted} accepted")?;
+            if let Some(problem) = problem {
+                writeln!(
+                    out,
+                    "             {state}: {}",
+                    problem.replace('\n', "\n             ")
+                )?;
+            }
+            if *outages > 0 {
+                writeln!(
+                    out,
+                    "             {outages} outage(s), in which nothing arrived to be counted"
+                )?;
+            }
         }
 
         let super::Datagrams { received, injected, accepted, dropped } = &self.datagrams;
@@ -58,9 +81,17 @@ impl Display for Ledger {
         }
         if total(&self.upstream) > 0 {
             writeln!(out, "upstream   lost before the card, and not all of it need be ours")?;
-            let advice =
-                "the kernel joins fragments only for the interface's own MAC and IP address";
-            reasons(out, &self.upstream, &[("fragmented", advice)])?;
+            let advice = [
+                (
+                    "fragmented",
+                    "the kernel joins fragments only for the interface's own MAC and IP address",
+                ),
+                (
+                    "added_queue",
+                    "on a queue added since the start, and not for the interface's own address",
+                ),
+            ];
+            reasons(out, &self.upstream, &advice)?;
         }
         if !self.balances() {
             writeln!(out, "           (datagrams are still on their way, so the sums differ)")?;

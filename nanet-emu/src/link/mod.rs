@@ -1,14 +1,16 @@
 //! Where datagrams come from: AF_XDP, kernel sockets, or capture files.
 
+pub(crate) mod health;
 pub mod pcap;
 mod udp;
 pub mod xdp;
 
 use std::os::fd::BorrowedFd;
 
+use self::health::Sensor;
 use self::udp::SocketQueue;
 pub(crate) use self::udp::{RECEIVE_BUFFER, SMALL_BUFFER};
-use self::xdp::Attachment;
+use self::xdp::{Attachment, Opened};
 use crate::config::{Config, Spec};
 use crate::engine::{ChannelSet, Engine};
 use crate::error::Result;
@@ -20,15 +22,26 @@ pub trait Queue: Send {
     /// Moves at most one batch, without blocking. False if nothing was waiting.
     fn serve(&mut self, engine: &mut Engine) -> bool;
 
+    /// Whose traffic it carries.
+    fn channels(&self) -> ChannelSet;
+
     /// Readable when something is waiting.
     fn descriptor(&self) -> BorrowedFd<'_>;
 
     /// Makes the next `serve` look, even if the queue is one that is seldom looked at.
     fn alert(&mut self) {}
 
+    /// Starts or stops letting traffic in, unless the XDP program decides that. What it holds stays.
+    fn admit(&mut self, _is_open: bool) {}
+
     /// Whether what waits in it is in the ledger already, so that a stopping card must take it all.
     fn is_counted_on_entry(&self) -> bool {
         false
+    }
+
+    /// How many of the XDP program's redirects have come out of it, or were dropped on the way in.
+    fn redirects_seen(&self) -> u64 {
+        0
     }
 
     /// Adds what only it knows.
@@ -42,6 +55,7 @@ pub struct Links {
     pub queues: Vec<Box<dyn Queue>>,
     pub exits: Vec<(ChannelSet, Box<dyn Egress>)>,
     pub resolvers: Vec<Resolver>,
+    pub sensors: Vec<(ChannelSet, Box<dyn Sensor>)>,
 }
 
 impl Links {
@@ -71,7 +85,8 @@ impl Links {
                     entry.spec =
                         Spec::Udp { address: queue.address().unwrap_or(address) }.to_string();
                     (entry.mode, entry.queues) = ("socket".into(), 1);
-                    links.exits.push(([number].into_iter().collect(), Box::new(queue.egress()?)));
+                    links.exits.push((queue.channels(), Box::new(queue.egress()?)));
+                    links.sensors.push((queue.channels(), Box::new(queue.sensor(address)?)));
                     links.queues.push(Box::new(queue));
                 }
                 Spec::Pcap { .. } => {}
@@ -79,19 +94,23 @@ impl Links {
         }
         // Only now that every port is ours: a card that fails to start takes nobody's traffic.
         links.attachments.iter_mut().try_for_each(Attachment::steer)?;
+        // And only then the sockets, or a flow's first datagrams would go by one, and be overtaken.
+        links.queues.iter_mut().for_each(|queue| queue.admit(true));
         Ok(links)
     }
 
     fn attach(&mut self, config: &Config, interface: &str) -> Result<&Attachment> {
         let known = self.attachments.iter().position(|known| known.interface().name == interface);
         if known.is_none() {
-            let (attachment, queues, sender) = Attachment::open(config, interface)?;
+            let Opened { attachment, queues, sender, sensor } =
+                Attachment::open(config, interface)?;
             if let Some(sender) = sender {
                 let (egress, resolver) =
-                    XdpEgress::new(sender, attachment.interface(), attachment.ports().into());
+                    XdpEgress::new(sender, attachment.interface(), attachment.ports().into())?;
                 self.exits.push((attachment.channels(), Box::new(egress)));
                 self.resolvers.push(resolver);
             }
+            self.sensors.push((attachment.channels(), Box::new(sensor)));
             self.attachments.push(attachment);
             self.queues.extend(queues.into_iter().map(|queue| Box::new(queue) as Box<dyn Queue>));
         }

@@ -1,14 +1,15 @@
 //! A kernel socket, read with recvmmsg: a udp channel, or the side socket of an xdp channel.
 
-use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::fd::{AsFd, BorrowedFd};
+use std::{io, mem};
 
 use rustix::net::sockopt;
-use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
+use socket2::{Domain, InterfaceIndexOrAddress, SockFilter, Socket, Type};
 
 use super::Queue;
-use crate::engine::Engine;
+use super::health::UdpSensor;
+use crate::engine::{ChannelSet, Engine};
 use crate::error::{Context, Error, Result, note};
 use crate::host::netlink::Interface;
 use crate::host::syscall::{self, Datagrams};
@@ -23,17 +24,23 @@ pub const SMALL_BUFFER: usize = 2 << 20;
 /// How long an empty side socket is left alone while the thread is awake, in nanoseconds. Each
 /// look is a system call, which the fast path should not pay for on every turn.
 const SIDE_SOCKET_REST: u64 = 200_000;
+/// A socket filter that lets nothing in.
+const SHUT: [SockFilter; 1] = [SockFilter::new((libc::BPF_RET | libc::BPF_K) as u16, 0, 0, 0)];
 
 pub struct SocketQueue {
     socket: Socket,
     channel: u16,
     /// Where it is bound.
     local: Sender,
+    /// Those of a udp channel.
+    groups: Vec<IpAddr>,
     datagrams: Datagrams<32>,
     rest: u64,
     next_look: u64,
     read: u64,
     dropped: u64,
+    /// The kernel's count when last read. `None` while it is shut, as that also counts as dropping.
+    kernel_drops: Option<u32>,
 }
 
 impl SocketQueue {
@@ -41,7 +48,8 @@ impl SocketQueue {
     pub fn bind(channel: u16, address: SocketAddr, groups: &[IpAddr]) -> Result<Self> {
         let socket = open(address, None).map_err(|cause| explain(&address.to_string(), &cause))?;
         let own = Some(address.ip()).filter(|own| own.is_multicast() && !groups.contains(own));
-        own.iter().chain(groups).try_for_each(|&group| join(&socket, group, 0))?;
+        let groups: Vec<_> = own.iter().chain(groups).copied().collect();
+        groups.iter().try_for_each(|&group| join(&socket, group, 0))?;
         if let Ok(size @ ..SMALL_BUFFER) = socket.recv_buffer_size() {
             note!(
                 "warning: the socket of channel {channel} holds only {}, which a burst can overrun\n\
@@ -49,7 +57,7 @@ impl SocketQueue {
                 show_size(size)
             );
         }
-        Ok(Self::new(socket, channel, 0))
+        Ok(Self { groups, ..Self::new(socket, channel, 0) })
     }
 
     /// Reserves a port of an xdp channel, joins its groups, and gets what XDP passes on:
@@ -79,11 +87,13 @@ impl SocketQueue {
             local: local.map(Sender::from).unwrap_or_default(),
             socket,
             channel,
+            groups: Vec::new(),
             datagrams: Datagrams::new(),
             rest,
             next_look: 0,
             read: 0,
             dropped: 0,
+            kernel_drops: None,
         }
     }
 
@@ -92,9 +102,23 @@ impl SocketQueue {
         self.socket.try_clone().map(SocketEgress).cannot("duplicate a socket")
     }
 
+    /// What watches over a udp channel that is bound to `address`.
+    pub fn sensor(&self, address: SocketAddr) -> Result<UdpSensor> {
+        let socket = self.socket.try_clone().cannot("duplicate a socket")?;
+        Ok(UdpSensor::new(socket, address, &self.groups))
+    }
+
     /// Where it is bound, which tells the port when 0 was asked for.
     pub fn address(&self) -> Option<SocketAddr> {
         self.socket.local_addr().ok()?.as_socket()
+    }
+
+    fn count_drops(&mut self) {
+        if let (Some(before), Ok(now)) =
+            (&mut self.kernel_drops, syscall::socket_drops(&self.socket))
+        {
+            self.dropped += u64::from(now.wrapping_sub(mem::replace(before, now)));
+        }
     }
 }
 
@@ -118,6 +142,10 @@ impl Queue for SocketQueue {
         true
     }
 
+    fn channels(&self) -> ChannelSet {
+        [self.channel].into_iter().collect()
+    }
+
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
@@ -126,15 +154,22 @@ impl Queue for SocketQueue {
         self.next_look = 0;
     }
 
+    fn admit(&mut self, is_open: bool) {
+        self.count_drops();
+        // Where a sandbox forbids filters, the socket is simply open all the time.
+        let _ =
+            if is_open { self.socket.detach_filter() } else { self.socket.attach_filter(&SHUT) };
+        self.kernel_drops = syscall::socket_drops(&self.socket).ok().filter(|_| is_open);
+    }
+
     fn report(&mut self, ledger: &mut Ledger) {
-        if let Ok(drops) = syscall::socket_drops(&self.socket) {
-            self.dropped += u64::from(drops.wrapping_sub(self.dropped as u32));
-        }
+        self.count_drops();
         ledger.add_received(self.channel, self.read + self.dropped);
         ledger.add_dropped(DatagramLoss::SocketFull, self.dropped);
     }
 }
 
+/// A bound socket, which is shut until [`Queue::admit`].
 fn open(address: SocketAddr, interface: Option<&str>) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::DGRAM, None)?;
     if address.is_ipv6() {
@@ -147,8 +182,21 @@ fn open(address: SocketAddr, interface: Option<&str>) -> io::Result<Socket> {
     if sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER).is_err() {
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
     }
+    let _ = socket.attach_filter(&SHUT);
     socket.bind(&address.into())?;
     Ok(socket)
+}
+
+/// Moves a membership from an interface that has gone to another.
+pub(super) fn rejoin(socket: &Socket, group: IpAddr, from: u32, to: u32) -> Result<()> {
+    // Only so that dead ones do not use up the socket's few.
+    let _ = match group {
+        IpAddr::V4(group) => {
+            socket.leave_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(from))
+        }
+        IpAddr::V6(group) => socket.leave_multicast_v6(&group, from),
+    };
+    join(socket, group, to)
 }
 
 fn join(socket: &Socket, group: IpAddr, interface: u32) -> Result<()> {

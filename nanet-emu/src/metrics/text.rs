@@ -6,7 +6,7 @@ use std::collections::btree_map::Entry;
 use prometheus::core::Collector;
 use prometheus::{GaugeVec, IntCounterVec, Opts, Registry, Result, TextEncoder};
 
-use crate::ledger::{Counts, Ledger};
+use crate::ledger::{Counts, Ledger, State};
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
@@ -63,6 +63,11 @@ impl Page {
             self.count("channel_received", "Datagrams from the link.", &[channel], entry.received)?;
             self.count("channel_accepted", "Datagrams for the stages.", &[channel], entry.accepted)?;
             self.count("channel_bytes", "Payload bytes accepted.", &[channel], entry.bytes)?;
+            self.count("channel_outages", "Times that the link went down.", &[channel], entry.outages)?;
+            for state in State::ALL {
+                let labels = [channel, ("state", &*state.to_string())];
+                self.gauge("channel_state", "1 for the state that it is in.", &labels, (state == entry.state).into())?;
+            }
         }
         for faults in &ledger.faults {
             let channel = ("channel", &*faults.channel.to_string());

@@ -31,7 +31,7 @@ struct Mail {
     /// Readable while a job is waiting. It counts them, as a semaphore.
     waiting: Arc<OwnedFd>,
     quit: AtomicBool,
-    /// Set by the thread when its stream has ended, or it has died.
+    /// Set by the thread when its stream has ended.
     is_over: AtomicBool,
 }
 
@@ -70,10 +70,13 @@ impl PollThread {
         self.channels
     }
 
-    /// Whether its stream has ended, or it has died. Asking does not disturb it.
+    /// Whether its stream has ended. Asking does not disturb it.
     pub fn is_over(&self) -> bool {
         self.mail.is_over.load(Ordering::Relaxed)
-            || self.thread.as_ref().is_none_or(|t| t.is_finished())
+    }
+
+    pub fn has_died(&self) -> bool {
+        self.thread.as_ref().is_none_or(thread::JoinHandle::is_finished)
     }
 
     /// Has the thread do `job`, and waits for the result.

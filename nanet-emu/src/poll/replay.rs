@@ -14,6 +14,8 @@ use crate::transmit::Transmit;
 
 /// How long a replay waits for a buffer before it says for whose.
 const QUIET_WAIT: Duration = Duration::from_secs(2);
+/// How often it looks for the release of an application that has closed its doorbell.
+const UNANNOUNCED_WAIT: Duration = Duration::from_millis(10);
 const RECORDER_WAIT: Duration = Duration::from_millis(1);
 
 pub struct Replay {
@@ -97,13 +99,16 @@ impl Replay {
         transmit: &mut Transmit,
         sleeper: &mut Sleeper,
     ) -> Option<Result<()>> {
-        engine.router.backed_up().for_each(|route| route.clop.await_release());
+        let hung_up = engine.router.backed_up().filter(|route| !route.clop.await_release()).count();
         if engine.resume() {
             return None;
         }
         let since = *self.waiting_since.get_or_insert_with(Instant::now);
         let doorbells = engine.router.backed_up().map(|route| route.clop.doorbell().as_fd());
-        sleeper.sleep(transmit, engine.now(), doorbells, QUIET_WAIT);
+        match hung_up {
+            0 => sleeper.sleep(transmit, engine.now(), doorbells, QUIET_WAIT),
+            _ => sleeper.sleep(transmit, engine.now(), iter::empty(), UNANNOUNCED_WAIT),
+        }
 
         if since.elapsed() >= QUIET_WAIT && !std::mem::replace(&mut self.has_complained, true) {
             for route in engine.router.backed_up() {

@@ -1,5 +1,6 @@
 //! All that one poll thread owns, and its turn.
 
+use std::os::fd::OwnedFd;
 use std::time::Duration;
 use std::{hint, iter, mem, thread};
 
@@ -8,9 +9,10 @@ use clop_abi::layout::Ending;
 use super::sleeper::Sleeper;
 use super::{Live, Replay};
 use crate::config::PollMode;
-use crate::engine::Engine;
+use crate::engine::{ChannelSet, Engine};
 use crate::error::Result;
 use crate::ledger::{self, Ledger};
+use crate::link::health::Health;
 use crate::transmit::Transmit;
 
 /// How long `adaptive` stays awake after its last work, in nanoseconds. Waking takes some 10 µs,
@@ -108,17 +110,43 @@ impl Station {
         }
     }
 
+    /// Hands over what keeps the XDP program on the interface of `channels`.
+    pub fn hand_over_hook(&mut self, channels: ChannelSet) -> Option<OwnedFd> {
+        let Source::Live(live) = &mut self.source else { return None };
+        live.take_hook(channels)
+    }
+
+    /// Acts on how a link is doing. The stream ends with the last link that fails.
+    pub fn heed(&mut self, health: Health) {
+        let Self { engine, transmit, source: Source::Live(live), .. } = self else { return };
+        transmit.heed(engine.now(), health.channels, health.reading.state);
+        let failure = health.failure();
+        live.heed(health, engine);
+        if let Some(failure) = failure {
+            engine.fail(live.failed());
+            if engine.channels().is_within(live.failed()) {
+                self.end(Err(failure));
+            }
+        }
+    }
+
     /// Takes in what has arrived, flushes, and ends the stream, unless it has ended. Says how.
     pub fn stop(&mut self) -> Result<()> {
         if let Phase::Ended(outcome) = &self.phase {
             return outcome.clone();
         }
+        let mut outcome = Ok(());
         match &mut self.source {
-            Source::Live(live) => live.drain(&mut self.engine),
+            Source::Live(live) => {
+                live.drain(&mut self.engine);
+                outcome = live.failure().map_or(Ok(()), Err);
+            }
             Source::Replay(replay) => replay.warn_if_unfinished(),
         }
-        self.end(Ok(()));
-        Ok(())
+        // For the channels that are left, this is an orderly end.
+        self.engine.end(Ending::Complete);
+        self.phase = Phase::Ended(outcome.clone());
+        outcome
     }
 
     #[inline]

@@ -311,9 +311,11 @@ impl Clop {
     }
 
     /// Asks for the next release to make the [doorbell](Self::doorbell) readable.
-    pub fn await_release(&self) {
-        self.doorbell.clear();
+    /// False if the application has hung up, which leaves it readable for ever.
+    pub fn await_release(&self) -> bool {
+        let is_there = self.doorbell.clear();
         self.memory.region.header().card_bell.arm();
+        is_there
     }
 
     pub fn doorbell(&self) -> &Doorbell {

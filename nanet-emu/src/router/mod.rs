@@ -23,6 +23,12 @@ pub struct Route {
     pub pid: u32,
 }
 
+impl Route {
+    fn failure(&self, failed: ChannelSet) -> Option<Ending> {
+        self.channels.overlaps(failed).then_some(Ending::Failed)
+    }
+}
+
 #[derive(Debug)]
 pub struct Router {
     /// In posting order.
@@ -36,6 +42,8 @@ pub struct Router {
     /// Unmatched records, and those of CLOPs that have gone.
     settled: Account,
     ending: Option<Ending>,
+    /// The stream of a route that reads one of these has ended.
+    failed: ChannelSet,
 }
 
 impl Router {
@@ -49,6 +57,7 @@ impl Router {
             emitted: 0,
             settled: Account::default(),
             ending: None,
+            failed: ChannelSet::default(),
         }
     }
 
@@ -143,7 +152,7 @@ impl Router {
     }
 
     pub fn add(&mut self, mut route: Route) {
-        if let Some(ending) = self.ending {
+        if let Some(ending) = route.failure(self.failed).or(self.ending) {
             route.clop.end(0, ending);
         }
         self.routes.push(route);
@@ -167,8 +176,19 @@ impl Router {
     /// Ends the stream for every CLOP, also for those yet to come.
     pub fn end(&mut self, now: u64, ending: Ending) {
         let ending = *self.ending.get_or_insert(ending);
-        self.routes.iter_mut().for_each(|route| route.clop.end(now, ending));
+        for route in &mut self.routes {
+            route.clop.end(now, route.failure(self.failed).unwrap_or(ending));
+        }
         self.earliest = NEVER;
+    }
+
+    /// Ends the stream for every CLOP that reads one of `failed`, also for those yet to come.
+    pub fn fail(&mut self, now: u64, failed: ChannelSet) {
+        self.failed = failed;
+        for route in self.routes.iter_mut().filter(|route| route.failure(failed).is_some()) {
+            route.clop.end(now, Ending::Failed);
+        }
+        self.rebuild_list();
     }
 
     pub fn tlb(&self) -> &Tlb {
@@ -195,6 +215,12 @@ impl Router {
     }
 
     fn rebuild_list(&mut self) {
-        self.list = MatchList::new(self.routes.iter().map(|route| (&route.filter, route.channels)));
+        // One that has ended keeps its position, and matches nothing.
+        let channels = |route: &Route| match route.failure(self.failed) {
+            Some(_) => ChannelSet::default(),
+            None => route.channels,
+        };
+        self.list =
+            MatchList::new(self.routes.iter().map(|route| (&route.filter, channels(route))));
     }
 }

@@ -3,13 +3,14 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
-use std::{io, panic, thread};
+use std::{io, thread};
 
 use clop_abi::send_queue::MAX_PAYLOAD;
 use nix::sys::socket::{setsockopt, sockopt::UdpGsoSegment};
 
 use super::pattern;
 use crate::error::{Context, Error, Result};
+use crate::host::thread::join;
 
 const MAX_SEGMENTS: usize = 64;
 const MAX_FLOWS: usize = 1000;
@@ -80,9 +81,6 @@ impl Generator {
             let senders: Vec<_> = (0..self.threads)
                 .map(|index| scope.spawn(move || self.send_share(index, stop, payload)))
                 .collect();
-            let join = |sender: thread::ScopedJoinHandle<'_, _>| {
-                sender.join().unwrap_or_else(|cause| panic::resume_unwind(cause))
-            };
             senders.into_iter().map(join).collect::<io::Result<Vec<Outcome>>>()
         });
         let outcomes = outcomes.cannot(format!("send to {}", self.to))?;

@@ -17,7 +17,7 @@ pub use self::resolver::Resolver;
 pub use self::socket::SocketEgress;
 pub use self::xdp::XdpEgress;
 use crate::engine::{BATCH, ChannelSet};
-use crate::ledger::{Ledger, SendLoss, Tally};
+use crate::ledger::{Ledger, SendLoss, State, Tally};
 
 /// Why a datagram did not go out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +47,14 @@ pub trait Egress: Send {
     fn flush(&mut self) -> Flushed {
         Flushed::default()
     }
+
+    /// Takes note that something about its link has changed. A flush follows.
+    fn heed(&mut self, _now: u64, _state: State) {}
+
+    /// Datagrams that `send` has taken, and that wait for the link to come back.
+    fn stuck(&self) -> u64 {
+        0
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -71,6 +79,7 @@ struct Exit {
     channels: ChannelSet,
     egress: Box<dyn Egress>,
     needs_flush: bool,
+    has_failed: bool,
 }
 
 /// One poll thread's send queues, and their ways out.
@@ -90,6 +99,7 @@ impl Transmit {
             channels,
             egress,
             needs_flush: false,
+            has_failed: false,
         });
         let room = Box::new([0; MAX_PAYLOAD]);
         Self {
@@ -113,6 +123,21 @@ impl Transmit {
         Some(queue)
     }
 
+    /// Takes note that something about the link of `channels` has changed.
+    pub fn heed(&mut self, now: u64, channels: ChannelSet, state: State) {
+        for exit in self.exits.iter_mut().filter(|exit| exit.channels == channels) {
+            exit.egress.heed(now, state);
+            exit.has_failed = state == State::Failed;
+            exit.needs_flush = !exit.has_failed;
+            self.is_held_up = true;
+            if exit.has_failed {
+                let stuck = exit.egress.stuck().min(self.sent);
+                self.sent -= stuck;
+                self.dropped.add(SendLoss::LinkDown, stuck);
+            }
+        }
+    }
+
     /// Sends at most a batch from each queue. False if nothing moved.
     #[inline]
     pub fn serve(&mut self, now: u64) -> bool {
@@ -131,6 +156,7 @@ impl Transmit {
                         Err(SendLoss::Malformed.into())
                     }
                     (Ok(_), None) => Err(SendLoss::NoCapture.into()),
+                    (Ok(_), Some(Exit { has_failed: true, .. })) => Err(SendLoss::LinkDown.into()),
                     (Ok((to, payload)), Some(exit)) => {
                         exit.needs_flush = true;
                         exit.egress.send(now, *channel, to, payload)
@@ -182,10 +208,12 @@ impl Transmit {
 
     pub fn report(&mut self, ledger: &mut Ledger) {
         let pending: u64 = self.queues.iter_mut().map(|queue| queue.consumer.waiting()).sum();
+        let working = self.exits.iter().filter(|exit| !exit.has_failed);
+        let stuck = working.map(|exit| exit.egress.stuck()).sum::<u64>().min(self.sent);
         let sums = &mut ledger.transmit;
         sums.queued += self.sent + pending + self.dropped.total();
-        sums.sent += self.sent;
-        sums.pending += pending;
+        sums.sent += self.sent - stuck;
+        sums.pending += pending + stuck;
         self.dropped.report(&mut sums.dropped);
     }
 }

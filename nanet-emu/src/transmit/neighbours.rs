@@ -1,4 +1,4 @@
-//! A poll thread's cache of next hops. It asks a [`Resolver`], and never waits for the answer.
+//! A poll thread's cache of next hops. It asks the resolver, and never waits for the answer.
 
 use std::net::IpAddr;
 
@@ -6,8 +6,7 @@ use crossbeam_channel::{Receiver, Sender};
 use rustc_hash::FxHashMap;
 
 use super::Unsent;
-use super::resolver::{Answer, Hop, Question, Resolver};
-use crate::host::netlink::Interface;
+use super::resolver::{Answer, Hop, Question};
 use crate::ledger::SendLoss;
 
 const CAPACITY: usize = 1024;
@@ -22,10 +21,12 @@ struct Entry {
     answer: Option<Result<Hop, SendLoss>>,
     /// When the neighbour was last sought on the wire.
     probed_at: u64,
-    /// Never renewed, or a dead host would hold up its queue again and again.
+    /// Not renewed for a dead host, which would hold up its queue again and again.
     patient_until: u64,
     /// When the kernel was last asked, unless that is yet to be answered.
     answered_at: Option<u64>,
+    /// Whether the interface has changed while that question was out.
+    is_outdated: bool,
 }
 
 pub struct Neighbours {
@@ -35,27 +36,53 @@ pub struct Neighbours {
 }
 
 impl Neighbours {
-    pub fn new(interface: &Interface) -> (Self, Resolver) {
+    /// Also gives the resolver's ends of its two channels.
+    pub fn new() -> (Self, Receiver<Question>, Sender<Answer>) {
         // An entry has at most one question out, so neither channel can fill.
         let (questions, asked) = crossbeam_channel::bounded(CAPACITY);
         let (answered, answers) = crossbeam_channel::bounded(CAPACITY);
         let entries = FxHashMap::with_capacity_and_hasher(CAPACITY, Default::default());
-        (Self { entries, questions, answers }, Resolver::new(interface, asked, answered))
+        (Self { entries, questions, answers }, asked, answered)
+    }
+
+    /// Has every address sought afresh, since the interface has changed.
+    pub fn forget(&mut self, now: u64) {
+        self.take_answers(now);
+        self.entries.retain(|_, entry| entry.answered_at.is_none());
+        self.entries.values_mut().for_each(|entry| entry.is_outdated = true);
+    }
+
+    fn take_answers(&mut self, now: u64) {
+        for (address, answer) in self.answers.try_iter() {
+            match self.entries.get_mut(&address) {
+                Some(entry) if !entry.is_outdated => {
+                    (entry.answer, entry.answered_at) = (Some(answer), Some(now));
+                }
+                _ => drop(self.entries.remove(&address)),
+            }
+        }
     }
 
     pub fn find(&mut self, now: u64, address: IpAddr) -> Result<Hop, Unsent> {
-        for (address, answer) in self.answers.try_iter() {
-            self.entries
-                .entry(address)
-                .and_modify(|entry| (entry.answer, entry.answered_at) = (Some(answer), Some(now)));
-        }
+        self.take_answers(now);
         if self.entries.len() == CAPACITY && !self.entries.contains_key(&address) {
             self.entries.retain(|_, entry| entry.answered_at.is_none());
             return Err(Unsent::Later);
         }
         let patient_until = now + PATIENCE;
-        let unknown = Entry { answer: None, probed_at: 0, patient_until, answered_at: Some(0) };
+        let unknown = Entry {
+            answer: None,
+            probed_at: 0,
+            patient_until,
+            answered_at: Some(0),
+            is_outdated: false,
+        };
         let entry = self.entries.entry(address).or_insert(unknown);
+        // An old refusal may have been put right since. The kernel is quick to say.
+        let is_refusal = matches!(entry.answer, Some(Err(loss)) if loss != SendLoss::Unresolved);
+        if is_refusal && now - entry.probed_at >= LIFETIME {
+            (entry.answer, entry.patient_until) = (None, patient_until);
+        }
 
         if let Some(answered_at) = entry.answered_at {
             let probe = entry.answer.is_none() || now - entry.probed_at >= LIFETIME;
@@ -80,11 +107,29 @@ mod tests {
 
     #[test]
     fn only_the_first_datagrams_for_a_dead_host_wait() {
-        let (mut neighbours, _unanswering) = Neighbours::new(&Interface::default());
+        let (mut neighbours, _questions, _answers) = Neighbours::new();
         let mut find = |now| neighbours.find(now, [10, 0, 0, 1].into());
         assert_eq!([find(5), find(PATIENCE)], [Err(Unsent::Later); 2]);
         for now in [5 + PATIENCE, 3 * LIFETIME, 100 * LIFETIME] {
             assert_eq!(find(now), Err(SendLoss::Unresolved.into()));
         }
+    }
+
+    #[test]
+    fn neither_an_old_refusal_nor_one_from_before_a_change_costs_a_datagram() {
+        let (mut neighbours, questions, answers) = Neighbours::new();
+        let address = IpAddr::from([10, 0, 0, 1]);
+        let refuse = || {
+            assert_eq!(questions.try_iter().count(), 1);
+            answers.send((address, Err(SendLoss::NoRoute))).unwrap();
+        };
+        assert_eq!(neighbours.find(1, address), Err(Unsent::Later));
+        refuse();
+        assert_eq!(neighbours.find(2, address), Err(SendLoss::NoRoute.into()));
+        assert_eq!(neighbours.find(2 * LIFETIME, address), Err(Unsent::Later));
+        neighbours.forget(2 * LIFETIME);
+        refuse();
+        assert_eq!(neighbours.find(2 * LIFETIME, address), Err(Unsent::Later));
+        refuse();
     }
 }

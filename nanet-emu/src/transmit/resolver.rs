@@ -1,13 +1,14 @@
 //! Finds next hops in the kernel's tables, on a thread of its own.
 
 use std::net::{IpAddr, SocketAddr};
+use std::num::NonZeroU32;
 use std::{io, thread};
 
 use crossbeam_channel::{Receiver, Sender};
 use socket2::{Domain, Socket, Type};
 
 use crate::error::{Context, Result};
-use crate::host::netlink::{Interface, Netlink, Route};
+use crate::host::netlink::{Netlink, Route};
 use crate::ledger::SendLoss;
 
 /// The port of the discard service (RFC 863).
@@ -30,45 +31,60 @@ pub struct Hop {
     pub mtu: u32,
 }
 
+/// It opens nothing once it runs, and so works on when the card is out of descriptors.
 pub struct Resolver {
-    interface: String,
+    /// Its index, which stays the same when it is renamed.
+    interface: u32,
+    netlink: Netlink,
+    ipv4: Socket,
+    /// A host may have no IPv6.
+    ipv6: Option<Socket>,
     questions: Receiver<Question>,
     answers: Sender<Answer>,
 }
 
 impl Resolver {
-    pub(super) fn new(
-        interface: &Interface,
+    pub(super) fn open(
+        interface: u32,
         questions: Receiver<Question>,
         answers: Sender<Answer>,
-    ) -> Self {
-        Self { interface: interface.name.clone(), questions, answers }
+    ) -> io::Result<Self> {
+        let open = |domain| {
+            let socket = Socket::new(domain, Type::DGRAM.nonblocking(), None)?;
+            // The same option serves both IP versions.
+            socket.bind_device_by_index_v4(NonZeroU32::new(interface)).map(|()| socket)
+        };
+        let ipv6 = match open(Domain::IPV6) {
+            Err(cause) if cause.raw_os_error() == Some(libc::EAFNOSUPPORT) => None,
+            socket => Some(socket?),
+        };
+        let (netlink, ipv4) = (Netlink::open()?, open(Domain::IPV4)?);
+        Ok(Self { interface, netlink, ipv4, ipv6, questions, answers })
     }
 
     /// Starts the thread, which ends when its poll thread does.
-    pub fn spawn(self) -> Result<()> {
-        let mut netlink = Netlink::open().cannot("open a netlink socket")?;
+    pub fn spawn(mut self) -> Result<()> {
         let answer_all = move || {
-            for question in &self.questions {
-                let _ =
-                    self.answers.send((question.address, self.resolve(&mut netlink, &question)));
+            while let Ok(question) = self.questions.recv() {
+                let answer = self.resolve(&question);
+                let _ = self.answers.send((question.address, answer));
             }
         };
         let thread = thread::Builder::new().name("nanet-resolve".into());
         thread.spawn(answer_all).map(drop).cannot("start a resolver")
     }
 
-    fn resolve(
-        &self,
-        netlink: &mut Netlink,
-        &Question { address, probe }: &Question,
-    ) -> Result<Hop, SendLoss> {
+    fn resolve(&mut self, &Question { address, probe }: &Question) -> Result<Hop, SendLoss> {
+        let netlink = &mut self.netlink;
         let interface =
-            netlink.interface(&self.interface).ok().filter(|interface| interface.is_running);
+            netlink.interface_at(self.interface).ok().filter(|interface| interface.is_running);
         let interface = interface.ok_or(SendLoss::LinkDown)?;
-        let own = self.addresses_like(address);
+        let own: Vec<_> = (netlink.addresses().into_iter().flatten())
+            .filter(|(index, own)| *index == interface.index && own.is_ipv4() == address.is_ipv4())
+            .map(|(_, own)| own)
+            .collect();
         let first = *own.first().ok_or(SendLoss::NoAddress)?;
-        let Route { gateway, source, is_broadcast } =
+        let Route { gateway, source, is_broadcast, .. } =
             netlink.route(address, interface.index).ok_or(SendLoss::NoRoute)?;
 
         let mac = match address {
@@ -85,8 +101,7 @@ impl Resolver {
                 let next = gateway.unwrap_or(address);
                 let neighbour = netlink.neighbour(next, interface.index);
                 if probe && !neighbour.is_some_and(|neighbour| neighbour.is_confirmed) {
-                    // A failure shows as the neighbour staying unknown.
-                    let _ = self.probe(next);
+                    self.probe(next);
                 }
                 neighbour.ok_or(SendLoss::Unresolved)?.mac
             }
@@ -96,25 +111,12 @@ impl Resolver {
         Ok(Hop { source, source_mac: interface.mac, mac, mtu: interface.mtu })
     }
 
-    /// The interface's own addresses of the same IP version.
-    fn addresses_like(&self, other: IpAddr) -> Vec<IpAddr> {
-        let all = nix::ifaddrs::getifaddrs().into_iter().flatten();
-        // An alias is listed as `eth0:1`.
-        let own =
-            all.filter(|entry| entry.interface_name.split(':').next() == Some(&self.interface));
-        own.filter_map(|entry| match other {
-            IpAddr::V4(_) => Some(entry.address?.as_sockaddr_in()?.ip().into()),
-            IpAddr::V6(_) => Some(entry.address?.as_sockaddr_in6()?.ip().into()),
-        })
-        .collect()
-    }
-
     /// AF_XDP bypasses the kernel, which so neither seeks nor confirms a neighbour. Without
     /// privilege, the way to make it is to send something there.
-    fn probe(&self, neighbour: IpAddr) -> io::Result<usize> {
-        let to = SocketAddr::new(neighbour, DISCARD);
-        let socket = Socket::new(Domain::for_address(to), Type::DGRAM.nonblocking(), None)?;
-        socket.bind_device(Some(self.interface.as_bytes()))?;
-        socket.send_to(&[], &to.into())
+    fn probe(&self, neighbour: IpAddr) {
+        let socket = if neighbour.is_ipv4() { Some(&self.ipv4) } else { self.ipv6.as_ref() };
+        // A failure shows as the neighbour staying unknown.
+        let _ =
+            socket.map(|socket| socket.send_to(&[], &SocketAddr::new(neighbour, DISCARD).into()));
     }
 }

@@ -5,8 +5,9 @@ use std::net::SocketAddr;
 use super::neighbours::Neighbours;
 use super::resolver::Resolver;
 use super::{Egress, Flushed, Unsent};
+use crate::error::{Context, Result};
 use crate::host::netlink::Interface;
-use crate::ledger::SendLoss;
+use crate::ledger::{SendLoss, State};
 use crate::link::xdp::xsk::XskTx;
 use crate::protocol::build::{ETHERNET_HEADER, Headers};
 
@@ -16,13 +17,26 @@ pub struct XdpEgress {
     /// Each port with its channel. A channel sends from its first.
     ports: Vec<(u16, u16)>,
     frame: Vec<u8>,
+    is_down: bool,
 }
 
 impl XdpEgress {
     /// The resolver must be given a thread.
-    pub fn new(socket: XskTx, interface: &Interface, ports: Vec<(u16, u16)>) -> (Self, Resolver) {
-        let (neighbours, resolver) = Neighbours::new(interface);
-        (Self { socket, neighbours, ports, frame: Vec::with_capacity(1 << 17) }, resolver)
+    pub fn new(
+        socket: XskTx,
+        interface: &Interface,
+        ports: Vec<(u16, u16)>,
+    ) -> Result<(Self, Resolver)> {
+        let (neighbours, questions, answers) = Neighbours::new();
+        let resolver = Resolver::open(interface.index, questions, answers);
+        let resolver = resolver.cannot("open the sockets for finding next hops")?;
+        let frame = Vec::with_capacity(1 << 17);
+        Ok((Self { socket, neighbours, ports, frame, is_down: false }, resolver))
+    }
+
+    /// Whether trying again soon is of no use. The watcher tells when it is.
+    fn is_blocked(&self) -> bool {
+        self.is_down || self.socket.is_stalled()
     }
 }
 
@@ -34,6 +48,9 @@ impl Egress for XdpEgress {
         to: SocketAddr,
         payload: &[u8],
     ) -> Result<(), Unsent> {
+        if self.is_blocked() {
+            return Err(SendLoss::LinkDown.into());
+        }
         let hop = self.neighbours.find(now, to.ip())?;
         let &(port, _) =
             self.ports.iter().find(|&&(_, owner)| owner == channel).ok_or(SendLoss::NoAddress)?;
@@ -48,6 +65,15 @@ impl Egress for XdpEgress {
 
     fn flush(&mut self) -> Flushed {
         let lost = self.socket.kick();
-        Flushed { lost, is_unfinished: self.socket.is_busy() }
+        Flushed { lost, is_unfinished: self.socket.is_busy() && !self.is_blocked() }
+    }
+
+    fn heed(&mut self, now: u64, state: State) {
+        self.is_down = state >= State::Down;
+        self.neighbours.forget(now);
+    }
+
+    fn stuck(&self) -> u64 {
+        self.socket.unsent()
     }
 }

@@ -190,6 +190,27 @@ impl Process {
         texts.map(|text| text.lines().filter_map(field).collect()).collect()
     }
 
+    /// Waits for a tenth of a second in which no CPU time is used, and no thread wakes but the first.
+    pub fn await_rest(&self) {
+        let activity = || {
+            let stat = fs::read_to_string(format!("/proc/{}/stat", self.id())).unwrap();
+            let ticks: Vec<String> = stat.split(' ').skip(13).take(2).map(Into::into).collect();
+            let sleeps = |thread: &HashMap<String, String>| {
+                thread["State"].starts_with('S').then(|| thread["voluntary_ctxt_switches"].clone())
+            };
+            Some((ticks, self.threads()[1..].iter().map(sleeps).collect::<Option<Vec<_>>>()?))
+        };
+        eventually("it comes to rest", || {
+            let before = activity()?;
+            thread::sleep(Duration::from_millis(100));
+            (activity()? == before).then_some(())
+        });
+    }
+
+    pub fn await_words(&self, words: &str) {
+        eventually(&format!("it says `{words}`"), || self.stderr().contains(words).then_some(()));
+    }
+
     pub fn stderr(&self) -> String {
         fs::read_to_string(self.output.path().join("err")).unwrap()
     }

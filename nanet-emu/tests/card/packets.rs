@@ -1,6 +1,8 @@
 //! Frames and capture files, made by hand.
 
-use etherparse::PacketBuilder;
+use std::net::Ipv4Addr;
+
+use etherparse::{Ipv4Header, PacketBuilder};
 
 pub const ETHERNET: u32 = 1;
 
@@ -56,6 +58,14 @@ pub fn fragments(packet: &[u8], id: u16, size: usize) -> Vec<Vec<u8>> {
         fragment
     };
     body.chunks(size).enumerate().map(fragment).collect()
+}
+
+/// The same IPv4 packet between other hosts, with a header checksum that the kernel accepts.
+pub fn readdressed(packet: &[u8], source: Ipv4Addr, destination: Ipv4Addr) -> Vec<u8> {
+    let (mut header, body) = Ipv4Header::from_slice(packet).unwrap();
+    (header.source, header.destination) = (source.octets(), destination.octets());
+    header.header_checksum = header.calc_header_checksum();
+    [&header.to_bytes(), body].concat()
 }
 
 pub fn ether_type(packet: &[u8]) -> [u8; 2] {

@@ -3,7 +3,6 @@
 use std::fs;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream, UdpSocket};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::Duration;
 
@@ -12,24 +11,8 @@ use nanet_emu::traffic::Generator;
 use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, NOBODY, PATIENCE, PORT, as_nobody, next, roomy, take};
+use crate::mischief::under_flood;
 use crate::packets::{Format, ethernet, fragments, ipv4, ipv6, with_options};
-
-/// Does `work` while the detector floods the card as fast as it can.
-pub fn under_flood<T>(bench: &Bench, work: impl FnOnce() -> T) -> T {
-    struct StopOnDrop<'a>(&'a AtomicBool);
-    impl Drop for StopOnDrop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Ordering::Relaxed);
-        }
-    }
-    let (stop, flood) = (AtomicBool::new(false), Generator::new(bench.target(), 256, 100_000_000));
-    let detector = &bench.lab.detector;
-    thread::scope(|scope| {
-        scope.spawn(|| detector.run(|| flood.run(&stop)).unwrap().unwrap());
-        let _stop = StopOnDrop(&stop);
-        work()
-    })
-}
 
 fn a_million_arrive_in_order(queues: u32, flows: usize) {
     let Some(bench) = Bench::new(queues, 1500) else { return };

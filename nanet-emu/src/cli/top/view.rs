@@ -76,13 +76,17 @@ impl View {
         };
         let header = row(["channel", "received/s", "accepted/s", "bit/s", "received", "link"]);
         let rows = self.latest.channels.iter().enumerate().map(|(index, channel)| {
+            let how = match channel.problem {
+                Some(_) => channel.state.to_string().to_uppercase(),
+                None => channel.mode.clone(),
+            };
             Line::from(row([
                 &channel.channel.to_string(),
                 &self.rate(|ledger| Some(ledger.channels.get(index)?.received)),
                 &self.rate(|ledger| Some(ledger.channels.get(index)?.accepted)),
                 &self.rate(|ledger| Some(ledger.channels.get(index)?.bytes.saturating_mul(8))),
                 &short(channel.received as f64),
-                &format!("{} ({})", channel.spec, channel.mode).replace(char::is_control, "?"),
+                &format!("{} ({how})", channel.spec).replace(char::is_control, "?"),
             ]))
         });
         table(header, rows, "")

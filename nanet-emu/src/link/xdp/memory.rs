@@ -21,7 +21,11 @@ const LINK_HEADER: u32 = 22;
 
 /// Whether the interface's largest frame fits in one piece.
 pub fn holds_mtu(memory: Memory, interface: &Interface) -> bool {
-    interface.mtu + LINK_HEADER + HEADROOM <= memory.frame_size
+    interface.mtu <= mtu_of_one_piece(memory)
+}
+
+pub fn mtu_of_one_piece(memory: Memory) -> u32 {
+    memory.frame_size - HEADROOM - LINK_HEADER
 }
 
 /// What an interface gets when nothing limits it.

@@ -4,17 +4,23 @@ pub(crate) mod memory;
 mod setup;
 pub mod xsk;
 
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
+use std::time::Duration;
 
 use nanet_ebpf::Steering;
 
+pub(super) use self::setup::Opened;
 use self::xsk::Xsk;
 use super::Queue;
 use crate::engine::{ChannelSet, Engine, PortMap};
 use crate::error::{Context, Result};
 use crate::host::netlink::Interface;
 use crate::ledger::{self, DatagramLoss, Ledger};
+
+/// How long after the program comes off another core may still be in it, with a frame that is
+/// counted but not yet in its ring.
+pub const IN_FLIGHT: Duration = Duration::from_millis(10);
 
 /// The program on one interface, for all the channels there.
 pub struct Attachment {
@@ -24,6 +30,8 @@ pub struct Attachment {
     ports: Vec<(u16, u16)>,
     mode: &'static str,
     queues: usize,
+    /// Redirects to sockets that the kernel had unbound, which it counts nowhere.
+    stranded: u64,
 }
 
 impl Attachment {
@@ -56,18 +64,30 @@ impl Attachment {
         steered.cannot(format!("steer the ports of {}", self.interface.name))
     }
 
-    pub fn detach(&mut self) {
-        self.steering.detach();
+    /// Hands over what keeps the program attached.
+    pub fn take_hook(&mut self) -> Option<OwnedFd> {
+        self.steering.take_hook()
+    }
+
+    /// Closes the account of an interface that has gone, given all that its queues have `seen`.
+    pub fn write_off(&mut self, seen: u64) {
+        let redirects = self.channels().iter().flat_map(|channel| self.steering.redirects(channel));
+        self.stranded = redirects.sum::<u64>().saturating_sub(seen);
     }
 
     /// The side sockets must have reported first.
     pub fn report(&self, ledger: &mut Ledger) {
         for channel in self.channels().iter() {
             let by_kernel = ledger.channels[usize::from(channel)].received;
-            let unjoined = self.steering.fragmented(channel).unwrap_or(0).saturating_sub(by_kernel);
-            ledger::add(&mut ledger.upstream, "fragmented", unjoined);
+            let fragmented = self.steering.fragmented(channel).unwrap_or(0);
+            let passed_on = fragmented + self.steering.unserved(channel).unwrap_or(0);
+            // A socket cannot tell the two kinds apart, so where there are both only the sum is sure.
+            let missing = passed_on.saturating_sub(by_kernel);
+            ledger::add(&mut ledger.upstream, "fragmented", missing.min(fragmented));
+            ledger::add(&mut ledger.upstream, "added_queue", missing.saturating_sub(fragmented));
             ledger.add_received(channel, self.steering.redirects(channel).unwrap_or(0));
         }
+        ledger.add_dropped(DatagramLoss::LinkFailed, self.stranded);
     }
 }
 
@@ -75,6 +95,7 @@ impl Attachment {
 pub struct XskQueue {
     socket: Xsk,
     ports: Arc<PortMap>,
+    channels: ChannelSet,
 }
 
 impl Queue for XskQueue {
@@ -88,12 +109,21 @@ impl Queue for XskQueue {
         })
     }
 
+    fn channels(&self) -> ChannelSet {
+        self.channels
+    }
+
     fn descriptor(&self) -> BorrowedFd<'_> {
         self.socket.as_fd()
     }
 
     fn is_counted_on_entry(&self) -> bool {
         true
+    }
+
+    fn redirects_seen(&self) -> u64 {
+        self.socket.packets()
+            + self.socket.drops().map_or(0, |drops| drops.ring_full + drops.no_frame)
     }
 
     fn report(&mut self, ledger: &mut Ledger) {

@@ -15,16 +15,27 @@ use crate::engine::PortMap;
 use crate::error::{Context, Error, Result, note};
 use crate::host::netlink::{Interface, Netlink, no_such_interface};
 use crate::host::syscall;
+use crate::link::health::{Granted, XdpSensor};
 
 /// The kernel frees a dead card's program, queues and locked memory some 20 ms after it has gone.
 const PREDECESSOR: Duration = Duration::from_millis(500);
 
+/// All that comes of attaching to an interface.
+pub struct Opened {
+    pub attachment: Attachment,
+    pub queues: Vec<XskQueue>,
+    pub sender: Option<XskTx>,
+    pub sensor: XdpSensor,
+}
+
 impl Attachment {
     /// Attaches to an interface and binds all its queues. Nothing is steered yet.
-    pub fn open(config: &Config, name: &str) -> Result<(Self, Vec<XskQueue>, Option<XskTx>)> {
+    pub fn open(config: &Config, name: &str) -> Result<Opened> {
         let mut netlink = Netlink::open().cannot("open a netlink socket")?;
         let interface = find(&mut netlink, name)?;
         let (mut steering, mode, frames) = attach(&interface, config.xdp_mode)?;
+        // Again, for the program's id.
+        let interface = find(&mut netlink, name)?;
         // Only now, since some drivers change their queue count when a program is attached.
         let queues = syscall::receive_queues(&netlink, name).unwrap_or(interface.max_queues).max(1);
         let memory = memory::plan(config, &interface, queues)?;
@@ -46,12 +57,10 @@ impl Attachment {
             sockets.push(socket);
             sender = sender.or(tx);
         }
-        if !bindings[0].multi_buffer && !memory::holds_mtu(memory, &interface) {
-            note!(
-                "warning: this kernel or driver cannot pass jumbo frames from {name} to AF_XDP, \
-                 so they will count as no_frame\nhelp: use Linux 6.6 or later, or a udp channel"
-            );
-        }
+        let max_mtu =
+            if bindings[0].multi_buffer { u32::MAX } else { memory::mtu_of_one_piece(memory) };
+        let socket = sockets[0].as_fd().try_clone_to_owned().cannot("duplicate a socket")?;
+        let sensor = XdpSensor::new(interface.clone(), Granted { queues, max_mtu }, socket);
 
         let mode = match (mode, sockets.iter().all(Xsk::is_zero_copy)) {
             (Mode::Native, true) => "native-zero-copy",
@@ -66,9 +75,15 @@ impl Attachment {
             })
             .collect();
         let map = Arc::new(PortMap::new(ports.iter().copied()));
-        let attachment = Self { steering, interface, ports, mode, queues: sockets.len() };
-        let queues = sockets.into_iter().map(|socket| XskQueue { socket, ports: Arc::clone(&map) });
-        Ok((attachment, queues.collect(), sender))
+        let attachment =
+            Self { steering, interface, ports, mode, queues: sockets.len(), stranded: 0 };
+        let channels = attachment.channels();
+        let queues = sockets.into_iter().map(|socket| XskQueue {
+            socket,
+            ports: Arc::clone(&map),
+            channels,
+        });
+        Ok(Opened { attachment, queues: queues.collect(), sender, sensor })
     }
 }
 
@@ -78,9 +93,6 @@ fn find(netlink: &mut Netlink, name: &str) -> Result<Interface> {
         return Err(
             Error::new(format!("{name} is not an Ethernet interface")).help("use a udp channel")
         );
-    }
-    if !interface.is_up {
-        note!("warning: {name} is down, so nothing will arrive\nhelp: `ip link set {name} up`");
     }
     Ok(interface)
 }
@@ -163,7 +175,8 @@ fn is_taken(cause: &io::Error) -> bool {
 
 /// Whether asking for less would be refused too.
 fn is_final(cause: &io::Error) -> bool {
-    is_taken(cause) || cause.kind() == io::ErrorKind::PermissionDenied
+    let is_exhausted = matches!(cause.raw_os_error(), Some(libc::EMFILE | libc::ENFILE));
+    is_taken(cause) || is_exhausted || cause.kind() == io::ErrorKind::PermissionDenied
 }
 
 fn explain(action: &str, interface: &Interface, cause: &io::Error) -> Error {

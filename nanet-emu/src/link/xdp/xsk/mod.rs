@@ -10,6 +10,7 @@ use std::error::Error;
 use std::io;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::os::unix::net::UnixDatagram;
 
 use arrayvec::ArrayVec;
 use rustix::io::{FdFlags, fcntl_setfd};
@@ -61,6 +62,7 @@ pub struct Xsk {
     /// Ours. Between calls, the first `carried` are the start of a packet whose end is yet to come.
     taken: [FrameDesc; BATCH],
     carried: usize,
+    packets: u64,
 }
 
 /// Whole packets, lent out of the packet memory.
@@ -120,12 +122,13 @@ impl Xsk {
         flags.set(BindFlags::XDP_USE_SG, binding.multi_buffer);
         let config = SocketConfig::builder()
             .rx_queue_size(ring)
+            .tx_queue_size(tx::RING.try_into().map_err(io::Error::other)?)
             .bind_flags(flags)
             .libxdp_flags(LibxdpFlags::XSK_LIBXDP_FLAGS_INHIBIT_PROG_LOAD)
             .build();
         // SAFETY: the memory is shared with no other socket, and libxdp loads no program.
         let socket = unsafe { Socket::new(config, &umem, &interface.parse()?, queue) };
-        let (tx, rx, rings) = socket.map_err(system_error)?;
+        let (tx, rx, rings) = socket.map_err(system_error).map_err(unmask)?;
         let (mut fill, completions) = rings.ok_or(io::ErrorKind::AlreadyExists)?;
         let sender = (queue == 0).then(|| {
             let own = frames.split_off(frames.len() - TX_FRAMES.min(frames.len() / 8));
@@ -140,7 +143,8 @@ impl Xsk {
         // SAFETY: the frames are this memory's, and nothing refers to them.
         unsafe { fill.produce(&frames) };
 
-        let xsk = Self { umem, rx, fill, taken: [FrameDesc::default(); BATCH], carried: 0 };
+        let xsk =
+            Self { umem, rx, fill, taken: [FrameDesc::default(); BATCH], carried: 0, packets: 0 };
         // libxdp leaves it open across exec, where it would keep the queue busy after our death.
         fcntl_setfd(&xsk, FdFlags::CLOEXEC)?;
         Ok((xsk, sender))
@@ -161,6 +165,7 @@ impl Xsk {
                 let pieces: ArrayVec<&[u8], BATCH> = descriptors.iter().map(piece).collect();
                 consume(Packets { pieces: &pieces, descriptors });
             }
+            self.packets += count_packets(descriptors);
             // SAFETY: the loan has ended. The ring has room for every frame that there is.
             unsafe { self.fill.produce(descriptors) };
             let rest = descriptors.len()..taken.len();
@@ -172,6 +177,11 @@ impl Xsk {
             let _ = net::recv(&*self, &mut [0; 0], RecvFlags::DONTWAIT);
         }
         fresh > 0
+    }
+
+    /// How many it has lent out.
+    pub fn packets(&self) -> u64 {
+        self.packets
     }
 
     /// What the kernel granted, which need not be what was asked.
@@ -191,6 +201,19 @@ impl AsFd for Xsk {
     fn as_fd(&self) -> BorrowedFd<'_> {
         // SAFETY: the socket stays open for as long as `self.rx` lives.
         unsafe { BorrowedFd::borrow_raw(self.rx.fd().as_raw_fd()) }
+    }
+}
+
+#[inline(always)]
+fn count_packets(pieces: &[FrameDesc]) -> u64 {
+    pieces.iter().filter(|piece| !piece.has_more_frames()).count() as u64
+}
+
+/// The C library needs a descriptor to look an interface up, and without one says ENOENT.
+fn unmask(cause: io::Error) -> io::Error {
+    match cause.kind() {
+        io::ErrorKind::NotFound => UnixDatagram::unbound().err().unwrap_or(cause),
+        _ => cause,
     }
 }
 

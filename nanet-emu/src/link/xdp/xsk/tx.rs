@@ -3,6 +3,7 @@
 //! Its frames are kept apart from the receiving half's. One is the kernel's from when it enters
 //! the transmit ring until it comes out of the completion ring, and in `free` otherwise.
 
+use std::collections::VecDeque;
 use std::io::Write;
 use std::os::fd::{AsRawFd, BorrowedFd};
 
@@ -10,6 +11,8 @@ use rustix::io::Errno;
 use rustix::net::{self, SendFlags};
 use xsk_rs::{CompQueue, FrameDesc, TxQueue, Umem};
 
+/// The entries of the transmit ring.
+pub(super) const RING: u32 = 2048;
 /// Marks every piece of a packet but its last.
 const XDP_PKT_CONTD: u32 = 1;
 /// The kernel's least `MAX_SKB_FRAGS`.
@@ -24,6 +27,10 @@ pub struct XskTx {
     frames: usize,
     piece_size: usize,
     max_pieces: usize,
+    /// For each piece in the ring, oldest first, whether it ends a packet.
+    unsent: VecDeque<bool>,
+    /// Whether the kernel refused the latest kick, since the interface is down or has gone.
+    is_stalled: bool,
 }
 
 impl XskTx {
@@ -35,7 +42,18 @@ impl XskTx {
         multi_buffer: bool,
     ) -> Self {
         let max_pieces = if multi_buffer { MAX_PIECES.min(free.len()) } else { 1 };
-        Self { umem, ring, completions, frames: free.len(), free, piece_size, max_pieces }
+        let (frames, unsent) = (free.len(), VecDeque::with_capacity(free.len()));
+        Self {
+            umem,
+            ring,
+            completions,
+            frames,
+            free,
+            piece_size,
+            max_pieces,
+            unsent,
+            is_stalled: false,
+        }
     }
 
     pub fn max_frame(&self) -> usize {
@@ -51,6 +69,7 @@ impl XskTx {
         for descriptor in &mut self.free[first..] {
             let piece = pieces.next().unwrap_or_default();
             descriptor.set_options(if pieces.len() > 0 { XDP_PKT_CONTD } else { 0 });
+            self.unsent.push_back(pieces.len() == 0);
             // SAFETY: a free frame is this memory's, and nobody else's.
             let mut data = unsafe { self.umem.data_mut(descriptor) };
             let mut cursor = data.cursor();
@@ -69,6 +88,7 @@ impl XskTx {
         // SAFETY: the socket stays open for as long as `self.ring` lives.
         let socket = unsafe { BorrowedFd::borrow_raw(self.ring.fd().as_raw_fd()) };
         let mut dropped = 0;
+        self.is_stalled = false;
         // In copy mode a call sends 32 frames, or up to one that the driver drops. xsk-rs's own
         // wake-up would hide both.
         for _ in 0..self.frames {
@@ -79,9 +99,14 @@ impl XskTx {
             match net::send(socket, &[], SendFlags::DONTWAIT) {
                 Err(Errno::BUSY) => dropped += 1,
                 Err(Errno::AGAIN) if self.ring.nb_free_exact() > room => {}
-                _ => break,
+                outcome => {
+                    self.is_stalled = matches!(outcome, Err(Errno::NETDOWN | Errno::NXIO));
+                    break;
+                }
             }
         }
+        let in_ring = (RING - self.ring.nb_free_exact()) as usize;
+        self.unsent.drain(..self.unsent.len().saturating_sub(in_ring));
 
         let kept = self.free.len();
         self.free.resize(self.frames, FrameDesc::default());
@@ -89,6 +114,15 @@ impl XskTx {
         let completed = unsafe { self.completions.consume(&mut self.free[kept..]) };
         self.free.truncate(kept + completed);
         dropped
+    }
+
+    pub fn is_stalled(&self) -> bool {
+        self.is_stalled
+    }
+
+    /// How many packets the latest kick left in the ring. They cannot be taken back.
+    pub fn unsent(&self) -> u64 {
+        self.unsent.iter().filter(|&&is_last| is_last).count() as u64
     }
 
     /// Whether the kernel still has some of its frames.

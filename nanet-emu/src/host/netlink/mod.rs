@@ -2,6 +2,9 @@
 //!
 //! Only the few attributes wanted are looked at, so whatever a newer kernel adds does no harm.
 
+mod news;
+mod xdp_support;
+
 use std::net::IpAddr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{io, iter};
@@ -9,6 +12,8 @@ use std::{io, iter};
 use rustix::net::{self, AddressFamily, RecvFlags, SendFlags, SocketFlags, SocketType};
 use zerocopy::FromBytes;
 
+pub use self::news::News;
+pub use self::xdp_support::XdpSupport;
 use crate::error::Error;
 
 const HEADER: usize = 16;
@@ -28,7 +33,8 @@ pub struct Interface {
     pub max_queues: u32,
     pub rx_errors: u64,
     pub rx_missed: u64,
-    pub tx_dropped: u64,
+    /// How often it has lost its carrier.
+    pub carrier_losses: u32,
     /// The id of the XDP program attached, or 0.
     pub xdp_program: u32,
 }
@@ -41,46 +47,10 @@ pub fn no_such_interface(name: &str) -> Error {
     Error::new(format!("there is no interface {name}")).help(help)
 }
 
-/// What a driver says that it can do with XDP.
-#[derive(Clone, Copy, Debug)]
-pub struct XdpSupport {
-    /// It runs programs, and lets them redirect.
-    pub native: bool,
-    pub zero_copy: bool,
-    pub multi_buffer: bool,
-}
-
-impl XdpSupport {
-    /// Asks the generic netlink family `netdev`, which came with Linux 6.3.
-    pub fn of(interface: u32) -> io::Result<Self> {
-        // struct genlmsghdr: a command and a version. The numbers are those of linux/netdev.h.
-        const GET_FAMILY: [u8; 4] = [libc::CTRL_CMD_GETFAMILY as u8, 1, 0, 0];
-        const GET_DEVICE: [u8; 4] = [1, 1, 0, 0];
-        const INDEX: u16 = 1;
-        const FEATURES: u16 = 3;
-        const BASIC_AND_REDIRECT: u64 = 0b11;
-        const ZERO_COPY: u64 = 1 << 3;
-        const RECEIVE_PIECES: u64 = 1 << 5;
-
-        let mut netlink = Netlink::with(Some(net::netlink::GENERIC))?;
-        let name = [(libc::CTRL_ATTR_FAMILY_NAME as u16, &b"netdev\0"[..])];
-        let reply = netlink.ask(libc::GENL_ID_CTRL as u16, &GET_FAMILY, &name)?;
-        let family = attribute(&reply, GET_FAMILY.len(), libc::CTRL_ATTR_FAMILY_ID as u16);
-        let family = read(family.ok_or(io::ErrorKind::Unsupported)?, 0);
-        let reply = netlink.ask(family, &GET_DEVICE, &[(INDEX, &interface.to_ne_bytes())])?;
-        let features = attribute(&reply, GET_DEVICE.len(), FEATURES).unwrap_or_default();
-        let has = |wanted: u64| read::<u64>(features, 0) & wanted == wanted;
-        Ok(Self {
-            native: has(BASIC_AND_REDIRECT),
-            zero_copy: has(ZERO_COPY),
-            multi_buffer: has(RECEIVE_PIECES),
-        })
-    }
-}
-
 /// The way to an address.
 #[derive(Clone, Copy, Debug)]
 pub struct Route {
+    pub interface: u32,
     pub gateway: Option<IpAddr>,
     pub source: Option<IpAddr>,
     pub is_broadcast: bool,
@@ -112,38 +82,75 @@ impl Netlink {
     }
 
     pub fn interface(&mut self, name: &str) -> io::Result<Interface> {
+        self.find_interface(0, &[(libc::IFLA_IFNAME, &[name.as_bytes(), &[0]].concat())])
+    }
+
+    /// By its index, which stays the same when it is renamed.
+    pub fn interface_at(&mut self, index: u32) -> io::Result<Interface> {
+        self.find_interface(index, &[])
+    }
+
+    fn find_interface(&mut self, index: u32, by: &[(u16, &[u8])]) -> io::Result<Interface> {
         // struct ifinfomsg, and in struct rtnl_link_stats64 the offsets of what is wanted.
         const FIXED: usize = 16;
         const RX_ERRORS: usize = 4 * 8;
-        const TX_DROPPED: usize = 7 * 8;
         const RX_MISSED: usize = 15 * 8;
-        const XDP_PROGRAM_ID: u16 = 4;
+        // The only one, or else the native or generic one beside a program in the hardware.
+        const XDP_PROGRAM_IDS: [u16; 3] = [4, 5, 6];
+        const READY: i32 = libc::IFF_RUNNING | libc::IFF_LOWER_UP;
 
-        let terminated = [name.as_bytes(), &[0]].concat();
-        let reply =
-            self.ask(libc::RTM_GETLINK, &[0; FIXED], &[(libc::IFLA_IFNAME, &terminated)])?;
+        let fixed = [[0; 4], index.to_ne_bytes(), [0; 4], [0; 4]].concat();
+        let reply = self.ask(libc::RTM_GETLINK, &fixed, by)?;
         let find = |kind| attribute(&reply, FIXED, kind).unwrap_or_default();
         let flags: i32 = read(&reply, 8);
+        let name = find(libc::IFLA_IFNAME);
+        let program = XDP_PROGRAM_IDS.iter().find_map(|&id| attribute(find(libc::IFLA_XDP), 0, id));
         Ok(Interface {
-            name: name.into(),
+            name: String::from_utf8_lossy(name.strip_suffix(&[0]).unwrap_or(name)).into(),
             index: read(&reply, 4),
             is_ethernet: matches!(read(&reply, 2), libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK),
             is_up: flags & libc::IFF_UP != 0,
-            is_running: flags & libc::IFF_RUNNING != 0,
+            is_running: flags & READY == READY,
             mac: read(find(libc::IFLA_ADDRESS), 0),
             mtu: read(find(libc::IFLA_MTU), 0),
             max_queues: read(find(libc::IFLA_NUM_RX_QUEUES), 0),
             rx_errors: read(find(libc::IFLA_STATS64), RX_ERRORS),
             rx_missed: read(find(libc::IFLA_STATS64), RX_MISSED),
-            tx_dropped: read(find(libc::IFLA_STATS64), TX_DROPPED),
-            xdp_program: read(
-                attribute(find(libc::IFLA_XDP), 0, XDP_PROGRAM_ID).unwrap_or_default(),
-                0,
-            ),
+            carrier_losses: read(find(libc::IFLA_CARRIER_DOWN_COUNT), 0),
+            xdp_program: read(program.unwrap_or_default(), 0),
         })
     }
 
-    /// The route to `address` out of an interface. There is none to the host's own addresses.
+    /// Every address of the host, each with the index of its interface.
+    pub fn addresses(&mut self) -> io::Result<Vec<(u32, IpAddr)>> {
+        // A list that changed while it was read may lack an address that was there all along.
+        let whole = (0..10).find_map(|_| self.list_addresses().transpose());
+        whole.unwrap_or_else(|| Err(io::Error::other("the host's addresses keep changing")))
+    }
+
+    fn list_addresses(&mut self) -> io::Result<Option<Vec<(u32, IpAddr)>>> {
+        // struct ifaddrmsg, with the interface at 4.
+        const FIXED: usize = 8;
+        self.request(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; FIXED], &[])?;
+        let (mut addresses, mut is_torn) = (Vec::new(), false);
+        loop {
+            let reply = self.reply()?;
+            let mut rest = &reply[..];
+            while let Some(body) = rest.get(HEADER..read::<u32>(rest, 0) as usize) {
+                is_torn |= i32::from(read::<u16>(rest, 6)) & libc::NLM_F_DUMP_INTR != 0;
+                if i32::from(read::<u16>(rest, 4)) == libc::NLMSG_DONE {
+                    return Ok((!is_torn).then_some(addresses));
+                }
+                // On a point-to-point link, the second is the peer's.
+                let own = [libc::IFA_LOCAL, libc::IFA_ADDRESS];
+                let own = own.into_iter().find_map(|kind| attribute(body, FIXED, kind));
+                addresses.extend(own.and_then(ip_address).map(|own| (read(body, 4), own)));
+                rest = rest.get(HEADER + body.len().next_multiple_of(4)..).unwrap_or_default();
+            }
+        }
+    }
+
+    /// The route to `address` out of an interface, or any if 0. The host's own have none.
     pub fn route(&mut self, address: IpAddr, interface: u32) -> Option<Route> {
         let (family, octets) = wire_form(address);
         // struct rtmsg: the family and the prefix length first, and the route's type at 7.
@@ -151,19 +158,13 @@ impl Netlink {
         (fixed[0], fixed[1]) = (family, 8 * octets.len() as u8);
         let attributes = [(libc::RTA_DST, &octets[..]), (libc::RTA_OIF, &interface.to_ne_bytes())];
         let reply = self.ask(libc::RTM_GETROUTE, &fixed, &attributes).ok()?;
-        let find = |kind| {
-            let value = attribute(&reply, fixed.len(), kind)?;
-            Some(if address.is_ipv4() {
-                read::<[u8; 4]>(value, 0).into()
-            } else {
-                read::<[u8; 16]>(value, 0).into()
-            })
-        };
+        let find = |kind| attribute(&reply, fixed.len(), kind).unwrap_or_default();
         let kind = read(&reply, 7);
         matches!(kind, libc::RTN_UNICAST | libc::RTN_BROADCAST | libc::RTN_MULTICAST).then(|| {
             Route {
-                gateway: find(libc::RTA_GATEWAY),
-                source: find(libc::RTA_PREFSRC),
+                interface: read(find(libc::RTA_OIF), 0),
+                gateway: ip_address(find(libc::RTA_GATEWAY)),
+                source: ip_address(find(libc::RTA_PREFSRC)),
                 is_broadcast: kind == libc::RTN_BROADCAST,
             }
         })
@@ -184,6 +185,17 @@ impl Netlink {
 
     /// Sends one request, and returns the body of its one reply.
     fn ask(&mut self, kind: u16, fixed: &[u8], attributes: &[(u16, &[u8])]) -> io::Result<Vec<u8>> {
+        self.request(kind, 0, fixed, attributes)?;
+        Ok(self.reply()?.get(HEADER..).unwrap_or_default().to_vec())
+    }
+
+    fn request(
+        &mut self,
+        kind: u16,
+        flags: i32,
+        fixed: &[u8],
+        attributes: &[(u16, &[u8])],
+    ) -> io::Result<()> {
         let mut request = [&[0; HEADER], fixed].concat();
         for (kind, value) in attributes {
             request.extend((4 + value.len() as u16).to_ne_bytes());
@@ -194,16 +206,18 @@ impl Netlink {
         let length = request.len() as u32;
         request[0..4].copy_from_slice(&length.to_ne_bytes());
         request[4..6].copy_from_slice(&kind.to_ne_bytes());
-        request[6..8].copy_from_slice(&(libc::NLM_F_REQUEST as u16).to_ne_bytes());
-        net::send(&self.0, &request, SendFlags::empty())?;
+        request[6..8].copy_from_slice(&((libc::NLM_F_REQUEST | flags) as u16).to_ne_bytes());
+        Ok(net::send(&self.0, &request, SendFlags::empty()).map(drop)?)
+    }
 
-        // The kernel has answered by the time that the send returns.
+    /// The kernel has it ready by the time that the previous send or receive returns.
+    fn reply(&mut self) -> io::Result<Vec<u8>> {
         let mut reply = vec![0; 32 << 10];
         let (length, _) = net::recv(&self.0, &mut reply[..], RecvFlags::DONTWAIT)?;
-        let body = reply.get(HEADER..length).unwrap_or_default();
+        reply.truncate(length);
         match i32::from(read::<u16>(&reply, 4)) {
-            libc::NLMSG_ERROR => Err(io::Error::from_raw_os_error(-read::<i32>(body, 0))),
-            _ => Ok(body.to_vec()),
+            libc::NLMSG_ERROR => Err(io::Error::from_raw_os_error(-read::<i32>(&reply, HEADER))),
+            _ => Ok(reply),
         }
     }
 }
@@ -219,6 +233,11 @@ fn wire_form(address: IpAddr) -> (u8, Vec<u8>) {
         IpAddr::V4(address) => (libc::AF_INET as u8, address.octets().into()),
         IpAddr::V6(address) => (libc::AF_INET6 as u8, address.octets().into()),
     }
+}
+
+fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+    let four = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+    four.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from)).ok()
 }
 
 /// The value of an attribute, among those that follow `fixed` bytes.

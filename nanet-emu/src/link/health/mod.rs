@@ -1,0 +1,174 @@
+//! How each live link is doing, as the host tells it.
+//!
+//! A socket says nothing when its interface goes down or away: it only falls silent. So the
+//! kernel is asked, though never by a poll thread, since it may answer only after a while.
+
+mod udp;
+mod xdp;
+
+use std::io;
+
+pub(super) use self::udp::UdpSensor;
+pub(super) use self::xdp::{Granted, XdpSensor};
+use crate::engine::ChannelSet;
+use crate::error::Error;
+use crate::host::netlink::{Interface, Netlink};
+use crate::ledger::{Ledger, State};
+
+/// What one look at a link found.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Reading {
+    pub state: State,
+    /// Why it is not up, and the remedy.
+    pub problem: Option<Error>,
+    /// The interface that it depends on, if there is just one.
+    pub carrier: Option<Carrier>,
+}
+
+/// What matters about a link's interface. Its counters, which change all the time, are left out.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Carrier {
+    index: u32,
+    name: String,
+    mac: [u8; 6],
+    mtu: u32,
+    losses: u32,
+}
+
+/// Looks at one link.
+pub trait Sensor: Send {
+    fn read(&mut self, netlink: &mut Netlink) -> io::Result<Reading>;
+}
+
+/// The latest that is known of a link.
+#[derive(Clone, Debug, Default)]
+pub struct Health {
+    pub channels: ChannelSet,
+    pub reading: Reading,
+    /// How often it has gone down.
+    outages: u64,
+}
+
+impl Reading {
+    fn troubled(state: State, problem: Error) -> Self {
+        Self { state, problem: Some(problem), carrier: None }
+    }
+
+    /// That of a link which needs nothing but this interface.
+    fn of(interface: &Interface) -> Self {
+        let Interface { index, name, mac, mtu, carrier_losses: losses, .. } = interface.clone();
+        let down = |how: &str| Error::new(format!("{name} {how}, so nothing will arrive"));
+        let problem = match interface {
+            Interface { is_running: true, .. } => None,
+            Interface { is_up: true, .. } => {
+                Some(down("has no carrier").help("check its cable, and the other end"))
+            }
+            _ => Some(down("is down").help(format!("`ip link set {name} up`"))),
+        };
+        let state = if problem.is_some() { State::Down } else { State::Up };
+        Self { state, problem, carrier: Some(Carrier { index, name, mac, mtu, losses }) }
+    }
+}
+
+impl Health {
+    pub fn new(channels: ChannelSet) -> Self {
+        Self { channels, ..Self::default() }
+    }
+
+    /// Moves on to a new reading, and says what the operator should hear of it.
+    pub fn update(&mut self, new: Reading) -> Vec<String> {
+        let (old, link) = (&self.reading, self.name());
+        let mut lines = Vec::new();
+        let mut outages = u32::from(new.state == State::Down && old.state != State::Down);
+        if let (Some(before), Some(Carrier { index, name, mtu, losses, .. })) =
+            (&old.carrier, &new.carrier)
+            && before.index == *index
+        {
+            if before.name != *name {
+                lines.push(format!("{link}: {} is now called {name}", before.name));
+            }
+            if before.mtu != *mtu {
+                lines.push(format!("{link}: the MTU of {name} is now {mtu}"));
+            }
+            // The kernel also counts those that were over between two looks.
+            let losses = losses.wrapping_sub(before.losses);
+            if losses > outages {
+                lines.push(format!("warning: {link}: {name} was down for a moment"));
+                outages = losses;
+            }
+        }
+        match &new.problem {
+            problem if *problem == old.problem => {}
+            None => lines.push(format!("{link} is up again")),
+            Some(problem) if new.state == State::Failed => {
+                lines.push(format!("error: {link} has failed: {problem}"));
+            }
+            Some(problem) => lines.push(format!("warning: {link} is {}: {problem}", new.state)),
+        }
+        self.outages += u64::from(outages);
+        self.reading = new;
+        lines
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.reading.state == State::Failed
+    }
+
+    /// Why it has failed, if it has.
+    pub fn failure(&self) -> Option<Error> {
+        let problem = self.reading.problem.clone().filter(|_| self.has_failed())?;
+        Some(problem.within(format!("{} has failed", self.name())))
+    }
+
+    pub fn report(&self, ledger: &mut Ledger) {
+        for channel in self.channels.iter() {
+            let entry = &mut ledger.channels[usize::from(channel)];
+            entry.state = self.reading.state;
+            entry.problem = self.reading.problem.as_ref().map(Error::to_string);
+            entry.outages = self.outages;
+        }
+    }
+
+    pub fn name(&self) -> String {
+        match self.channels.iter().collect::<Vec<_>>()[..] {
+            [channel] => format!("channel {channel}"),
+            _ => format!("the link of channels {}", self.channels),
+        }
+    }
+}
+
+/// An interface, or `None` if it has gone.
+fn find(netlink: &mut Netlink, index: u32) -> io::Result<Option<Interface>> {
+    match netlink.interface_at(index) {
+        Err(cause) if cause.raw_os_error() == Some(libc::ENODEV) => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+/// The reading of a link that is bound to an interface which has gone.
+fn gone(name: &str) -> Reading {
+    let problem = Error::new(format!("{name} was deleted, or moved to another namespace"));
+    Reading::troubled(State::Failed, problem.help("start the card again once it is back"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_outage_counts_once_whether_or_not_it_was_seen() {
+        let mut health = Health::new([3].into_iter().collect());
+        let mut look = |is_running, carrier_losses| {
+            let name = "eth1".into();
+            let interface = Interface { name, is_running, carrier_losses, ..Interface::default() };
+            let lines = health.update(Reading::of(&interface));
+            (health.outages, lines.concat().lines().next().unwrap_or_default().to_owned())
+        };
+        assert_eq!(look(true, 7), (0, String::new()));
+        let down = "warning: channel 3 is down: eth1 is down, so nothing will arrive";
+        assert_eq!(look(false, 8), (1, down.into()));
+        assert_eq!(look(true, 8), (1, "channel 3 is up again".into()));
+        assert_eq!(look(true, 10), (3, "warning: channel 3: eth1 was down for a moment".into()));
+        assert_eq!(look(false, 10), (4, down.into()), "not every driver counts them");
+    }
+}

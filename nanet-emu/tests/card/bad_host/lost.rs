@@ -1,0 +1,108 @@
+//! What ends an xdp channel.
+
+use std::fs;
+use std::time::Duration;
+
+use clop::{ClopConfig, Error, Reason, Ring};
+use nanet_emu::host::netns::Namespace;
+use nanet_emu::ledger::State;
+use rustix::process::Signal;
+
+use super::{Traffic, await_rest, await_trouble};
+use crate::harness::{Bench, Card, PATIENCE, PORT, eventually, folder, nanet_emu, next, roomy};
+use crate::mischief::RawWire;
+use crate::packets::{ethernet, ipv4};
+
+const GONE: &str = "card0 was deleted, or moved to another namespace";
+
+#[track_caller]
+fn assert_failed(ring: &mut Ring) {
+    let outcome = ring.wait_for(PATIENCE);
+    assert!(matches!(outcome, Err(Error::LinkFailed)), "{outcome:?}");
+}
+
+#[test]
+fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_on() {
+    for (mode, thread) in [("block", 0), ("adaptive", 1), ("spin", 0)] {
+        let Some(mut bench) = Bench::new(2, 1500) else { return };
+        let (other, place) = (bench.lab.wire(1, 1500).unwrap(), folder());
+        let file = place.path().join("card.toml");
+        let channels = format!(
+            "[{{spec = 'xdp:card0:{PORT}'}}, {{spec = 'xdp:card1:{PORT}', thread = {thread}}}]"
+        );
+        fs::write(&file, format!("channel = {channels}\nframes = 1024\npoll = '{mode}'")).unwrap();
+        let mut card = Card::start_in(&bench.lab.card, &format!("--config {}", file.display()));
+        let mut doomed = Traffic::open(&card, 0, &bench.lab, &bench.wire);
+        let mut spared = Traffic::open(&card, 1, &bench.lab, &other);
+        let tap = ClopConfig::new(2, 1 << 20).timeout(Duration::MAX).tap(true);
+        let mut tap = card.register(if thread == 0 { tap } else { tap.channel(0) });
+
+        // Datagrams wait in its rings, and answers in its queue, when the interface goes.
+        let sent = card.ledger().transmit.sent;
+        card.process.freeze();
+        doomed.stream.send(100, 1000);
+        doomed.answers.waste(500, 1000);
+        bench.lab.card.tool("ip link delete card0").unwrap();
+        card.process.signal(Signal::CONT);
+        await_trouble(&card, State::Failed, GONE);
+        doomed.stream.collect();
+        doomed.answers.flush();
+        let transmit = card.ledger().transmit;
+        assert_eq!((transmit.sent, transmit.dropped["link_down"]), (sent, 500));
+
+        spared.prove(1000);
+        let last = next(&mut tap).event();
+        assert_eq!((last.records, last.reason), (100, Reason::Flush));
+        assert_failed(&mut tap);
+        assert_failed(&mut card.register(roomy().channel(0)));
+        await_rest(&card);
+
+        card.process.signal(Signal::TERM);
+        card.process.wait().failed_with(&format!("channel 0 has failed: {GONE}"));
+        assert_failed(&mut doomed.stream.ring);
+        assert!(spared.stream.ring.wait().unwrap().is_none());
+        let ledger = card.final_ledger();
+        assert_eq!((ledger.channels[1].state, ledger.lost()), (State::Up, 500));
+    }
+}
+
+#[test]
+fn with_its_last_channel_the_card_flushes_its_stages_and_exits_with_an_error() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("--stage reorder:hold=1h --poll spin");
+    let mut recv = card.recv(nanet_emu("recv"));
+    bench.detector_socket().send_to(b"held back", bench.target()).unwrap();
+    card.until("it is held", |ledger| ledger.stages[0].held == 1);
+    bench.lab.detector.tool("ip link delete detector0").unwrap();
+    recv.wait().failed_with("a link failed");
+    card.process.wait().failed_with(GONE);
+    assert_eq!(card.final_ledger().records.delivered, 1);
+}
+
+#[test]
+fn an_interface_that_left_the_namespace_is_given_up_even_if_it_is_back() {
+    for comes_back in [false, true] {
+        let Some(bench) = Bench::new(1, 1500) else { return };
+        let (lab, away) = (&bench.lab, Namespace::new().unwrap());
+        let mut card = bench.card("");
+        card.ledger();
+        card.process.freeze();
+        lab.card.tool(&format!("ip link set card0 netns {}", away.path())).unwrap();
+        if comes_back {
+            away.tool(&format!("ip link set card0 netns {}", lab.card.path())).unwrap();
+        }
+        let home = if comes_back { &lab.card } else { &away };
+        home.tool("ip link set card0 up").unwrap();
+        eventually("the detector has its carrier", || {
+            lab.detector.tool("ip link show detector0").unwrap().contains("state UP").then_some(())
+        });
+        // The program went along, and steers these to sockets that are no longer bound.
+        let raw = RawWire::open(lab, &bench.wire);
+        (0..10).for_each(|_| raw.send(&ethernet(&[], &ipv4(PORT, b"stranded"))));
+
+        card.process.signal(Signal::CONT);
+        card.process.wait().failed_with(GONE);
+        let datagrams = card.final_ledger().datagrams;
+        assert_eq!((datagrams.received, datagrams.dropped["link_failed"]), (10, 10));
+    }
+}

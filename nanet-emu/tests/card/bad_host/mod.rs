@@ -1,0 +1,58 @@
+//! Links that go down, change and vanish under a running card. `docs/failures.md` has the rules.
+
+mod descriptors;
+mod lost;
+mod udp;
+mod upset;
+
+use nanet_emu::host::netns::{Lab, Wire};
+use nanet_emu::ledger::{Ledger, State};
+
+use crate::harness::{Card, PORT};
+use crate::mischief::{Answers, Stream};
+
+/// Checked traffic both ways on one channel.
+struct Traffic {
+    stream: Stream,
+    answers: Answers,
+}
+
+impl Traffic {
+    fn open(card: &Card, channel: u16, lab: &Lab, wire: &Wire) -> Self {
+        let (near, far) = ((wire.card.ipv4, PORT).into(), (wire.detector.ipv4, 0).into());
+        let stream = Stream::open(card, channel, &lab.detector, near);
+        let mut traffic =
+            Self { stream, answers: Answers::open(card, channel, &lab.detector, far) };
+        traffic.prove(1000);
+        traffic
+    }
+
+    fn prove(&mut self, size: usize) {
+        self.stream.prove(size);
+        self.answers.prove(size);
+    }
+}
+
+/// Waits until channel 0 is in `state`, and both ledger and operator have been given `words`.
+fn await_trouble(card: &Card, state: State, words: &str) -> Ledger {
+    let ledger = card.until(&format!("channel 0 is {state}: {words}"), |ledger| {
+        let problem = ledger.channels[0].problem.as_deref().unwrap_or_default();
+        ledger.channels[0].state == state && problem.contains(words) && problem.contains("\nhelp: ")
+    });
+    card.process.await_words(words);
+    ledger
+}
+
+fn await_up(card: &Card) -> Ledger {
+    card.until("channel 0 is up, with nothing left to send", |ledger| {
+        let channel = &ledger.channels[0];
+        (channel.state, &channel.problem, ledger.transmit.pending) == (State::Up, &None, 0)
+    })
+}
+
+/// Only `spin` may use the CPU with nothing to do.
+fn await_rest(card: &Card) {
+    if card.ledger().threads[0].poll != "spin" {
+        card.process.await_rest();
+    }
+}

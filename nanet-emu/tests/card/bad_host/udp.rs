@@ -1,0 +1,69 @@
+//! What a udp channel lives through.
+
+use nanet_emu::ledger::State;
+
+use super::{Traffic, await_rest, await_trouble, await_up};
+use crate::harness::{Bench, Card, PORT, roomy, take};
+use crate::mischief::{Upset, await_path};
+
+#[test]
+fn a_channel_waits_for_its_interface_and_its_address_to_come_back() {
+    let Some(mut bench) = Bench::new(1, 1500) else { return };
+    let options = format!("--channel udp:{} --poll block", bench.target());
+    let mut card = Card::start_in(&bench.lab.card, &options);
+    let mut traffic = Traffic::open(&card, 0, &bench.lab, &bench.wire);
+
+    Upset::CardDown.cause(&bench.lab, &bench.wire);
+    await_trouble(&card, State::Down, "card0 is down");
+    Upset::CardDown.undo(&bench.lab, &bench.wire);
+    await_up(&card);
+    traffic.prove(1000);
+
+    bench.lab.card.tool("ip link delete card0").unwrap();
+    await_trouble(&card, State::Down, "198.18.0.1 is no longer this host's");
+    traffic.answers.waste(100, 1000);
+    traffic.answers.flush();
+    await_rest(&card);
+
+    bench.lab.wire(1, 1500).unwrap();
+    bench.lab.card.tool("ip address add 198.18.0.1/24 dev card1").unwrap();
+    bench.lab.detector.tool("ip address add 198.18.0.2/24 dev detector1").unwrap();
+    await_path(&bench.lab, &bench.wire);
+    await_up(&card);
+    traffic.prove(1000);
+    let ledger = card.stop();
+    assert_eq!((ledger.transmit.dropped["no_route"], ledger.lost()), (100, 100));
+    assert_eq!(ledger.channels[0].outages, 2);
+}
+
+#[test]
+fn a_group_is_joined_again_on_the_interface_that_replaces_its_own() {
+    let Some(mut bench) = Bench::new(1, 1500) else { return };
+    let route_by = |bench: &Bench, wire: u8| {
+        bench.lab.card.tool(&format!("ip route add 239.0.0.0/8 dev card{wire}")).unwrap();
+        bench.lab.detector.tool(&format!("ip route add 239.0.0.0/8 dev detector{wire}")).unwrap();
+    };
+    route_by(&bench, 0);
+    let mut card = Card::start_in(&bench.lab.card, &format!("--channel udp:239.1.2.3:{PORT}"));
+    let mut ring = card.register(roomy());
+
+    bench.lab.card.tool("ip link delete card0").unwrap();
+    await_trouble(&card, State::Down, "the interface of the group 239.1.2.3 has gone");
+    bench.lab.wire(1, 1500).unwrap();
+    route_by(&bench, 1);
+    await_up(&card);
+    bench.detector_socket().send_to(b"again", ("239.1.2.3", PORT)).unwrap();
+    assert_eq!(take(&mut ring, 1), [b"again"]);
+    card.stop();
+}
+
+#[test]
+fn a_link_local_address_goes_with_its_interface_for_good() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    bench.lab.card.tool("ip address add fe80::1/64 dev card0 nodad").unwrap();
+    let index = bench.lab.card.run(|| nix::net::if_::if_nametoindex("card0")).unwrap().unwrap();
+    let mut card = Card::start_in(&bench.lab.card, &format!("--channel udp:[fe80::1%{index}]:7"));
+    bench.lab.card.tool("ip link delete card0").unwrap();
+    card.process.wait().failed_with("the interface of fe80::1 was deleted");
+    card.final_ledger();
+}

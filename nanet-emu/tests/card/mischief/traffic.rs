@@ -1,0 +1,113 @@
+//! Good traffic in both directions, of which every byte is checked and nothing may be lost.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::time::Duration;
+
+use clop::{ClopConfig, Ring, TransmitConfig, Transmitter};
+use nanet_emu::host::netns::Namespace;
+use nanet_emu::traffic::connect;
+use nanet_emu::traffic::pattern::{self, Verifier};
+
+use crate::harness::{Card, PATIENCE, next};
+
+/// Enough to reach every queue of a small interface.
+const FLOWS: u64 = 64;
+
+fn payload(size: usize, sequence: u64) -> Vec<u8> {
+    let mut payload = vec![0; size];
+    pattern::write(&mut payload, sequence, clop::now());
+    payload
+}
+
+/// From the detector to an application.
+pub struct Stream {
+    pub ring: Ring,
+    flows: Vec<UdpSocket>,
+    to: SocketAddr,
+    sent: u64,
+    verifier: Verifier,
+}
+
+impl Stream {
+    /// Its CLOP takes only what this sender's address sends to `channel`.
+    pub fn open(card: &Card, channel: u16, from: &Namespace, to: SocketAddr) -> Self {
+        let source = from.run(|| connect(to)?.local_addr()).unwrap().unwrap().ip();
+        // Unconnected, so that no ICMP error from an outage comes back at a later send.
+        let flows =
+            from.run(|| (0..FLOWS).map(|_| UdpSocket::bind((source, 0)).unwrap()).collect());
+        let config = ClopConfig::new(1024, 16 << 10).timeout(Duration::from_micros(200));
+        let ring = card.register(config.channel(channel).sender_address(source));
+        Self { ring, flows: flows.unwrap(), to, sent: 0, verifier: Verifier::default() }
+    }
+
+    /// Sends without waiting. The card must have room for them all.
+    pub fn send(&mut self, count: usize, size: usize) {
+        for _ in 0..count {
+            let flow = &self.flows[(self.sent % FLOWS) as usize];
+            flow.send_to(&payload(size, self.sent / FLOWS), self.to).unwrap();
+            self.sent += 1;
+        }
+    }
+
+    /// Waits for all that was sent, which must be intact and in order.
+    pub fn collect(&mut self) {
+        while self.verifier.intact < self.sent {
+            let (buffer, verifier) = (next(&mut self.ring), &mut self.verifier);
+            for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
+                verifier.check(row.sender(), record);
+            }
+            let Verifier { corrupt, missing, out_of_order, .. } = *verifier;
+            assert_eq!([corrupt, missing, out_of_order], [0; 3], "{verifier}");
+        }
+    }
+
+    /// One datagram on each flow, there and checked.
+    pub fn prove(&mut self, size: usize) {
+        self.send(FLOWS as usize, size);
+        self.collect();
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+}
+
+/// From an application back to the detector.
+pub struct Answers {
+    transmitter: Transmitter,
+    socket: UdpSocket,
+    sent: u64,
+}
+
+impl Answers {
+    /// `to` is an address in `namespace`, with port 0.
+    pub fn open(card: &Card, channel: u16, namespace: &Namespace, to: SocketAddr) -> Self {
+        let socket = namespace.run(|| UdpSocket::bind(to)).unwrap().unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        let config = TransmitConfig::new(channel).max_payload(9000);
+        Self { transmitter: card.open().transmitter(config).unwrap(), socket, sent: 0 }
+    }
+
+    /// Has more answers arrive, one by one, than the card has frames to send from.
+    pub fn prove(&mut self, size: usize) {
+        let (to, mut room) = (self.socket.local_addr().unwrap(), [0; 9000]);
+        for _ in 0..300 {
+            let payload = payload(size, self.sent);
+            self.transmitter.send(to, &payload).unwrap();
+            self.sent += 1;
+            let length = self.socket.recv(&mut room).expect("an answer was lost");
+            assert!(room[..length] == payload, "answer {} was damaged", self.sent);
+        }
+    }
+
+    /// Queues answers that nobody listens for.
+    pub fn waste(&mut self, count: usize, size: usize) {
+        let to = SocketAddr::new(self.socket.local_addr().unwrap().ip(), 9);
+        (0..count).for_each(|_| self.transmitter.send(to, &vec![0; size]).unwrap());
+    }
+
+    /// Waits until the card has taken all that is queued.
+    pub fn flush(&mut self) {
+        assert!(self.transmitter.flush(PATIENCE).unwrap(), "the send queue is stuck");
+    }
+}

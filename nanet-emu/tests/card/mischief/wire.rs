@@ -1,0 +1,128 @@
+//! Frames that no sane sender makes, and the way to put them on a private wire.
+
+use std::os::fd::{AsRawFd, OwnedFd};
+
+use nanet_emu::host::netlink::Netlink;
+use nanet_emu::host::netns::{Lab, Wire};
+use nanet_emu::protocol::{self, Packet};
+use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
+
+use crate::packets::{ethernet, fragments, ipv4, ipv6, readdressed, with_extension, with_options};
+
+/// A packet socket on the detector's end.
+pub struct RawWire(OwnedFd);
+
+impl RawWire {
+    pub fn open(lab: &Lab, wire: &Wire) -> Self {
+        let open = || {
+            let address = nix::ifaddrs::getifaddrs()?
+                .filter(|entry| entry.interface_name == wire.detector.interface)
+                .find_map(|entry| entry.address?.as_link_addr().copied());
+            let raw =
+                socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
+            socket::bind(raw.as_raw_fd(), &address.unwrap()).map(|()| raw)
+        };
+        Self(lab.detector.run(open).unwrap().unwrap())
+    }
+
+    pub fn send(&self, frame: &[u8]) {
+        socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
+    }
+}
+
+/// What a card must do with a frame.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Fate {
+    /// Whatever else is wrong with it, it holds this payload for the port.
+    Accepted(Vec<u8>),
+    Malformed,
+    /// To the kernel.
+    PassedOn,
+}
+
+impl Fate {
+    pub fn of(frame: &[u8], port: u16) -> Self {
+        match protocol::ethernet(frame) {
+            Packet::Udp(udp) if udp.destination_port() == port => match udp.payload(&[]) {
+                Some(payload) => Self::Accepted(payload.whole().unwrap().into()),
+                None => Self::Malformed,
+            },
+            _ => Self::PassedOn,
+        }
+    }
+}
+
+/// A seeded source of bad frames. None can reach a socket, or pass for the detector's datagram.
+pub struct BadFrames {
+    random: fastrand::Rng,
+    wire: Wire,
+    card_mac: [u8; 6],
+    mtu: usize,
+    port: u16,
+    next_id: u16,
+}
+
+impl BadFrames {
+    /// Frames up to the wire's present MTU, most of them more or less for `port`.
+    pub fn new(lab: &Lab, wire: &Wire, port: u16, seed: u64) -> Self {
+        let card = lab.card.run(|| Netlink::open()?.interface(&wire.card.interface));
+        let (card, random) = (card.unwrap().unwrap(), fastrand::Rng::with_seed(seed));
+        let (card_mac, mtu) = (card.mac, card.mtu as usize);
+        Self { random, wire: wire.clone(), card_mac, mtu, port, next_id: 0 }
+    }
+
+    pub fn any(&mut self) -> Vec<u8> {
+        if self.random.u8(..8) == 0 { self.noise() } else { self.mutant() }
+    }
+
+    /// Random bytes, often under an EtherType that has the program read on.
+    fn noise(&mut self) -> Vec<u8> {
+        let any = self.random.u16(..);
+        let kind = self.random.choice([0x0800, 0x86dd, 0x8100, any]).unwrap();
+        [&[2; 12][..], &kind.to_be_bytes(), &self.bytes(self.mtu)].concat()
+    }
+
+    /// A good frame of any form, with bytes of its headers changed, and perhaps cut short.
+    fn mutant(&mut self) -> Vec<u8> {
+        let payload = self.bytes(self.mtu - 80);
+        let packet = match self.random.u8(..4) {
+            0 => ipv4(self.port, &payload),
+            1 => with_options(&ipv4(self.port, &payload), self.random.u8(..=10)),
+            2 => ipv6(self.port, &payload),
+            _ => with_extension(&ipv6(self.port, &payload), 60, &[1; 15]),
+        };
+        let mut frame = ethernet(&[0x88a8, 0x8100][self.random.usize(..=2)..], &packet);
+        for _ in 0..self.random.u8(1..4) {
+            let (at, any) = (self.random.usize(12..frame.len().min(90)), self.random.u8(..));
+            frame[at] = self.random.choice([0, 17, 44, 60, 0xff, any, any, any]).unwrap();
+        }
+        if self.random.u8(..4) == 0 {
+            frame.truncate(self.random.usize(14..=frame.len()));
+        }
+        frame
+    }
+
+    /// Fragments for the card's own address and port, which its kernel so tries to join. They
+    /// come in any order, some twice, and one never. The first is among them once.
+    pub fn broken_datagram(&mut self) -> Vec<Vec<u8>> {
+        self.next_id = self.next_id.wrapping_add(1);
+        let mut pieces = fragments(&ipv4(self.port, &[0xbd; 6000]), self.next_id, 1200);
+        pieces.remove(2);
+        pieces.push(self.random.choice(&pieces[1..]).unwrap().clone());
+        self.random.shuffle(&mut pieces);
+        let Wire { card, detector } = &self.wire;
+        let frame = |piece: &Vec<u8>| {
+            let frame = ethernet(&[], &readdressed(piece, detector.ipv4, card.ipv4));
+            [&self.card_mac, &frame[6..]].concat()
+        };
+        pieces.iter().map(frame).collect()
+    }
+
+    /// Up to `most` of them, and as often few as many.
+    fn bytes(&mut self, most: usize) -> Vec<u8> {
+        let most = self.random.choice([64, most]).unwrap();
+        let mut bytes = vec![0; self.random.usize(..=most)];
+        self.random.fill(&mut bytes);
+        bytes
+    }
+}
