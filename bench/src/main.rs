@@ -1,11 +1,13 @@
 //! `nanet-bench`: the card beside its peers. docs/performance.md gives the method.
 
 mod bare;
+mod chain;
 mod engine;
 mod latency;
 mod process;
 mod remote;
 mod report;
+mod rings;
 mod testbed;
 mod throughput;
 
@@ -40,6 +42,8 @@ enum Command {
     Run(Run),
     /// Run a card that `run --peer` on another host can measure
     Serve(remote::Serve),
+    /// Run NA62's chain once: four boards, the card, rich-trigger, and an L0 that checks it
+    Na62(chain::Demo),
     /// The application of `serve`
     #[command(hide = true)]
     Answer,
@@ -84,6 +88,8 @@ enum Suite {
     Throughput,
     Latency,
     Engine,
+    Rings,
+    Chain,
 }
 
 /// How much to measure.
@@ -105,14 +111,17 @@ impl Effort {
 }
 
 fn main() -> ExitCode {
-    // The card under test is this same program, so the two are always of one build.
-    if env::args_os().next().is_some_and(|name| name == process::CARD) {
-        return nanet_emu::main_with(Catalog::default());
+    // The programs under test are this same one, so that all are always of one build.
+    match env::args_os().next().unwrap_or_default().to_str() {
+        Some(process::CARD) => return nanet_emu::main_with(Catalog::default()),
+        Some(process::TRIGGER) => return rich_trigger::main(),
+        _ => {}
     }
     let Cli { command, run: options } = Cli::parse();
     let outcome = match command.unwrap_or(Command::Run(options)) {
         Command::Run(options) => run(&options),
         Command::Serve(options) => remote::serve(&options),
+        Command::Na62(options) => chain::demo(&options),
         Command::Answer => remote::answer(),
         Command::Receive(options) => throughput::receive(&options),
     };
@@ -157,8 +166,8 @@ fn measure(options: &Run) -> Result<Report> {
 
     if let Some(peer) = options.peer {
         ensure!(
-            !options.suite.contains(&Suite::Engine),
-            "the engine suite has no wire\nhelp: leave --peer out"
+            options.suite.iter().all(|suite| matches!(suite, Suite::Throughput | Suite::Latency)),
+            "only throughput and latency can be measured against a peer\nhelp: leave --peer out"
         );
         let mut peer = remote::Peer::greet(peer, options.threads, &mut report)?;
         if wants(Suite::Throughput) {
@@ -171,7 +180,7 @@ fn measure(options: &Run) -> Result<Report> {
     }
 
     let cpus = Cpus::pick()?;
-    if wants(Suite::Throughput) || wants(Suite::Latency) {
+    if [Suite::Throughput, Suite::Latency, Suite::Chain].into_iter().any(wants) {
         match Testbed::new(cpus) {
             Ok(testbed) => {
                 report.host.describe_wire("veth", &testbed.granted_mode()?);
@@ -187,11 +196,14 @@ fn measure(options: &Run) -> Result<Report> {
                 if wants(Suite::Latency) {
                     (report.latency, report.idle_cpu) = latency::run(&testbed, effort, &progress)?;
                 }
+                if wants(Suite::Chain) {
+                    report.chain = chain::run(&testbed, effort, &progress)?;
+                }
             }
             Err(error) if options.suite.is_empty() => {
-                report
-                    .skipped
-                    .push(format!("throughput and latency, which need root and ethtool: {error}"));
+                report.skipped.push(format!(
+                    "throughput, latency and chain, which need root and ethtool: {error}"
+                ));
             }
             Err(error) => {
                 anyhow::bail!("{error}\nhelp: this suite needs root, iproute2 and ethtool")
@@ -200,6 +212,9 @@ fn measure(options: &Run) -> Result<Report> {
     }
     if wants(Suite::Engine) {
         (report.engine, report.long_run) = engine::run(cpus, effort, &progress)?;
+    }
+    if wants(Suite::Rings) {
+        report.rings = rings::run(cpus, effort, &progress)?;
     }
     report.judge();
     Ok(report)

@@ -11,11 +11,13 @@ use std::{env, thread};
 use anyhow::{Context, Result, bail};
 use nanet_emu::ledger::Ledger;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-/// Started under this name, the program is the card.
+/// Started under one of these names, the program is that command.
 pub const CARD: &str = "nanet-emu";
-const PATIENCE: Duration = Duration::from_secs(20);
+pub const TRIGGER: &str = "rich-trigger";
+pub const PATIENCE: Duration = Duration::from_secs(20);
 
 /// This program again.
 pub fn myself() -> io::Result<Command> {
@@ -64,6 +66,16 @@ impl Process {
         }
     }
 
+    /// Asks it to stop, and returns the next line that it prints.
+    pub fn interrupt(&mut self) -> Result<String> {
+        kill_process(Pid::from_child(&self.child), Signal::INT)?;
+        self.hear("")
+    }
+
+    pub fn check_alive(&mut self) -> Result<()> {
+        self.child.try_wait()?.map_or(Ok(()), |_| self.failure())
+    }
+
     /// The CPU time of its living threads, in nanoseconds.
     pub fn cpu_time(&self) -> u64 {
         let threads = fs::read_dir(format!("/proc/{}/task", self.child.id())).into_iter().flatten();
@@ -97,19 +109,14 @@ pub struct Card {
 
 impl Card {
     /// Starts it in the caller's network namespace.
-    pub fn start(channel: &str, poll: &str, cpu: usize) -> Result<Self> {
+    pub fn start(channel: &str, options: &[&str], cpu: usize) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("device");
         let mut command = myself()?;
-        command.arg0(CARD).args([
-            "run",
-            "--channel",
-            channel,
-            "--poll",
-            poll,
-            "--cpus",
-            &cpu.to_string(),
-        ]);
+        command
+            .arg0(CARD)
+            .args(["run", "--channel", channel, "--cpus", &cpu.to_string()])
+            .args(options);
         // `cat` ends when our pipe closes, and takes the card with it should we be killed.
         command.arg("--device").arg(&path).args(["--", "cat"]).env_remove("SUDO_UID");
         let mut process = Process::spawn(&mut command)?;

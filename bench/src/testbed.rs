@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use anyhow::{Context, Result, bail};
 use nanet_emu::host::cpu;
 use nanet_emu::host::netlink::Netlink;
-use nanet_emu::host::netns::{Lab, Namespace, Wire};
+use nanet_emu::host::netns::{End, Lab, Namespace, Wire};
 
 use crate::process::Card;
 
@@ -44,12 +44,9 @@ impl Testbed {
         let _ = lab.detector.run(|| fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"));
         let (ordinary, jumbo) = (lab.wire(1, 1500)?, lab.wire(1, 9000)?);
         for Wire { card, detector } in [&ordinary, &jumbo] {
-            let mac = lab.card.run(|| Netlink::open()?.interface(&card.interface))??.mac;
-            let (mac, far) = (mac.map(|byte| format!("{byte:02x}")).join(":"), &detector.interface);
-            lab.detector.tool(&format!(
-                "ip neigh add {} lladdr {mac} dev {far} nud permanent",
-                card.ipv4
-            ))?;
+            introduce((&lab.card, card), (&lab.detector, detector))?;
+            introduce((&lab.detector, detector), (&lab.card, card))?;
+            let far = &detector.interface;
             // Or socket receivers would get whole super-packets, and no wire would be modelled.
             lab.detector.tool(&format!("ethtool -K {far} tx-udp-segmentation off"))?;
         }
@@ -99,7 +96,7 @@ impl Testbed {
 
     pub fn card(&self, size: usize, poll: &str) -> Result<Card> {
         let channel = format!("xdp:{}:{PORT}", self.interface(size));
-        self.as_receiver(|| Card::start(&channel, poll, self.cpus.receiver))
+        self.as_receiver(|| Card::start(&channel, &["--poll", poll], self.cpus.receiver))
     }
 
     pub fn granted_mode(&self) -> Result<String> {
@@ -109,6 +106,14 @@ impl Testbed {
     fn wire(&self, size: usize) -> &Wire {
         if size <= ORDINARY_PAYLOAD { &self.ordinary } else { &self.jumbo }
     }
+}
+
+/// Gives one end of a wire a lasting neighbour entry for the other.
+fn introduce((home, known): (&Namespace, &End), (other, knower): (&Namespace, &End)) -> Result<()> {
+    let mac = home.run(|| Netlink::open()?.interface(&known.interface))??.mac;
+    let (mac, device) = (mac.map(|byte| format!("{byte:02x}")).join(":"), &knower.interface);
+    other.tool(&format!("ip neigh add {} lladdr {mac} dev {device} nud permanent", known.ipv4))?;
+    Ok(())
 }
 
 fn inside<T: Send>(

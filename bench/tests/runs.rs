@@ -80,6 +80,10 @@ fn every_suite_runs_and_a_missing_peer_is_named() {
         let row = rows(&report, "engine").iter().find(|row| row["workload"] == stage).unwrap();
         assert!(row["engine_ns"].as_f64() > Some(0.0) && row["memcpy_ns"].as_f64() > Some(0.0));
     }
+    assert_eq!(rows(&report, "rings").len(), 8);
+    for row in rows(&report, "chain") {
+        assert!(row["unanswered"].as_u64() < row["events"].as_u64(), "{row}");
+    }
     assert!(
         rows(&report, "targets")
             .iter()
@@ -106,4 +110,20 @@ fn a_peer_is_measured_across_two_namespaces() {
     assert_eq!([&report["peer"]["driver"], &report["peer"]["xdp_mode"]], ["veth", "native-copy"]);
     assert_eq!(report["latency"][0]["arrangement"], "round-trip");
     assert_traffic_flowed(&report);
+}
+
+#[test]
+fn the_na62_chain_gives_l0_the_true_answers_with_or_without_privilege() {
+    let Some(_turn) = turn() else { return };
+    let without = ["setpriv", "--bounding-set=-all", "--inh-caps=-all", NANET_BENCH];
+    for (program, link) in [(&[NANET_BENCH][..], "-> xdp:"), (&without, "-> udp:")] {
+        // So slow that even a busy machine's queues hold it all.
+        let arguments = ["na62", "--duration", "40ms", "--rate", "5k"];
+        let output = Command::new(program[0]).args(&program[1..]).args(arguments).output().unwrap();
+        let said = String::from_utf8([output.stdout, output.stderr].concat()).unwrap();
+        assert!(output.status.success() && said.contains(link), "{said}");
+        // It succeeds only if each answer is right or a counter says why not, as after a long stall.
+        let right = said.split_once("answers ").unwrap().1.split_whitespace().next().unwrap();
+        assert!(right.parse::<u32>().unwrap() > 100, "{said}");
+    }
 }

@@ -5,6 +5,7 @@ mod plots;
 mod progress;
 mod table;
 mod targets;
+mod trigger;
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
@@ -13,6 +14,7 @@ use serde::Serialize;
 pub use self::host::Host;
 pub use self::progress::Progress;
 use self::targets::Target;
+pub use self::trigger::{ChainRow, RingsRow};
 use crate::Effort;
 use crate::latency::Samples;
 use crate::throughput::search::Round;
@@ -32,6 +34,8 @@ pub struct Report {
     pub idle_cpu: Option<f64>,
     pub engine: Vec<EngineRow>,
     pub long_run: Option<LongRun>,
+    pub rings: Vec<RingsRow>,
+    pub chain: Vec<ChainRow>,
     targets: Vec<Target>,
 }
 
@@ -41,7 +45,11 @@ impl Report {
     }
 
     pub fn is_empty(&self) -> bool {
-        let rows = self.throughput.len() + self.latency.len() + self.engine.len();
+        let rows = self.throughput.len()
+            + self.latency.len()
+            + self.engine.len()
+            + self.rings.len()
+            + self.chain.len();
         rows == 0 && self.idle_cpu.is_none() && self.long_run.is_none()
     }
 }

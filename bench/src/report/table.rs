@@ -64,6 +64,8 @@ impl Display for Report {
             ["", "bytes", "engine", "memcpy", "ratio", "engine, read", "memcpy, read", "ratio"];
         table(out, "Engine, ns for each datagram (no wire)", &columns, engine)?;
 
+        self.trigger(out)?;
+
         let targets = self.targets.iter().map(|target| {
             let verdict = if target.met { "met" } else { "MISSED" };
             vec![
@@ -78,6 +80,33 @@ impl Display for Report {
 }
 
 impl Report {
+    fn trigger(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let rings = self.rings.iter().map(|row| {
+            vec![
+                format!("{}, {}", row.algorithm, row.sample),
+                format!("{:.1}", 100.0 * row.found_share),
+                format!("{:.1}", 100.0 * row.false_rings as f64 / row.reported as f64),
+                format!("{:.2}", row.radius_rms_mm),
+                format!("{:.1}", row.event_us),
+            ]
+        });
+        let columns = ["", "% found", "% false", "radius rms, mm", "us an event"];
+        table(out, "Rings, on one core", &columns, rings)?;
+
+        let chain = self.chain.iter().map(|row| {
+            vec![
+                format!("{} at {}", row.algorithm, row.rate),
+                format!("{:.2}", 100.0 * row.share_in_time),
+                format!("{:.2}", 100.0 * row.rounds.iter().copied().fold(1.0, f64::min)),
+                figure(row.latency.map(|times| times.p50_us), 0),
+                figure(row.latency.map(|times| times.p99_us), 0),
+                format!("{} of {}", row.unanswered, row.events),
+            ]
+        });
+        let columns = ["events a second", "% in 1 ms", "worst round", "p50, us", "p99, us", "lost"];
+        table(out, "The chain, from a board's send to L0 (all rounds together)", &columns, chain)
+    }
+
     /// A row for each receiver, and a column for each size.
     fn by_size(
         &self,

@@ -1,10 +1,12 @@
-//! The project's targets, each a ratio within this run.
+//! The project's targets, each a ratio within this run or a figure that the experiment sets.
 //!
 //! Rates and costs are compared round by round, since the machine drifts less within a round.
 
+use rich_trigger::find::Algorithm;
 use serde::Serialize;
 
-use super::{EngineRow, Latency, Report, Round, Throughput, distinct, median};
+use super::{ChainRow, EngineRow, Latency, Report, RingsRow, Round, Throughput, distinct, median};
+use crate::rings::PLAIN;
 
 #[derive(Serialize)]
 pub struct Target {
@@ -52,6 +54,8 @@ impl Report {
             "its growth in memory, KiB",
             long_run.map(|run| run.memory_growth_kib),
         );
+        judge_rings(&self.rings, &mut targets);
+        judge_chain(&self.chain, &mut targets);
         self.targets = targets.0;
     }
 }
@@ -138,4 +142,53 @@ fn judge_engine(rows: &[EngineRow], targets: &mut Targets) {
                 .and_then(|(many, few)| median(many.iter().zip(few).map(|(many, few)| many / few))),
         );
     }
+}
+
+/// Those that compare or sum need both algorithms on all three samples.
+fn judge_rings(rows: &[RingsRow], targets: &mut Targets) {
+    let plain = |algorithm: Algorithm| {
+        let row =
+            |sample| rows.iter().find(|r| (r.algorithm, r.sample) == (algorithm.name(), sample));
+        PLAIN.into_iter().map(row).collect::<Option<Vec<_>>>()
+    };
+    let [Some(mut better), Some(mut other)] = Algorithm::ALL.map(plain) else { return };
+    let sum = |rows: &[&RingsRow], figure: fn(&RingsRow) -> f64| {
+        rows.iter().map(|row| figure(row)).sum::<f64>()
+    };
+    if sum(&better, |row| row.found_share) < sum(&other, |row| row.found_share) {
+        (better, other) = (other, better);
+    }
+    for ((better, other), bound) in better.iter().zip(&other).zip([98.0, 93.0, 85.0]) {
+        let (found, sample) = (100.0 * better.found_share, better.sample);
+        targets.at_least(bound, format!("% found of {sample}, {}", better.algorithm), Some(found));
+        let behind = found - 100.0 * other.found_share;
+        targets.at_most(
+            10.0,
+            format!("points behind on {sample}, {}", other.algorithm),
+            Some(behind),
+        );
+    }
+    for rows in [&better, &other] {
+        let share = sum(rows, |row| row.false_rings as f64) / sum(rows, |row| row.reported as f64);
+        let RingsRow { algorithm, radius_rms_mm, .. } = rows[0];
+        targets.at_most(5.0, format!("% false rings, {algorithm}"), Some(100.0 * share));
+        targets.at_most(2.0, format!("radius resolution in mm, {algorithm}"), Some(*radius_rms_mm));
+    }
+    let mean = |rows: &[&RingsRow]| sum(rows, |row| row.event_us) / rows.len() as f64;
+    let faster = mean(&better).min(mean(&other));
+    targets.at_most(1.0, "faster algorithm / the 10 us published for a GPU", Some(faster / 10.0));
+}
+
+/// The highest rate up to which every rate holds, and the boards kept up.
+fn judge_chain(rows: &[ChainRow], targets: &mut Targets) {
+    let highest = |algorithm| {
+        let rows = rows.iter().filter(move |row| row.algorithm == algorithm);
+        let held = rows.take_while(|row| {
+            row.share_in_time >= 0.99 && row.sent_rate >= 0.95 * f64::from(row.rate)
+        });
+        held.last().map_or(0, |row| row.rate)
+    };
+    let highest = distinct(rows.iter().map(|row| row.algorithm)).into_iter().map(highest).max();
+    let name = "thousand events a second with 99% answered in 1 ms";
+    targets.at_least(50.0, name, highest.map(|rate| f64::from(rate) / 1000.0));
 }

@@ -4,7 +4,7 @@ mod boards;
 mod generator;
 pub mod pattern;
 pub(crate) mod playback;
-pub(crate) mod saved;
+pub mod saved;
 
 pub use boards::send_boards;
 pub use generator::{Generator, Outcome, Payload, connect};

@@ -1,0 +1,91 @@
+//! `na62`: the chain once, with all that its parties have to say.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use nanet_emu::units;
+use rich_trigger::find::Algorithm;
+use rich_trigger::trigger::Percentiles;
+
+use super::{Outcome, Site, Trial};
+use crate::testbed::{Cpus, Testbed};
+
+/// The packets and the answers are all kept in memory.
+const MOST_EVENTS: f64 = 5e6;
+/// Timestamps wrap after 107 s.
+const LONGEST: Duration = Duration::from_secs(100);
+
+#[derive(clap::Args)]
+pub struct Demo {
+    /// How long the beam lasts
+    #[arg(long, value_name = "D", default_value = "5s", value_parser = units::duration)]
+    duration: Duration,
+    /// Events a second
+    #[arg(long, value_name = "N", default_value = "50k", value_parser = units::count)]
+    rate: u64,
+    /// How rings are found
+    #[arg(long, default_value = "almagest")]
+    algorithm: Algorithm,
+}
+
+pub fn demo(&Demo { duration, rate, algorithm }: &Demo) -> Result<()> {
+    ensure!(
+        (100.0..=MOST_EVENTS).contains(&(duration.as_secs_f64() * rate as f64))
+            && duration <= LONGEST
+            && rate <= 1_000_000,
+        "cannot simulate {duration:?} at {rate} events a second\n\
+         help: ask for 100 to 5M events, within 100s, at a --rate of at most 1M"
+    );
+    let cpus = Cpus::pick()?;
+    let testbed = Testbed::new(cpus).inspect_err(|refusal| {
+        let cause = refusal.to_string();
+        let _ = writeln!(
+            io::stderr(),
+            "no private wire ({}); using the udp link on loopback\n\
+             help: run it as root, with iproute2 and ethtool, to see AF_XDP",
+            cause.lines().next().unwrap_or_default()
+        );
+    });
+    let _ = writeln!(io::stderr(), "simulating {duration:?} of beam, at {rate} events a second");
+    let trial = Trial { algorithm, rate: rate as u32, duration, seed: 62 };
+    let Outcome { l0, trigger, ledger } =
+        trial.run(testbed.as_ref().map_or(Site::Loopback(cpus), Site::Wire))?;
+
+    let percent = |count: u64, of: u64| (count as f64 / of.max(1) as f64 * 1e4).floor() / 100.0;
+    let latency = Percentiles::of(&l0.latency).map(|times| times.to_string()).unwrap_or_default();
+    let channel = &ledger.channels[0];
+    write!(
+        io::stdout(),
+        "4 boards -> {spec} ({mode}) -> na62-rich -> CLOP -> rich-trigger ({name}) -> L0\n\
+         \nThe card\n{ledger}\
+         \nThe trigger, from arrival at the card to its send queue\n{trigger}\n\
+         \nL0, from the first fragment's send to receipt\n\
+         events     {events} at {rate:.0} a second\n\
+         answers    {right} as the true hits give, {wrong} wrong, {disorder} out of order\n\
+         truth      the number of rings in {count:.1}%, a ring's radius in {radius:.1}%\n\
+         in time    {share:.2}% ({in_time}) within 1000 us\n\
+         us        {latency}\n",
+        spec = channel.spec,
+        mode = channel.mode,
+        name = algorithm.name(),
+        events = l0.events,
+        rate = l0.rate,
+        right = l0.right,
+        wrong = l0.wrong,
+        disorder = l0.out_of_order,
+        count = percent(l0.true_count, l0.right),
+        radius = percent(l0.true_radius, l0.right),
+        share = percent(l0.in_time, l0.events),
+        in_time = l0.in_time,
+    )?;
+    let is_perfect = l0.right == l0.events && l0.wrong == 0;
+    // An event that went without one board's hits may well get another answer.
+    let has_cause = ledger.lost() + trigger.lost > 0;
+    ensure!(
+        l0.out_of_order == 0 && (is_perfect || has_cause),
+        "answers are wrong, missing or out of order, and no counter says why\n\
+         help: please report this output"
+    );
+    Ok(())
+}

@@ -1,0 +1,89 @@
+//! What L0 makes of the answers, knowing the truth.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use hdrhistogram::Histogram;
+use na62::mgp;
+use na62::sim::Event;
+use rich_trigger::find::Algorithm;
+use rich_trigger::map::TubeMap;
+use rich_trigger::score::TOLERANCE;
+use rich_trigger::trigger::Verdict;
+
+use super::detector::Detector;
+
+/// In nanoseconds.
+const BUDGET: u64 = 1_000_000;
+
+pub struct Verdicts {
+    pub events: u64,
+    /// Events a second, as the boards in fact sent them.
+    pub rate: f64,
+    /// Events whose answer is the one that their true hits give.
+    pub right: u64,
+    /// Those of them inside the budget.
+    pub in_time: u64,
+    /// Answers that are any other, a second one, or to no event.
+    pub wrong: u64,
+    /// Answers that came after a later event's.
+    pub out_of_order: u64,
+    /// Right answers that have the true number of rings.
+    pub true_count: u64,
+    /// Right answers whose radius is a true ring's.
+    pub true_radius: u64,
+    /// Of the right answers, from the first fragment's send, in nanoseconds.
+    pub latency: Histogram<u64>,
+}
+
+impl Verdicts {
+    pub(super) fn judge(
+        events: impl Iterator<Item = Event>,
+        detector: &Detector,
+        algorithm: Algorithm,
+    ) -> Result<Self> {
+        // No two events of a burst share a tick. In reverse, so that the first of each stays.
+        let mut sent_at = HashMap::new();
+        for (packet, &at) in detector.packets.iter().zip(&detector.sent_at).rev() {
+            let fragments = mgp::Packet::parse(&packet.bytes)?.fragments();
+            sent_at.extend(fragments.map(|fragment| (fragment.time(), at)));
+        }
+        let answers = &detector.answers;
+        let by_time: HashMap<_, _> =
+            answers.iter().rev().map(|a| (a.0.time, (a.0.id, a.1))).collect();
+        let sending = detector.sent_at.last().zip(detector.sent_at.first()).map(|(b, a)| b - a);
+
+        let mut verdicts = Self {
+            events: sent_at.len() as u64,
+            rate: sent_at.len() as f64 * 1e9 / sending.unwrap_or_default() as f64,
+            right: 0,
+            in_time: 0,
+            wrong: answers.len() as u64,
+            out_of_order: answers.array_windows().filter(|[a, b]| a.0.time > b.0.time).count()
+                as u64,
+            true_count: 0,
+            true_radius: 0,
+            latency: Histogram::new(3)?,
+        };
+        let map = TubeMap::generated();
+        for event in events {
+            let Some(&(id, heard_at)) = by_time.get(&event.time) else { continue };
+            let expected =
+                Verdict::of(&algorithm.rings(&map.locate(event.hits.iter().copied()).hits));
+            if id == expected.id() {
+                verdicts.add_right(&event, expected, heard_at - sent_at[&event.time])?;
+            }
+        }
+        Ok(verdicts)
+    }
+
+    fn add_right(&mut self, truth: &Event, verdict: Verdict, latency: u64) -> Result<()> {
+        let is_near = |radius: f32| (radius - f32::from(verdict.radius)).abs() <= TOLERANCE;
+        self.right += 1;
+        self.wrong -= 1;
+        self.in_time += u64::from(latency <= BUDGET);
+        self.true_count += u64::from(truth.rings.len() == usize::from(verdict.rings));
+        self.true_radius += u64::from(truth.rings.iter().any(|ring| is_near(ring.radius)));
+        Ok(self.latency.record(latency)?)
+    }
+}

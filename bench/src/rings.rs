@@ -1,0 +1,70 @@
+//! The ring finders on one core: how many rings they find, how well, and how fast.
+
+use std::hint::black_box;
+use std::ops::RangeInclusive;
+
+use anyhow::Result;
+use na62::m2egp;
+use na62::sim::{Beam, Event};
+use nanet_emu::host::cpu;
+use rich_trigger::find::{Algorithm, Rings};
+use rich_trigger::map::TubeMap;
+use rich_trigger::score::Score;
+
+use crate::Effort;
+use crate::report::{Progress, RingsRow};
+use crate::testbed::{Cpus, join};
+
+/// The samples that the targets are set for.
+pub const PLAIN: [&str; 3] = ["1 ring", "2 rings", "3 rings"];
+
+struct Sample {
+    name: &'static str,
+    truth: Vec<Event>,
+    /// As a CLOP holds them.
+    bytes: Vec<u8>,
+}
+
+pub fn run(cpus: Cpus, effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
+    std::thread::scope(|scope| join(scope.spawn(|| run_pinned(cpus, effort, progress))))
+}
+
+fn run_pinned(cpus: Cpus, effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
+    cpu::pin(cpus.receiver)?;
+    let beam = |rings: RangeInclusive<u8>| Beam::new((*rings.end()).into()).rings(rings);
+    let plain = PLAIN.into_iter().zip(1..).map(|(name, rings)| (name, beam(rings..=rings)));
+    let dirty = ("dirty", beam(1..=7).ring_hits(10.0).stray_hits(5.0));
+    let count = if effort.quick { 1_000 } else { 20_000 };
+    let samples: Vec<_> = (plain.chain([dirty]))
+        .map(|(name, beam)| {
+            let truth: Vec<_> = beam.events().take(count).collect();
+            Sample { name, bytes: truth.iter().flat_map(Event::m2egp).collect(), truth }
+        })
+        .collect();
+
+    let map = TubeMap::generated();
+    let cases = Algorithm::ALL.into_iter().flat_map(|a| samples.iter().map(move |s| (a, s)));
+    let label = |(algorithm, sample): &(Algorithm, &Sample)| {
+        format!("{}, {}", algorithm.name(), sample.name)
+    };
+    let rounds = progress.interleave("rings", effort, cases, label, |&(algorithm, sample)| {
+        let start = clop::now();
+        sample.rings(algorithm, &map).for_each(|rings| drop(black_box(rings)));
+        Ok((clop::now() - start) as f64 / 1000.0 / count as f64)
+    })?;
+    let rows = rounds.into_iter().map(|((algorithm, sample), rounds)| {
+        let mut score = Score::default();
+        for (event, rings) in sample.truth.iter().zip(sample.rings(algorithm, &map)) {
+            score.add(&event.rings, &rings);
+        }
+        RingsRow::new(algorithm.name(), sample.name, &score, rounds)
+    });
+    Ok(rows.collect())
+}
+
+impl Sample {
+    fn rings(&self, algorithm: Algorithm, map: &TubeMap) -> impl Iterator<Item = Rings> {
+        let events = m2egp::events(&self.bytes).flatten();
+        events.map(move |event| algorithm.rings(&map.locate(event.hits()).hits))
+    }
+}

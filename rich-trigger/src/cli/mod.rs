@@ -1,0 +1,66 @@
+//! The `rich-trigger` command. Results go to stdout, and all else to stderr.
+
+mod rings;
+mod run;
+
+use std::io;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+
+use crate::find::Algorithm;
+use crate::map::TubeMap;
+use crate::note;
+
+/// Finds the rings in events of NA62's RICH detector
+#[derive(Parser)]
+#[command(name = "rich-trigger", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Take events from a card, and answer each with an L0 primitive
+    Run(run::Arguments),
+    /// Print or draw the rings in a file of M2EGP events
+    Rings(rings::Arguments),
+}
+
+#[derive(clap::Args)]
+struct Finding {
+    /// How rings are found
+    #[arg(long, default_value = "almagest")]
+    algorithm: Algorithm,
+    /// The tubes' positions, in the columns channel, x_mm and y_mm [default: the simulator's]
+    #[arg(long, value_name = "TABLE")]
+    pmt_map: Option<PathBuf>,
+}
+
+impl Finding {
+    fn map(&self) -> Result<TubeMap> {
+        self.pmt_map.as_deref().map_or_else(|| Ok(TubeMap::generated()), TubeMap::read)
+    }
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let outcome = match Cli::parse().command {
+        Command::Run(arguments) => run::main(&arguments),
+        Command::Rings(arguments) => rings::main(&arguments),
+    };
+    // A reader that has seen enough, as `head` does, is no error.
+    let is_closed_pipe = |error: &anyhow::Error| {
+        error.downcast_ref::<io::Error>().is_some_and(|e| e.kind() == io::ErrorKind::BrokenPipe)
+    };
+    match outcome {
+        Err(error) if !is_closed_pipe(&error) => {
+            note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}

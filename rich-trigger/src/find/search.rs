@@ -1,0 +1,120 @@
+//! One ring after another: the best of sixteen guesses, among the hits that no ring explains yet.
+//!
+//! The windows are distances from a circle, in mm. A hit scatters by 4.7 about its ring.
+
+use fearless_simd::f32x16;
+use fearless_simd::prelude::*;
+
+use super::fit::{Band, Circles, Fit, only};
+use super::{Algorithm, Hit, Hits, RADII, Ring, Rings, almagest, histogram};
+
+/// In which a guess is fitted and scored.
+const SCORING: f32 = 13.0;
+/// In which a ring takes hits from the search. It is narrow, to leave a crossing ring its own.
+pub const EXPLAINED: f32 = 11.0;
+/// In which the rings are fitted at last. It is wide, since they then share the hits between them.
+const POLISHING: f32 = 28.0;
+const POLISHING_STEPS: usize = 3;
+/// With this many rings, the first is sought again: it was found among all the others' hits.
+const CROWDED: usize = 3;
+
+/// Any three hits lie on a circle, and four strays often enough.
+const FEWEST_HITS: usize = 5;
+/// The score that a ring needs, and what each free hit adds: chance does better in a crowd.
+const LEAST_SCORE: f32 = 3.85;
+const SCORE_FOR_EACH_HIT: f32 = 0.05;
+
+#[derive(Clone, Copy)]
+struct Candidate {
+    ring: Ring,
+    score: f32,
+}
+
+#[inline(always)]
+pub fn rings<S: Simd>(simd: S, algorithm: Algorithm, hits: &Hits) -> Rings {
+    let mut rings = Rings::new();
+    for is_second_look in [false, true] {
+        if is_second_look {
+            if rings.len() < CROWDED {
+                break;
+            }
+            rings.remove(0);
+        }
+        let is_free = |hit: &Hit| !rings.iter().any(|ring| ring.explains(*hit));
+        let mut free: Hits = hits.iter().copied().filter(is_free).collect();
+        while free.len() >= FEWEST_HITS
+            && !rings.is_full()
+            && let Some(ring) = next_ring(simd, algorithm, &free)
+        {
+            free.retain(|&mut hit| !ring.explains(hit));
+            rings.push(ring);
+        }
+        if !rings.is_empty() {
+            polish(simd, &mut rings, hits);
+        }
+    }
+    rings
+}
+
+#[inline(always)]
+fn next_ring<S: Simd>(simd: S, algorithm: Algorithm, free: &[Hit]) -> Option<Ring> {
+    let count = free.len() as f32;
+    let needed = LEAST_SCORE + SCORE_FOR_EACH_HIT * count;
+    // Below this score, an algorithm's second scale is tried too.
+    let (scales, convincing) = match algorithm {
+        Algorithm::Histogram => (histogram::GRID_STEPS, needed),
+        Algorithm::Almagest => (almagest::SPACINGS, needed.max(count / 2.0)),
+    };
+    let mut best: Option<Candidate> = None;
+    for scale in scales {
+        let guesses = match algorithm {
+            Algorithm::Histogram => histogram::guesses(simd, free, scale),
+            Algorithm::Almagest => almagest::guesses(simd, free, scale),
+        };
+        let candidate = best_of(simd, guesses.refit(simd, free, SCORING), free);
+        if best.is_none_or(|best| candidate.score > best.score) {
+            best = Some(candidate);
+        }
+        if candidate.score >= convincing {
+            break;
+        }
+    }
+    best.filter(|best| best.score >= needed).map(|best| best.ring)
+}
+
+/// Of equal scores, the first lane's.
+#[inline(always)]
+fn best_of<S: Simd>(simd: S, circles: Circles<S>, free: &[Hit]) -> Candidate {
+    let is_ring = circles.radius.simd_ge(*RADII.start()) & circles.radius.simd_le(*RADII.end());
+    let scores = only(simd, is_ring, circles.score(simd, free, SCORING));
+    let score = scores.reduce_max();
+    let lane = scores.simd_eq(score).to_bitmask().trailing_zeros() as usize;
+    Candidate { ring: circles.lane(lane), score }
+}
+
+/// Fits all rings at once, sharing each hit by nearness. An early ring has taken hits of later ones.
+#[inline(always)]
+fn polish<S: Simd>(simd: S, rings: &mut Rings, hits: &[Hit]) {
+    let lanes = |part: fn(&Ring) -> f32| {
+        f32x16::from_fn(simd, |lane| rings.get(lane).map_or(f32::NAN, part))
+    };
+    let mut circles = Circles { x: lanes(|r| r.x), y: lanes(|r| r.y), radius: lanes(|r| r.radius) };
+    for _ in 0..POLISHING_STEPS {
+        let (band, mut fit) = (Band::new(simd, circles, POLISHING), Fit::around(simd, circles));
+        for &hit in hits {
+            let offset = circles.offset(hit);
+            let weights = band.weight(offset);
+            let claims = (weights * weights) * (weights * weights);
+            // The small term spares a hit that no ring claims a division of zero by zero.
+            fit.add(offset, claims * (weights.reduce_max() / (claims.reduce_sum() + 1e-20)));
+        }
+        circles = fit.solve();
+    }
+    for (lane, ring) in rings.iter_mut().enumerate() {
+        // Left with a short arc or none, a fit runs away or fails.
+        let polished = circles.lane(lane);
+        if (polished.radius - ring.radius).abs() < POLISHING {
+            *ring = polished;
+        }
+    }
+}

@@ -1,0 +1,5 @@
+//! The `rich-trigger` command.
+
+fn main() -> std::process::ExitCode {
+    rich_trigger::main()
+}

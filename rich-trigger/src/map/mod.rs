@@ -1,0 +1,76 @@
+//! Where each tube is.
+
+mod number;
+mod table;
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use na62::{BOARDS, CHANNELS_PER_BOARD};
+
+use crate::find::{Hit, Hits};
+
+/// Hit ids are below this.
+pub const IDS: usize = BOARDS * CHANNELS_PER_BOARD as usize;
+const LARGEST_FILE: u64 = 16 << 20;
+
+/// The tubes' positions by hit id, with both disks overlaid.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TubeMap(Box<[Option<Hit>]>);
+
+/// An event's hits, and how many ids gave none.
+#[derive(Debug, Default)]
+pub struct Located {
+    pub hits: Hits,
+    pub unknown: usize,
+    pub repeated: usize,
+}
+
+impl TubeMap {
+    /// The simulator's lattice, which is not the real detector's map.
+    pub fn generated() -> Self {
+        let positions = (0..IDS as u16).map(na62::sim::tube_position);
+        Self(positions.map(|position| position.map(|[x, y]| Hit { x, y })).collect())
+    }
+
+    /// Reads a table with the columns `channel`, `x_mm` and `y_mm`.
+    pub fn read(path: &Path) -> Result<Self> {
+        let read = || {
+            let mut bytes = Vec::new();
+            File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
+            ensure!(
+                bytes.len() as u64 <= LARGEST_FILE,
+                "it is over 16 MiB\nhelp: a map is a text table of at most {IDS} rows"
+            );
+            Self::parse(&bytes)
+        };
+        read().with_context(|| format!("cannot read the map {}", path.display()))
+    }
+
+    pub fn parse(bytes: &[u8]) -> Result<Self> {
+        table::positions(&encoding_rs::UTF_8.decode(bytes).0).map(Self)
+    }
+
+    /// The position of each id, rising from 0.
+    pub fn positions(&self) -> &[Option<Hit>] {
+        &self.0
+    }
+
+    /// Looks up the ids of one M2EGP event. A tube counts once, however often it is named.
+    pub fn locate(&self, ids: impl Iterator<Item = u16>) -> Located {
+        let (mut located, mut seen) = (Located::default(), [0_u64; IDS / 64]);
+        for id in ids.take(located.hits.capacity()).map(usize::from) {
+            match self.0.get(id).copied().flatten() {
+                None => located.unknown += 1,
+                Some(_) if seen[id / 64] >> (id % 64) & 1 == 1 => located.repeated += 1,
+                Some(hit) => {
+                    seen[id / 64] |= 1 << (id % 64);
+                    located.hits.push(hit);
+                }
+            }
+        }
+        located
+    }
+}

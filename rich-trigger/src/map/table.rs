@@ -1,0 +1,158 @@
+//! A map as people save it: any of three separators, below any title, among any other columns.
+
+use anyhow::{Context, Result, bail, ensure};
+use csv::{ReaderBuilder, StringRecord};
+
+use super::IDS;
+use super::number::DecimalMark;
+use crate::find::Hit;
+
+const COLUMNS: [&str; 3] = ["channel", "x_mm", "y_mm"];
+const SEPARATORS: [u8; 3] = *b",;\t";
+/// No disk comes near this, in mm. So `1,234` can only be a fraction.
+const FURTHEST: f64 = 1000.0;
+
+struct Header {
+    separator: u8,
+    /// Where each of [`COLUMNS`] is.
+    places: [usize; 3],
+    width: usize,
+}
+
+struct Row {
+    line: usize,
+    /// In the order of [`COLUMNS`].
+    cells: [String; 3],
+}
+
+pub fn positions(text: &str) -> Result<Box<[Option<Hit>]>> {
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    let rows = rows(&text)?;
+    let mark = DecimalMark::of(
+        rows.iter().flat_map(|row| row.cells[1..].iter().map(|cell| (row.line, cell.as_str()))),
+    )?;
+
+    let mut positions = vec![None; IDS];
+    for row in rows {
+        let (id, hit) = row.read(mark).with_context(|| format!("line {}", row.line))?;
+        ensure!(
+            positions[id].replace(hit).is_none_or(|earlier| earlier == hit),
+            "line {}: channel {id} has another position further up\n\
+             help: keep one row for each; a channel is 512 x board + the board's own channel",
+            row.line
+        );
+    }
+    ensure!(
+        positions.iter().any(Option::is_some),
+        "no row below the header gives a position\nhelp: add a row for each tube"
+    );
+    Ok(positions.into())
+}
+
+/// The rows that give a position.
+fn rows(text: &str) -> Result<Vec<Row>> {
+    let (header, header_line, body) = find_header(text)?;
+    let (mut reader, mut record) = (reader(body, header.separator), StringRecord::new());
+    let (mut rows, mut start, mut next_line) = (Vec::new(), 0, header_line + 1);
+    while reader.read_record(&mut record)? {
+        let source = &body[start..reader.position().byte() as usize];
+        let line = next_line + source.bytes().take_while(|&byte| byte == b'\n').count();
+        (start, next_line) = (start + source.len(), next_line + source.matches('\n').count());
+        ensure!(
+            !source.trim().contains('\n') || source.matches('"').count().is_multiple_of(2),
+            "line {line}: a quotation mark is not closed\nhelp: close it, or remove it"
+        );
+        let cells = header.places.map(|place| record.get(place).map_or("", cell));
+        let is_comment = record.get(0).is_some_and(|first| cell(first).starts_with('#'));
+        let repeats_header = cells.iter().zip(COLUMNS).all(|(a, b)| a.eq_ignore_ascii_case(b));
+        let is_whole = |text: &str| text.parse::<i32>().is_ok();
+        // A channel without a tube, or a row without any of the three.
+        let has_no_position = cells[1..] == ["", ""]
+            && (cells[0].is_empty() || is_whole(cells[0]) && record.len() > 1);
+        if is_comment || repeats_header || has_no_position {
+            continue;
+        }
+        ensure!(
+            header.separator != b',' || !record.iter().skip(header.width).map(cell).any(is_whole),
+            "line {line} has more numbers than the header has columns\n\
+             help: name every column; with decimal commas, separate the columns by semicolons"
+        );
+        rows.push(Row { line, cells: cells.map(String::from) });
+    }
+    Ok(rows)
+}
+
+/// The first line that names all the columns, its number, and the text below it.
+fn find_header(text: &str) -> Result<(Header, usize, &str)> {
+    let (mut end, mut nearest) = (0, None::<(usize, Vec<&str>)>);
+    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
+        end += line.len();
+        let line = line.trim_start_matches('#').to_ascii_lowercase();
+        if !COLUMNS.iter().any(|column| line.contains(column)) {
+            continue;
+        }
+        for separator in SEPARATORS {
+            let Some(Ok(record)) = reader(&line, separator).into_records().next() else { continue };
+            let names: Vec<_> = record.iter().map(cell).collect();
+            let places = COLUMNS.map(|column| names.iter().position(|&name| name == column));
+            if let [Some(channel), Some(x), Some(y)] = places {
+                for column in COLUMNS {
+                    ensure!(
+                        names.iter().filter(|&&name| name == column).count() == 1,
+                        "line {number} names the column {column} twice\nhelp: rename one"
+                    );
+                }
+                let header = Header { separator, places: [channel, x, y], width: names.len() };
+                return Ok((header, number, &text[end..]));
+            }
+            let missing: Vec<_> = COLUMNS.into_iter().filter(|c| !names.contains(c)).collect();
+            if missing.len() < nearest.as_ref().map_or(COLUMNS.len(), |(_, most)| most.len()) {
+                nearest = Some((number, missing));
+            }
+        }
+    }
+    let cause = nearest.map_or("it has no header".into(), |(number, missing)| {
+        format!("the header on line {number} lacks {}", missing.join(" and "))
+    });
+    bail!(
+        "{cause}\nhelp: save it as text, with the columns channel, x_mm and y_mm \
+         separated by commas, semicolons or tabs"
+    )
+}
+
+fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
+    let mut builder = ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
+}
+
+/// After a space, the reader takes quotation marks for text.
+fn cell(text: &str) -> &str {
+    text.trim().trim_matches('"').trim()
+}
+
+impl Row {
+    fn read(&self, mark: DecimalMark) -> Result<(usize, Hit)> {
+        let number = |column: usize| {
+            let (name, text) = (COLUMNS[column], &self.cells[column]);
+            mark.read(text).with_context(|| {
+                format!(
+                    "{name} is {text:.40?}, which is not a number\n\
+                     help: give each row all three numbers, without units, or start it with #"
+                )
+            })
+        };
+        let (channel, x, y) = (number(0)?, number(1)?, number(2)?);
+        ensure!(
+            channel.fract() == 0.0 && (0.0..IDS as f64).contains(&channel),
+            "there is no channel {channel}\n\
+             help: a channel is 512 x board + the board's own channel, from 0 to {}",
+            IDS - 1
+        );
+        ensure!(
+            x.abs().max(y.abs()) < FURTHEST,
+            "the position ({x}, {y}) is a metre or more from the middle\n\
+             help: give positions in mm, with both disks overlaid"
+        );
+        Ok((channel as usize, Hit { x: x as f32, y: y as f32 }))
+    }
+}

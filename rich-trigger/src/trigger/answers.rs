@@ -1,0 +1,89 @@
+//! What is concluded about one buffer's events.
+
+use clop::Buffer;
+use na62::m2egp;
+use na62::mtp::Primitive;
+
+use crate::find::{Algorithm, Ring};
+use crate::map::TubeMap;
+
+/// What a primitive's id says. The experiment's own meaning of the id is not public.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub rings: u8,
+    /// The first ring's, in mm, or 0 without one.
+    pub radius: u8,
+}
+
+impl Verdict {
+    /// Keeps the id's top byte from being zero.
+    const MARK: u8 = 0x80;
+
+    pub fn of(rings: &[Ring]) -> Self {
+        let radius = rings.first().map_or(0, |ring| ring.radius.round() as u8);
+        Self { rings: rings.len() as u8, radius }
+    }
+
+    pub fn id(self) -> u16 {
+        u16::from_be_bytes([Self::MARK | self.rings, self.radius])
+    }
+}
+
+pub struct Answer {
+    pub primitive: Primitive,
+    /// From its first fragment's arrival until its buffer closed, in nanoseconds.
+    pub gathered: u64,
+}
+
+/// A worker keeps one, so that it allocates only at first.
+#[derive(Default)]
+pub struct Answers {
+    pub list: Vec<Answer>,
+    pub records: u64,
+    /// Records that are not whole M2EGP events.
+    pub malformed: u64,
+    pub unknown_hits: u64,
+    /// On the card's clock, which under replay is not ours.
+    pub closed_at: u64,
+    pub taken_at: u64,
+    pub computed_at: u64,
+}
+
+/// Finds rings on the CPU.
+#[derive(Clone, Copy)]
+pub struct Processor<'a> {
+    pub algorithm: Algorithm,
+    pub map: &'a TubeMap,
+}
+
+impl Processor<'_> {
+    pub(super) fn answer(self, buffer: &Buffer, answers: &mut Answers) {
+        answers.start(&buffer.event());
+        for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
+            for event in m2egp::events(record) {
+                let Ok(event) = event else {
+                    answers.malformed += 1;
+                    continue;
+                };
+                let located = self.map.locate(event.hits());
+                answers.unknown_hits += located.unknown as u64;
+                answers.push(event.time(), &self.algorithm.rings(&located.hits), row.arrival());
+            }
+        }
+        answers.computed_at = clop::now();
+    }
+}
+
+impl Answers {
+    fn start(&mut self, event: &clop::Event) {
+        let mut list = std::mem::take(&mut self.list);
+        list.clear();
+        let (records, closed_at) = (event.records as u64, event.closed_at);
+        *self = Self { list, records, closed_at, taken_at: clop::now(), ..Self::default() };
+    }
+
+    fn push(&mut self, time: na62::Time, rings: &[Ring], arrival: u64) {
+        let primitive = Primitive { id: Verdict::of(rings).id(), time };
+        self.list.push(Answer { primitive, gathered: self.closed_at.saturating_sub(arrival) });
+    }
+}

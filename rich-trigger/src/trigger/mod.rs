@@ -1,0 +1,88 @@
+//! The trigger: workers take whole buffers from one CLOP, and their answers leave in its order.
+//!
+//! There is no thread that hands buffers out and none that collects answers, since each hand-over
+//! would cost a wake-up. A worker waits on the CLOP itself, and sends when its turn has come.
+
+mod answers;
+mod outbox;
+mod report;
+mod turns;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use anyhow::Result;
+use clop::{Buffer, Poll, Ring};
+
+use self::answers::Answers;
+pub use self::answers::{Processor, Verdict};
+pub use self::outbox::Outbox;
+pub use self::report::{Percentiles, Report};
+use self::turns::Turns;
+
+/// How soon a signal is noticed. As long again is left for a card that got it too to flush.
+const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
+
+/// The CLOP, as the workers share it.
+struct Inbox<'a> {
+    ring: Ring,
+    stop: &'a AtomicBool,
+    stopping_since: Option<Instant>,
+}
+
+/// Answers until the stream ends or `stop` is set. The report holds even after an error.
+pub fn run(
+    ring: Ring,
+    processor: Processor<'_>,
+    workers: usize,
+    outbox: Outbox,
+    stop: &AtomicBool,
+) -> (Report, Result<()>) {
+    let meter = ring.meter();
+    let (inbox, outbox) =
+        (Mutex::new(Inbox { ring, stop, stopping_since: None }), Turns::new(outbox));
+    let work =
+        || work(&inbox, processor, &outbox).inspect_err(|_| stop.store(true, Ordering::Relaxed));
+    let outcome = thread::scope(|scope| {
+        let others = (1..workers).map(|_| thread::Builder::new().spawn_scoped(scope, work));
+        let others: Result<Vec<_>, _> = others.collect();
+        let others = others.inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
+        let joined = others
+            .into_iter()
+            .map(|other| other.join().unwrap_or_else(|c| panic::resume_unwind(c)));
+        joined.fold(work(), Result::and)
+    });
+    drop(inbox);
+    (outbox.into_inner().close(meter.totals()), outcome)
+}
+
+fn work(inbox: &Mutex<Inbox<'_>>, processor: Processor<'_>, outbox: &Turns<Outbox>) -> Result<()> {
+    let mut answers = Answers::default();
+    loop {
+        let next = inbox.lock().unwrap_or_else(PoisonError::into_inner).next();
+        let Some(buffer) = next? else { return Ok(()) };
+        let turn = outbox.claim(buffer.event().sequence);
+        processor.answer(&buffer, &mut answers);
+        drop(buffer);
+        turn.take(|outbox| outbox.send(&answers))?;
+    }
+}
+
+impl Inbox<'_> {
+    fn next(&mut self) -> Result<Option<Buffer>> {
+        loop {
+            if self.stop.load(Ordering::Relaxed)
+                && self.stopping_since.get_or_insert_with(Instant::now).elapsed() >= SIGNAL_PERIOD
+            {
+                return Ok(None);
+            }
+            match self.ring.wait_for(SIGNAL_PERIOD)? {
+                Poll::Ready(buffer) => return Ok(Some(buffer)),
+                Poll::End => return Ok(None),
+                Poll::Pending => {}
+            }
+        }
+    }
+}

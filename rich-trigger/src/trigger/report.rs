@@ -1,0 +1,141 @@
+//! How a run went. The JSON form is a contract: fields are only ever added.
+
+use std::fmt::{self, Display, Formatter};
+
+use anyhow::Result;
+use hdrhistogram::Histogram;
+use serde::{Deserialize, Serialize};
+
+/// Longer times count as this, in nanoseconds.
+const LONGEST: u64 = 3_600_000_000_000;
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Report {
+    pub buffers: u64,
+    /// Those that were searched for rings.
+    pub events: u64,
+    /// Records that the CLOP had no room for, or that were still in it at the end.
+    pub lost: u64,
+    /// Records that are not whole M2EGP events.
+    pub malformed: u64,
+    pub unknown_hits: u64,
+    /// Events whose answer the card has sent.
+    pub answered: u64,
+    /// Those of them inside the budget.
+    pub in_time: u64,
+    /// Of events and lost records together. `None` if there were none.
+    pub share_in_time: Option<f64>,
+    pub budget_us: f64,
+    /// From the first fragment's arrival at the card until a worker has its buffer.
+    pub gathering: Option<Percentiles>,
+    /// For the whole of that buffer.
+    pub computing: Option<Percentiles>,
+    /// Until the answer is in the card's send queue, earlier buffers' having gone first.
+    pub sending: Option<Percentiles>,
+    pub total: Option<Percentiles>,
+}
+
+/// Over events.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Percentiles {
+    pub p50_us: f64,
+    pub p90_us: f64,
+    pub p99_us: f64,
+    pub p999_us: f64,
+    pub max_us: f64,
+}
+
+/// Gathering, computing, sending, and their sum.
+pub struct Timings([Histogram<u64>; 4]);
+
+impl Timings {
+    pub fn new() -> Result<Self> {
+        let empty = Histogram::new_with_max(LONGEST, 3)?;
+        Ok(Self(std::array::from_fn(|_| empty.clone())))
+    }
+
+    /// Notes one event's times, and returns their sum.
+    pub fn record(&mut self, gathering: u64, computing: u64, sending: u64) -> u64 {
+        let total = gathering.saturating_add(computing + sending);
+        for (histogram, time) in self.0.iter_mut().zip([gathering, computing, sending, total]) {
+            histogram.saturating_record(time);
+        }
+        total
+    }
+}
+
+impl Percentiles {
+    /// `histogram` is in nanoseconds.
+    pub fn of(histogram: &Histogram<u64>) -> Option<Self> {
+        let [p50_us, p90_us, p99_us, p999_us, max_us] =
+            [0.5, 0.9, 0.99, 0.999, 1.0].map(|at| histogram.value_at_quantile(at) as f64 / 1000.0);
+        (!histogram.is_empty()).then_some(Self { p50_us, p90_us, p99_us, p999_us, max_us })
+    }
+}
+
+impl Report {
+    pub(super) fn finish(mut self, timings: &Timings) -> Self {
+        [self.gathering, self.computing, self.sending, self.total] =
+            timings.0.each_ref().map(Percentiles::of);
+        let due = self.events + self.lost;
+        self.share_in_time = (due > 0).then(|| self.in_time as f64 / due as f64);
+        self
+    }
+
+    /// What went wrong, each with its remedy.
+    pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let troubles = [
+            (
+                self.malformed,
+                "records that are not M2EGP events",
+                "run the card with --stage na62-rich",
+            ),
+            (
+                self.lost,
+                "events lost before their rings were sought",
+                "add --workers, or --buffers for bursts",
+            ),
+            (
+                self.events - self.answered,
+                "answers not sent",
+                "the card's ledger gives the reason, under transmit",
+            ),
+            (
+                self.unknown_hits,
+                "hits whose ids are not in the map",
+                "give the detector's own with --pmt-map",
+            ),
+        ];
+        let troubles = troubles.into_iter().filter(|&(count, ..)| count > 0);
+        troubles.map(|(count, what, help)| format!("warning: {what}: {count}\nhelp: {help}"))
+    }
+}
+
+impl Display for Report {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let Self { events, buffers, lost, answered, in_time, budget_us, .. } = self;
+        write!(out, "events     {events} in {buffers} buffers, {lost} lost, {answered} answered")?;
+        let Some(share) = self.share_in_time else { return Ok(()) };
+        // Rounded down, so that 100% means every one.
+        let percent = (share * 1e4).floor() / 100.0;
+        writeln!(out, "\nin time    {percent:.2}% ({in_time}) within {budget_us:.0} us")?;
+        write!(out, "us        {:>9}{:>9}{:>9}{:>9}{:>9}", "p50", "p90", "p99", "p99.9", "max")?;
+        let parts = [
+            ("gathering", self.gathering),
+            ("computing", self.computing),
+            ("sending", self.sending),
+            ("total", self.total),
+        ];
+        for (name, times) in parts {
+            times.iter().try_for_each(|times| write!(out, "\n{name:10}{times}"))?;
+        }
+        Ok(())
+    }
+}
+
+impl Display for Percentiles {
+    fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
+        let times = [self.p50_us, self.p90_us, self.p99_us, self.p999_us, self.max_us];
+        times.iter().try_for_each(|time| write!(out, " {time:8.1}"))
+    }
+}

@@ -1,0 +1,200 @@
+//! `rich-trigger run`, on a real card.
+
+use std::net::{SocketAddr, UdpSocket};
+use std::process::Child;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use na62::mtp::{self, Primitive};
+use na62::sim::{Beam, Event, Format, Readout};
+use nanet_emu::card::{Card, OpenCard};
+use nanet_emu::config::{Config, Spec};
+use nanet_emu::stage::Catalog;
+use rich_trigger::find::Algorithm;
+use rich_trigger::map::TubeMap;
+use rich_trigger::trigger::Verdict;
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::Value;
+use tempfile::TempDir;
+
+use crate::command::{Exit, run, start};
+
+/// A card, with its device in a folder of its own.
+pub struct Rig {
+    card: Card,
+    pub folder: TempDir,
+}
+
+impl Rig {
+    fn new(folder: TempDir, channel: &str, config: Config) -> Self {
+        let channels = vec![channel.parse::<Spec>().unwrap().into()];
+        let config = Config { channels, device: Some(folder.path().join("device")), ..config };
+        // On a thread of its own, since a card takes its thread's capabilities away.
+        let open = move || OpenCard::open(&config, &Catalog::default(), None)?.serve();
+        Self { card: thread::spawn(open).join().unwrap().unwrap(), folder }
+    }
+
+    /// Replays the boards' packets of `events`, and captures the answers.
+    pub fn replaying(events: &[Event]) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (boards, answers) = (folder.path().join("boards"), folder.path().join("answers"));
+        let packets = Readout::new(Format::Mgp).packets(events.to_vec());
+        let packets = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
+        let to = "198.18.0.1:58913".parse().unwrap();
+        nanet_emu::traffic::saved::save(&boards, to, packets, &AtomicBool::new(false)).unwrap();
+        let stages = vec!["na62-rich".into()];
+        let config = Config { stages, transmit_capture: Some(answers), ..Config::default() };
+        Self::new(folder, &format!("pcap:{}", boards.display()), config)
+    }
+
+    /// The primitives in the capture, read back through a second card.
+    pub fn answers(self) -> Vec<Primitive> {
+        self.card.stop().unwrap();
+        drop(self.card);
+        let channel = format!("pcap:{}", self.folder.path().join("answers").display());
+        let reader = Self::new(self.folder, &channel, Config::default());
+        let device = clop::Device::open(reader.folder.path().join("device")).unwrap();
+        let mut ring = device.register(clop::ClopConfig::new(4, 64 << 10)).unwrap();
+        let mut answers = Vec::new();
+        while let Some(buffer) = ring.wait().unwrap() {
+            answers
+                .extend(buffer.records().flat_map(|r| mtp::Packet::parse(r).unwrap().primitives()));
+        }
+        answers
+    }
+
+    /// A live card without a stage, the trigger on it, and the card's address.
+    fn live(options: &str) -> (Self, Child, SocketAddr) {
+        let rig = Self::new(tempfile::tempdir().unwrap(), "udp:127.0.0.1:0", Config::default());
+        let trigger = start(rig.folder.path(), &format!("run --json {options}"));
+        rig.await_ledger(|ledger| !ledger.clops.is_empty());
+        let spec = rig.card.ledger().unwrap().channels.remove(0).spec;
+        (rig, trigger, spec.trim_start_matches("udp:").parse().unwrap())
+    }
+
+    fn await_ledger(&self, holds: impl Fn(&nanet_emu::ledger::Ledger) -> bool) {
+        let start = Instant::now();
+        while !holds(&self.card.ledger().unwrap()) {
+            assert!(start.elapsed() < Duration::from_secs(30), "{}", self.card.ledger().unwrap());
+            thread::sleep(Duration::from_millis(2));
+        }
+    }
+}
+
+pub fn expected(algorithm: Algorithm, events: &[Event]) -> Vec<Primitive> {
+    let map = TubeMap::generated();
+    let rings = |event: &Event| algorithm.rings(&map.locate(event.hits.iter().copied()).hits);
+    events.iter().map(|e| Primitive { id: Verdict::of(&rings(e)).id(), time: e.time }).collect()
+}
+
+/// Uneven work, so that workers overtake each other.
+pub fn events(count: usize) -> Vec<Event> {
+    Beam::new(5).rings(0..=6).events().take(count).collect()
+}
+
+fn counts<const N: usize>(report: &Value, keys: [&str; N]) -> [u64; N] {
+    keys.map(|key| report[key].as_u64().unwrap())
+}
+
+fn socket() -> (UdpSocket, SocketAddr) {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.set_read_timeout(Some(Duration::from_secs(30))).unwrap();
+    let address = socket.local_addr().unwrap();
+    (socket, address)
+}
+
+#[test]
+fn every_event_is_answered_in_order_whatever_the_workers_and_buffers() {
+    let events = events(5000);
+    for (algorithm, options) in [
+        (Algorithm::Almagest, "--workers 1"),
+        (Algorithm::Almagest, "--workers 8 --buffers 3 --size 1k"),
+        // More answers to a buffer than a packet holds.
+        (Algorithm::Histogram, "--workers 4 --size 64k --timeout 1s"),
+    ] {
+        let rig = Rig::replaying(&events);
+        let line =
+            format!("run --l0 198.18.0.9:9 --json --algorithm {} {options}", algorithm.name());
+        let report = &run(rig.folder.path(), &line).expect(0, "").lines()[0];
+        assert_eq!(counts(report, ["events", "answered", "lost"]), [5000, 5000, 0]);
+        assert!(rig.answers() == expected(algorithm, &events), "{options}");
+    }
+}
+
+#[test]
+fn the_budget_decides_what_is_in_time() {
+    for (budget, share) in [("1ns", "0.00% (0)"), ("1h", "100.00% (300)")] {
+        let rig = Rig::replaying(&events(300));
+        let line = format!("run --l0 198.18.0.9:9 --budget {budget}");
+        let report = run(rig.folder.path(), &line).expect(0, "").stdout;
+        for words in [&format!("in time    {share}"), "\ngathering ", "\ncomputing ", "\nsending "]
+        {
+            assert!(report.contains(words), "{report}");
+        }
+    }
+}
+
+#[test]
+fn a_primitive_says_how_many_rings_and_the_first_ones_radius() {
+    let ring = |radius| rich_trigger::find::Ring { x: 0.0, y: 0.0, radius };
+    assert_eq!(Verdict::of(&[]).id(), 0x8000);
+    assert_eq!(Verdict::of(&[ring(189.6), ring(120.0)]).id(), 0x8200 + 190);
+}
+
+#[test]
+fn a_record_that_is_no_event_is_counted_and_a_signal_ends_the_run() {
+    let ((l0, l0_address), events) = (socket(), events(2));
+    let (_rig, trigger, card) = Rig::live(&format!("--l0 {l0_address} --timeout 1h --size 1k"));
+    // The last fills the buffer, and is itself left in the next.
+    for record in
+        [b"no event".to_vec(), [events[0].m2egp(), events[1].m2egp()].concat(), vec![0; 1000]]
+    {
+        l0.send_to(&record, card).unwrap();
+    }
+    let mut payload = [0; 1500];
+    let (length, sender) = l0.recv_from(&mut payload).unwrap();
+    let answers: Vec<_> = mtp::Packet::parse(&payload[..length]).unwrap().primitives().collect();
+    assert_eq!((answers, sender), (expected(Algorithm::Almagest, &events), card));
+
+    kill_process(Pid::from_child(&trigger), Signal::TERM).unwrap();
+    let report = &Exit::of(trigger).expect(0, "--stage na62-rich").lines()[0];
+    assert_eq!(counts(report, ["events", "answered", "malformed"]), [2, 2, 1]);
+}
+
+#[test]
+fn lost_events_count_as_late() {
+    let (l0, l0_address) = socket();
+    let (rig, trigger, card) =
+        Rig::live(&format!("--l0 {l0_address} --buffers 2 --size 1k --budget 1h"));
+    let pid = Pid::from_child(&trigger);
+    kill_process(pid, Signal::STOP).unwrap();
+    rustix::process::waitpid(Some(pid), rustix::process::WaitOptions::UNTRACED).unwrap();
+    for event in events(100) {
+        l0.send_to(&event.m2egp(), card).unwrap();
+    }
+    rig.card.stop().unwrap();
+    kill_process(pid, Signal::CONT).unwrap();
+
+    let report = &Exit::of(trigger).expect(0, "events lost").lines()[0];
+    let [events, lost, in_time] = counts(report, ["events", "lost", "in_time"]);
+    assert_eq!([events + lost, in_time], [100, events]);
+    assert_eq!(report["share_in_time"], events as f64 / 100.0);
+}
+
+#[test]
+fn answers_that_the_card_drops_are_not_in_time() {
+    // An IPv4 channel cannot send there.
+    let (rig, trigger, card) = Rig::live("--l0 [::1]:9 --budget 1h");
+    socket().0.send_to(&events(1)[0].m2egp(), card).unwrap();
+    rig.card.stop().unwrap();
+    let report = &Exit::of(trigger).expect(0, "answers not sent: 1").lines()[0];
+    assert_eq!(counts(report, ["events", "answered", "in_time"]), [1, 0, 0]);
+}
+
+#[test]
+fn a_dead_card_ends_every_worker_with_an_error_and_a_report() {
+    let (rig, trigger, _) = Rig::live(&format!("--l0 {} --workers 3", socket().1));
+    drop(rig);
+    assert_eq!(Exit::of(trigger).expect(1, "error: ").lines()[0]["events"], 0);
+}
