@@ -71,13 +71,18 @@ impl Line {
         };
         let mapped = match <[OwnedFd; 2]>::try_from(descriptors) {
             Ok([memory, doorbell]) => map(memory, doorbell.into()),
-            Err(_) => Err(io::Error::other("out of descriptors: raise `ulimit -n`").into()),
+            Err(_) => Err(no_descriptors().into()),
         };
         match mapped {
             Ok((mapped, address)) => self.ask(&Request::Attach { address }).map(|_| (mapped, id)),
             Err(cause) => self.ask(&Request::Deregister { id }).and(Err(cause)),
         }
     }
+}
+
+/// The kernel drops the descriptors of a message that this process has no room for.
+pub(crate) fn no_descriptors() -> io::Error {
+    io::Error::other("out of descriptors: raise `ulimit -n`")
 }
 
 pub(crate) fn unexpected() -> Error {

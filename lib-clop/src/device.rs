@@ -4,12 +4,12 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use clop_abi::control::{Reply, Request};
+use clop_abi::control::{Reply, Request, SAME_RELEASE};
 use clop_abi::memory::Region;
 use clop_abi::reader::Reader;
 use clop_abi::{VERSION, device};
 
-use crate::connection::{Connection, unexpected};
+use crate::connection::{Connection, no_descriptors, unexpected};
 use crate::feed::{Feed, Take};
 use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 
@@ -69,8 +69,8 @@ impl Device {
         let (feed, id) = self.connection.line().attach(&request, |memory, doorbell| {
             let region = Region::map(memory, layout)?;
             if region.header().version.load(Ordering::Relaxed) != VERSION {
-                let cause = io::Error::other("the card laid its memory out for another version");
-                return Err(cause.into());
+                let cause = "the card laid its memory out for another version";
+                return Err(io::Error::other(format!("{cause}\nhelp: {SAME_RELEASE}")).into());
             }
             region.prefault()?;
             let address = region.data_address();
@@ -95,6 +95,7 @@ impl Device {
         let (reply, mut descriptors) = self.connection.line().ask(&Request::Stats)?;
         match (reply, descriptors.pop()) {
             (Reply::Ledger, Some(file)) => Ok(io::read_to_string(File::from(file))?),
+            (Reply::Ledger, None) => Err(no_descriptors().into()),
             _ => Err(unexpected()),
         }
     }

@@ -44,6 +44,7 @@ fn remedy(cause: &io::Error) -> &'static str {
         io::ErrorKind::PermissionDenied => {
             "start the card with `--group` and a group of this user's"
         }
+        _ if cause.raw_os_error() == Some(libc::EMFILE) => "raise `ulimit -n`",
         _ => {
             "start a card with `nanet-emu run`, or set NANET_DEVICE to the device of a running one"
         }

@@ -92,8 +92,6 @@ pub struct Recorder {
 impl Recorder {
     /// Each channel is an interface of the file, since two may well share a port.
     pub fn create(path: &Path, channels: usize, is_live: bool) -> Result<Self> {
-        // A limit on file size is then an error like a full disk, and not the card's death.
-        signal_hook::flag::register(libc::SIGXFSZ, Arc::default()).cannot("catch signals")?;
         let file = CaptureWriter::with_interfaces(path, channels)
             .map_err(|error| error.help("give --record a file in a folder that has room"))?;
         let today = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanoseconds);

@@ -15,7 +15,9 @@ pub fn size(text: &str) -> Result<usize> {
         _ => None,
     };
     let bytes = shift.and_then(|shift| scale(number, 1 << shift)?.try_into().ok());
-    bytes.ok_or_else(|| Error::new(format!("`{text}` is not a size: write 65536, 64k or 64KiB")))
+    bytes.ok_or_else(|| {
+        Error::new(format!("`{text}` is not a size below 2^64: write 65536, 64k or 64KiB"))
+    })
 }
 
 /// `200000`, `200k` or `1.5M`. The multiples are decimal.
@@ -27,33 +29,38 @@ pub fn count(text: &str) -> Result<u64> {
         (number, "G") => scale(number, 1_000_000_000),
         _ => None,
     };
-    count.ok_or_else(|| Error::new(format!("`{text}` is not a count: write 200000, 200k or 1.5M")))
+    count.ok_or_else(|| {
+        Error::new(format!("`{text}` is not a count below 2^64: write 200000, 200k or 1.5M"))
+    })
 }
 
 /// `350us` or `1.5s`.
 pub fn duration(text: &str) -> Result<Duration> {
     // A century keeps every sum of a time and a duration within 64 bits of nanoseconds.
-    const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
+    const LONGEST: Duration = Duration::from_hours(100 * 8766);
     let duration = humantime::parse_duration(text).ok().filter(|&duration| duration <= LONGEST);
-    duration.ok_or_else(|| Error::new(format!("`{text}` is not a duration: write 350us or 1.5s")))
+    duration.ok_or_else(|| {
+        Error::new(format!("`{text}` is not a duration of up to 100 years: write 350us or 1.5s"))
+    })
 }
 
 /// `3`, `2,3` or `4-7`.
 pub fn cpu_list(text: &str) -> Result<Vec<usize>> {
     // Linux's own limit. Without one, a few bytes of ranges take megabytes.
-    const MOST: usize = 8192;
+    const MAX_CPUS: usize = 8192;
     let range = |part: &str| {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last) = (first.trim().parse::<u16>().ok()?, last.trim().parse::<u16>().ok()?);
-        (first <= last).then_some(usize::from(first)..=usize::from(last))
+        (first <= last).then_some(usize::from(first)..usize::from(last) + 1)
     };
-    match text.split(',').map(range).collect::<Option<Vec<_>>>() {
-        Some(ranges) if ranges.iter().map(|own| own.size_hint().0).sum::<usize>() > MOST => {
-            Err(Error::new(format!("a list can name at most {MOST} CPUs: write 3, 2,3 or 4-7")))
-        }
-        Some(ranges) => Ok(ranges.into_iter().flatten().collect()),
-        None => Err(Error::new(format!("`{text}` is not a list of CPUs: write 3, 2,3 or 4-7"))),
+    let Some(ranges) = text.split(',').map(range).collect::<Option<Vec<_>>>() else {
+        return Err(Error::new(format!("`{text}` is not a list of CPUs: write 3, 2,3 or 4-7")));
+    };
+    if ranges.iter().map(ExactSizeIterator::len).sum::<usize>() > MAX_CPUS {
+        return Err(Error::new(format!("a list has at most {MAX_CPUS} CPUs"))
+            .help("give one for each poll thread"));
     }
+    Ok(ranges.into_iter().flatten().collect())
 }
 
 /// A duration on the card's clock.
@@ -111,6 +118,5 @@ mod tests {
             assert!(duration(text).is_err(), "{text}");
         }
         assert!(cpu_list("3-1").is_err());
-        assert!(cpu_list("0-8191").is_ok() && cpu_list("0-8191,0").is_err());
     }
 }

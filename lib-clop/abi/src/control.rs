@@ -1,6 +1,9 @@
 //! Control messages: one JSON document to a packet, on a `SOCK_SEQPACKET` Unix socket.
 //!
 //! The application asks and the card answers, in turn, beginning with [`Request::Hello`].
+//!
+//! An unknown field is passed over, except in what describes a ring: an option must not be lost in
+//! silence. An unknown request is refused, and the connection goes on.
 
 use std::io::{self, IoSlice, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -21,6 +24,8 @@ use crate::send_queue::Shape;
 /// The largest message, in bytes.
 pub const MAX_MESSAGE: usize = 4096;
 const MAX_DESCRIPTORS: usize = 2;
+/// The remedy for every mismatch.
+pub const SAME_RELEASE: &str = "use a clop library and a nanet-emu of the same release";
 
 /// From the application to the card.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -143,7 +148,8 @@ pub fn send(
     Ok(())
 }
 
-/// Receives one message and its descriptors. A hang-up is `UnexpectedEof`, nonsense `InvalidData`.
+/// Receives one message and its descriptors. A hang-up is `UnexpectedEof`, nonsense `InvalidData`,
+/// and a document that this release does not know `Unsupported`.
 pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut text = [0; MAX_MESSAGE];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
@@ -164,12 +170,25 @@ pub fn receive<T: DeserializeOwned>(socket: impl AsFd) -> io::Result<(T, Vec<Own
     if received.flags.contains(ReturnFlags::TRUNC) {
         return Err(too_large());
     }
-    let message = serde_json::from_slice(&text[..received.bytes])
-        .map_err(|cause| io::Error::new(io::ErrorKind::InvalidData, cause))?;
+    let message = serde_json::from_slice(&text[..received.bytes]).map_err(unreadable)?;
     Ok((message, descriptors))
 }
 
+fn unreadable(cause: serde_json::Error) -> io::Error {
+    if !cause.is_data() {
+        return io::Error::new(io::ErrorKind::InvalidData, cause);
+    }
+    // Cut short, as it quotes the message, and must itself fit in one.
+    let cause = cause.to_string();
+    let why = format!(
+        "the library and the card do not understand each other: {cause:.200}\nhelp: {SAME_RELEASE}"
+    );
+    io::Error::new(io::ErrorKind::Unsupported, why)
+}
+
 fn too_large() -> io::Error {
-    let cause = format!("a control message is limited to {MAX_MESSAGE} bytes");
+    let cause = format!(
+        "a control message is limited to {MAX_MESSAGE} bytes\nhelp: name each channel once"
+    );
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }

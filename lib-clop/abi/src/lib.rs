@@ -13,7 +13,9 @@ pub mod memory;
 pub mod merged;
 #[cfg(not(clop_loom))]
 pub mod reader;
+pub mod rights;
 pub mod ring;
+pub mod send_order;
 #[cfg(not(clop_loom))]
 pub mod send_queue;
 #[cfg(not(clop_loom))]

@@ -7,7 +7,6 @@
 
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::os::fd::AsFd;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::{io, ptr};
 
 use serde::{Deserialize, Serialize};
@@ -15,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::bell::Bell;
 use crate::layout::GeometryError;
 use crate::memory::Mapping;
+use crate::send_order::{Counts, Place};
 
 /// The most datagrams that a queue can hold.
 pub const MAX_SLOTS: usize = 1 << 16;
@@ -50,15 +50,8 @@ impl Shape {
 pub struct Header {
     /// Armed by the card when it goes to sleep.
     pub card_bell: Bell,
-    queued: Line,
-    /// Those that the card is done with, sent or dropped.
-    done: Line,
-    dropped: Line,
+    counts: Counts,
 }
-
-#[derive(Debug)]
-#[repr(C, align(64))]
-struct Line(AtomicU64);
 
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -68,20 +61,17 @@ struct Envelope {
     length: u16,
 }
 
-/// The memory, and one side's private place in it.
+/// A queue's memory, as one side has mapped it.
 #[derive(Debug)]
-struct End {
+struct Memory {
     mapping: Mapping,
     shape: Shape,
-    position: u64,
-    /// The other side's position when last read. It is read again only when it seems reached.
-    other: u64,
 }
 
-impl End {
+impl Memory {
     fn map(memfd: impl AsFd, shape: Shape) -> io::Result<Self> {
         let mapping = Mapping::new(memfd.as_fd(), shape.total_bytes().map_err(io::Error::other)?)?;
-        Ok(Self { mapping, shape, position: 0, other: 0 })
+        Ok(Self { mapping, shape })
     }
 
     fn header(&self) -> &Header {
@@ -89,17 +79,19 @@ impl End {
         unsafe { &*self.mapping.at(0) }
     }
 
-    /// The slot at this side's position: its envelope, and room for `max_payload` bytes.
-    fn slot(&self) -> (*mut Envelope, *mut u8) {
-        let index = (self.position % self.shape.slots as u64) as usize;
-        let start = size_of::<Header>() + index * self.shape.stride();
+    /// The slot at `place`: its envelope, and room for `max_payload` bytes.
+    fn slot(&self, place: &Place) -> (*mut Envelope, *mut u8) {
+        let start = size_of::<Header>() + place.index() * self.shape.stride();
         (self.mapping.at(start), self.mapping.at(start + size_of::<Envelope>()))
     }
 }
 
 /// The application's end.
 #[derive(Debug)]
-pub struct Producer(End);
+pub struct Producer {
+    memory: Memory,
+    place: Place,
+}
 
 /// Why a datagram was not queued.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,52 +105,46 @@ pub enum Rejected {
 impl Producer {
     /// Maps a queue's memory, and faults it in.
     pub fn map(memfd: impl AsFd, shape: Shape) -> io::Result<Self> {
-        let end = End::map(memfd, shape)?;
-        end.mapping.prefault().map(|()| Self(end))
+        let memory = Memory::map(memfd, shape)?;
+        memory.mapping.prefault().map(|()| Self { memory, place: Place::new(shape.slots) })
     }
 
     /// Queues a datagram, and says whether the card must be woken.
     #[inline]
     pub fn push(&mut self, to: SocketAddr, payload: &[u8]) -> Result<bool, Rejected> {
-        let end = &mut self.0;
-        if payload.len() > end.shape.max_payload {
-            return Err(Rejected::TooLarge(end.shape.max_payload));
+        let Self { memory, place } = self;
+        if payload.len() > memory.shape.max_payload {
+            return Err(Rejected::TooLarge(memory.shape.max_payload));
         }
-        let is_full = |end: &End| end.position.wrapping_sub(end.other) >= end.shape.slots as u64;
-        if is_full(end) {
-            end.other = end.header().done.0.load(Ordering::Acquire); // DONE
-            if is_full(end) {
-                return Err(Rejected::Full);
-            }
+        if !place.is_free(&memory.header().counts) {
+            return Err(Rejected::Full);
         }
         let address = match to.ip() {
             IpAddr::V4(address) => address.to_ipv6_mapped().octets(),
             IpAddr::V6(address) => address.octets(),
         };
-        let (envelope, bytes) = end.slot();
+        let (envelope, bytes) = memory.slot(place);
         // SAFETY: the slot is within the mapping, has room for the payload, and is not the card's.
         unsafe {
             envelope.write(Envelope { address, port: to.port(), length: payload.len() as u16 });
             ptr::copy_nonoverlapping(payload.as_ptr(), bytes, payload.len());
         }
-        end.position += 1;
-        end.header().queued.0.store(end.position, Ordering::Release); // QUEUED
-        Ok(end.header().card_bell.claim())
+        place.publish(&memory.header().counts);
+        Ok(memory.header().card_bell.claim())
     }
 
     /// How many datagrams were queued, how many of them the card is done with, and how many of
     /// those it dropped.
     pub fn counts(&self) -> [u64; 3] {
-        let header = self.0.header();
-        let done = header.done.0.load(Ordering::Acquire); // DONE
-        [self.0.position, done, header.dropped.0.load(Ordering::Relaxed).min(done)]
+        self.place.totals(&self.memory.header().counts)
     }
 }
 
 /// The card's end. It believes nothing that it reads, and works on copies.
 #[derive(Debug)]
 pub struct Consumer {
-    end: End,
+    memory: Memory,
+    place: Place,
     dropped: u64,
 }
 
@@ -169,30 +155,23 @@ pub struct Garbled;
 impl Consumer {
     /// Maps a queue's memory.
     pub fn map(memfd: impl AsFd, shape: Shape) -> io::Result<Self> {
-        Ok(Self { end: End::map(memfd, shape)?, dropped: 0 })
+        Ok(Self { memory: Memory::map(memfd, shape)?, place: Place::new(shape.slots), dropped: 0 })
     }
 
     /// Faults every page in.
     pub fn prefault(&self) -> io::Result<()> {
-        self.end.mapping.prefault()
+        self.memory.mapping.prefault()
     }
 
     /// The bell to arm before sleeping.
     pub fn bell(&self) -> &Bell {
-        &self.end.header().card_bell
+        &self.memory.header().card_bell
     }
 
     /// How many datagrams are known to wait. An impossible count means none.
     #[inline]
     pub fn waiting(&mut self) -> u64 {
-        let end = &mut self.end;
-        if end.other == end.position {
-            let queued = end.header().queued.0.load(Ordering::Acquire); // QUEUED
-            if queued.wrapping_sub(end.position) <= end.shape.slots as u64 {
-                end.other = queued;
-            }
-        }
-        end.other - end.position
+        self.place.waiting(&self.memory.header().counts)
     }
 
     /// Copies the first waiting datagram into `room`, and says where it is to go.
@@ -200,11 +179,12 @@ impl Consumer {
         &self,
         room: &'a mut [u8; MAX_PAYLOAD],
     ) -> Result<(SocketAddr, &'a [u8]), Garbled> {
-        let (envelope, bytes) = self.end.slot();
+        let (envelope, bytes) = self.memory.slot(&self.place);
         // SAFETY: it is within the mapping, and any bits make an envelope. Volatile, so that the
         // length which is checked is the length which is used.
         let Envelope { address, port, length } = unsafe { envelope.read_volatile() };
-        let payload = room[..self.end.shape.max_payload].get_mut(..length.into()).ok_or(Garbled)?;
+        let payload =
+            room[..self.memory.shape.max_payload].get_mut(..length.into()).ok_or(Garbled)?;
         // SAFETY: the slot has `max_payload` bytes, and `room` is private memory.
         unsafe { ptr::copy_nonoverlapping(bytes, payload.as_mut_ptr(), payload.len()) };
         Ok((SocketAddr::new(Ipv6Addr::from(address).to_canonical(), port), payload))
@@ -212,11 +192,8 @@ impl Consumer {
 
     /// Gives the first slot back, once [`Self::waiting`] has counted it.
     pub fn pop(&mut self, was_dropped: bool) {
-        self.end.position += 1;
         self.dropped += u64::from(was_dropped);
-        let header = self.end.header();
-        header.dropped.0.store(self.dropped, Ordering::Relaxed);
-        header.done.0.store(self.end.position, Ordering::Release); // DONE
+        self.place.release(&self.memory.header().counts, self.dropped);
     }
 }
 
@@ -264,13 +241,14 @@ mod tests {
 
     #[test]
     fn an_impossible_count_or_length_is_not_believed() {
-        let (producer, mut consumer) = pair();
-        producer.0.header().queued.0.store(4, Ordering::Release);
+        let (Producer { memory, mut place }, mut consumer) = pair();
+        let (counts, mut wild) = (&memory.header().counts, Place::new(SHAPE.slots));
+        (0..=SHAPE.slots).for_each(|_| wild.publish(counts));
         assert_eq!(consumer.waiting(), 0);
 
         // SAFETY: the slot is within the mapping.
-        unsafe { producer.0.slot().0.write(Envelope { address: [0; 16], port: 1, length: 9 }) };
-        producer.0.header().queued.0.store(1, Ordering::Release);
+        unsafe { memory.slot(&place).0.write(Envelope { address: [0; 16], port: 1, length: 9 }) };
+        place.publish(counts);
         assert_eq!(consumer.waiting(), 1);
         assert_eq!(consumer.peek(&mut [0; MAX_PAYLOAD]), Err(Garbled));
     }

@@ -1,9 +1,10 @@
-//! The ring and its wake-up, under every interleaving. Run by `scripts/test`.
+//! The ring, the send queue and their wake-ups, under every interleaving. Run by `scripts/test`.
 #![cfg(clop_loom)]
 #![allow(unsafe_code, clippy::unwrap_used)]
 
 use clop_abi::bell::Bell;
 use clop_abi::ring::{Cursor, Event, Reason, Slot};
+use clop_abi::send_order::{Counts, Place};
 use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 use loom::thread;
@@ -41,12 +42,12 @@ impl Ring {
     }
 }
 
-fn spawn<T: 'static>(
-    ring: &Arc<Ring>,
-    side: impl FnOnce(&Ring) -> T + 'static,
+fn spawn<S: 'static, T: 'static>(
+    shared: &Arc<S>,
+    side: impl FnOnce(&S) -> T + 'static,
 ) -> thread::JoinHandle<T> {
-    let ring = Arc::clone(ring);
-    thread::spawn(move || side(&ring))
+    let shared = Arc::clone(shared);
+    thread::spawn(move || side(&shared))
 }
 
 #[test]
@@ -120,6 +121,64 @@ fn a_replay_going_to_sleep_sees_the_release_or_is_woken() {
         });
         ring.bell.arm();
         let seen = card.is_free(&ring.slots);
+        let rung = application.join().unwrap();
+        assert!(seen || rung);
+    });
+}
+
+/// A send queue of two slots.
+#[derive(Default)]
+struct Queue {
+    counts: Counts,
+    data: [UnsafeCell<u64>; 2],
+    bell: Bell,
+}
+
+impl Queue {
+    fn push(&self, application: &mut Place, value: u64) -> bool {
+        let is_free = application.is_free(&self.counts);
+        if is_free {
+            // SAFETY: loom fails the test if this races.
+            self.data[application.index()].with_mut(|data| unsafe { *data = value });
+            application.publish(&self.counts);
+        }
+        is_free
+    }
+
+    fn pop(&self, card: &mut Place) -> Option<u64> {
+        (card.waiting(&self.counts) > 0).then(|| {
+            // SAFETY: loom fails the test if this races.
+            let value = self.data[card.index()].with(|data| unsafe { *data });
+            card.release(&self.counts, 0);
+            value
+        })
+    }
+}
+
+#[test]
+fn datagrams_change_hands_in_order_and_without_a_race_across_a_lap() {
+    loom::model(|| {
+        let queue = Arc::new(Queue::default());
+        let application = spawn(&queue, |queue| {
+            let mut place = Place::new(2);
+            (1..=3).filter(|&value| queue.push(&mut place, value)).collect::<Vec<_>>()
+        });
+        let mut card = Place::new(2);
+        let mut taken: Vec<_> = (0..3).filter_map(|_| queue.pop(&mut card)).collect();
+        let sent = application.join().unwrap();
+        taken.extend(std::iter::from_fn(|| queue.pop(&mut card)));
+        assert_eq!(taken, sent);
+    });
+}
+
+#[test]
+fn a_card_going_to_sleep_sees_the_datagram_or_is_woken() {
+    loom::model(|| {
+        let queue = Arc::new(Queue::default());
+        let application =
+            spawn(&queue, |queue| queue.push(&mut Place::new(2), 1) && queue.bell.claim());
+        queue.bell.arm();
+        let seen = Place::new(2).waiting(&queue.counts) > 0;
         let rung = application.join().unwrap();
         assert!(seen || rung);
     });

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::ValueEnum;
+use clop_abi::send_queue::MAX_PAYLOAD;
 use na62::sim::{self, Beam, Readout};
 
 use super::{print, stop_flag};
@@ -15,6 +16,9 @@ use crate::units;
 const BEAM_RATE: u64 = 100_000;
 /// One event on every tick.
 const MAX_BEAM_RATE: u64 = 40_000_000;
+/// What the later boards have yet to send is kept in memory: packets without events too.
+const MAX_SKEW: Duration = Duration::from_secs(10);
+const MAX_SKEWED_EVENTS: f64 = 1e6;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -132,15 +136,30 @@ impl Arguments {
         Ok(outcome)
     }
 
+    fn check_beam(&self, rate: u64) -> Result<()> {
+        let skew = self.skew.unwrap_or_default();
+        let skewed_events = (skew.as_secs_f64() * rate as f64).min(self.count() as f64);
+        let (cause, remedy) = if self.flows.is_some() || self.threads != 1 || rate > MAX_BEAM_RATE {
+            (
+                "a simulated beam has four flows, one thread, and at most 40M events a second",
+                "leave --flows and --threads out, or lower --rate",
+            )
+        } else if skew > MAX_SKEW || skewed_events > MAX_SKEWED_EVENTS {
+            ("boards can be at most 10 s apart, and 1M events", "lower --skew or --rate")
+        } else if self.burst_events.is_some_and(|events| events > u32::MAX.into()) {
+            ("a burst has at most 4294967295 events", "lower --burst-events")
+        } else if self.size.is_some_and(|size| size > MAX_PAYLOAD) {
+            ("a datagram holds at most 65507 bytes", "lower --size")
+        } else {
+            return Ok(());
+        };
+        Err(Error::new(cause).help(remedy))
+    }
+
     fn send_beam(&self, format: sim::Format) -> Result<Outcome> {
         let asked = self.rate.unwrap_or(BEAM_RATE);
-        if self.flows.is_some() || self.threads != 1 || asked > MAX_BEAM_RATE {
-            return Err(Error::new(
-                "a simulated beam has four flows, one thread, and at most 40M events a second",
-            )
-            .help("leave --flows and --threads out, or lower --rate"));
-        }
-        let burst = self.burst_events.unwrap_or(5 * asked).try_into().unwrap_or(u32::MAX);
+        self.check_beam(asked)?;
+        let burst = self.burst_events.unwrap_or(5 * asked) as u32;
         let beam = Beam::new(self.seed.unwrap_or(1)).rate(asked as f64).burst_events(burst);
         let readout = Readout::new(format)
             .skew([0, 1, 2, 3].map(|board| self.skew.unwrap_or_default() * board));

@@ -19,7 +19,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use clap::{Parser, Subcommand};
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::error::{Context, Result, note};
 use crate::stage::Catalog;
@@ -57,6 +57,8 @@ enum Command {
 
 /// Runs the `nanet-emu` command line, with the stages of `catalog` on offer.
 pub fn main_with(catalog: Catalog) -> ExitCode {
+    // Caught, it makes growing a file or shared memory beyond `ulimit -f` an error, and not death.
+    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::main(arguments, &catalog),
         Command::Recv(arguments) => recv::main(&arguments).map(|()| ExitCode::SUCCESS),

@@ -8,8 +8,8 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use clop::{Buffer, ClopConfig, Poll, Ring};
-use serde_json::json;
+use clop::{Buffer, ClopConfig, Device, Poll, Ring};
+use serde_json::{Value, json};
 
 use super::{DeviceArgument, print, stop_flag};
 use crate::error::{Context, Error, Result, note};
@@ -68,6 +68,7 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<()> {
     let stop = stop_flag()?;
     let device = arguments.device.open()?;
+    let remedy = remedy_for_loss(&device);
     let mut outputs = Outputs::create(arguments)?;
     let mut ring = device.register(arguments.clop())?;
 
@@ -97,7 +98,19 @@ pub fn main(arguments: &Arguments) -> Result<()> {
             last_buffer.get_or_insert(ring.totals().buffers);
         }
     }
-    outputs.finish(&ring)
+    outputs.finish(&ring, remedy)
+}
+
+/// Asked at the start, since by the end the card may be gone.
+fn remedy_for_loss(device: &Device) -> &'static str {
+    let ledger =
+        device.stats_json().ok().and_then(|json| serde_json::from_str::<Value>(&json).ok());
+    match ledger.is_some_and(|ledger| ledger["channels"][0]["link"] == "pcap") {
+        true => "a replay loses only what is waiting when it is stopped, or is larger than --size",
+        false => {
+            "records are lost when no buffer is free, or none is large enough: raise --buffers or --size"
+        }
+    }
 }
 
 impl Arguments {
@@ -177,7 +190,7 @@ impl Outputs {
         self.files().try_for_each(|output| output.write(Write::flush))
     }
 
-    fn finish(mut self, ring: &Ring) -> Result<()> {
+    fn finish(mut self, ring: &Ring, remedy: &str) -> Result<()> {
         self.flush()?;
         let ([buffers, records, bytes], lost) = (self.totals, ring.totals().lost);
         let mut summary =
@@ -189,9 +202,7 @@ impl Outputs {
             None => print(summary)?,
         }
         if lost > 0 {
-            note!(
-                "help: records are lost when no buffer is free, or none is large enough: raise --buffers or --size"
-            );
+            note!("help: {remedy}");
         }
         match self.verifier {
             Some(_) if records == 0 => Err(Error::new("nothing came to be verified")

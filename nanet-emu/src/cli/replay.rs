@@ -68,6 +68,8 @@ fn destination(text: &str) -> Result<SocketAddr> {
 }
 
 fn speed(text: &str) -> Result<f64> {
-    let speed = text.parse().ok().filter(|speed: &f64| speed.is_finite() && *speed > 0.0);
-    speed.ok_or_else(|| Error::new(format!("`{text}` is not a speed: write 2, or 0.5 for half")))
+    let speed = text.parse().ok().filter(|speed| (1e-9..=1e9).contains(speed));
+    speed.ok_or_else(|| {
+        Error::new(format!("`{text}` is not a speed from 1e-9 to 1e9: write 2, or 0.5 for half"))
+    })
 }

@@ -16,5 +16,6 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     if arguments.json {
         return print(json);
     }
-    print(serde_json::from_str::<Ledger>(&json).cannot("read the card's ledger")?)
+    let ledger = serde_json::from_str::<Ledger>(&json).cannot("read the card's ledger");
+    print(ledger.map_err(|error| error.help("use --json, or the card's own release of nanet-emu"))?)
 }

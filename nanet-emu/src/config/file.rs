@@ -26,7 +26,8 @@ impl Config {
         let text =
             text.map_err(|error| error.help("give the path of a TOML file, saved as UTF-8"))?;
         if text.len() as u64 > MAX_BYTES {
-            return Err(Error::new(format!("{name} is over 1 MiB, too large for a configuration")));
+            return Err(Error::new(format!("{name} is over 1 MiB, too large for a configuration"))
+                .help("give the path of a TOML file; a capture goes in `--channel pcap:FILE`"));
         }
         let mut config: Self = toml::from_str(&text).map_err(|cause| {
             let error = Error::new(cause.to_string().trim_end()).within(name);

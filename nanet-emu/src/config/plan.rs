@@ -5,8 +5,12 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use super::{Config, Spec};
+use crate::driver::MAX_CLIENTS;
 use crate::engine::ChannelSet;
 use crate::error::{Error, Result};
+
+/// Each stage calls the next, on a poll thread's stack.
+const MAX_STAGES: usize = 64;
 
 /// What one poll thread owns.
 #[derive(Debug, PartialEq)]
@@ -84,6 +88,9 @@ impl Config {
         } else if live && self.transmit_capture.is_some() {
             Err(Error::new("live channels send to the wire, not to a capture")
                 .help("leave --transmit-capture out"))
+        } else if self.wait_clients > MAX_CLIENTS {
+            Err(Error::new(format!("a card has at most {MAX_CLIENTS} clients to wait for"))
+                .help("lower --wait-clients"))
         } else {
             Ok(())
         }
@@ -148,6 +155,10 @@ impl Config {
         chains.retain(|(channels, stages)| {
             *channels != ChannelSet::default() && stages.iter().any(|stage| stage != "pass")
         });
+        if chains.iter().any(|(_, stages)| stages.len() > MAX_STAGES) {
+            return Err(Error::new(format!("a chain has at most {MAX_STAGES} stages"))
+                .help("leave some out"));
+        }
         Ok(chains)
     }
 }

@@ -9,14 +9,19 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::time::Duration;
 
 use clop_abi::bell::Doorbell;
-use clop_abi::control::{self, Registration, Reply, Request};
+use clop_abi::control::{self, MAX_MESSAGE, Registration, Reply, Request, SAME_RELEASE};
 use clop_abi::layout::{Layout, PAGE};
 use clop_abi::send_queue::{Consumer, Shape};
-use clop_abi::{VERSION, memory};
+use clop_abi::{VERSION, memory, rights};
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::fs::{MemfdFlags, memfd_create};
+use rustix::io::{Errno, retry_on_intr};
 use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{self, Shutdown};
 
+use super::application::{Application, Seat};
 use super::hub::Hub;
+use super::numbers::Number;
 use super::quota::Share;
 use crate::error::{Context, Error, Result};
 use crate::poll::PollThread;
@@ -26,27 +31,25 @@ use crate::transmit::SendQueue;
 
 /// How long a client may take to say hello, or to make room for a reply.
 const PATIENCE: Duration = Duration::from_secs(5);
-/// Half the card's, so that one application cannot take them all.
-const MAX_RINGS: usize = 512;
 
 pub struct Client<'a> {
     socket: BorrowedFd<'a>,
     hub: &'a Hub,
-    pid: u32,
+    application: &'a Application,
     rings: BTreeMap<u32, Ring<'a>>,
     started: Option<Share>,
 }
 
 /// Something of the client's that a poll thread is working with. Dropping it takes it back.
 struct Ring<'a> {
-    id: u32,
+    number: Number<'a>,
     thread: &'a PollThread,
-    _shares: [Share; 2],
+    _shares: [Share; 3],
 }
 
 impl Drop for Ring<'_> {
     fn drop(&mut self) {
-        let id = self.id;
+        let id = self.number.id;
         // It comes back here to be unmapped, which is too slow for a poll thread.
         drop(
             self.thread.call(move |station| {
@@ -58,16 +61,12 @@ impl Drop for Ring<'_> {
 
 impl<'a> Client<'a> {
     /// Serves the client until it leaves or breaks the protocol.
-    pub fn serve(socket: BorrowedFd<'a>, hub: &'a Hub) -> io::Result<()> {
-        let pid =
-            nix::sys::socket::getsockopt(&socket, nix::sys::socket::sockopt::PeerCredentials)?
-                .pid();
-        let mut client =
-            Self { socket, hub, pid: pid as u32, rings: BTreeMap::new(), started: None };
+    pub fn serve(socket: BorrowedFd<'a>, seat: &'a Seat, hub: &'a Hub) -> io::Result<()> {
+        let application = &seat.application;
+        let mut client = Self { socket, hub, application, rings: BTreeMap::new(), started: None };
         client.greet()?;
         loop {
-            let request = client.receive()?;
-            if let Err(refusal) = client.answer(request) {
+            if let Err(refusal) = client.receive(None)?.and_then(|request| client.answer(request)) {
                 client.send(&Reply::Refused(refusal.to_string()), &[])?;
             }
         }
@@ -75,19 +74,20 @@ impl<'a> Client<'a> {
 
     fn greet(&mut self) -> io::Result<()> {
         sockopt::set_socket_timeout(self.socket, Timeout::Send, Some(PATIENCE))?;
-        sockopt::set_socket_timeout(self.socket, Timeout::Recv, Some(PATIENCE))?;
-        match self.receive()? {
-            Request::Hello { version: VERSION } => {}
-            Request::Hello { version } => {
-                return Err(self.dismiss(format!(
-                    "the library speaks version {version} of the protocol, and the card {VERSION}\n\
-                     help: use a clop library and a nanet-emu of the same release"
-                )));
+        // Unread replies pin ledgers and descriptors, so there is room for few.
+        sockopt::set_socket_send_buffer_size(self.socket, MAX_MESSAGE)?;
+        let refusal = match self.receive(Some(PATIENCE))? {
+            Ok(Request::Hello { version: VERSION }) => {
+                return self.send(&Reply::Welcome { channels: self.hub.channel_count() }, &[]);
             }
-            _ => return Err(self.dismiss("a connection must begin with hello".into())),
-        }
-        sockopt::set_socket_timeout(self.socket, Timeout::Recv, None)?;
-        self.send(&Reply::Welcome { channels: self.hub.channel_count() }, &[])
+            Ok(Request::Hello { version }) => {
+                format!(
+                    "the library speaks version {version} of the protocol, and the card {VERSION}"
+                )
+            }
+            _ => "a connection must begin with hello".into(),
+        };
+        Err(self.dismiss(&Error::new(refusal).help(SAME_RELEASE)))
     }
 
     fn answer(&mut self, request: Request) -> Result<()> {
@@ -114,29 +114,30 @@ impl<'a> Client<'a> {
         let layout = Layout::new(geometry).map_err(Error::new)?;
         let (channels, thread) = self.hub.locate(&filter.channels)?;
         let ring = self.admit(thread, layout.total_bytes())?;
-        let no_memory = |cause: io::Error| {
-            let error = Error::new(format!("cannot make the CLOP's memory: {cause}"));
-            let pages = layout.total_bytes().div_ceil(2 << 20);
-            match huge_pages {
-                true => error.help(format!(
-                    "it needs {pages} free huge pages: raise `sysctl vm.nr_hugepages`"
-                )),
-                false => error.help("free some memory, or raise the card's `ulimit -n`"),
+        let id = ring.number.id;
+        let alarm = &self.hub.alarm;
+        let no_memory = |cause: io::Error| match Errno::from_io_error(&cause) {
+            // The last two come from a kernel that has no such pages at all.
+            Some(Errno::NOMEM | Errno::FAULT | Errno::INVAL | Errno::NODEV) if huge_pages => {
+                let pages = layout.total_bytes().div_ceil(2 << 20);
+                let error = format!("the card cannot get {pages} huge pages for the CLOP: {cause}");
+                alarm.raise(Error::new(error).help("raise `sysctl vm.nr_hugepages`, or do without"))
             }
+            _ => alarm.explain("make the CLOP's memory", cause),
         };
 
         let memfd = memory::create(layout.total_bytes(), huge_pages).map_err(no_memory)?;
         let region = Clop::prepare(&memfd, layout).map_err(no_memory)?;
-        let Some((address, doorbell)) = self.offer(ring.id, &memfd)? else { return Ok(()) };
+        let Some((address, doorbell)) = self.offer(id, &memfd)? else { return Ok(()) };
         // After the seal, so that no hole can be left.
         region.prefault().map_err(no_memory)?;
-        let pages = PageTable::new(ring.id, address, 0..(layout.data_bytes() / PAGE) as u32)
+        let pages = PageTable::new(id, address, 0..(layout.data_bytes() / PAGE) as u32)
             .ok_or_else(|| Error::new(format!("no CLOP can start at address {address:#x}")))?;
 
         let clop = Clop::new(region, pages, doorbell, timeout);
-        let route = Route { clop, filter, channels, pid: self.pid };
+        let route = Route { clop, filter, channels, pid: self.application.pid };
         thread.call(|station| station.engine.router.add(route))?;
-        self.rings.insert(ring.id, ring);
+        self.rings.insert(id, ring);
         Ok(())
     }
 
@@ -144,33 +145,35 @@ impl<'a> Client<'a> {
         let bytes = shape.total_bytes().map_err(Error::new)?;
         let (_, thread) = self.hub.locate(&[channel])?;
         let ring = self.admit(thread, bytes)?;
+        let id = ring.number.id;
 
-        let memfd = memory::create(bytes, false).cannot("make the send queue's memory")?;
-        let consumer = Consumer::map(&memfd, shape).cannot("map the send queue")?;
-        let Some((_, doorbell)) = self.offer(ring.id, &memfd)? else { return Ok(()) };
-        consumer.prefault().cannot("fill in the send queue's memory")?;
+        let no_memory = |cause| self.hub.alarm.explain("make the send queue's memory", cause);
+        let memfd = memory::create(bytes, false).map_err(no_memory)?;
+        let consumer = Consumer::map(&memfd, shape).map_err(no_memory)?;
+        let Some((_, doorbell)) = self.offer(id, &memfd)? else { return Ok(()) };
+        consumer.prefault().map_err(no_memory)?;
 
-        let queue = SendQueue { id: ring.id, channel, consumer, doorbell: Some(doorbell) };
+        let queue = SendQueue { id, channel, consumer, doorbell: Some(doorbell) };
         thread.call(|station| station.transmit.add(queue))?;
-        self.rings.insert(ring.id, ring);
+        self.rings.insert(id, ring);
         Ok(())
     }
 
     fn admit(&self, thread: &'a PollThread, bytes: usize) -> Result<Ring<'a>> {
-        if self.rings.len() >= MAX_RINGS {
-            let error = format!("an application can have at most {MAX_RINGS} rings");
-            return Err(Error::new(error).help("deregister some"));
-        }
-        let (id, _shares) = self.hub.admit(bytes)?;
-        Ok(Ring { id, thread, _shares })
+        let of_its_own = self.application.admit_ring()?;
+        let (number, [of_all, memory]) = self.hub.admit(bytes)?;
+        Ok(Ring { number, thread, _shares: [of_its_own, of_all, memory] })
     }
 
     /// Lets the client map `memfd`, and seals it. Returns its address there and our end of the
     /// doorbell, or `None` if the client withdrew.
     fn offer(&self, id: u32, memfd: &OwnedFd) -> Result<Option<(u64, Doorbell)>> {
-        let (ours, theirs) = Doorbell::pair().cannot("make a doorbell")?;
-        self.send(&Reply::Offer { id }, &[memfd.as_fd(), theirs.as_fd()]).cannot("answer")?;
-        match self.receive().cannot("hear back")? {
+        let failed = |cause| self.hub.alarm.explain("offer a ring", cause);
+        let (ours, theirs) = Doorbell::pair().map_err(failed)?;
+        rights::refuse(&ours);
+        self.send(&Reply::Offer { id }, &[memfd.as_fd(), theirs.as_fd()]).map_err(failed)?;
+        drop(theirs);
+        match self.receive(None).cannot("hear back")?? {
             Request::Attach { address } => {
                 memory::seal(memfd).cannot("seal the shared memory")?;
                 Ok(Some((address, ours)))
@@ -188,25 +191,49 @@ impl<'a> Client<'a> {
             file.rewind()?;
             self.send(&Reply::Ledger, &[file.as_fd()])
         };
-        send().cannot("send the ledger")
+        send().map_err(|cause| self.hub.alarm.explain("send the ledger", cause))
     }
 
-    fn receive(&self) -> io::Result<Request> {
+    /// The next request. The inner error is one that a later library may have meant well.
+    fn receive(&self, patience: Option<Duration>) -> io::Result<Result<Request>> {
+        self.await_request(patience)?;
         match control::receive(self.socket) {
-            Ok((request, _descriptors)) => Ok(request),
+            Ok((request, _descriptors)) => Ok(Ok(request)),
+            Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(Err(Error::new(cause))),
             Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
-                Err(self.dismiss("the card cannot read that message".into()))
+                let error = Error::new(format!("the card cannot read that message: {cause}"));
+                Err(self.dismiss(&error))
             }
             Err(cause) => Err(cause),
         }
     }
 
+    fn await_request(&self, patience: Option<Duration>) -> io::Result<()> {
+        let exit = self.application.exit();
+        let mut watched = [self.socket, exit.unwrap_or(self.socket)]
+            .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
+        let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
+        if retry_on_intr(|| poll(&mut watched, timeout.as_ref()))? == 0 {
+            return Err(self.dismiss(&Error::new("the card has waited too long for a hello")));
+        }
+        if exit.is_some() && !watched[1].revents().is_empty() {
+            let error = Error::new("the process that opened this device has exited");
+            return Err(self.dismiss(&error.help("a forked child opens the device anew")));
+        }
+        Ok(())
+    }
+
     fn send(&self, reply: &Reply, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
-        control::send(self.socket, reply, descriptors)
+        let sent = control::send(self.socket, reply, descriptors);
+        if sent.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::WouldBlock) {
+            // It does not read, so it cannot be told either.
+            net::shutdown(self.socket, Shutdown::Both)?;
+        }
+        sent
     }
 
     /// Tells the client why its connection ends here.
-    fn dismiss(&self, why: String) -> io::Error {
+    fn dismiss(&self, why: &Error) -> io::Error {
         super::dismiss(self.socket, why);
         io::ErrorKind::InvalidData.into()
     }

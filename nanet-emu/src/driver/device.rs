@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, process, thread};
 
-use clop_abi::{control, device};
+use clop_abi::{control, device, rights};
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
@@ -115,6 +115,7 @@ impl Drop for Device {
 
 fn listen(path: &Path, access: Access) -> io::Result<OwnedFd> {
     let listener = control::socket()?;
+    rights::refuse(&listener);
     // The name takes the socket's own mode, so it is never open to others.
     rustix::fs::fchmod(&listener, Mode::RUSR | Mode::WUSR)?;
     net::bind(&listener, &SocketAddrUnix::new(path)?)?;

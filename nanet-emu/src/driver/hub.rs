@@ -1,27 +1,36 @@
 //! What every control thread shares: the poll threads, the limits, and the ledger.
 
-use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, PoisonError};
+use std::thread;
+use std::time::{Duration, Instant};
 
+use super::numbers::{Number, Numbers};
 use super::quota::{Quota, Share};
+use super::shortage::Alarm;
 use crate::engine::ChannelSet;
 use crate::error::{Error, Result};
-use crate::host::upstream::Upstream;
+use crate::host::{self, upstream::Upstream};
 use crate::ledger::{self, Ledger};
 use crate::poll::{PollThread, Station};
 use crate::units::show_size;
 
-const MAX_CLIENTS: usize = 64;
 const MAX_RINGS: usize = 1024;
+/// After a reading of the ledger, the next waits this many times as long as it took. With many
+/// rings one takes milliseconds, and a client that asks in a loop would starve the links.
+const REST: u32 = 9;
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 pub struct Hub {
     pub threads: Vec<PollThread>,
     channels: Vec<ledger::Channel>,
     upstream: Option<Mutex<Upstream>>,
-    pub clients: Quota,
+    /// When the ledger may next be read.
+    rested_at: Mutex<Instant>,
+    pub(super) alarm: Alarm,
     rings: Quota,
     memory: Quota,
-    next_id: AtomicU32,
+    numbers: Numbers,
     /// How many more applications must start before a replay does.
     awaited: AtomicUsize,
     /// The connected applications that have started.
@@ -35,15 +44,15 @@ impl Hub {
         upstream: Option<Upstream>,
         wait_clients: usize,
     ) -> Result<Self> {
-        let machine = rustix::system::sysinfo();
         let hub = Self {
             threads,
             channels,
             upstream: upstream.map(Mutex::new),
-            clients: Quota::new(MAX_CLIENTS),
+            rested_at: Mutex::new(Instant::now()),
+            alarm: Alarm::default(),
             rings: Quota::new(MAX_RINGS),
-            memory: Quota::new(machine.totalram as usize * machine.mem_unit as usize / 2),
-            next_id: AtomicU32::new(0),
+            memory: Quota::new(host::memory_to_take()),
+            numbers: Numbers::default(),
             awaited: AtomicUsize::new(wait_clients),
             started: Quota::new(usize::MAX),
         };
@@ -62,16 +71,23 @@ impl Hub {
     }
 
     pub fn ledger(&self) -> Result<Ledger> {
+        let mut rested_at = self.rested_at.lock().unwrap_or_else(PoisonError::into_inner);
+        thread::sleep(rested_at.saturating_duration_since(Instant::now()));
+
         let mut ledger = Ledger { channels: self.channels.clone(), ..Ledger::default() };
         if let Some(upstream) = &self.upstream {
             ledger.upstream = upstream.lock().unwrap_or_else(PoisonError::into_inner).since_start();
         }
-        self.threads.iter().try_fold(ledger, |mut ledger, thread| {
-            thread.call(|station| {
+        let mut longest = Duration::ZERO;
+        for thread in &self.threads {
+            (ledger, longest) = thread.call(move |station| {
+                let start = Instant::now();
                 station.report(&mut ledger);
-                ledger
-            })
-        })
+                (ledger, longest.max(start.elapsed()))
+            })?;
+        }
+        *rested_at = Instant::now() + (longest * REST).min(LONGEST_REST);
+        Ok(ledger)
     }
 
     /// Notes that an application has started. It counts as present while it keeps the share.
@@ -111,7 +127,7 @@ impl Hub {
     }
 
     /// A number for a new ring of `bytes`, and its shares of the limits.
-    pub fn admit(&self, bytes: usize) -> Result<(u32, [Share; 2])> {
+    pub(super) fn admit(&self, bytes: usize) -> Result<(Number<'_>, [Share; 2])> {
         let ring = self.rings.take(1).ok_or_else(|| {
             Error::new(format!("the card has its limit of {MAX_RINGS} rings"))
                 .help("deregister some")
@@ -124,6 +140,6 @@ impl Hub {
             ))
             .help("ask for fewer or smaller buffers, or fewer records in each")
         })?;
-        Ok((self.next_id.fetch_add(1, Relaxed), [ring, memory]))
+        Ok((self.numbers.take(), [ring, memory]))
     }
 }

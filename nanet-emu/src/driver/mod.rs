@@ -3,10 +3,13 @@
 //! Each client has a control thread of its own, so one that stalls, or maps a gigabyte, holds up
 //! nobody else. The threads are few, and asleep nearly all the time.
 
+mod application;
 mod client;
 mod device;
 mod hub;
+mod numbers;
 mod quota;
+mod shortage;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
@@ -14,13 +17,18 @@ use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use clop_abi::control::{self, Reply};
-use rustix::io::Errno;
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags};
 
+pub use self::application::MAX_CLIENTS;
+use self::application::Seats;
 use self::client::Client;
 pub use self::device::{Access, Device};
 pub use self::hub::Hub;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+
+const RETRY: Duration = Duration::from_millis(50);
 
 /// Serves the device until it is dropped, and then hangs up on every client.
 pub struct Driver {
@@ -41,7 +49,6 @@ impl Driver {
 
 impl Drop for Driver {
     fn drop(&mut self) {
-        // This makes a waiting accept fail with EINVAL.
         let _ = net::shutdown(&*self.device, Shutdown::Both);
         let _ = self.acceptor.take().map(JoinHandle::join);
     }
@@ -49,34 +56,37 @@ impl Drop for Driver {
 
 fn accept(device: &Device, hub: &Hub) {
     thread::scope(|scope| {
+        let (mut seats, mut spare) = (Seats::new(), None);
         let mut connected: Vec<Weak<OwnedFd>> = Vec::new();
         loop {
+            spare = spare.or_else(|| device.as_fd().try_clone_to_owned().ok());
+            if !await_caller(device) {
+                break;
+            }
             let socket = match net::accept_with(device, SocketFlags::CLOEXEC) {
                 Ok(socket) => Arc::new(socket),
-                Err(Errno::INVAL) => break,
-                // Out of descriptors or memory. The client waits in the queue until that passes.
-                Err(_) => {
-                    thread::sleep(Duration::from_millis(50));
+                Err(errno) => {
+                    // A descriptor was kept for this: to tell the client, which would else hang.
+                    spare = None;
+                    turn_away(device, &hub.alarm.explain("take another client", errno));
                     continue;
                 }
             };
-            let Some(seat) = hub.clients.take(1) else {
-                let limit = hub.clients.limit();
-                dismiss(
-                    socket.as_fd(),
-                    format!("the card has its limit of {limit} clients\nhelp: close one"),
-                );
-                continue;
-            };
+            let served = seats.take(&socket, &hub.alarm).and_then(|seat| {
+                let socket = Arc::clone(&socket);
+                // Leaving is an error like any other, and concerns that client alone.
+                let serve = move || drop(Client::serve(socket.as_fd(), &seat, hub));
+                let thread = thread::Builder::new().name("nanet-client".into());
+                thread.spawn_scoped(scope, serve).map_err(|cause| {
+                    let error = format!("the card cannot start a thread for a client: {cause}");
+                    hub.alarm.raise(Error::new(error).help("raise its `ulimit -u` or `ulimit -v`"))
+                })
+            });
+            if let Err(refusal) = served {
+                dismiss(socket.as_fd(), &refusal);
+            }
             connected.retain(|socket| socket.strong_count() > 0);
             connected.push(Arc::downgrade(&socket));
-            // If no thread can be had, the socket closes, which the client sees.
-            let _ =
-                thread::Builder::new().name("nanet-client".into()).spawn_scoped(scope, move || {
-                    // Leaving is an error like any other, and concerns that client alone.
-                    let _ = Client::serve(socket.as_fd(), hub);
-                    drop(seat);
-                });
         }
         for socket in connected.iter().filter_map(Weak::upgrade) {
             let _ = net::shutdown(&*socket, Shutdown::Both);
@@ -84,10 +94,28 @@ fn accept(device: &Device, hub: &Hub) {
     });
 }
 
+/// Sleeps until somebody connects. False once `listener` is shut down, which `accept` itself does
+/// not tell while descriptors are short.
+pub fn await_caller(listener: impl AsFd) -> bool {
+    let mut watched = [PollFd::new(&listener, PollFlags::IN)];
+    if retry_on_intr(|| poll(&mut watched, None)).is_err() {
+        thread::sleep(RETRY);
+    }
+    !watched[0].revents().contains(PollFlags::HUP)
+}
+
+fn turn_away(device: &Device, why: &Error) {
+    match net::accept_with(device, SocketFlags::CLOEXEC) {
+        Ok(socket) => dismiss(socket.as_fd(), why),
+        // It waits in the queue until the shortage passes.
+        Err(_) => thread::sleep(RETRY),
+    }
+}
+
 /// Sends a last word.
-fn dismiss(socket: BorrowedFd<'_>, why: String) {
+fn dismiss(socket: BorrowedFd<'_>, why: &Error) {
     // Closing on an unread request would reset the connection before the client has read why.
     let _ = net::shutdown(socket, Shutdown::Read);
     let _ = net::recv(socket, &mut [0; 1], RecvFlags::DONTWAIT);
-    let _ = control::send(socket, &Reply::Refused(why), &[]);
+    let _ = control::send(socket, &Reply::Refused(why.to_string()), &[]);
 }

@@ -7,3 +7,9 @@ pub mod privilege;
 pub mod syscall;
 pub mod thread;
 pub mod upstream;
+
+/// The most that the card takes for any one purpose: half of the machine's memory.
+pub(crate) fn memory_to_take() -> usize {
+    let machine = rustix::system::sysinfo();
+    machine.totalram as usize * machine.mem_unit as usize / 2
+}

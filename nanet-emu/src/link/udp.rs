@@ -209,6 +209,9 @@ fn join(socket: &Socket, group: IpAddr, interface: u32) -> Result<()> {
     joined.map_err(|cause| {
         Error::new(format!("cannot join the multicast group {group}: {cause}")).help(
             match group.is_multicast() {
+                true if matches!(cause.raw_os_error(), Some(libc::ENOBUFS | libc::ENOMEM)) => {
+                    "join fewer, or raise `sysctl net.ipv4.igmp_max_memberships net.core.optmem_max`"
+                }
                 true => {
                     "a udp channel needs a route to the group, and an address of its IP version"
                 }

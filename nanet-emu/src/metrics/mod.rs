@@ -12,9 +12,7 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::io::Errno;
-
-use crate::driver::Hub;
+use crate::driver::{Hub, await_caller};
 use crate::error::{Context, Result};
 
 const MAX_CLIENTS: usize = 32;
@@ -49,7 +47,6 @@ impl Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // This makes a waiting accept fail with EINVAL.
         let _ = rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Both);
         let _ = self.acceptor.take().map(JoinHandle::join);
     }
@@ -77,10 +74,9 @@ fn accept(listener: &TcpListener, page: &Page) {
         |client: Weak<TcpStream>| drop(client.upgrade().map(|c| c.shutdown(Shutdown::Both)));
     thread::scope(|scope| {
         let mut clients: VecDeque<Weak<TcpStream>> = VecDeque::new();
-        loop {
+        while await_caller(listener) {
             let client = match listener.accept() {
                 Ok((client, _)) => Arc::new(client),
-                Err(cause) if Errno::from_io_error(&cause) == Some(Errno::INVAL) => break,
                 // Out of descriptors or memory. The client waits in the queue until that passes.
                 Err(_) => {
                     thread::sleep(Duration::from_millis(50));

@@ -76,10 +76,10 @@ impl Merge {
         };
         let join = Join::read(options, by, Rules { twins, ..Rules::learnt(width, bounds) })?;
         let (parts, spent, merged) = (Vec::new(), Vec::new(), Vec::with_capacity(1 << 16));
-        Ok(Holding::new(
+        Holding::new(
             Self { layout, tolerance: tolerance.into(), parts_each, join, parts, spent, merged },
             bounds,
-        ))
+        )
     }
 
     /// Lets out the events that nothing can still precede or add to, and all up to `limit`.

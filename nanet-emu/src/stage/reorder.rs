@@ -55,7 +55,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         twins: Twins::SameKey,
     };
     let (flows, index) = Default::default();
-    Ok(Holding::new(Reorder { field, by, window, rules, flows, index, hand: 0 }, bounds))
+    Holding::new(Reorder { field, by, window, rules, flows, index, hand: 0 }, bounds)
 }
 
 impl Reorder {

@@ -15,7 +15,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let (field, bounds) = (KeyField::read(options)?, Bounds::read(options, Join::DEFAULT_HOLD)?);
     let rules = Rules { twins: Twins::None, ..Rules::learnt(field.width, bounds) };
     let by = By::read(options)?;
-    Ok(Holding::new(Sort { field, join: Join::read(options, by, rules)? }, bounds))
+    Holding::new(Sort { field, join: Join::read(options, by, rules)? }, bounds)
 }
 
 impl Sort {

@@ -78,12 +78,19 @@ impl Generator {
     pub fn run_with(&self, stop: &AtomicBool, payload: &Payload) -> Result<Outcome> {
         self.check()?;
         let outcomes = thread::scope(|scope| {
-            let senders: Vec<_> = (0..self.threads)
-                .map(|index| scope.spawn(move || self.send_share(index, stop, payload)))
-                .collect();
-            senders.into_iter().map(join).collect::<io::Result<Vec<Outcome>>>()
-        });
-        let outcomes = outcomes.cannot(format!("send to {}", self.to))?;
+            let spawn = |index| {
+                let send = move || self.send_share(index, stop, payload);
+                thread::Builder::new().spawn_scoped(scope, send)
+            };
+            let senders = (0..self.threads).map(spawn).collect::<io::Result<Vec<_>>>();
+            let senders =
+                senders.cannot(format!("start {} threads", self.threads)).map_err(|error| {
+                    stop.store(true, Ordering::Relaxed);
+                    error.help("ask for fewer, or raise `ulimit -u` and `ulimit -v`")
+                })?;
+            let outcomes = senders.into_iter().map(join).collect::<io::Result<Vec<Outcome>>>();
+            outcomes.cannot(format!("send to {}", self.to))
+        })?;
         Ok(outcomes.into_iter().fold(Outcome::default(), |all, one| Outcome {
             sent: all.sent + one.sent,
             elapsed: all.elapsed.max(one.elapsed),

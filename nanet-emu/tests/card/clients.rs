@@ -1,57 +1,16 @@
-//! Several applications at once, and those that break the rules.
+//! Several applications at once, and what keeps them apart.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::OwnedFd;
-use std::time::Duration;
+use std::net::{SocketAddr, UdpSocket};
+use std::os::unix::fs::MetadataExt;
 
-use clop::{ClopConfig, Device};
-use clop_abi::VERSION;
-use clop_abi::control::{self, Filter, Registration, Reply, Request};
-use clop_abi::layout::Geometry;
-use rustix::fs::{FallocateFlags, fallocate, ftruncate};
-use rustix::io::Errno;
-use rustix::net::{self, SendFlags, SocketAddrUnix};
+use clop::TransmitConfig;
+use clop_abi::control::Request;
+use clop_abi::layout::{Geometry, Layout};
+use clop_abi::send_queue::Shape;
 use rustix::process::Signal;
 
-use crate::harness::{Card, eventually, nanet_emu, roomy, take};
-
-/// A client that speaks the protocol by hand.
-struct Raw(OwnedFd);
-
-impl Raw {
-    fn connect(card: &Card) -> Self {
-        let socket = control::socket().unwrap();
-        net::connect(&socket, &SocketAddrUnix::new(card.path("device")).unwrap()).unwrap();
-        Self(socket)
-    }
-
-    fn greeted(card: &Card) -> Self {
-        let raw = Self::connect(card);
-        assert!(matches!(raw.ask(&Request::Hello { version: VERSION }).0, Reply::Welcome { .. }));
-        raw
-    }
-
-    fn ask(&self, request: &Request) -> (Reply, Vec<OwnedFd>) {
-        control::send(&self.0, request, &[]).unwrap();
-        control::receive(&self.0).unwrap()
-    }
-
-    /// The memory on offer for a tap on everything.
-    fn offer(&self) -> File {
-        let geometry = Geometry { buffers: 2, size: 64, max_records: 1, align: 1 };
-        let filter = Filter { tap: true, ..Filter::default() };
-        let request =
-            Request::Register(Registration { geometry, timeout: 0, huge_pages: false, filter });
-        self.ask(&request).1.remove(0).into()
-    }
-
-    #[track_caller]
-    fn is_refused(&self, request: &Request, cause: &str) {
-        let (reply, _) = self.ask(request);
-        assert!(matches!(&reply, Reply::Refused(why) if why.contains(cause)), "{reply:?}");
-    }
-}
+use crate::harness::{Card, PATIENCE, nanet_emu, roomy, take};
+use crate::raw::{self, ENVELOPE, QUEUED, Raw};
 
 #[test]
 fn the_earliest_registration_gets_the_record_until_its_owner_dies() {
@@ -92,26 +51,6 @@ fn a_late_tap_watches_without_disturbing_and_matches_split_a_channel() {
 }
 
 #[test]
-fn shared_memory_is_sealed_and_scribbling_on_it_harms_nobody_else() {
-    let (mut card, socket) = Card::on_loopback("");
-    let raw = Raw::greeted(&card);
-    let mut memory = raw.offer();
-    let size = memory.metadata().unwrap().len();
-    memory.write_all(&vec![0xa5; size as usize]).unwrap();
-    assert_eq!(raw.ask(&Request::Attach { address: 1 << 20 }).0, Reply::Done);
-
-    assert_eq!([0, 2 * size].map(|size| ftruncate(&memory, size)), [Err(Errno::PERM); 2]);
-    let punch = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    assert_eq!(fallocate(&memory, punch, 0, size), Err(Errno::PERM));
-
-    let mut good = card.register(roomy());
-    socket.send(b"good").unwrap();
-    assert_eq!(take(&mut good, 1), [b"good"]);
-    let ledger = card.stop();
-    assert_eq!((ledger.clops[0].dropped["no_buffer"], ledger.lost()), (1, 0));
-}
-
-#[test]
 fn requests_out_of_turn_or_for_anothers_ring_are_refused() {
     let (card, _) = Card::on_loopback("");
     let _others = card.register(roomy());
@@ -119,44 +58,74 @@ fn requests_out_of_turn_or_for_anothers_ring_are_refused() {
     raw.is_refused(&Request::Deregister { id: 0 }, "no ring 0");
     raw.is_refused(&Request::Attach { address: 0 }, "out of turn");
     for address in [1, u64::MAX - 4095] {
-        raw.offer();
+        raw.offer(&raw::tap(0, raw::SMALL));
         raw.is_refused(&Request::Attach { address }, "no CLOP can start at");
     }
-    assert_eq!(card.ledger().clops.len(), 1);
+    raw.offer(&raw::tap(0, raw::SMALL));
+    raw.ask(&Request::Deregister { id: 0 });
+    assert_eq!(card.ledger().clops.len(), 1, "withdrawing under another's number took its ring");
+}
+
+const SECRET: u8 = 0xe7;
+
+#[test]
+fn no_client_sees_anothers_memory_be_it_live_or_recycled() {
+    let (card, secrets) = Card::on_loopback("--channel udp:127.0.0.1:0");
+    let public = card.socket_to(1);
+    let geometry = Geometry { buffers: 4, size: 1000, max_records: 2, align: 64 };
+    let data_at = Layout::new(geometry).unwrap().data_at();
+    let delivered = |count| card.until("it arrives", |ledger| ledger.clops[0].delivered == count);
+
+    for _ in 0..20 {
+        let owner = Raw::greeted(&card);
+        let old = owner.attach(&raw::tap(0, geometry));
+        (0..4).for_each(|_| assert_eq!(secrets.send(&[SECRET; 1000]).unwrap(), 1000));
+        delivered(4);
+        owner.ask(&Request::Deregister { id: old.id });
+        let left_behind = old.bytes();
+        assert!(left_behind[data_at..].contains(&SECRET));
+
+        // At the same address, and with the same dimensions.
+        let heir = Raw::greeted(&card);
+        let new = heir.attach(&raw::tap(1, geometry));
+        assert!(new.bytes()[raw::SLOTS..].iter().all(|&byte| byte == 0));
+        assert_ne!(new.file.metadata().unwrap().ino(), old.file.metadata().unwrap().ino());
+        for _ in 0..4 {
+            secrets.send(&[SECRET; 1000]).unwrap();
+            public.send(&[1; 17]).unwrap();
+        }
+        delivered(4);
+        let data: Vec<_> = new.bytes()[data_at..].iter().copied().filter(|&b| b != 0).collect();
+        assert_eq!(data, [1; 4 * 17], "padding and slack stay zero");
+        assert!(old.bytes() == left_behind, "a mapping that is kept shows nothing new");
+        heir.ask(&Request::Deregister { id: new.id });
+        card.until("all is in", |ledger| ledger.datagrams.received % 12 == 0);
+    }
 }
 
 #[test]
-fn nonsense_or_another_version_ends_that_connection_alone() {
+fn a_length_without_a_payload_sends_nothing_of_an_earlier_senders() {
     let (card, _) = Card::on_loopback("");
-    let _silent = Raw::connect(&card);
-    Raw::connect(&card).is_refused(&Request::Hello { version: VERSION + 1 }, "of the same release");
-    for nonsense in [&b"{\"register\":"[..], &[0xff; 10], &[b' '; 5000]] {
-        let raw = Raw::greeted(&card);
-        net::send(&raw.0, nonsense, SendFlags::empty()).unwrap();
-        assert!(matches!(control::receive(&raw.0), Ok((Reply::Refused(_), _))));
-        assert!(control::receive::<Reply>(&raw.0).is_err());
-    }
-    assert_eq!(card.open().channels(), 1);
-}
+    let listener = UdpSocket::bind("127.0.0.1:0").unwrap();
+    listener.set_read_timeout(Some(PATIENCE)).unwrap();
+    let SocketAddr::V4(to) = listener.local_addr().unwrap() else { unreachable!() };
+    let mut received = [0; 1000];
+    card.open()
+        .transmitter(TransmitConfig::new(0))
+        .unwrap()
+        .send(to.into(), &[SECRET; 1000])
+        .unwrap();
+    assert_eq!((listener.recv(&mut received).unwrap(), received), (1000, [SECRET; 1000]));
 
-#[test]
-fn limits_are_refused_with_their_numbers_and_free_up_again() {
-    let (card, _) = Card::on_loopback("");
-    let device = card.open();
-    for (config, cause) in [
-        (ClopConfig::new(0, 64), "0 buffers in a CLOP: ask for 1 to 65536"),
-        (ClopConfig::new(1, usize::MAX), "bytes in a buffer"),
-        (ClopConfig::new(1, 64).align(3), "a power of two"),
-        (ClopConfig::new(1, 64).channel(1), "no channel 1"),
-        (ClopConfig::new(65536, 1 << 30), "half of this machine's memory"),
-    ] {
-        let refusal = device.register(config.timeout(Duration::ZERO)).unwrap_err().to_string();
-        assert!(refusal.contains(cause), "{refusal}");
-    }
-
-    let open = || Device::open(card.path("device"));
-    let crowd: Vec<_> = (1..64).map(|_| eventually("a seat is free", || open().ok())).collect();
-    assert!(open().unwrap_err().to_string().contains("limit of 64 clients"));
-    drop(crowd);
-    eventually("a seat is free", || open().ok());
+    let raw = Raw::greeted(&card);
+    let shape = Shape { slots: 1, max_payload: 1000 };
+    let queue = raw.attach(&Request::Transmit { channel: 0, shape });
+    let [address, rest] = [
+        to.ip().to_ipv6_mapped().octets().to_vec(),
+        [to.port(), 1000].map(u16::to_ne_bytes).concat(),
+    ];
+    queue.write(ENVELOPE, &[address, rest].concat());
+    queue.set(QUEUED, 1);
+    queue.doorbell.ring();
+    assert_eq!((listener.recv(&mut received).unwrap(), received), (1000, [0; 1000]));
 }

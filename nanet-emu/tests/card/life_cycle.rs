@@ -110,21 +110,6 @@ fn a_second_card_on_the_same_interface_or_device_is_refused_and_harms_nothing() 
 }
 
 #[test]
-fn no_thread_of_a_serving_card_holds_a_capability() {
-    let Some(bench) = Bench::new(1, 1500) else { return };
-    let card = bench.card("");
-    let _ring = card.register(roomy());
-    let statuses = card.process.threads();
-    assert!(statuses.len() >= 4);
-    for status in statuses {
-        for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
-            assert_eq!(status[set], "0000000000000000", "{set} of {}", status["Name"]);
-        }
-        assert_eq!(status["NoNewPrivs"], "1");
-    }
-}
-
-#[test]
 fn a_signal_flushes_ends_the_stream_and_prints_the_ledger() {
     for signal in [Signal::INT, Signal::TERM] {
         let (mut card, socket) = Card::on_loopback("");

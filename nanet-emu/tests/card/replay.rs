@@ -260,3 +260,10 @@ fn a_replay_waits_for_its_applications_and_names_the_one_that_holds_it_up() {
     card.process.wait().succeeded();
     assert_eq!(card.final_ledger().records.delivered, 3);
 }
+
+#[test]
+fn recv_does_not_advise_more_buffers_for_what_a_replay_loses() {
+    let capture = Format::PLAIN.save(&[ethernet(&[], &ipv4(7, &[0; 100]))]);
+    let said = replay_with(&[&capture], "--channel pcap:0", "--size 64").exit.stderr;
+    assert!(said.contains("when it is stopped") && !said.contains("--buffers"), "{said}");
+}

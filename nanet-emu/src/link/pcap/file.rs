@@ -22,6 +22,8 @@ const PCAP_RECORD_HEADER: u64 = 16;
 /// tcpdump's largest snap length, with room for a block's options.
 const LARGEST_PACKET: usize = (256 + 4) << 10;
 const READ_BUFFER: usize = 4 << 20;
+/// The reader keeps every description of an interface, until its section ends.
+const MAX_DESCRIPTIONS: u64 = 4 << 20;
 
 type Stream = Box<dyn Read + Send>;
 
@@ -55,6 +57,8 @@ pub struct CaptureFile {
     given: Arc<Mutex<Given>>,
     /// Bytes that the format's reader has made sense of.
     parsed: u64,
+    /// Those of them that describe this section's interfaces.
+    described: u64,
 }
 
 impl CaptureFile {
@@ -72,7 +76,7 @@ impl CaptureFile {
             false => PcapReader::with_capacity(stream, READ_BUFFER).ok().map(Format::Pcap),
         };
         let format = format.ok_or_else(|| failed(&"it does not start with a capture's header"))?;
-        Ok(Self { format, given, parsed: PCAP_HEADER })
+        Ok(Self { format, given, parsed: PCAP_HEADER, described: 0 })
     }
 
     /// Reads one record of the file. If that is a packet, `consume` gets it.
@@ -111,6 +115,14 @@ impl CaptureFile {
                                 (p.interface_id.into(), p.timestamp, &p.data, p.original_len)
                             }
                             Block::SimplePacket(p) => (0, Duration::ZERO, &p.data, p.original_len),
+                            Block::InterfaceDescription(_) => {
+                                self.described += reader.bytes_parsed() - self.parsed;
+                                return self.check_descriptions();
+                            }
+                            Block::SectionHeader(_) => {
+                                self.described = 0;
+                                return Ok(());
+                            }
                             _ => return Ok(()),
                         };
                         let described = state.interfaces().get(interface as usize);
@@ -129,6 +141,14 @@ impl CaptureFile {
             Some(None) => Stop::Damaged(format!("impossible length at byte {}", self.parsed)),
             None => Stop::Damaged(format!("{cause}, at byte {}", self.parsed)),
         })
+    }
+
+    fn check_descriptions(&self) -> Result<(), Stop> {
+        if self.described > MAX_DESCRIPTIONS {
+            let at = self.parsed;
+            return Err(Stop::Damaged(format!("over 4 MiB describe its interfaces, at byte {at}")));
+        }
+        Ok(())
     }
 
     /// The size of what is left, if that can be the start of one packet. A damaged length also

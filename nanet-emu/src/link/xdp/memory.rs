@@ -7,7 +7,7 @@ use super::xsk::{HEADROOM, Memory};
 use crate::config::Config;
 use crate::error::{Error, Result, note};
 use crate::host::netlink::Interface;
-use crate::host::privilege;
+use crate::host::{self, privilege};
 use crate::units::show_size;
 
 /// At 200 kpps, the frames for 80 ms in which the poll thread does not run.
@@ -59,6 +59,12 @@ pub fn plan(config: &Config, interface: &Interface, queues: u32) -> Result<Memor
             return Err(cannot_lock(interface, wanted.bytes() * copies));
         }
         memory.frames /= 2;
+    }
+    // Locked memory that is not there is not refused: the kernel kills something to get it.
+    if memory.bytes() * copies > host::memory_to_take() {
+        let size = show_size(memory.bytes() * copies);
+        let error = format!("{size} of packet memory is over half of this machine's");
+        return Err(Error::new(error).help("lower --frames, or the interface's queue count"));
     }
     if memory.frames < wanted.frames {
         note!(

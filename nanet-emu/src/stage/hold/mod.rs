@@ -75,8 +75,12 @@ pub struct Holding<H> {
 }
 
 impl<H: Holder> Holding<H> {
-    pub fn new(holder: H, bounds: Bounds) -> Self {
-        Self { holder, store: Store::new(bounds.memory), hold: bounds.hold }
+    pub fn new(holder: H, bounds: Bounds) -> Result<Self> {
+        let store = Store::new(bounds.memory).map_err(|_| {
+            Error::new(format!("cannot get {} of memory", units::show_size(bounds.memory)))
+                .help("lower `memory`, or raise `ulimit -v`")
+        })?;
+        Ok(Self { holder, store, hold: bounds.hold })
     }
 
     fn force_while(&mut self, output: &mut Output<'_>, pressed: impl Fn(&Store, Id) -> bool) {

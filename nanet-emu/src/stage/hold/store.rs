@@ -3,7 +3,7 @@
 //! Records are freed in any order, but room comes back in order of arrival. That wastes little,
 //! because none stays longer than the stage's `hold`.
 
-use std::collections::VecDeque;
+use std::collections::{TryReserveError, VecDeque};
 
 use crate::record::{Meta, Record};
 
@@ -38,16 +38,11 @@ pub struct Store {
 }
 
 impl Store {
-    pub fn new(capacity: usize) -> Self {
-        Self {
-            bytes: Vec::with_capacity(capacity),
-            capacity,
-            slots: VecDeque::with_capacity(capacity / BYTES_PER_SLOT),
-            front_id: 0,
-            end: 0,
-            wrapped: false,
-            held: 0,
-        }
+    pub fn new(capacity: usize) -> Result<Self, TryReserveError> {
+        let (mut bytes, mut slots) = (Vec::new(), VecDeque::new());
+        bytes.try_reserve_exact(capacity)?;
+        slots.try_reserve_exact(capacity / BYTES_PER_SLOT)?;
+        Ok(Self { bytes, capacity, slots, front_id: 0, end: 0, wrapped: false, held: 0 })
     }
 
     pub fn capacity(&self) -> usize {

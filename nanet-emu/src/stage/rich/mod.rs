@@ -41,7 +41,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         boards: std::array::from_fn(|_| Board::new()),
         builder: Builder::new(window),
     };
-    Ok(Holding::new(rich, bounds))
+    Holding::new(rich, bounds)
 }
 
 impl Rich {

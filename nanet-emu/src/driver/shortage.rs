@@ -1,0 +1,48 @@
+//! What the application and the operator are told when the host has run out of something.
+
+use std::io;
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
+
+use crate::error::{Error, note};
+
+/// A client that keeps trying must not fill the log.
+const QUIET: Duration = Duration::from_secs(60);
+
+/// When the operator was last told.
+#[derive(Default)]
+pub struct Alarm(Mutex<Option<Instant>>);
+
+impl Alarm {
+    /// The application's error. If a shortage is the cause, the operator hears of it too.
+    pub fn explain(&self, action: &str, cause: impl Into<io::Error>) -> Error {
+        let cause = cause.into();
+        let error = Error::new(format!("the card cannot {action}: {cause}"));
+        let remedy = match Errno::from_io_error(&cause) {
+            Some(Errno::MFILE | Errno::TOOMANYREFS) => {
+                "close some clients or rings, or raise the card's `ulimit -n`"
+            }
+            Some(Errno::NFILE) => "raise `sysctl fs.file-max`",
+            Some(Errno::FBIG) => "raise the card's `ulimit -f`, which bounds shared memory too",
+            Some(Errno::NOMEM | Errno::NOBUFS | Errno::NOSPC) => {
+                "free some memory, or raise the card's `ulimit -v`"
+            }
+            _ => return error,
+        };
+        self.raise(error.help(remedy))
+    }
+
+    pub fn raise(&self, error: Error) -> Error {
+        let is_due = {
+            let mut told = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+            told.take_if(|told| told.elapsed() >= QUIET);
+            told.is_none() && told.replace(Instant::now()).is_none()
+        };
+        if is_due {
+            note!("warning: a client was refused: {error}");
+        }
+        error
+    }
+}

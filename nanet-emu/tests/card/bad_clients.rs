@@ -1,0 +1,125 @@
+//! A client that misbehaves loses its own rings, and nobody else anything.
+
+use std::fs;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use clop::ClopConfig;
+use clop_abi::control::{Reply, Request};
+use fastrand::Rng;
+use nanet_emu::host::netns::Namespace;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::net::{self, Shutdown};
+
+use crate::harness::{Card, PATIENCE, eventually, folder, is_root};
+use crate::misdeeds::{self, Target};
+use crate::packets::{Format, ethernet, ipv4};
+use crate::raw::{self, Raw};
+use crate::witness::{Footprint, Witness};
+
+/// Does `work` on channel 1, with a good client on channel 0 of the same poll thread.
+fn beside_a_good_client(work: impl FnOnce(&Card, &Target<'_>) + Send) {
+    if !is_root() {
+        return;
+    }
+    let namespace = Namespace::new().unwrap();
+    namespace.tool("ip link set lo up").unwrap();
+    let inside = || {
+        let (mut card, good) = Card::on_loopback("--channel udp:127.0.0.1:0 --poll block");
+        let bad = card.socket_to(1);
+        let verified = Witness::during(&card, 0, &good, |witness| {
+            work(&card, &Target::new(&card, 1, &bad, witness));
+        });
+        assert_eq!(card.stop().channels[0].received, verified);
+        println!("the good client verified {verified} records");
+    };
+    namespace.run(inside).unwrap();
+}
+
+#[test]
+fn no_misdeed_harms_a_good_client_or_leaves_anything_behind() {
+    beside_a_good_client(|card, target| {
+        let before = Footprint::with_clients(card, 1);
+        for (name, misdeed) in misdeeds::ALL {
+            println!("{name}");
+            misdeed(target, &mut Rng::with_seed(1));
+            before.is_regained(card);
+        }
+    });
+}
+
+#[test]
+fn ten_thousand_registrations_leave_memory_and_descriptors_flat() {
+    beside_a_good_client(|card, target| {
+        let (mut random, idle) = (Rng::with_seed(2), Footprint::with_clients(card, 1));
+        misdeeds::churn(target, &mut random, 500);
+        let before = idle.is_regained(card);
+        let records = misdeeds::churn(target, &mut random, 10_000);
+        let after = idle.is_regained(card);
+        println!("{before:?}\n{after:?}\n{records} records met a ring");
+        assert!(records > 0);
+        // The allocator may open another arena or two. The heap of a single CLOP is 37 KiB.
+        assert!(after.heap_kib <= before.heap_kib + 512, "{before:?} became {after:?}");
+    });
+}
+
+#[test]
+fn a_client_that_says_no_hello_or_reads_no_reply_is_cut_off() {
+    let (card, _) = Card::on_loopback("");
+    let (silent, deaf) = (Raw::connect(&card), misdeeds::ask_without_reading(&card));
+    assert!(matches!(silent.hear(), Some((Reply::Refused(why), _)) if why.contains("hello")));
+
+    let patience = Timespec::try_from(PATIENCE).unwrap();
+    assert_eq!(poll(&mut [PollFd::new(&deaf.0, PollFlags::RDHUP)], Some(&patience)), Ok(1));
+    // The first answer may be a reset, for the requests that the card left unread.
+    let pinned = (0..1000).filter(|_| deaf.hear().is_some()).count();
+    assert!((1..=20).contains(&pinned), "it kept {pinned} ledgers in memory");
+}
+
+#[test]
+fn asking_for_the_ledger_in_a_loop_leaves_the_poll_thread_most_of_its_time() {
+    let (card, _) = Card::on_loopback("--poll block");
+    let device = card.open();
+    // Their occupancy is counted buffer by buffer.
+    let config = ClopConfig::new(65536, 1).max_records(1);
+    let _rings = [(); 4].map(|()| device.register(config.clone()).unwrap());
+    let poll = card.process.threads().into_iter().find(|own| own["Name"] == "nanet-poll").unwrap();
+    let path = format!("/proc/{}/task/{}/stat", card.process.id(), poll["Pid"]);
+    let used = || {
+        let fields = fs::read_to_string(&path).unwrap();
+        let ticks = fields.split(' ').skip(13).take(2).map(|ticks| ticks.parse::<u64>().unwrap());
+        Duration::from_millis(10 * ticks.sum::<u64>())
+    };
+
+    let (before, start) = (used(), Instant::now());
+    while start.elapsed() < Duration::from_secs(1) {
+        device.stats_json().unwrap();
+    }
+    // Other load on the machine only lowers its share.
+    let (used, elapsed) = (used() - before, start.elapsed());
+    assert!(used < elapsed / 4, "{used:?} of {elapsed:?}");
+}
+
+#[test]
+fn a_replay_sleeps_while_it_waits_for_a_client_that_has_shut_its_doorbell() {
+    let place = folder();
+    let capture = place.path().join("run.pcap");
+    fs::write(&capture, Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, b"x")); 9])).unwrap();
+    let card = Card::start(&format!("--channel pcap:{}", capture.display()));
+    let raw = Raw::greeted(&card);
+    let clop = raw.attach(&raw::tap(0, raw::SMALL));
+    net::shutdown(&clop.doorbell, Shutdown::Both).unwrap();
+    raw.ask(&Request::Start);
+    card.until("it waits", |ledger| ledger.clops[0].pending > 0);
+
+    eventually("the poll thread stays asleep", || {
+        let is_asleep = |_| {
+            thread::sleep(Duration::from_millis(2));
+            let threads = card.process.threads();
+            threads.iter().any(|own| own["Name"] == "nanet-poll" && own["State"].starts_with('S'))
+        };
+        (0..10).all(is_asleep).then_some(())
+    });
+    drop(raw);
+    card.until("it goes on without it", |ledger| ledger.datagrams.received == 9);
+}

@@ -1,0 +1,185 @@
+//! At a limit the command works, and beyond it refuses, within 1 GiB and 20 s of CPU time.
+//! `misdeeds/greed.rs` has the limits of applications.
+
+use std::fs;
+use std::io::Write;
+use std::process::Command;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tempfile::TempDir;
+
+use crate::harness::{Bench, Card, Exit, NANET_EMU, command, eventually, folder};
+use crate::packets::{Format, ethernet, ipv4};
+use crate::raw::{HELLO, Raw};
+
+const REPLAY: &str = "run --channel pcap:run.pcap";
+const BEAM: &str = "gen --out /dev/null --format na62-rich";
+const MOST: u64 = u64::MAX;
+
+fn capped(arguments: &str) -> Command {
+    let mut capped =
+        command("prlimit".as_ref(), &format!("--as={} --cpu=20 {NANET_EMU} {arguments}", 1 << 30));
+    // Each of glibc's arenas reserves 64 MiB, and it makes more of them on a larger machine.
+    capped.env("MALLOC_ARENA_MAX", "2").env("NANET_DEVICE", "device");
+    capped
+}
+
+fn run(place: &TempDir, arguments: &str) -> Exit {
+    Exit::of(capped(arguments).current_dir(place))
+}
+
+fn with_a_capture() -> TempDir {
+    let place = folder();
+    let frames: Vec<_> = (0..9).map(|number| ethernet(&[], &ipv4(7, &[number; 32]))).collect();
+    fs::write(place.path().join("run.pcap"), Format::PLAIN.save(&frames)).unwrap();
+    place
+}
+
+#[test]
+fn options_beyond_their_limits_are_refused() {
+    let place = with_a_capture();
+    let ports = (1..=65).map(|port| port.to_string()).collect::<Vec<_>>().join(",");
+    let of_the_card = [
+        ("--channel pcap:run.pcap ".repeat(64), "at most 64 channels"),
+        (format!("--channel pcap:run.pcap:{ports}"), "more than 64 ports"),
+        ("--stage strip:bytes=0 ".repeat(65), "at most 64 stages"),
+        ("--cpus 0-8191,0".into(), "at most 8192 CPUs"),
+        ("--wait-clients 257".into(), "at most 256 clients"),
+        ("--duration 101years".into(), "up to 100 years"),
+        ("--fault delay=101years".into(), "up to 100 years"),
+        ("--fault drop=1e400".into(), "from 0 to 1"),
+        ("--config /dev/zero".into(), "over 1 MiB"),
+        ("--channel pcap:/dev/zero".into(), "a capture's header"),
+        ("--stage reorder:window=65537".into(), "from 1 to 65536"),
+        ("--stage reorder:bits=65".into(), "from 4 to 64"),
+        ("--stage sort:memory=4097M".into(), "from 64k to 4GiB"),
+        ("--stage sort:memory=4G".into(), "cannot get 4 GiB of memory"),
+        ("--stage sort:sources=257".into(), "from 1 to 256"),
+        ("--stage merge:parts=256".into(), "from 1 to 255"),
+        ("--stage na62-rich:window=4294967296".into(), "from 0 to 4294967295"),
+        ("--stage lz4-decompress:max=4097k".into(), "from 1 to 4MiB"),
+    ];
+    let others = [
+        ("gen --out /dev/null --size 65508".into(), "the most is 65507"),
+        ("recv --size 17179869184G".into(), "below 2^64"),
+        ("gen --out /dev/null --flows 1001".into(), "1 to 1000 flows"),
+        (format!("gen --out /dev/null --count {MOST}0"), "below 2^64"),
+        (format!("{BEAM} --rate 41M"), "at most 40M events"),
+        (format!("{BEAM} --skew 1h --duration 2h"), "at most 10 s apart"),
+        (format!("{BEAM} --skew 1s --rate 40M --duration 5s"), "1M events"),
+        (format!("{BEAM} --burst-events 5G"), "at most 4294967295"),
+        (format!("{BEAM} --size 64k"), "at most 65507"),
+        ("replay absent --to 127.0.0.1 --speed 1e-300".into(), "from 1e-9 to 1e9"),
+        (format!("{REPLAY} -- {NANET_EMU} recv {}", "--channel 0 ".repeat(3000)), "4096 bytes"),
+        (format!("{REPLAY} -- {NANET_EMU} recv --buffers 1 --size 1G"), "ulimit -v"),
+    ];
+    let of_the_card = of_the_card.map(|(options, cause)| (format!("{REPLAY} {options}"), cause));
+    for (arguments, cause) in of_the_card.into_iter().chain(others) {
+        run(&place, &arguments).failed_with(cause);
+    }
+}
+
+#[test]
+fn options_at_their_limits_work() {
+    let place = with_a_capture();
+    let far = format!("jump={MOST},hold=100years");
+    for (options, records) in [
+        ("--channel pcap:run.pcap ".repeat(63), 64 * 9),
+        ("--stage strip:bytes=0 ".repeat(64), 9),
+        ("--stage sort:memory=64k,hold=100years ".repeat(64), 9),
+        (format!("--duration 100years --fault delay=100years,seed={MOST} --stage sort:{far}"), 9),
+        ("--stage reorder:window=65536,hold=100years".into(), 9),
+        (format!("--stage merge:bits=64,sources=256,parts=255,tolerance={MOST},{far}"), 9),
+        (format!("--stage strip:bytes={MOST}"), 0),
+        (format!("--stage sort:offset={MOST}"), 0),
+        ("--stage lz4-compress:max=4M --stage lz4-decompress:max=4M".into(), 9),
+    ] {
+        let recv = format!("{NANET_EMU} recv --buffers 2 --timeout 100years");
+        let said = run(&place, &format!("{REPLAY} {options} -- {recv}")).succeeded().stdout;
+        assert!(said.contains(&format!("received {records} records")), "{options}: {said}");
+    }
+    for (arguments, result) in [
+        (
+            format!("gen --out /dev/null --size 65507 --flows 1000 --rate {MOST} --count 9"),
+            "9 datagrams",
+        ),
+        (format!("{BEAM} --rate 40M --skew 10s --burst-events 4294967295 --count 99"), "99 events"),
+    ] {
+        assert!(run(&place, &arguments).succeeded().stdout.contains(result), "{arguments}");
+    }
+}
+
+#[test]
+fn more_frames_or_groups_than_the_host_has_room_for_are_refused() {
+    // Each queue would take 4 GiB.
+    let Some(bench) = Bench::new(256, 9000) else { return };
+    let refusal = |options: &str| {
+        let arguments = format!("run --channel xdp:card0:7 {options}");
+        bench.lab.card.run(|| run(&folder(), &arguments)).unwrap()
+    };
+    refusal("--frames 2097152").failed_with("from 256 to 1048576");
+    refusal("--frames 1048576").failed_with("1024 GiB of packet memory");
+    let groups: String = (1..=21).map(|group| format!(" --multicast 239.0.0.{group}")).collect();
+    refusal(&format!("--frames 256 {groups}")).failed_with("igmp_max_memberships");
+}
+
+#[test]
+fn more_sending_threads_than_the_host_allows_are_refused() {
+    let (card, _) = Card::on_loopback("");
+    let to = card.ledger().channels[0].spec.replace("udp:", "");
+    let mut generator = capped(&format!("gen --to {to} --threads 9 --rate 1k --duration 20s"));
+    Exit::of(generator.env("RUST_MIN_STACK", "500000000")).failed_with("cannot start 9 threads");
+}
+
+#[test]
+fn a_configuration_cannot_ask_for_more_than_an_option_can() {
+    let place = with_a_capture();
+    for (text, cause) in [
+        (format!("cpus = '{}0'", "0-65535,".repeat(100_000)), "at most 8192 CPUs"),
+        (format!("stages = [{}]", "'sort',".repeat(20_000)), "at most 64 stages"),
+        (format!("stages = {}", "[".repeat(100_000)), "TOML parse error"),
+    ] {
+        fs::write(place.path().join("card.toml"), text).unwrap();
+        run(&place, &format!("{REPLAY} --config card.toml")).failed_with(cause);
+    }
+}
+
+#[test]
+fn a_capture_cannot_take_memory_by_its_lengths_or_its_interfaces() {
+    let place = folder();
+    let frames = [ethernet(&[], &ipv4(7, b"x"))];
+    let next_generation = Format { next_generation: true, ..Format::PLAIN }.save(&frames);
+    let with_length = |mut file: Vec<u8>, at: usize| {
+        file[at..][..4].copy_from_slice(&0xffff_fffc_u32.to_le_bytes());
+        file
+    };
+    let gzip = |bytes: &[u8]| {
+        let mut packer = GzEncoder::new(Vec::new(), Compression::fast());
+        packer.write_all(bytes).unwrap();
+        packer.finish().unwrap()
+    };
+    // Each file unpacks to 2 GB.
+    let followed_by = |start: &[u8], twenty: &[u8]| {
+        [gzip(start), gzip(&twenty.repeat(100_000)).repeat(1000)].concat()
+    };
+    let (section, interface) = (&next_generation[..28], &next_generation[28..48]);
+    for (file, cause) in [
+        (followed_by(&with_length(Format::PLAIN.save(&frames), 32), &[0; 20]), "is damaged"),
+        (followed_by(&with_length(next_generation.clone(), 52), &[0; 20]), "is damaged"),
+        (followed_by(&with_length(section.into(), 4), &[0; 20]), "a capture's header"),
+        (followed_by(section, interface), "over 4 MiB describe its interfaces"),
+    ] {
+        fs::write(place.path().join("run.pcap"), file).unwrap();
+        run(&place, &format!("{REPLAY} --wait-clients 0")).failed_with(cause);
+    }
+}
+
+#[test]
+fn the_card_as_a_whole_has_a_limit_on_clients() {
+    let card = Card::start("--channel udp:127.0.0.1:0");
+    let mut crowd: Vec<_> = (0..4).map(|_| Raw::greeted_as_another_process(&card, 64)).collect();
+    Raw::connect(&card).is_refused(&HELLO, "the card has its limit of 256 clients");
+    crowd.pop();
+    eventually("a seat is free", || clop::Device::open(card.path("device")).ok());
+}

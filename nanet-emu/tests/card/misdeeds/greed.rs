@@ -1,0 +1,104 @@
+//! Clients that want too much, or too often.
+
+use std::iter;
+use std::time::Duration;
+
+use clop::{ClopConfig, Device, Error, TransmitConfig};
+use clop_abi::control::Request;
+use clop_abi::layout::Geometry;
+use clop_abi::send_queue::Shape;
+use fastrand::Rng;
+use nanet_emu::ledger::Ledger;
+
+use super::Target;
+use crate::harness::{Process, eventually, nanet_emu};
+use crate::raw::{self, Raw, SMALL};
+use crate::witness::Footprint;
+
+/// By hand, as the library would refuse most of these itself.
+pub fn ask_for_too_much(target: &Target<'_>, _: &mut Rng) {
+    let (raw, channel) = (Raw::greeted(target.card), target.channel);
+    for (geometry, cause) in [
+        (Geometry { buffers: 0, ..SMALL }, "0 buffers in a CLOP: ask for 1 to 65536"),
+        (Geometry { buffers: 65537, ..SMALL }, "65537 buffers in a CLOP"),
+        (Geometry { size: usize::MAX, ..SMALL }, "bytes in a buffer: ask for 1 to 1073741824"),
+        (Geometry { max_records: 1 << 61, ..SMALL }, "records in a buffer: ask for 1 to 16777216"),
+        (Geometry { align: 3, ..SMALL }, "a power of two up to 4096"),
+        (Geometry { align: 8192, ..SMALL }, "a power of two up to 4096"),
+        (Geometry { buffers: 65536, size: 1 << 30, ..SMALL }, "half of this machine's memory"),
+        (Geometry { buffers: 65536, max_records: 1 << 24, ..SMALL }, "half of this machine's"),
+    ] {
+        raw.is_refused(&raw::tap(channel, geometry), cause);
+    }
+    for (channel, slots, max_payload, cause) in [
+        (channel, usize::MAX, 1, "slots in a send queue: ask for 1 to 65536"),
+        (channel, 1, 65508, "bytes in a datagram: ask for 1 to 65507"),
+        (u16::MAX, 1, 1, "no channel 65535"),
+    ] {
+        raw.is_refused(&Request::Transmit { channel, shape: Shape { slots, max_payload } }, cause);
+    }
+    raw.is_refused(&raw::tap(64, SMALL), "no channel 64");
+}
+
+/// Takes until it is refused with `cause`. Another process must still get a CLOP.
+fn hoard<T>(
+    target: &Target<'_>,
+    cause: &str,
+    mut take: impl FnMut() -> Result<T, Error>,
+) -> Vec<T> {
+    let (observer, mut refusal) = (target.card.open(), String::new());
+    let taken = iter::from_fn(|| take().map_err(|error| refusal = error.to_string()).ok());
+    let taken = taken.take(2000).collect();
+    assert!(refusal.contains(cause) && refusal.contains("help:"), "{refusal}");
+
+    let mut other = nanet_emu(&format!("recv --tap --channel {} --buffers 2", target.channel));
+    let other = Process::spawn(other.env("NANET_DEVICE", target.card.path("device")));
+    eventually("another process registers", || {
+        assert_eq!(other.stderr(), "");
+        let ledger: Ledger = serde_json::from_str(&observer.stats_json().unwrap()).unwrap();
+        ledger.clops.iter().any(|clop| clop.pid == other.id()).then_some(())
+    });
+    taken
+}
+
+pub fn hoard_connections(target: &Target<'_>, _: &mut Rng) {
+    let before = Footprint::of(target.card);
+    hoard(target, "limit of 64 clients", || Device::open(target.card.path("device")));
+    // The seats are free only once the card has seen them left.
+    before.is_regained(target.card);
+}
+
+/// Over two connections, and then asks for their ledger without a pause.
+pub fn hoard_rings(target: &Target<'_>, random: &mut Rng) {
+    let devices = [target.card.open(), target.card.open()];
+    let config = ClopConfig::new(1, 64).channel(target.channel).tap(true);
+    let _rings = hoard(target, "at most 512 rings", || {
+        devices[random.usize(..2)].register(config.clone().match_bits(random.u32(..), 1, 0))
+    });
+    (0..3).for_each(|_| _ = devices[0].stats_json().unwrap());
+    target.witness.is_served();
+}
+
+/// Registers and deregisters `count` rings under traffic: CLOPs of all sizes, and send queues,
+/// over ever new connections. Says how many records they got.
+pub fn churn(target: &Target<'_>, random: &mut Rng, count: usize) -> u64 {
+    let (mut device, mut records) = (target.card.open(), 0);
+    for round in 0..count {
+        if round % 50 == 49 {
+            device = target.card.open();
+        }
+        if round % 10 == 9 {
+            device.transmitter(TransmitConfig::new(target.channel).slots(8)).unwrap();
+            continue;
+        }
+        let config = ClopConfig::new(random.usize(1..5), random.usize(64..8192));
+        let timeout = random.choice([Duration::ZERO, Duration::MAX]).unwrap();
+        let config = config.channel(target.channel).timeout(timeout).tap(random.bool());
+        let ring = device.register(config).unwrap();
+        target.feed(64);
+        let meter = ring.meter();
+        drop(ring);
+        records += meter.totals().records + meter.totals().lost;
+    }
+    records
+}

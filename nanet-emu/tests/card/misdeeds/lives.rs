@@ -1,0 +1,60 @@
+//! Clients that stop, or die, at the wrong moment.
+
+use std::thread;
+use std::time::Duration;
+
+use clop_abi::control::{self, Reply};
+use fastrand::Rng;
+
+use super::{STEPS, Target};
+use crate::harness::{Process, nanet_emu};
+use crate::raw::{self, Raw};
+
+pub fn stall_at_each_step(target: &Target<'_>, _: &mut Rng) {
+    let _stalled = [target.clop(), target.send_queue()]
+        .map(|ring| STEPS.map(|step| target.client_at(step, &ring)));
+    Raw::greeted(target.card).attach(&target.clop());
+    target.witness.is_served();
+}
+
+/// Before a request, and while the card is at work on it.
+pub fn leave_at_each_step(target: &Target<'_>, _: &mut Rng) {
+    for ring in [target.clop(), target.send_queue()] {
+        for (step, next) in STEPS.into_iter().zip([&raw::HELLO, &ring, &raw::ATTACH, &ring]) {
+            target.client_at(step, &ring);
+            control::send(&target.client_at(step, &ring).0, next, &[]).unwrap();
+            target.feed(8);
+        }
+    }
+}
+
+/// A real process, at random moments from its start to when it is receiving.
+pub fn be_killed(target: &Target<'_>, random: &mut Rng) {
+    let recv = || nanet_emu(&format!("recv --channel {} --buffers 64", target.channel));
+    for _ in 0..30 {
+        let process = Process::spawn(recv().env("NANET_DEVICE", target.card.path("device")));
+        for _ in 0..random.u8(..60) {
+            target.feed(1000);
+            thread::sleep(Duration::from_micros(100));
+        }
+        drop(process);
+    }
+    let registered = target.card.recv(recv());
+    let pid = registered.id();
+    target.feed(1000);
+    drop(registered);
+    target.card.until("its CLOP goes", |ledger| ledger.clops.iter().all(|clop| clop.pid != pid));
+}
+
+/// The connection outlives the process that made it, as when a forked child has inherited it.
+pub fn die_and_leave_a_child(target: &Target<'_>, _: &mut Rng) {
+    let (opener, mut inherited) = Raw::greeted_as_another_process(target.card, 1);
+    let heir = inherited.remove(0);
+    let clop = heir.attach(&target.clop());
+    let is_there = || target.card.ledger().clops.iter().any(|own| own.id == clop.id);
+    assert!(is_there());
+
+    drop(opener);
+    assert!(matches!(heir.hear(), Some((Reply::Refused(why), _)) if why.contains("has exited")));
+    assert!(heir.hear().is_none() && !is_there());
+}

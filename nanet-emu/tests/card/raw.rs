@@ -1,0 +1,176 @@
+//! A client that speaks the protocol by hand, and reaches all of its memory.
+#![allow(unsafe_code)]
+
+use std::fs::File;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::fs::FileExt;
+use std::os::unix::process::CommandExt;
+use std::ptr;
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
+
+use clop_abi::VERSION;
+use clop_abi::bell::Doorbell;
+use clop_abi::control::{self, Filter, Registration, Reply, Request};
+use clop_abi::layout::Geometry;
+use rustix::mm::{self, Advice, MapFlags, ProtFlags};
+use rustix::net::sockopt::{self, Timeout};
+use rustix::net::{self, SendFlags, SocketAddrUnix};
+
+use crate::harness::{Card, PATIENCE, Process, command};
+
+// Places in a CLOP's memory, and in a send queue's, as version 1 has them.
+pub const APPLICATION_BELL: usize = 64;
+pub const RECORDS: usize = 200;
+pub const SLOTS: usize = 256;
+pub const QUEUED: usize = 64;
+pub const DONE: usize = 128;
+pub const ENVELOPE: usize = 256;
+
+pub const HELLO: Request = Request::Hello { version: VERSION };
+pub const ATTACH: Request = Request::Attach { address: 1 << 20 };
+pub const SMALL: Geometry = Geometry { buffers: 2, size: 64, max_records: 1, align: 1 };
+
+/// A tap on one channel, whose buffers close at once.
+pub fn tap(channel: u16, geometry: Geometry) -> Request {
+    let filter = Filter { channels: vec![channel], tap: true, ..Filter::default() };
+    Request::Register(Registration { geometry, timeout: 0, huge_pages: false, filter })
+}
+
+pub struct Raw(pub OwnedFd);
+
+impl Raw {
+    fn unconnected() -> Self {
+        let socket = control::socket().unwrap();
+        sockopt::set_socket_timeout(&socket, Timeout::Recv, Some(PATIENCE)).unwrap();
+        Self(socket)
+    }
+
+    pub fn connect(card: &Card) -> Self {
+        let raw = Self::unconnected();
+        net::connect(&raw.0, &SocketAddrUnix::new(card.path("device")).unwrap()).unwrap();
+        raw
+    }
+
+    pub fn greeted(card: &Card) -> Self {
+        let raw = Self::connect(card);
+        raw.greet();
+        raw
+    }
+
+    /// Connections that the card takes for those of the process which is returned.
+    pub fn greeted_as_another_process(card: &Card, count: usize) -> (Process, Vec<Self>) {
+        let clients: Vec<_> = (0..count).map(|_| Self::unconnected()).collect();
+        let sockets: Vec<_> = clients.iter().map(|raw| raw.0.try_clone().unwrap()).collect();
+        let device = SocketAddrUnix::new(card.path("device")).unwrap();
+        let connect = move || Ok(sockets.iter().try_for_each(|own| net::connect(own, &device))?);
+        let mut opener = command("sleep".as_ref(), "600");
+        // SAFETY: the closure only makes system calls, and neither allocates nor locks.
+        let opener = Process::spawn(unsafe { opener.pre_exec(connect) });
+        clients.iter().for_each(Self::greet);
+        (opener, clients)
+    }
+
+    fn greet(&self) {
+        let (reply, _) = self.ask(&HELLO);
+        assert!(matches!(reply, Reply::Welcome { .. }), "{reply:?}");
+    }
+
+    pub fn ask(&self, request: &Request) -> (Reply, Vec<OwnedFd>) {
+        self.say(&serde_json::to_vec(request).unwrap()).expect("the card has hung up")
+    }
+
+    /// The answer to any bytes, or `None` if the card hangs up.
+    pub fn say(&self, message: &[u8]) -> Option<(Reply, Vec<OwnedFd>)> {
+        // A card that has hung up may have said why.
+        let _ = net::send(&self.0, message, SendFlags::NOSIGNAL);
+        self.hear()
+    }
+
+    pub fn hear(&self) -> Option<(Reply, Vec<OwnedFd>)> {
+        use io::ErrorKind::{ConnectionReset, UnexpectedEof};
+        match control::receive(&self.0) {
+            Err(cause) if matches!(cause.kind(), UnexpectedEof | ConnectionReset) => None,
+            answer => Some(answer.unwrap()),
+        }
+    }
+
+    pub fn offer(&self, request: &Request) -> Shared {
+        Shared::new(self.ask(request))
+    }
+
+    pub fn attach(&self, request: &Request) -> Shared {
+        let shared = self.offer(request);
+        assert_eq!(self.ask(&ATTACH).0, Reply::Done);
+        shared
+    }
+
+    #[track_caller]
+    pub fn is_refused(&self, request: &Request, cause: &str) {
+        let (reply, _) = self.ask(request);
+        assert!(matches!(&reply, Reply::Refused(why) if why.contains(cause)), "{reply:?}");
+    }
+}
+
+/// What the card has offered, mapped.
+pub struct Shared {
+    pub id: u32,
+    pub file: File,
+    pub doorbell: Doorbell,
+    pub length: usize,
+    base: *mut u8,
+}
+
+impl Shared {
+    pub fn new((reply, descriptors): (Reply, Vec<OwnedFd>)) -> Self {
+        let Reply::Offer { id } = reply else { panic!("no offer: {reply:?}") };
+        let [memory, doorbell] = descriptors.try_into().unwrap();
+        let file = File::from(memory);
+        let length = file.metadata().unwrap().len() as usize;
+        let access = ProtFlags::READ | ProtFlags::WRITE;
+        // SAFETY: the kernel picks the address.
+        let base = unsafe { mm::mmap(ptr::null_mut(), length, access, MapFlags::SHARED, &file, 0) };
+        Self { id, file, doorbell: doorbell.into(), length, base: base.unwrap().cast() }
+    }
+
+    pub fn bytes(&self) -> Vec<u8> {
+        let mut bytes = vec![0; self.length];
+        self.file.read_exact_at(&mut bytes, 0).unwrap();
+        bytes
+    }
+
+    pub fn write(&self, offset: usize, bytes: &[u8]) {
+        assert!(offset + bytes.len() <= self.length);
+        for (at, &byte) in (offset..).zip(bytes) {
+            // SAFETY: it is within the mapping.
+            unsafe { AtomicU8::from_ptr(self.base.add(at)) }.store(byte, SeqCst);
+        }
+    }
+
+    pub fn get(&self, offset: usize) -> u64 {
+        self.word(offset).load(SeqCst)
+    }
+
+    pub fn set(&self, offset: usize, value: u64) {
+        self.word(offset).store(value, SeqCst);
+    }
+
+    /// Punches a hole by way of the mapping.
+    pub fn remove_pages(&self) -> rustix::io::Result<()> {
+        // SAFETY: the range is this mapping, which stays.
+        unsafe { mm::madvise(self.base.cast(), self.length, Advice::LinuxRemove) }
+    }
+
+    fn word(&self, offset: usize) -> &AtomicU64 {
+        assert!(offset.is_multiple_of(8) && offset < self.length);
+        // SAFETY: it is aligned, and within the mapping.
+        unsafe { AtomicU64::from_ptr(self.base.add(offset).cast()) }
+    }
+}
+
+impl Drop for Shared {
+    fn drop(&mut self) {
+        // SAFETY: the range is this mapping, and no reference into it outlives `self`.
+        unsafe { mm::munmap(self.base.cast(), self.length) }.unwrap();
+    }
+}
