@@ -83,6 +83,14 @@ def build(source: Path, folder: Path, *flags: str, static: bool = False) -> Path
     return program
 
 
+def build_rust(source: Path, folder: Path, *flags: str) -> Path:
+    """Compiles one file against the `clop` crate."""
+    built = os.environ["CLOP_BUILD"]
+    library = f"--extern=clop={built}/libclop.rlib", f"-Ldependency={built}/deps"
+    run("rustc", "--edition=2024", *flags, *library, source, "--out-dir", folder)
+    return folder / source.stem
+
+
 def _merged_record() -> bytes:
     """Event 77: sources 3 and 4 gave b"abc" and nothing at all; 9 has never spoken."""
     address = socket.inet_pton(socket.AF_INET6, "::ffff:10.0.0.1")

@@ -1,6 +1,5 @@
 """Every example in docs/api.md."""
 
-import os
 import re
 import sys
 from pathlib import Path
@@ -15,6 +14,7 @@ from rig import (
     SANITIZE,
     Datagram,
     build,
+    build_rust,
     run,
     write_capture,
 )
@@ -40,10 +40,7 @@ def command(heading: str, language: str, folder: Path) -> list[object]:
         return [sys.executable, source]
     if language == "c":
         return [build(source, folder, *SANITIZE)]
-    built = os.environ["CLOP_BUILD"]
-    library = f"--extern=clop={built}/libclop.rlib", f"-Ldependency={built}/deps"
-    run("rustc", "--edition=2024", "-Dwarnings", *library, source, "--out-dir", folder)
-    return [folder / "example"]
+    return [build_rust(source, folder, "-Dwarnings")]
 
 
 def test_no_example_is_left_out() -> None:
