@@ -51,15 +51,23 @@ fn no_misdeed_harms_a_good_client_or_leaves_anything_behind() {
 #[test]
 fn ten_thousand_registrations_leave_memory_and_descriptors_flat() {
     beside_a_good_client(|card, target| {
-        let (mut random, idle) = (Rng::with_seed(2), Footprint::with_clients(card, 1));
-        misdeeds::churn(target, &mut random, 500);
+        // Several at once, since on a busy machine each spends its time waiting to be woken.
+        let churn = |each: usize| -> u64 {
+            let one = |seed| misdeeds::churn(target, &mut Rng::with_seed(seed), each);
+            thread::scope(|scope| {
+                let all: Vec<_> = (0..10).map(|seed| scope.spawn(move || one(seed))).collect();
+                all.into_iter().map(|thread| thread.join().unwrap()).sum()
+            })
+        };
+        let idle = Footprint::with_clients(card, 1);
+        churn(100);
         let before = idle.is_regained(card);
-        let records = misdeeds::churn(target, &mut random, 10_000);
+        let records = churn(1000);
         let after = idle.is_regained(card);
         println!("{before:?}\n{after:?}\n{records} records met a ring");
         assert!(records > 0);
-        // The allocator may open another arena or two. The heap of a single CLOP is 37 KiB.
-        assert!(after.heap_kib <= before.heap_kib + 512, "{before:?} became {after:?}");
+        // Room for the allocator's arenas to fill out. Each CLOP has 37 KiB of heap.
+        assert!(after.heap_kib <= before.heap_kib + 1024, "{before:?} became {after:?}");
     });
 }
 
