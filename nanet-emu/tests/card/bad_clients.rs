@@ -113,7 +113,7 @@ fn a_replay_sleeps_while_it_waits_for_a_client_that_has_shut_its_doorbell() {
     let place = folder();
     let capture = place.path().join("run.pcap");
     fs::write(&capture, Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, b"x")); 9])).unwrap();
-    let card = Card::start(&format!("--channel pcap:{}", capture.display()));
+    let mut card = Card::start(&format!("--channel pcap:{}", capture.display()));
     let raw = Raw::greeted(&card);
     let clop = raw.attach(&raw::tap(0, raw::SMALL));
     net::shutdown(&clop.doorbell, Shutdown::Both).unwrap();
@@ -129,5 +129,6 @@ fn a_replay_sleeps_while_it_waits_for_a_client_that_has_shut_its_doorbell() {
         (0..10).all(is_asleep).then_some(())
     });
     drop(raw);
-    card.until("it goes on without it", |ledger| ledger.datagrams.received == 9);
+    card.process.wait().succeeded();
+    assert_eq!(card.final_ledger().datagrams.received, 9);
 }
