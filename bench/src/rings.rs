@@ -6,14 +6,13 @@ use std::ops::RangeInclusive;
 use anyhow::Result;
 use na62::m2egp;
 use na62::sim::{Beam, Event};
-use nanet_emu::host::cpu;
 use rich_trigger::find::{Algorithm, Rings};
 use rich_trigger::map::TubeMap;
 use rich_trigger::score::Score;
 
 use crate::Effort;
 use crate::report::{Progress, RingsRow};
-use crate::testbed::{Cpus, join};
+use crate::testbed::{Cpus, pinned};
 
 /// The samples that the targets are set for.
 pub const PLAIN: [&str; 3] = ["1 ring", "2 rings", "3 rings"];
@@ -26,11 +25,10 @@ struct Sample {
 }
 
 pub fn run(cpus: Cpus, effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
-    std::thread::scope(|scope| join(scope.spawn(|| run_pinned(cpus, effort, progress))))
+    pinned(cpus.receiver, || measure(effort, progress))
 }
 
-fn run_pinned(cpus: Cpus, effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
-    cpu::pin(cpus.receiver)?;
+fn measure(effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
     let beam = |rings: RangeInclusive<u8>| Beam::new((*rings.end()).into()).rings(rings);
     let plain = PLAIN.into_iter().zip(1..).map(|(name, rings)| (name, beam(rings..=rings)));
     let dirty = ("dirty", beam(1..=7).ring_hits(10.0).stray_hits(5.0));

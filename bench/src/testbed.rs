@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail};
 use nanet_emu::host::cpu;
 use nanet_emu::host::netlink::Netlink;
 use nanet_emu::host::netns::{End, Lab, Namespace, Wire};
+use nanet_emu::host::thread::apart;
 
 use crate::process::Card;
 
@@ -121,5 +122,10 @@ fn inside<T: Send>(
     cpu: usize,
     work: impl FnOnce() -> Result<T> + Send,
 ) -> Result<T> {
-    namespace.run(|| cpu::pin(cpu).map_err(Into::into).and_then(|()| work()))?
+    pinned(cpu, || namespace.enter().map_err(Into::into).and_then(|()| work()))
+}
+
+/// Does `work` on a thread of its own, on one core. A process that it starts stays there.
+pub fn pinned<T: Send>(cpu: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    apart(|| cpu::pin(cpu).map_err(Into::into).and_then(|()| work()))
 }

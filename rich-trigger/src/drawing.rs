@@ -14,12 +14,18 @@ const LEAST_WIDTH: f32 = 480.0;
 
 /// What all the pictures of one map share.
 pub struct Backdrop {
-    left: f32,
-    top: f32,
-    width: f32,
-    height: f32,
+    area: Area,
     /// A path with a dot for each tube.
     tubes: String,
+}
+
+/// In the picture's coordinates, whose y is downwards.
+#[derive(Clone, Copy)]
+struct Area {
+    left: f32,
+    top: f32,
+    right: f32,
+    bottom: f32,
 }
 
 pub struct Drawing<'a> {
@@ -29,25 +35,38 @@ pub struct Drawing<'a> {
     pub rings: &'a [Ring],
 }
 
+impl Area {
+    const EMPTY: Self = Self { left: f32::MAX, top: f32::MAX, right: f32::MIN, bottom: f32::MIN };
+
+    fn covering(self, x: f32, y: f32, radius: f32) -> Self {
+        let reach = radius + MARGIN;
+        Self {
+            left: self.left.min(x - reach),
+            top: self.top.min(-y - reach),
+            right: self.right.max(x + reach),
+            bottom: self.bottom.max(-y + reach),
+        }
+    }
+}
+
 impl Backdrop {
     pub fn new(map: &TubeMap) -> Self {
-        let tubes = || map.positions().iter().flatten().map(|tube| (tube.x, -tube.y));
-        let reach = |value: fn((f32, f32)) -> f32| tubes().map(value).fold(f32::MIN, f32::max);
-        let (left, top) = (-reach(|(x, _)| -x) - MARGIN, -reach(|(_, y)| -y) - MARGIN);
-        let (right, bottom) = (reach(|(x, _)| x) + MARGIN, reach(|(_, y)| y) + MARGIN);
+        let tubes = || map.positions().iter().flatten();
+        let area = tubes().fold(Area::EMPTY, |area, tube| area.covering(tube.x, tube.y, 0.0));
         // The two disks' tubes may coincide.
-        let mut dots: Vec<_> = tubes().map(|(x, y)| format!("M{x:.0} {y:.0}h0")).collect();
+        let mut dots: Vec<_> = tubes().map(|at| format!("M{:.0} {:.0}h0", at.x, -at.y)).collect();
         dots.sort_unstable();
         dots.dedup();
-        let width = (right - left).max(LEAST_WIDTH);
-        Self { left, top, width, height: bottom - top, tubes: dots.concat() }
+        Self { area, tubes: dots.concat() }
     }
 }
 
 impl Display for Drawing<'_> {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Self { backdrop: Backdrop { left, top, width, height, tubes }, number, hits, rings } =
-            *self;
+        let Self { backdrop: Backdrop { area, tubes }, number, hits, rings } = *self;
+        let Area { left, top, right, bottom } =
+            rings.iter().fold(*area, |area, ring| area.covering(ring.x, ring.y, ring.radius));
+        let (width, height) = ((right - left).max(LEAST_WIDTH), bottom - top);
         let whole = height + LINE_HEIGHT * (rings.len() + 1) as f32;
         let area = format!(r#"x="{left:.0}" y="{top:.0}" width="{width:.0}" height="{whole:.0}""#);
         writeln!(

@@ -12,7 +12,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 use na62::sim::Beam;
 use nanet_emu::config::socket_address;
-use nanet_emu::host::cpu;
 use nanet_emu::ledger::Ledger;
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger;
@@ -23,7 +22,7 @@ pub use self::verdict::Verdicts;
 use crate::Effort;
 use crate::process::{Card, PATIENCE, Process, TRIGGER, myself};
 use crate::report::{ChainRow, Progress};
-use crate::testbed::{Cpus, PORT, Testbed, join};
+use crate::testbed::{Cpus, PORT, Testbed, pinned};
 
 /// Events a second.
 const RATES: [u32; 7] = [50_000, 75_000, 100_000, 125_000, 150_000, 175_000, 200_000];
@@ -90,12 +89,7 @@ impl Trial {
         let mut command = myself()?;
         command.arg0(TRIGGER).args(["run", "--json", "--algorithm", self.algorithm.name()]);
         command.args(["--l0", &l0.to_string(), "--device"]).arg(card.path());
-        command.args(["--workers", &std::env::var("WORKERS").unwrap_or("1".into())]);
-        let mut trigger = match std::env::var("PLACE").as_deref() {
-            Ok("free") => Process::spawn(&mut command)?,
-            Ok("sender") => pinned(cpus.sender, || Process::spawn(&mut command))?,
-            _ => pinned(cpus.receiver, || Process::spawn(&mut command))?,
-        };
+        let mut trigger = pinned(cpus.receiver, || Process::spawn(&mut command))?;
         let start = Instant::now();
         while card.ledger()?.clops.is_empty() {
             trigger.check_alive()?;
@@ -116,8 +110,7 @@ impl Site<'_> {
 
     /// A running card, and where the boards send to.
     fn card(self) -> Result<(Card, SocketAddr)> {
-        let poll = std::env::var("POLL").unwrap_or("adaptive".into());
-        let (options, cpu) = (["--poll", &poll, "--stage", "na62-rich"], self.cpus().receiver);
+        let (options, cpu) = (["--stage", "na62-rich"], self.cpus().receiver);
         match self {
             Self::Wire(testbed) => {
                 let channel = format!("xdp:{}:{PORT}", testbed.interface(0));
@@ -140,10 +133,4 @@ impl Site<'_> {
             Self::Loopback(cpus) => pinned(cpus.sender, work),
         }
     }
-}
-
-fn pinned<T: Send>(cpu: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    thread::scope(|scope| {
-        join(scope.spawn(|| cpu::pin(cpu).map_err(Into::into).and_then(|()| work())))
-    })
 }

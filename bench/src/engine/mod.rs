@@ -8,15 +8,13 @@ use std::fs;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nanet_emu::host::cpu;
-use nanet_emu::host::thread::apart;
 
 use self::feed::Bench;
 use self::rings::Pool;
 use self::workloads::Workload;
 use crate::Effort;
 use crate::report::{EngineRow, LongRun, Progress};
-use crate::testbed::Cpus;
+use crate::testbed::{Cpus, pinned};
 
 const TRIAL: Duration = Duration::from_millis(60);
 
@@ -25,7 +23,7 @@ pub fn run(
     effort: Effort,
     progress: &Progress,
 ) -> Result<(Vec<EngineRow>, Option<LongRun>)> {
-    apart(|| run_pinned(cpus, effort, progress))
+    pinned(cpus.receiver, || run_pinned(cpus, effort, progress))
 }
 
 fn run_pinned(
@@ -33,7 +31,6 @@ fn run_pinned(
     effort: Effort,
     progress: &Progress,
 ) -> Result<(Vec<EngineRow>, Option<LongRun>)> {
-    cpu::pin(cpus.receiver)?;
     let (workloads, trial) = (workloads::all(effort), effort.scale(TRIAL));
     let is_also_read = |workload: &Workload| {
         !workload.is_about_scale && (workload.stages.is_empty() || !effort.quick)

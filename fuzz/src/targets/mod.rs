@@ -8,6 +8,7 @@ mod na62_stages;
 mod options;
 mod reassembly;
 mod strip_lz4;
+mod trigger_files;
 
 use crate::Target;
 
@@ -26,4 +27,6 @@ pub const TARGETS: &[Target] = &[
     capture::TARGET,
     options::TARGET,
     configuration::TARGET,
+    trigger_files::MAP,
+    trigger_files::EVENTS,
 ];
