@@ -35,6 +35,7 @@ enum : CUresult {
     CUDA_ERROR_INVALID_DEVICE = 101,
     CUDA_ERROR_INVALID_IMAGE = 200,
     CUDA_ERROR_INVALID_CONTEXT = 201,
+    CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
     CUDA_ERROR_INVALID_HANDLE = 400,
     CUDA_ERROR_NOT_FOUND = 500,
     CUDA_ERROR_NOT_READY = 600,
@@ -48,8 +49,10 @@ enum : unsigned { CU_MEMHOSTREGISTER_DEVICEMAP = 2 };
 extern "C" {
 CUresult cuInit(unsigned flags);
 CUresult cuGetErrorName(CUresult code, const char **name);
+CUresult cuDriverGetVersion(int *version);
 CUresult cuDeviceGetCount(int *count);
 CUresult cuDeviceGet(CUdevice *device, int ordinal);
+CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device);
 CUresult cuDeviceGetName(char *name, int room, CUdevice device);
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice device);
 CUresult cuDevicePrimaryCtxRelease(CUdevice device);
@@ -61,6 +64,8 @@ CUresult cuThreadExchangeStreamCaptureMode(unsigned *mode);
 
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes);
 CUresult cuMemFree(CUdeviceptr address);
+CUresult cuMemHostAlloc(void **start, size_t bytes, unsigned flags);
+CUresult cuMemFreeHost(void *start);
 CUresult cuMemHostRegister(void *start, size_t bytes, unsigned flags);
 CUresult cuMemHostUnregister(void *start);
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *start, unsigned flags);

@@ -6,6 +6,10 @@
 // Freeing waits for nothing. What the driver would refuse gets its error code, and what it would
 // let pass as a race or a slow path aborts, saying why.
 //
+// For a program that knows nothing of it: $CUDA_DOUBLE_FAIL is "SYMBOL SKIP CODE", as for
+// cuda_double_fail. $CUDA_DOUBLE_ARCHITECTURE is the GPUs', by default 80. With
+// $CUDA_DOUBLE_NO_LEAKS, ending with a resource left aborts.
+//
 // To add a call: declare it in cuda.h, and open its body with CALL or CALL_IN_CONTEXT.
 #pragma once
 #include <functional>

@@ -23,6 +23,21 @@ static int gpus() {
     return count ? std::min(atoi(count), 2) : 2;
 }
 
+int architecture() {
+    const char *number = getenv("CUDA_DOUBLE_ARCHITECTURE");
+    return number ? atoi(number) : 80;
+}
+
+[[gnu::constructor]] static void plan_failure() {
+    if (const char *plan = getenv("CUDA_DOUBLE_FAIL"))
+        if (sscanf(plan, "%63s %d %d", planned.symbol, &planned.skip, &planned.code) != 3)
+            misuse("CUDA_DOUBLE_FAIL is not SYMBOL SKIP CODE");
+}
+
+[[gnu::destructor]] static void check_leaks() {
+    if (getenv("CUDA_DOUBLE_NO_LEAKS") && resources) misuse("a resource was never given back");
+}
+
 CUcontext current() { return depth ? stack[depth - 1] : nullptr; }
 
 CUresult admit(const char *symbol, bool needs_context) {
@@ -63,6 +78,7 @@ CUresult cuGetErrorName(CUresult code, const char **name) {
         NAME(CUDA_ERROR_INVALID_DEVICE);
         NAME(CUDA_ERROR_INVALID_IMAGE);
         NAME(CUDA_ERROR_INVALID_CONTEXT);
+        NAME(CUDA_ERROR_NO_BINARY_FOR_GPU);
         NAME(CUDA_ERROR_INVALID_HANDLE);
         NAME(CUDA_ERROR_NOT_FOUND);
         NAME(CUDA_ERROR_NOT_READY);
@@ -80,6 +96,12 @@ CUresult cuInit(unsigned flags) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuDriverGetVersion(int *version) {
+    CALL;
+    *version = 12000;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuDeviceGetCount(int *count) {
     CALL;
     *count = gpus();
@@ -90,6 +112,15 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     CALL;
     if (ordinal < 0 || ordinal >= gpus()) return CUDA_ERROR_INVALID_DEVICE;
     *device = ordinal;
+    return CUDA_SUCCESS;
+}
+
+// Only the compute capability's major and minor.
+CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
+    CALL;
+    if (device < 0 || device >= gpus()) return CUDA_ERROR_INVALID_DEVICE;
+    if (attribute != 75 && attribute != 76) return CUDA_ERROR_INVALID_VALUE;
+    *value = attribute == 75 ? architecture() / 10 : architecture() % 10;
     return CUDA_SUCCESS;
 }
 

@@ -80,6 +80,22 @@ CUresult cuMemFree(CUdeviceptr address) {
     return CUDA_SUCCESS;
 }
 
+CUresult cuMemHostAlloc(void **start, size_t bytes, unsigned flags) {
+    CALL_IN_CONTEXT;
+    if (!bytes || flags > 7) return CUDA_ERROR_INVALID_VALUE;
+    if (bytes > CAPACITY || posix_memalign(start, ALIGNMENT, bytes)) return CUDA_ERROR_OUT_OF_MEMORY;
+    auto first = (CUdeviceptr)memset(*start, 0xa5, bytes);
+    registrations[first] = {first, bytes, (char *)*start, current()}, resources++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemFreeHost(void *start) {
+    CALL_IN_CONTEXT;
+    if (!registrations.erase((CUdeviceptr)start)) return CUDA_ERROR_INVALID_VALUE;
+    free(start), resources--;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuMemHostRegister(void *start, size_t bytes, unsigned flags) {
     CALL_IN_CONTEXT;
     auto first = (CUdeviceptr)start;

@@ -1,12 +1,16 @@
-// Modules and launches. A module is PTX, of which only the kernels' names are read: what runs is
-// the source that `build` was given.
+// Modules and launches. A module is PTX or a cubin, of which only the architecture and the kernels'
+// names are read: what runs is the source that `build` was given.
+#include <elf.h>
+
+#include <cstring>
 #include <map>
 #include <string>
 
 #include "state.h"
 
 struct CUmod_st {
-    std::string ptx;
+    // A kernel's name stands between the last two.
+    std::string text, before, after;
 };
 
 struct CUfunc_st {
@@ -28,15 +32,26 @@ CUresult launch(CUstream stream, std::function<void()> run) {
 
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     CALL_IN_CONTEXT;
-    std::string ptx = (const char *)image;
-    if (ptx.find(".version") == ptx.npos) return CUDA_ERROR_INVALID_IMAGE;
-    *module = new CUmod_st{ptx}, resources++;
+    auto start = (const char *)image;
+    if (strncmp(start, ELFMAG, SELFMAG)) {
+        const char *target = strstr(start, ".target sm_");
+        if (!strstr(start, ".version") || !target) return CUDA_ERROR_INVALID_IMAGE;
+        if (atoi(strchr(target, '_') + 1) > architecture()) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+        *module = new CUmod_st{start, ".entry ", "("};
+    } else {
+        auto header = (const Elf64_Ehdr *)image;
+        if (header->e_machine != EM_CUDA) return CUDA_ERROR_INVALID_IMAGE;
+        int target = header->e_flags >> (header->e_ident[EI_ABIVERSION] < 8 ? 0 : 8) & 0xff;
+        if (target != architecture()) return CUDA_ERROR_NO_BINARY_FOR_GPU;
+        *module = new CUmod_st{{start, header->e_shoff}, ".text.", {'\0'}};
+    }
+    resources++;
     return CUDA_SUCCESS;
 }
 
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) {
     CALL_IN_CONTEXT;
-    if (module->ptx.find(".entry " + std::string(name) + "(") == std::string::npos)
+    if (module->text.find(module->before + name + module->after) == std::string::npos)
         return CUDA_ERROR_NOT_FOUND;
     if (!kernels.count(name)) misuse("a kernel's source was not given to `build`");
     *function = &kernels[name];

@@ -25,6 +25,8 @@ inline int resources;
     abort();
 }
 
+// The GPUs' compute capability, as 86 for 8.6.
+int architecture();
 // This thread's context, or null.
 CUcontext current();
 // The injected or deserved failure of a call, if any.
