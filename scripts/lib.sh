@@ -62,3 +62,18 @@ need_build_tools() {
         fail "this project needs Rust $needed, and cargo is $found" \
             "run \`rustup update stable\`, or install Rust from https://rustup.rs"
 }
+
+# NVIDIA's run-time compiler, whose folder it exports as NANET_NVRTC, unless that is set.
+# It is the first of CUDA 12, so that every driver since can load its PTX.
+need_nvrtc() {
+    [[ -z ${NANET_NVRTC:-} ]] || return 0
+    local venv
+    venv=$(realpath --canonicalize-missing "$target/nvrtc")
+    export NANET_NVRTC=$venv/packages/nvidia/cuda_nvrtc/lib
+    [[ ! -e $NANET_NVRTC/libnvrtc.so.12 ]] || return 0
+    python3 -c 'import ensurepip' 2>/dev/null || need_packages python3-venv
+    say "installing NVRTC"
+    python3 -m venv "$venv"
+    "$venv/bin/pip" install --quiet --disable-pip-version-check --no-deps --upgrade \
+        --target "$venv/packages" nvidia-cuda-nvrtc-cu12==12.0.140
+}

@@ -9,6 +9,7 @@ mod cli;
 mod drawing;
 pub mod event_file;
 pub mod find;
+pub mod gpu;
 pub mod map;
 pub mod score;
 pub mod trigger;

@@ -1,5 +1,6 @@
 //! The `rich-trigger` command. Results go to stdout, and all else to stderr.
 
+mod kernels;
 mod rings;
 mod run;
 
@@ -11,6 +12,7 @@ use anyhow::Result;
 use clap::{Parser, Subcommand};
 
 use crate::find::Algorithm;
+use crate::gpu::Kernel;
 use crate::map::TubeMap;
 use crate::note;
 
@@ -28,6 +30,8 @@ enum Command {
     Run(run::Arguments),
     /// Print or draw the rings in a file of M2EGP events
     Rings(rings::Arguments),
+    /// Print the CUDA kernels as PTX, for --ptx. This needs NVRTC, but no GPU
+    Kernels(kernels::Arguments),
 }
 
 #[derive(clap::Args)]
@@ -38,11 +42,22 @@ struct Finding {
     /// The tubes' positions, in the columns channel, x_mm and y_mm [default: the simulator's]
     #[arg(long, value_name = "TABLE")]
     pmt_map: Option<PathBuf>,
+    /// Find rings on this CUDA GPU, or without a number on GPU 0
+    #[arg(long, value_name = "N", num_args = 0..=1, default_missing_value = "0")]
+    gpu: Option<u32>,
+    /// Load what `rich-trigger kernels` printed, so that NVRTC is not needed
+    #[arg(long, value_name = "FILE", requires = "gpu")]
+    ptx: Option<PathBuf>,
 }
 
 impl Finding {
     fn map(&self) -> Result<TubeMap> {
         self.pmt_map.as_deref().map_or_else(|| Ok(TubeMap::generated()), TubeMap::read)
+    }
+
+    /// `None` unless a GPU was asked for.
+    fn kernel(&self, map: &TubeMap) -> Result<Option<Kernel>> {
+        self.gpu.map(|gpu| Kernel::load(gpu, self.ptx.as_deref(), self.algorithm, map)).transpose()
     }
 }
 
@@ -51,6 +66,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::main(&arguments),
         Command::Rings(arguments) => rings::main(&arguments),
+        Command::Kernels(arguments) => kernels::main(&arguments),
     };
     // A reader that has seen enough, as `head` does, is no error.
     let is_closed_pipe = |error: &anyhow::Error| {

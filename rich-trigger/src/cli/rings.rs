@@ -2,18 +2,23 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::fs::{self, File};
-use std::io::{self, BufReader, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
+use na62::m2egp::Event;
 use serde::Serialize;
 
 use super::Finding;
 use crate::drawing::{Backdrop, Drawing};
 use crate::event_file::EventFile;
-use crate::find::Ring;
+use crate::find::{Ring, Rings};
+use crate::gpu::Stream;
 use crate::map::Located;
 use crate::note;
+
+/// How many events a GPU is given at once.
+const GPU_BATCH: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -55,6 +60,7 @@ struct ShownRing {
 pub fn main(arguments: &Arguments) -> Result<()> {
     let (map, path) = (arguments.finding.map()?, arguments.file.display());
     let file = File::open(&arguments.file).with_context(|| format!("cannot open {path}"))?;
+    let kernel = arguments.finding.kernel(&map)?;
     if let Some(folder) = &arguments.svg {
         fs::create_dir_all(folder)
             .with_context(|| format!("cannot create {}", folder.display()))?;
@@ -64,16 +70,9 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut unknown = 0;
 
-    for number in 0..arguments.count.unwrap_or(u64::MAX) {
-        let Some(event) = events.next_event().with_context(|| format!("cannot read {path}"))?
-        else {
-            if number == 0 {
-                note(format_args!("warning: {path} is empty"));
-            }
-            break;
-        };
+    let mut show = |number, event: Event<'_>, found: Option<Rings>| {
         let located = map.locate(event.hits());
-        let rings = arguments.finding.algorithm.rings(&located.hits);
+        let rings = found.unwrap_or_else(|| arguments.finding.algorithm.rings(&located.hits));
         unknown += located.unknown;
         if let Some(folder) = &arguments.svg {
             let drawing =
@@ -84,7 +83,28 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         }
         let line = Line::new(number, event.time(), &located, &rings);
         let text = if arguments.json { serde_json::to_string(&line)? } else { line.to_string() };
-        writeln!(out, "{text}").context("cannot write to stdout")?;
+        writeln!(out, "{text}").context("cannot write to stdout")
+    };
+
+    let (count, most) =
+        (arguments.count.unwrap_or(u64::MAX), kernel.as_ref().map_or(1, |_| GPU_BATCH));
+    let (mut number, mut batch) = (0, Vec::new());
+    while number < count {
+        let outcome = read_batch(&mut events, most.min(count - number), &mut batch);
+        let found = kernel.as_ref().map(|kernel| Stream::search_all(kernel, &batch)).transpose()?;
+        let mut found = found.map(Vec::into_iter);
+        for bytes in &batch {
+            let rings = found.as_mut().map(|found| found.next().flatten().map(|found| found.rings));
+            let rings = rings.map(|rings| rings.context("the GPU has refused a whole event"));
+            show(number, Event::parse(bytes)?, rings.transpose()?)?;
+            number += 1;
+        }
+        if !outcome.with_context(|| format!("cannot read {path}"))? {
+            if number == 0 {
+                note(format_args!("warning: {path} is empty"));
+            }
+            break;
+        }
     }
     out.flush().context("cannot write to stdout")?;
     if unknown > 0 {
@@ -94,6 +114,20 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Reads up to `most` events, and says whether more may follow. An error leaves those before it.
+fn read_batch(
+    events: &mut EventFile<impl Read>,
+    most: u64,
+    batch: &mut Vec<Vec<u8>>,
+) -> Result<bool> {
+    batch.clear();
+    for _ in 0..most {
+        let Some(event) = events.next_event()? else { return Ok(false) };
+        batch.push(event.bytes().to_vec());
+    }
+    Ok(true)
 }
 
 impl Line {

@@ -13,8 +13,9 @@ use na62::m2egp;
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::Finding;
+use crate::gpu::Stream;
 use crate::note;
-use crate::trigger::{self, Outbox, Processor};
+use crate::trigger::{self, OnCpu, OnGpu, Outbox};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -32,7 +33,7 @@ pub struct Arguments {
     channel: Vec<u16>,
     #[command(flatten)]
     finding: Finding,
-    /// Threads that find rings
+    /// Threads that find rings; with --gpu, each has a CUDA stream
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=256))]
     workers: u16,
     /// Buffers in the CLOP
@@ -57,16 +58,24 @@ pub struct Arguments {
 
 pub fn main(arguments: &Arguments) -> Result<()> {
     let map = arguments.finding.map()?;
+    let kernel = arguments.finding.kernel(&map)?;
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM] {
         signal_hook::flag::register(signal, Arc::clone(&stop)).context("cannot catch signals")?;
     }
     let device = arguments.device.as_ref().map_or_else(Device::open_default, Device::open)?;
     let outbox = Outbox::open(&device, arguments.l0_channel, arguments.l0, arguments.budget)?;
-    let ring = device.register(arguments.clop())?;
 
-    let processor = Processor { algorithm: arguments.finding.algorithm, map: &map };
-    let (report, outcome) = trigger::run(ring, processor, arguments.workers.into(), outbox, &stop);
+    let (report, outcome) = if let Some(kernel) = &kernel {
+        let streams = (0..arguments.workers).map(|_| Stream::new(kernel, arguments.size));
+        let mut workers: Vec<_> = streams.map(|s| s.map(OnGpu::new)).collect::<Result<_>>()?;
+        let ring = device.register_gpu(arguments.clop().align(Stream::ALIGNMENT), kernel.gpu())?;
+        trigger::run(ring, &mut workers, outbox, &stop)
+    } else {
+        let worker = OnCpu { algorithm: arguments.finding.algorithm, map: &map };
+        let mut workers = vec![worker; arguments.workers.into()];
+        trigger::run(device.register(arguments.clop())?, &mut workers, outbox, &stop)
+    };
     let text = if arguments.json { serde_json::to_string(&report)? } else { report.to_string() };
     writeln!(io::stdout(), "{text}").context("cannot write to stdout")?;
     report.warnings().for_each(note);

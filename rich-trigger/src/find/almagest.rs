@@ -11,6 +11,7 @@ use fearless_simd::{f32x16, mask32x16};
 
 use super::fit::{Circles, Fit, only};
 use super::{Hit, RADII};
+use crate::gpu::source::declare;
 
 /// The cosines of the eight sides' directions. The sines are two places behind.
 const SIDES: [f32; 8] = [1.0, DIAGONAL, 0.0, -DIAGONAL, -1.0, -DIAGONAL, 0.0, DIAGONAL];
@@ -21,6 +22,10 @@ pub const SPACINGS: [f32; 2] = [90.0, 180.0];
 const PTOLEMY: f32 = 40.0;
 /// Leftover hits this near to the first fit join the second, in mm.
 const LEFTOVER: f32 = 29.0;
+
+pub fn constants() -> String {
+    declare!(SIDES, SPACINGS, PTOLEMY, LEFTOVER)
+}
 
 /// A hit for each lane. NaN where none was found.
 #[derive(Clone, Copy)]

@@ -4,6 +4,7 @@ use fearless_simd::prelude::*;
 use fearless_simd::{f32x16, mask32x16};
 
 use super::{Hit, Ring};
+use crate::gpu::source::declare;
 
 /// How many circles are tried at once. A CUDA kernel gives each a thread.
 pub const LANES: usize = 16;
@@ -11,6 +12,10 @@ pub const LANES: usize = 16;
 /// How lopsided hits are that fill a quarter of their circle. Any more, and they score nothing.
 const QUARTER_CIRCLE: f32 = 0.8;
 const LOPSIDED_COST: f32 = 0.15;
+
+pub fn constants() -> String {
+    declare!(LANES, QUARTER_CIRCLE, LOPSIDED_COST)
+}
 
 /// A lane whose fit has failed holds NaN, on which no hit lies.
 #[derive(Clone, Copy)]

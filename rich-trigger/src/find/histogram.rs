@@ -8,6 +8,7 @@ use fearless_simd::{f32x16, i32x16, u32x16};
 
 use super::Hit;
 use super::fit::{Circles, LANES};
+use crate::gpu::source::declare;
 
 /// Between neighbouring centres, in mm. The coarse grid reaches the centre of a short arc.
 pub const GRID_STEPS: [f32; 2] = [17.0, 32.0];
@@ -21,6 +22,10 @@ const FOUR_BINS: u32 = 0b1111;
 /// The others also collect what is too near or too far.
 const USABLE_BINS: u32 = 0x7FFF_FFF0;
 const PLANES: usize = 5;
+
+pub fn constants() -> String {
+    declare!(GRID_STEPS, FIRST_WINDOW, NEAREST, BIN, FOUR_BINS, USABLE_BINS, PLANES)
+}
 
 /// The circle of the fullest bin in each column of a grid that lies about the hits' centroid.
 #[inline(always)]

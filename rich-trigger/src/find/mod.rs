@@ -2,7 +2,8 @@
 //!
 //! The two algorithms differ in how they guess circles. Fitting the guesses and choosing among them
 //! is common to both, in [`search`]. Vectors have sixteen lanes on every processor, so every sum
-//! is taken in the same order, and gives the same bits.
+//! is taken in the same order, and gives the same bits. So do the CUDA kernels, whose files in
+//! `kernels/` mirror these: change both.
 
 mod almagest;
 mod fit;
@@ -15,11 +16,22 @@ use arrayvec::ArrayVec;
 use fearless_simd::{Level, dispatch};
 use na62::m2egp;
 
+use crate::gpu::source::declare;
+
 /// The most rings that are reported of one event.
 pub const MAX_RINGS: usize = 8;
 /// The radii that are looked for, in mm. Neon gives at most 190.7, and a ring's light goes with the
 /// square of its radius, so that smaller ones have two hits or so.
 const RADII: RangeInclusive<f32> = 70.0..=200.0;
+
+/// What the CUDA kernels share with these modules, in their language.
+pub(crate) fn constants() -> String {
+    const SMALLEST_RADIUS: f32 = *RADII.start();
+    const LARGEST_RADIUS: f32 = *RADII.end();
+    let own = declare!(MAX_RINGS, SMALLEST_RADIUS, LARGEST_RADIUS);
+    [own, fit::constants(), histogram::constants(), almagest::constants(), search::constants()]
+        .concat()
+}
 
 /// How circles are guessed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]

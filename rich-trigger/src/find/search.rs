@@ -7,6 +7,7 @@ use fearless_simd::prelude::*;
 
 use super::fit::{Band, Circles, Fit, only};
 use super::{Algorithm, Hit, Hits, RADII, Ring, Rings, almagest, histogram};
+use crate::gpu::source::declare;
 
 /// In which a guess is fitted and scored.
 const SCORING: f32 = 13.0;
@@ -15,6 +16,8 @@ pub const EXPLAINED: f32 = 11.0;
 /// In which the rings are fitted at last. It is wide, since they then share the hits between them.
 const POLISHING: f32 = 28.0;
 const POLISHING_STEPS: usize = 3;
+/// Spares a hit that no ring claims a division of zero by zero.
+const NO_CLAIM: f32 = 1e-20;
 /// With this many rings, the first is sought again: it was found among all the others' hits.
 const CROWDED: usize = 3;
 
@@ -23,6 +26,11 @@ const FEWEST_HITS: usize = 5;
 /// The score that a ring needs, and what each free hit adds: chance does better in a crowd.
 const LEAST_SCORE: f32 = 3.85;
 const SCORE_FOR_EACH_HIT: f32 = 0.05;
+
+pub fn constants() -> String {
+    declare!(SCORING, EXPLAINED, POLISHING, POLISHING_STEPS, NO_CLAIM, CROWDED)
+        + &declare!(FEWEST_HITS, LEAST_SCORE, SCORE_FOR_EACH_HIT)
+}
 
 #[derive(Clone, Copy)]
 struct Candidate {
@@ -105,8 +113,7 @@ fn polish<S: Simd>(simd: S, rings: &mut Rings, hits: &[Hit]) {
             let offset = circles.offset(hit);
             let weights = band.weight(offset);
             let claims = (weights * weights) * (weights * weights);
-            // The small term spares a hit that no ring claims a division of zero by zero.
-            fit.add(offset, claims * (weights.reduce_max() / (claims.reduce_sum() + 1e-20)));
+            fit.add(offset, claims * (weights.reduce_max() / (claims.reduce_sum() + NO_CLAIM)));
         }
         circles = fit.solve();
     }

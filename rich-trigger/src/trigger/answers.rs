@@ -1,11 +1,8 @@
 //! What is concluded about one buffer's events.
 
-use clop::Buffer;
-use na62::m2egp;
 use na62::mtp::Primitive;
 
-use crate::find::{Algorithm, Ring};
-use crate::map::TubeMap;
+use crate::find::Ring;
 
 /// What a primitive's id says. The experiment's own meaning of the id is not public.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,40 +46,15 @@ pub struct Answers {
     pub computed_at: u64,
 }
 
-/// Finds rings on the CPU.
-#[derive(Clone, Copy)]
-pub struct Processor<'a> {
-    pub algorithm: Algorithm,
-    pub map: &'a TubeMap,
-}
-
-impl Processor<'_> {
-    pub(super) fn answer(self, buffer: &Buffer, answers: &mut Answers) {
-        answers.start(&buffer.event());
-        for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
-            for event in m2egp::events(record) {
-                let Ok(event) = event else {
-                    answers.malformed += 1;
-                    continue;
-                };
-                let located = self.map.locate(event.hits());
-                answers.unknown_hits += located.unknown as u64;
-                answers.push(event.time(), &self.algorithm.rings(&located.hits), row.arrival());
-            }
-        }
-        answers.computed_at = clop::now();
-    }
-}
-
 impl Answers {
-    fn start(&mut self, event: &clop::Event) {
+    pub(super) fn start(&mut self, event: &clop::Event) {
         let mut list = std::mem::take(&mut self.list);
         list.clear();
         let (records, closed_at) = (event.records as u64, event.closed_at);
         *self = Self { list, records, closed_at, taken_at: clop::now(), ..Self::default() };
     }
 
-    fn push(&mut self, time: na62::Time, rings: &[Ring], arrival: u64) {
+    pub(super) fn push(&mut self, time: na62::Time, rings: &[Ring], arrival: u64) {
         let primitive = Primitive { id: Verdict::of(rings).id(), time };
         self.list.push(Answer { primitive, gathered: self.closed_at.saturating_sub(arrival) });
     }

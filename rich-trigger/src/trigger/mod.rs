@@ -5,6 +5,7 @@
 
 mod answers;
 mod outbox;
+mod processor;
 mod report;
 mod turns;
 
@@ -14,11 +15,12 @@ use std::time::{Duration, Instant};
 use std::{panic, thread};
 
 use anyhow::Result;
-use clop::{Buffer, Poll, Ring};
+use clop::{Poll, Ring};
 
 use self::answers::Answers;
-pub use self::answers::{Processor, Verdict};
+pub use self::answers::Verdict;
 pub use self::outbox::Outbox;
+pub use self::processor::{OnCpu, OnGpu, Processor};
 pub use self::report::{Percentiles, Report};
 use self::turns::Turns;
 
@@ -26,52 +28,59 @@ use self::turns::Turns;
 const SIGNAL_PERIOD: Duration = Duration::from_millis(100);
 
 /// The CLOP, as the workers share it.
-struct Inbox<'a> {
-    ring: Ring,
+struct Inbox<'a, B> {
+    ring: Ring<B>,
     stop: &'a AtomicBool,
     stopping_since: Option<Instant>,
 }
 
 /// Answers until the stream ends or `stop` is set. The report holds even after an error.
-pub fn run(
-    ring: Ring,
-    processor: Processor<'_>,
-    workers: usize,
+pub fn run<P: Processor>(
+    ring: Ring<P::Buffer>,
+    workers: &mut [P],
     outbox: Outbox,
     stop: &AtomicBool,
 ) -> (Report, Result<()>) {
     let meter = ring.meter();
     let (inbox, outbox) =
         (Mutex::new(Inbox { ring, stop, stopping_since: None }), Turns::new(outbox));
-    let work =
-        || work(&inbox, processor, &outbox).inspect_err(|_| stop.store(true, Ordering::Relaxed));
+    let work = |processor| {
+        work::<P>(&inbox, processor, &outbox).inspect_err(|_| stop.store(true, Ordering::Relaxed))
+    };
     let outcome = thread::scope(|scope| {
-        let others = (1..workers).map(|_| thread::Builder::new().spawn_scoped(scope, work));
-        let others: Result<Vec<_>, _> = others.collect();
+        let Some((own, others)) = workers.split_first_mut() else { return Ok(()) };
+        let spawn = |other| thread::Builder::new().spawn_scoped(scope, move || work(other));
+        let others: Result<Vec<_>, _> = others.iter_mut().map(spawn).collect();
         let others = others.inspect_err(|_| stop.store(true, Ordering::Relaxed))?;
         let joined = others
             .into_iter()
             .map(|other| other.join().unwrap_or_else(|c| panic::resume_unwind(c)));
-        joined.fold(work(), Result::and)
+        joined.fold(work(own), Result::and)
     });
     drop(inbox);
     (outbox.into_inner().close(meter.totals()), outcome)
 }
 
-fn work(inbox: &Mutex<Inbox<'_>>, processor: Processor<'_>, outbox: &Turns<Outbox>) -> Result<()> {
+fn work<P: Processor>(
+    inbox: &Mutex<Inbox<'_, P::Buffer>>,
+    processor: &mut P,
+    outbox: &Turns<Outbox>,
+) -> Result<()> {
     let mut answers = Answers::default();
     loop {
         let next = inbox.lock().unwrap_or_else(PoisonError::into_inner).next();
         let Some(buffer) = next? else { return Ok(()) };
-        let turn = outbox.claim(buffer.event().sequence);
-        processor.answer(&buffer, &mut answers);
-        drop(buffer);
+        let event = P::event(&buffer);
+        let turn = outbox.claim(event.sequence);
+        answers.start(&event);
+        processor.answer(buffer, &mut answers)?;
+        answers.computed_at = clop::now();
         turn.take(|outbox| outbox.send(&answers))?;
     }
 }
 
-impl Inbox<'_> {
-    fn next(&mut self) -> Result<Option<Buffer>> {
+impl<B> Inbox<'_, B> {
+    fn next(&mut self) -> Result<Option<B>> {
         loop {
             if self.stop.load(Ordering::Relaxed)
                 && self.stopping_since.get_or_insert_with(Instant::now).elapsed() >= SIGNAL_PERIOD

@@ -11,14 +11,28 @@ pub struct Exit {
     pub stderr: String,
 }
 
-pub fn start(folder: &Path, line: &str) -> Child {
+pub fn command(folder: &Path, line: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_rich-trigger"));
     command.args(line.split_whitespace()).current_dir(folder).env("NANET_DEVICE", "device");
+    command
+}
+
+pub fn start(folder: &Path, line: &str) -> Child {
+    spawn(&mut command(folder, line))
+}
+
+fn spawn(command: &mut Command) -> Child {
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 pub fn run(folder: &Path, line: &str) -> Exit {
     Exit::of(start(folder, line))
+}
+
+impl From<&mut Command> for Exit {
+    fn from(command: &mut Command) -> Self {
+        Self::of(spawn(command))
+    }
 }
 
 impl Exit {

@@ -3,6 +3,7 @@
 
 mod command;
 mod finding;
+mod gpu;
 mod maps;
 mod rings;
 mod run;

@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 use crate::command::run;
 
-fn folder_with(events: &[u8]) -> TempDir {
+pub fn folder_with(events: &[u8]) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("events"), events).unwrap();
     folder

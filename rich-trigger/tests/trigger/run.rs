@@ -11,6 +11,7 @@ use na62::sim::{Beam, Event, Format, Readout};
 use nanet_emu::card::{Card, OpenCard};
 use nanet_emu::config::{Config, Spec};
 use nanet_emu::stage::Catalog;
+use nanet_emu::traffic::saved::{Planned, save};
 use rich_trigger::find::Algorithm;
 use rich_trigger::map::TubeMap;
 use rich_trigger::trigger::Verdict;
@@ -37,13 +38,21 @@ impl Rig {
 
     /// Replays the boards' packets of `events`, and captures the answers.
     pub fn replaying(events: &[Event]) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        let (boards, answers) = (folder.path().join("boards"), folder.path().join("answers"));
         let packets = Readout::new(Format::Mgp).packets(events.to_vec());
         let packets = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
+        Self::replaying_through(vec!["na62-rich".into()], packets)
+    }
+
+    /// The same for records that reach the trigger as they are.
+    pub fn replaying_records(records: impl IntoIterator<Item = Vec<u8>>) -> Self {
+        Self::replaying_through(Vec::new(), records.into_iter().map(|bytes| (0, 0, bytes)))
+    }
+
+    fn replaying_through(stages: Vec<String>, packets: impl Iterator<Item = Planned>) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let (boards, answers) = (folder.path().join("boards"), folder.path().join("answers"));
         let to = "198.18.0.1:58913".parse().unwrap();
-        nanet_emu::traffic::saved::save(&boards, to, packets, &AtomicBool::new(false)).unwrap();
-        let stages = vec!["na62-rich".into()];
+        save(&boards, to, packets, &AtomicBool::new(false)).unwrap();
         let config = Config { stages, transmit_capture: Some(answers), ..Config::default() };
         Self::new(folder, &format!("pcap:{}", boards.display()), config)
     }
@@ -93,7 +102,7 @@ pub fn events(count: usize) -> Vec<Event> {
     Beam::new(5).rings(0..=6).events().take(count).collect()
 }
 
-fn counts<const N: usize>(report: &Value, keys: [&str; N]) -> [u64; N] {
+pub fn counts<const N: usize>(report: &Value, keys: [&str; N]) -> [u64; N] {
     keys.map(|key| report[key].as_u64().unwrap())
 }
 

@@ -1,0 +1,98 @@
+// One circle to a thread: how well hits lie on it, and Crawford's fit. See src/find/fit.rs.
+//
+// These files do the same operations in the same order as their namesakes there, so that they give
+// the same bits. `rich-trigger kernels --source` prints them joined, behind the constants.
+
+struct Hit {
+    float x, y;
+};
+
+// A fit that has failed gives NaN, on which no hit lies.
+struct Ring {
+    float x, y, radius;
+};
+
+// In shared memory. Threads walk it in step, so each read is one broadcast.
+struct Hits {
+    const Hit *first;
+    unsigned count;
+
+    __device__ const Hit *begin() const { return first; }
+    __device__ const Hit *end() const { return first + count; }
+};
+
+// A hit as a circle sees it.
+struct Offset {
+    float u, v, power;
+};
+
+__device__ inline Offset offset_of(Hit hit, Ring circle) {
+    float u = hit.x - circle.x, v = hit.y - circle.y;
+    return {u, v, u * u + v * v - circle.radius * circle.radius};
+}
+
+struct Band {
+    float scale;
+
+    __device__ Band(Ring circle, float window) : scale(0.5f / window / circle.radius) {}
+
+    __device__ float weight(Offset offset) const {
+        float distance = offset.power * scale, weight = 1.0f - distance * distance;
+        return weight > 0.0f ? weight : 0.0f;
+    }
+};
+
+struct Fit {
+    Ring guess;
+    float n = 0, su = 0, sv = 0, sp = 0, suu = 0, suv = 0, svv = 0, sup = 0, svp = 0;
+
+    __device__ explicit Fit(Ring around) : guess(around) {}
+
+    __device__ void add(Offset offset, float weight) {
+        float wu = weight * offset.u, wv = weight * offset.v;
+        n += weight;
+        su += wu;
+        sv += wv;
+        sp += weight * offset.power;
+        suu += wu * offset.u;
+        suv += wu * offset.v;
+        svv += wv * offset.v;
+        sup += wu * offset.power;
+        svp += wv * offset.power;
+    }
+
+    __device__ Ring solve() const {
+        float u = su / n, v = sv / n, power = sp / n;
+        float uu = suu - su * u, uv = suv - su * v, vv = svv - sv * v;
+        float up = sup - su * power, vp = svp - sv * power;
+        float determinant = (uu * vv - uv * uv) * 2.0f;
+        float a = (up * vv - vp * uv) / determinant, b = (vp * uu - up * uv) / determinant;
+        float square =
+            guess.radius * guess.radius + power + a * (a - u * 2.0f) + b * (b - v * 2.0f);
+        return {guess.x + a, guess.y + b, sqrtf(square)};
+    }
+};
+
+__device__ inline Ring refit(Ring circle, Hits hits, float window) {
+    Band band(circle, window);
+    Fit fit(circle);
+    for (Hit hit : hits) {
+        Offset offset = offset_of(hit, circle);
+        fit.add(offset, band.weight(offset));
+    }
+    return fit.solve();
+}
+
+__device__ inline float score_of(Ring circle, Hits hits, float window) {
+    Band band(circle, window);
+    float sum = 0, u = 0, v = 0;
+    for (Hit hit : hits) {
+        Offset offset = offset_of(hit, circle);
+        float weight = band.weight(offset);
+        sum += weight;
+        u += weight * offset.u;
+        v += weight * offset.v;
+    }
+    float lopsided = (u * u + v * v) / (sum * sum * circle.radius * circle.radius);
+    return lopsided < QUARTER_CIRCLE ? sum - sum * lopsided * LOPSIDED_COST : 0.0f;
+}

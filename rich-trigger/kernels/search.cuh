@@ -1,0 +1,125 @@
+// One ring after another. See src/find/search.rs.
+//
+// A block is one warp, whose halves try an algorithm's two scales at once. All its threads call
+// these functions together and get the same answers, so that all reach the same barriers.
+
+static_assert(THREADS == 2 * LANES, "a thread for each lane of each scale");
+
+// Copies the hits whose places pass the test, in their order.
+template <class Test> __device__ Hits keep(Hits hits, Hit *into, Test is_wanted) {
+    __shared__ bool wanted[MAX_HITS];
+    for (unsigned at = threadIdx.x; at < hits.count; at += THREADS) wanted[at] = is_wanted(at);
+    __syncthreads();
+    unsigned kept = 0;
+    for (unsigned at = 0; at < hits.count; at++) {
+        if (wanted[at] && at % THREADS == threadIdx.x) into[kept] = hits.first[at];
+        kept += wanted[at];
+    }
+    __syncthreads();
+    return {into, kept};
+}
+
+__device__ inline Hits unexplained(Hits hits, const Ring *rings, unsigned count) {
+    __shared__ Hit room[MAX_HITS];
+    return keep(hits, room, [&](unsigned at) {
+        for (const Ring *ring = rings; ring < rings + count; ring++) {
+            float power = offset_of(hits.first[at], *ring).power;
+            if (fabsf(power) < 2.0f * EXPLAINED * ring->radius) return false;
+        }
+        return true;
+    });
+}
+
+struct Candidate {
+    Ring ring;
+    float score;
+};
+
+// Of equal scores, the first lane's.
+__device__ inline Candidate best_of(const Candidate *lanes) {
+    unsigned best = 0;
+    for (unsigned lane = 1; lane < LANES; lane++)
+        if (lanes[lane].score > lanes[best].score) best = lane;
+    return lanes[best];
+}
+
+// Says whether there is one.
+template <class Algorithm> __device__ bool next_ring(Hits hits, Ring *ring) {
+    __shared__ Candidate candidates[THREADS];
+    Ring guess = Algorithm::guess(hits, threadIdx.x / LANES, threadIdx.x % LANES);
+    Ring circle = refit(guess, hits, SCORING);
+    bool is_ring = circle.radius >= SMALLEST_RADIUS && circle.radius <= LARGEST_RADIUS;
+    candidates[threadIdx.x] = {circle, is_ring ? score_of(circle, hits, SCORING) : 0.0f};
+    __syncthreads();
+
+    float needed = LEAST_SCORE + SCORE_FOR_EACH_HIT * float(hits.count);
+    Candidate best = best_of(candidates), second = best_of(candidates + LANES);
+    bool convinces = best.score >= Algorithm::convincing(needed, float(hits.count));
+    if (!convinces && second.score > best.score) best = second;
+    if (threadIdx.x == 0) *ring = best.ring;
+    __syncthreads();
+    return best.score >= needed;
+}
+
+__device__ inline float claim_of(float weight) { return (weight * weight) * (weight * weight); }
+
+// What turns the circles' claims on a hit into their shares of it.
+__device__ inline float share_of(Hit hit, const Ring *circles, unsigned count) {
+    float most = 0, claims[MAX_RINGS];
+    for (unsigned at = 0; at < MAX_RINGS; at++) {
+        float weight = 0;
+        if (at < count) weight = Band(circles[at], POLISHING).weight(offset_of(hit, circles[at]));
+        most = fmaxf(most, weight);
+        claims[at] = claim_of(weight);
+    }
+    static_assert(MAX_RINGS == 8, "this is the order in which the CPU adds up a vector");
+    float sum = ((claims[0] + claims[4]) + (claims[1] + claims[5])) +
+                ((claims[2] + claims[6]) + (claims[3] + claims[7]));
+    return most / (sum + NO_CLAIM);
+}
+
+// In turns, a thread takes a hit to share out, and a ring to fit.
+__device__ inline void polish(Hits hits, Ring *rings, unsigned count) {
+    __shared__ Ring circles[MAX_RINGS];
+    __shared__ float shares[MAX_HITS];
+    unsigned own = threadIdx.x;
+    if (own < count) circles[own] = rings[own];
+    for (unsigned step = 0; step < POLISHING_STEPS; step++) {
+        __syncthreads();
+        for (unsigned at = threadIdx.x; at < hits.count; at += THREADS)
+            shares[at] = share_of(hits.first[at], circles, count);
+        __syncthreads();
+        if (own < count) {
+            Fit fit(circles[own]);
+            Band band(fit.guess, POLISHING);
+            for (unsigned at = 0; at < hits.count; at++) {
+                Offset offset = offset_of(hits.first[at], fit.guess);
+                fit.add(offset, claim_of(band.weight(offset)) * shares[at]);
+            }
+            circles[own] = fit.solve();
+        }
+    }
+    if (own < count && fabsf(circles[own].radius - rings[own].radius) < POLISHING)
+        rings[own] = circles[own];
+    __syncthreads();
+}
+
+// Adds to the `count` rings that there are, and says how many that makes.
+template <class Algorithm> __device__ unsigned look(Hits hits, Ring *rings, unsigned count) {
+    for (; count < MAX_RINGS; count++) {
+        Hits left = unexplained(hits, rings, count);
+        if (left.count < FEWEST_HITS || !next_ring<Algorithm>(left, rings + count)) break;
+    }
+    if (count) polish(hits, rings, count);
+    return count;
+}
+
+// `rings` is in shared memory.
+template <class Algorithm> __device__ unsigned find_rings(Hits hits, Ring *rings) {
+    unsigned count = look<Algorithm>(hits, rings, 0);
+    if (count < CROWDED) return count;
+    if (threadIdx.x == 0)
+        for (unsigned at = 1; at < count; at++) rings[at - 1] = rings[at];
+    __syncthreads();
+    return look<Algorithm>(hits, rings, count - 1);
+}

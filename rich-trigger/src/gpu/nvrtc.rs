@@ -1,0 +1,155 @@
+//! NVIDIA's run-time compiler.
+#![allow(unsafe_code)]
+
+use std::ffi::{CString, c_char, c_int, c_void};
+use std::ptr;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::library::{call, library};
+
+/// The major versions that are looked for. The older suits more GPUs and more drivers.
+const VERSIONS: [c_int; 2] = [12, 13];
+/// A fused multiply-add rounds once where the CPU rounds twice. The other defaults are IEEE's.
+const OPTIONS: [&str; 2] = ["--std=c++17", "--fmad=false"];
+
+type Program = *mut c_void;
+
+library!(Calls {
+    nvrtcGetNumSupportedArchs(*mut c_int);
+    nvrtcGetSupportedArchs(*mut c_int);
+    nvrtcCreateProgram(
+        *mut Program, *const c_char, *const c_char, c_int, *const *const c_char,
+        *const *const c_char
+    );
+    nvrtcCompileProgram(Program, c_int, *const *const c_char);
+    nvrtcGetProgramLogSize(Program, *mut usize);
+    nvrtcGetProgramLog(Program, *mut u8);
+    nvrtcGetPTXSize(Program, *mut usize);
+    nvrtcGetPTX(Program, *mut u8);
+    nvrtcGetCUBINSize(Program, *mut usize);
+    nvrtcGetCUBIN(Program, *mut u8);
+    nvrtcDestroyProgram(*mut Program);
+});
+
+/// What is read back from a program. The texts end in a zero byte.
+#[derive(Clone, Copy)]
+enum Output {
+    Log,
+    Ptx,
+    Cubin,
+}
+
+pub struct Nvrtc {
+    calls: Calls,
+}
+
+impl Nvrtc {
+    /// Loads one whose major version is at most `newest`: a driver runs nothing from a later one.
+    pub fn load(newest: c_int) -> Result<Self> {
+        let oldest = VERSIONS[0];
+        ensure!(
+            newest >= oldest,
+            "the driver is for CUDA {newest}\nhelp: update it to one for CUDA {oldest} or later"
+        );
+        let mut causes = Vec::new();
+        for version in VERSIONS.into_iter().filter(|&version| version <= newest) {
+            // SAFETY: the signatures are those of nvrtc.h.
+            match unsafe { Calls::load(&format!("libnvrtc.so.{version}")) } {
+                Ok(calls) => return Ok(Self { calls }),
+                Err(error) => causes.push(error.root_cause().to_string()),
+            }
+        }
+        bail!(
+            "cannot load NVRTC: {}\n\
+             help: `pip install nvidia-cuda-nvrtc-cu12`, and put its nvidia/cuda_nvrtc/lib in \
+             LD_LIBRARY_PATH; or give --ptx what `rich-trigger kernels` prints elsewhere",
+            causes.join("; ")
+        )
+    }
+
+    /// What the driver can load on a GPU of this architecture.
+    ///
+    /// That is machine code if possible, since a driver refuses PTX from any later minor version.
+    /// A GPU that NVRTC does not know has a newer driver, and gets PTX.
+    pub fn image(&self, source: &str, architecture: c_int) -> Result<Vec<u8>> {
+        match self.architectures()?.into_iter().filter(|&known| known <= architecture).max() {
+            Some(known) if known == architecture => {
+                self.compile(source, &format!("sm_{known}"), Output::Cubin)
+            }
+            Some(older) => self.compile(source, &format!("compute_{older}"), Output::Ptx),
+            None => bail!(
+                "this NVRTC is too new for the GPU, an sm_{architecture}\n\
+                 help: NVRTC 12 goes back to sm_50"
+            ),
+        }
+    }
+
+    /// PTX for every GPU that this NVRTC knows, and all later ones.
+    pub fn ptx(&self, source: &str) -> Result<String> {
+        let oldest = self.architectures()?.into_iter().min().context("NVRTC knows no GPU")?;
+        Ok(text(&self.compile(source, &format!("compute_{oldest}"), Output::Ptx)?))
+    }
+
+    fn architectures(&self) -> Result<Vec<c_int>> {
+        let mut count = 0;
+        // SAFETY: the first call says how many the second stores.
+        unsafe {
+            call!(self, nvrtcGetNumSupportedArchs(&mut count))?;
+            let mut known = vec![0; count.try_into()?];
+            call!(self, nvrtcGetSupportedArchs(known.as_mut_ptr()))?;
+            Ok(known)
+        }
+    }
+
+    fn compile(&self, source: &str, target: &str, output: Output) -> Result<Vec<u8>> {
+        let (source, option) = (CString::new(source)?, format!("--gpu-architecture={target}"));
+        let options = OPTIONS.into_iter().chain([option.as_str()]).map(CString::new);
+        let options = options.collect::<Result<Vec<_>, _>>()?;
+        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let (mut program, name, none) = (ptr::null_mut(), c"kernels.cu".as_ptr(), ptr::null());
+        // SAFETY: the strings outlive the program, which is used only until it is destroyed.
+        unsafe {
+            call!(self, nvrtcCreateProgram(&mut program, source.as_ptr(), name, 0, none, none))?;
+            let count = options.len() as c_int;
+            let compiled = call!(self, nvrtcCompileProgram(program, count, options.as_ptr()));
+            let log = self.read(program, Output::Log).unwrap_or_default();
+            let image = compiled.and_then(|()| self.read(program, output));
+            (self.calls.nvrtcDestroyProgram)(&mut program);
+            image.or_else(|error| bail!("cannot compile for {target}: {error}\n{}", text(&log)))
+        }
+    }
+
+    /// # Safety
+    /// `program` must be live.
+    unsafe fn read(&self, program: Program, output: Output) -> Result<Vec<u8>> {
+        let (name, measure, get) = match output {
+            Output::Log => (
+                "nvrtcGetProgramLog",
+                self.calls.nvrtcGetProgramLogSize,
+                self.calls.nvrtcGetProgramLog,
+            ),
+            Output::Ptx => ("nvrtcGetPTX", self.calls.nvrtcGetPTXSize, self.calls.nvrtcGetPTX),
+            Output::Cubin => {
+                ("nvrtcGetCUBIN", self.calls.nvrtcGetCUBINSize, self.calls.nvrtcGetCUBIN)
+            }
+        };
+        let mut size = 0;
+        // SAFETY: the first call says how many bytes the second stores.
+        unsafe {
+            self.check(name, measure(program, &mut size))?;
+            let mut bytes = vec![0; size];
+            self.check(name, get(program, bytes.as_mut_ptr()))?;
+            Ok(bytes)
+        }
+    }
+
+    fn check(&self, symbol: &str, code: c_int) -> Result<()> {
+        ensure!(code == 0, "{symbol} answered nvrtcResult {code}");
+        Ok(())
+    }
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
+}

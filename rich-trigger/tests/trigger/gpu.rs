@@ -1,0 +1,288 @@
+//! `--gpu`, with the real NVRTC and the stand-in for the driver, which runs the kernels' source on
+//! the host. `NANET_NVRTC` names NVRTC's folder; `scripts/test` sets it.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+use std::{env, fs, thread};
+
+use na62::sim::{Beam, Event};
+use na62::{Time, m2egp};
+use rich_trigger::find::Algorithm;
+use rich_trigger::gpu::{Found, Kernel, Nvrtc, Stream};
+use rich_trigger::map::{IDS, TubeMap};
+use tempfile::TempDir;
+
+use crate::command::{Exit, command, run};
+use crate::rings::folder_with;
+use crate::run::{Rig, counts, events, expected};
+
+const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
+
+struct Cuda {
+    /// The stand-in's folder, which also holds `ptx`.
+    double: PathBuf,
+    /// That and NVRTC's.
+    libraries: OsString,
+}
+
+static CUDA: LazyLock<Option<Cuda>> = LazyLock::new(|| {
+    let Some(nvrtc) = env::var_os("NANET_NVRTC") else {
+        assert!(env::var_os("CI").is_none(), "NANET_NVRTC is not set: run scripts/test");
+        eprintln!("skipped the GPU tests, as NANET_NVRTC is not set");
+        return None;
+    };
+    let double = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rich-trigger-cuda");
+    fs::create_dir_all(&double).unwrap();
+    for (name, line) in [("kernels.cu", "kernels --source"), ("ptx", "kernels")] {
+        let printed = Exit::from(command(&double, line).env("LD_LIBRARY_PATH", &nvrtc));
+        fs::write(double.join(name), printed.expect(0, "").stdout).unwrap();
+    }
+    let mut build = Command::new(format!("{ROOT}/lib-clop/tests/cuda-double/build"));
+    Exit::from(build.arg(&double).arg(double.join("kernels.cu"))).expect(0, "");
+    Some(Cuda { libraries: env::join_paths([double.as_os_str(), &nvrtc]).unwrap(), double })
+});
+
+impl Cuda {
+    fn command(&self, folder: &Path, line: &str) -> Command {
+        let mut command = command(folder, line);
+        command.env("LD_LIBRARY_PATH", &self.libraries).env("CUDA_DOUBLE_NO_LEAKS", "1");
+        command
+    }
+
+    /// With no NVRTC in reach, and no time spent on compiling.
+    fn precompiled(&self, folder: &Path, line: &str) -> Command {
+        let mut command = self.command(folder, line);
+        command.env("LD_LIBRARY_PATH", &self.double).arg("--ptx").arg(self.double.join("ptx"));
+        command
+    }
+}
+
+/// The loader reads its path once, so this runs the calling test again, in a process that has it.
+fn with_cuda_in_this_process(test: impl FnOnce(&Path)) {
+    if let Some(ptx) = env::var_os("RICH_TRIGGER_TEST_PTX") {
+        return test(Path::new(&ptx));
+    }
+    let Some(cuda) = &*CUDA else { return };
+    let mut again = Command::new(env::current_exe().unwrap());
+    again.args(["--exact", "--nocapture", thread::current().name().unwrap()]);
+    again.env("LD_LIBRARY_PATH", &cuda.libraries);
+    again.env("RICH_TRIGGER_TEST_PTX", cuda.double.join("ptx"));
+    assert!(Exit::from(&mut again).expect(0, "").stdout.contains(" 1 passed"));
+}
+
+fn file_of(count: usize) -> Vec<u8> {
+    events(count).iter().flat_map(Event::m2egp).collect()
+}
+
+/// Unlike a `Writer`, it takes any id.
+fn event_of(ids: &[u16], dice: &mut fastrand::Rng) -> Vec<u8> {
+    let mut room = [0; m2egp::ROOM];
+    let mut writer = m2egp::Writer::new(&mut room);
+    ids.iter().for_each(|_| writer.push(0).unwrap());
+    let mut event =
+        writer.finish(Time { coarse: dice.u32(..), fine: dice.u8(..) }).bytes().to_vec();
+    let ids: Vec<_> = ids.iter().flat_map(|id| id.to_le_bytes()).collect();
+    event[m2egp::HEADER..][..ids.len()].copy_from_slice(&ids);
+    event
+}
+
+/// Simulated events, then odd ones, then records that are not one whole event.
+fn records() -> Vec<Vec<u8>> {
+    let dice = &mut fastrand::Rng::with_seed(1);
+    let crowded = Beam::new(2).rings(7..=12).events().take(60);
+    let simulated: Vec<_> = events(2000).into_iter().chain(crowded).collect();
+    let mut records: Vec<_> = simulated.iter().map(Event::m2egp).collect();
+    for count in [0, 1, 4, 5, 31, 32, 33, 254, 255] {
+        // One id, a row of tubes, and ids from anywhere. Thrice, for each order of threads.
+        for limit in [1, 12, IDS as u16, IDS as u16 + 2, u16::MAX].into_iter().flat_map(|n| [n; 3])
+        {
+            let ids: Vec<_> = (0..count).map(|_| dice.u16(..limit)).collect();
+            records.push(event_of(&ids, dice));
+        }
+    }
+    for event in &simulated[..150] {
+        let mut ids =
+            [&event.hits, &event.hits[..event.hits.len() / 2], &[500, 2048, 65535]].concat();
+        dice.shuffle(&mut ids);
+        let pair = [event_of(&ids, dice), event.m2egp()].concat();
+        let mut unmarked = pair.clone();
+        unmarked[dice.usize(6..8)] = 0;
+        records.extend([pair[..dice.usize(..pair.len())].to_vec(), unmarked, Vec::new(), pair]);
+    }
+    records
+}
+
+#[test]
+fn the_kernels_give_the_same_bits_as_the_cpu() {
+    with_cuda_in_this_process(|ptx| {
+        let (map, records) = (TubeMap::generated(), records());
+        for algorithm in Algorithm::ALL {
+            let on_cpu = |event: m2egp::Event<'_>| {
+                let located = map.locate(event.hits());
+                let rings = algorithm.rings(&located.hits);
+                Found { time: event.time(), unknown_hits: located.unknown, rings }
+            };
+            let events = records.iter().flat_map(|record| m2egp::events(record));
+            let expected: Vec<_> = events.map(|event| event.ok().map(on_cpu)).collect();
+            assert!(
+                expected.contains(&None) && expected.iter().flatten().any(|f| f.rings.is_full())
+            );
+
+            let kernel = Kernel::load(0, Some(ptx), algorithm, &map).unwrap();
+            let found = Stream::search_all(&kernel, &records).unwrap();
+            for (number, (found, expected)) in found.iter().zip(&expected).enumerate() {
+                assert_eq!(found, expected, "event {number}, by {algorithm:?}");
+            }
+            assert_eq!(found.len(), expected.len());
+        }
+    });
+}
+
+/// The host cannot show this: what the GPU's compiler may fuse, approximate or flush to zero.
+#[test]
+fn the_ptx_rounds_every_operation_as_ieee_754_does() {
+    let Some(cuda) = &*CUDA else { return };
+    let ptx = fs::read_to_string(cuda.double.join("ptx")).unwrap();
+    let mut seen = 0;
+    for word in ptx.split_whitespace().filter(|word| word.ends_with(".f32")) {
+        let (operation, form) = word.split_once('.').unwrap();
+        assert!(!["fma", "mad", "rsqrt"].contains(&operation) && !form.contains("ftz"), "{word}");
+        if ["add", "sub", "mul", "div", "rcp", "sqrt"].contains(&operation) {
+            assert_eq!(form, "rn.f32", "{word}");
+            seen += 1;
+        }
+    }
+    assert!(seen > 100);
+}
+
+#[test]
+fn nvrtc_compiles_the_kernel_of_the_librarys_example() {
+    with_cuda_in_this_process(|_| {
+        let excerpt = |file: &str, from: &str, to: &str| {
+            let text = fs::read_to_string(format!("{ROOT}/lib-clop/c/{file}")).unwrap();
+            let rest = &text[text.find(from).unwrap()..];
+            rest[..rest.find(to).unwrap() + to.len()].to_owned()
+        };
+        let integers = "typedef unsigned char uint8_t; typedef unsigned short uint16_t; \
+                        typedef unsigned uint32_t; typedef unsigned long uint64_t;";
+        let row = excerpt("include/clop.h", "typedef struct clop_row {", "} clop_row;");
+        let kernel = excerpt("examples/histogram.cu", "__global__", "\n}");
+        let nvrtc = Nvrtc::load(12).unwrap();
+        assert!(nvrtc.ptx(&[integers, &row, &kernel].concat()).unwrap().contains(".entry"));
+        let refusal = nvrtc.ptx(&[integers, &kernel].concat()).unwrap_err().to_string();
+        assert!(refusal.contains("\"clop_row\" is undefined"), "{refusal}");
+    });
+}
+
+#[test]
+fn rings_compiles_for_the_gpu_that_is_there_and_prints_what_the_cpu_does() {
+    let Some(cuda) = &*CUDA else { return };
+    let folder = folder_with(&file_of(30));
+    // No NVRTC knows the last, which gets PTX.
+    for (architecture, algorithm) in [("61", "almagest"), ("90", "histogram"), ("990", "almagest")]
+    {
+        let line = format!("rings events --json --algorithm {algorithm}");
+        let mut on_gpu = cuda.command(folder.path(), &format!("{line} --gpu"));
+        let on_gpu = Exit::from(on_gpu.env("CUDA_DOUBLE_ARCHITECTURE", architecture)).expect(0, "");
+        assert_eq!(on_gpu.lines(), run(folder.path(), &line).lines());
+    }
+}
+
+#[test]
+fn rings_stops_where_the_cpu_does() {
+    let Some(cuda) = &*CUDA else { return };
+    // More than a batch, and cut off.
+    let empty = event_of(&[], &mut fastrand::Rng::with_seed(1));
+    let folder = folder_with(&[file_of(20), empty.repeat(4060), file_of(40), vec![0; 5]].concat());
+    for (line, code) in [("events", 1), ("events --count 4100", 0), ("/dev/null", 0)] {
+        let on_cpu = run(folder.path(), &format!("rings {line}")).expect(code, "");
+        let mut on_gpu = cuda.precompiled(folder.path(), &format!("rings {line} --gpu 1"));
+        assert!(Exit::from(&mut on_gpu).expect(code, &on_cpu.stderr).stdout == on_cpu.stdout);
+    }
+}
+
+#[test]
+fn run_answers_as_the_cpu_does_and_in_order() {
+    let Some(cuda) = &*CUDA else { return };
+    let events = events(600);
+    for (algorithm, options) in
+        [(Algorithm::Almagest, "--workers 4 --buffers 3 --size 1000"), (Algorithm::Histogram, "")]
+    {
+        let rig = Rig::replaying(&events);
+        let name = algorithm.name();
+        let line = format!("run --gpu --l0 198.18.0.9:9 --json --algorithm {name} {options}");
+        let exit = Exit::from(&mut cuda.precompiled(rig.folder.path(), &line)).expect(0, "");
+        assert_eq!(counts(&exit.lines()[0], ["events", "answered", "lost"]), [600, 600, 0]);
+        assert!(rig.answers() == expected(algorithm, &events), "{options}");
+    }
+}
+
+#[test]
+fn run_counts_malformed_records_and_unknown_ids() {
+    let Some(cuda) = &*CUDA else { return };
+    let event = event_of(&[1, 500, 9999], &mut fastrand::Rng::with_seed(1));
+    // After the first, the others would lie at odd places.
+    let records = [b"odd".to_vec(), event.repeat(2), [&event, &event[..17]].concat(), event];
+    let rig = Rig::replaying_records(records);
+    let mut trigger = cuda.precompiled(rig.folder.path(), "run --gpu --l0 198.18.0.9:9 --json");
+    let report = &Exit::from(&mut trigger).expect(0, "not M2EGP events: 2").lines()[0];
+    assert_eq!(counts(report, ["answered", "malformed", "unknown_hits"]), [4, 2, 8]);
+}
+
+#[test]
+fn a_failure_during_a_run_ends_every_worker_with_an_error_and_a_report() {
+    let Some(cuda) = &*CUDA else { return };
+    let events = events(200);
+    for call in ["cuLaunchKernel", "cuEventRecord", "cuStreamSynchronize", "cuMemcpyHtoDAsync_v2"] {
+        let rig = Rig::replaying(&events);
+        let line = "run --gpu --l0 198.18.0.9:9 --json --workers 3 --size 1k";
+        let mut trigger = cuda.precompiled(rig.folder.path(), line);
+        trigger.env("CUDA_DOUBLE_FAIL", format!("{call} 4 700"));
+        let cause = format!("{} answered CUDA_ERROR_ILLEGAL_ADDRESS", call.trim_end_matches("_v2"));
+        let report = &Exit::from(&mut trigger).expect(1, &cause).lines()[0];
+        let (answers, mut right) =
+            (rig.answers(), expected(Algorithm::Almagest, &events).into_iter());
+        assert!(answers.len() < events.len() && report["answered"] == answers.len(), "{call}");
+        assert!(answers.iter().all(|&answer| right.any(|right| right == answer)), "{call}");
+    }
+}
+
+fn refusal(command: &mut Command, words: &str) {
+    let exit = Exit::from(command).expect(1, words).expect(1, "\nhelp: ");
+    assert_eq!(exit.stdout, "");
+}
+
+#[test]
+fn whichever_call_fails_is_named_and_nothing_leaks() {
+    let Some(cuda) = &*CUDA else { return };
+    let folder = folder_with(&file_of(1));
+    let calls = "cuInit cuCtxPushCurrent_v2 cuModuleLoadData cuModuleGetFunction cuMemAlloc_v2 \
+                 cuMemcpyHtoD_v2 cuCtxSynchronize cuMemHostAlloc cuMemHostGetDevicePointer_v2 \
+                 cuStreamCreate cuLaunchKernel cuStreamSynchronize";
+    for call in calls.split_whitespace() {
+        let mut rings = cuda.precompiled(folder.path(), "rings events --gpu");
+        let cause = format!("{} answered CUDA_ERROR_OUT_OF_MEMORY", call.trim_end_matches("_v2"));
+        refusal(rings.env("CUDA_DOUBLE_FAIL", format!("{call} 0 2")), &cause);
+    }
+}
+
+#[test]
+fn what_is_missing_is_an_error_and_no_fall_back() {
+    let Some(cuda) = &*CUDA else { return };
+    let (folder, broken) = (folder_with(&file_of(1)), TempDir::new().unwrap());
+    // These hide any that the machine has.
+    for name in ["libnvrtc.so.12", "libnvrtc.so.13"] {
+        fs::write(broken.path().join(name), "").unwrap();
+    }
+    let no_nvrtc = env::join_paths([broken.path(), &cuda.double]).unwrap();
+    for line in ["rings events --gpu", "run --l0 198.18.0.9:9 --gpu"] {
+        let with = |options| cuda.command(folder.path(), &format!("{line} {options}"));
+        refusal(command(folder.path(), line).env("CUDA_VISIBLE_DEVICES", ""), "error: cannot ");
+        refusal(&mut with("2"), "cannot open GPU 2");
+        refusal(&mut with("--ptx events"), "events does not hold this version's kernels");
+        refusal(with("").env("LD_LIBRARY_PATH", &no_nvrtc), "cannot load NVRTC");
+        refusal(with("").env("CUDA_DOUBLE_ARCHITECTURE", "35"), "too new for the GPU, an sm_35");
+    }
+}
