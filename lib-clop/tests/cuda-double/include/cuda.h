@@ -50,6 +50,7 @@ extern "C" {
 CUresult cuInit(unsigned flags);
 CUresult cuGetErrorName(CUresult code, const char **name);
 CUresult cuDriverGetVersion(int *version);
+CUresult cuGetExportTable(const void **table, const void *id);
 CUresult cuDeviceGetCount(int *count);
 CUresult cuDeviceGet(CUdevice *device, int ordinal);
 CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device);

@@ -102,6 +102,11 @@ CUresult cuDriverGetVersion(int *version) {
     return CUDA_SUCCESS;
 }
 
+// Later NVRTCs call this in whichever driver they find, and crash if it is absent.
+CUresult cuGetExportTable(const void **table, const void *) {
+    return *table = nullptr, CUDA_ERROR_INVALID_VALUE;
+}
+
 CUresult cuDeviceGetCount(int *count) {
     CALL;
     *count = gpus();
