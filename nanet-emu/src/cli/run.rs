@@ -16,11 +16,14 @@ use crate::card::OpenCard;
 use crate::config::{Config, Fault, PollMode, Profile, Spec, XdpMode, socket_address};
 use crate::error::{Context, Error, Result, note};
 use crate::host::privilege::Invoker;
+use crate::host::syscall::{keep_arenas_small, release_free_memory};
 use crate::stage::Catalog;
 use crate::units;
 
 /// How soon a reason to stop is noticed.
 const TICK: Duration = Duration::from_millis(20);
+/// How soon the memory of departed clients returns to the host.
+const TIDYING: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -99,6 +102,7 @@ fn run(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
     // Every CLOP takes a descriptor, and the usual soft limit is 1024.
     let hard = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+    keep_arenas_small();
 
     let invoker = Invoker::find().filter(|_| !arguments.command.is_empty());
     let card = OpenCard::open(&config, catalog, invoker.map(|invoker| invoker.uid))?;
@@ -118,9 +122,13 @@ fn run(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
         stop.load(Ordering::Relaxed)
             || config.duration.is_some_and(|limit| start.elapsed() >= limit)
     };
-    let mut status = None;
+    let (mut status, mut tidied) = (None, start);
     while status.is_none() && !is_told_to_stop() {
         thread::sleep(TICK);
+        if tidied.elapsed() >= TIDYING {
+            release_free_memory();
+            tidied = Instant::now();
+        }
         status = match &mut child {
             Some(child) => child.status(),
             None => (card.is_over() && !card.is_in_use()).then_some(0),

@@ -192,6 +192,29 @@ pub fn unshare_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
 
+/// Gives freed heap back to the kernel. glibc has up to eight arenas for each CPU, short-lived
+/// threads take them in turn, and each would else stay as large as it has ever been.
+pub(crate) fn release_free_memory() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: it takes the allocator's own locks, and touches only what is free.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// Has `free` shrink each arena's top, which [`release_free_memory`] does not reach. Call it
+/// before there are other threads.
+pub(crate) fn keep_arenas_small() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: both are documented settings, with values in range.
+    unsafe {
+        // The default, which glibc raises unless it is set.
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 128 << 10);
+        // Blocks in the fast bins join the top later, when nothing shrinks it.
+        libc::mallopt(libc::M_MXFAST, 0);
+    }
+}
+
 fn check(result: libc::c_int) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
