@@ -16,6 +16,12 @@ fail() {
     exit 1
 }
 
+seconds_in() {
+    [[ $1 =~ ^([1-9][0-9]{0,4})([smh])$ ]] || fail "\`$1\` is not a duration" "write 30s, 10m or 1h"
+    local -A unit=([s]=1 [m]=60 [h]=3600)
+    echo $((BASH_REMATCH[1] * unit[${BASH_REMATCH[2]}]))
+}
+
 # True if root is to be had: as root, or through a sudo that agrees, asking at a terminal if need be.
 can_be_root() {
     [[ $EUID == 0 ]] && return

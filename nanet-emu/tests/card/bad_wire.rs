@@ -4,17 +4,11 @@ use std::time::Duration;
 
 use clop::{ClopConfig, Ring};
 use nanet_emu::ledger::Ledger;
-use nanet_emu::traffic::pattern;
-use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, PORT, take};
-use crate::mischief::{BadFrames, Fate, RawWire, Stream, Upset};
-use crate::packets::{ethernet, ipv4};
+use crate::mischief::{BadFrames, Census, Fate, RawWire, Stream, Upset};
 
 const FRAMES: usize = 512;
-/// The others are set aside for sending.
-const RECEIVING_FRAMES: usize = FRAMES - FRAMES / 8;
-const HEADROOM: usize = 256;
 
 struct Scene {
     card: Card,
@@ -41,39 +35,10 @@ impl Scene {
         Self { card, good, rest, raw, bad, frame_size }
     }
 
-    fn pieces(&self, frame: &[u8]) -> usize {
-        frame.len().div_ceil(self.frame_size - HEADROOM)
-    }
-
-    /// Shows that the kernel can fill each frame, and none twice: while the card stands still,
-    /// exactly as many datagrams find room as there are frames for, and none overwrites another.
-    fn take_census(&mut self, size: usize) {
-        let frames: Vec<_> = (0..RECEIVING_FRAMES as u64 + 50)
-            .map(|sequence| {
-                let mut payload = vec![0; size];
-                pattern::write(&mut payload, sequence, 0);
-                ethernet(&[], &ipv4(PORT, &payload))
-            })
-            .collect();
-        let room = RECEIVING_FRAMES / self.pieces(&frames[0]);
-        let before = self.card.ledger();
-        // Its answer came between two batches, so the card holds no frame now.
-        self.card.process.freeze();
-        frames.iter().for_each(|frame| self.raw.send(frame));
-        self.card.process.signal(Signal::CONT);
-
-        let received = before.datagrams.received + frames.len() as u64;
-        let after = self.card.until("all are accounted for", |ledger| {
-            ledger.datagrams.received == received && ledger.balances()
-        });
-        assert_eq!(after.datagrams.accepted - before.datagrams.accepted, room as u64, "{after}");
-        let expected = frames[..room].iter().map(|frame| &frame[frame.len() - size..]);
-        assert!(take(&mut self.rest, room).iter().eq(expected), "a frame was filled twice");
-    }
-
     fn stop(mut self) -> Ledger {
+        let census = Census { port: PORT, queues: 1, frames: FRAMES, frame_size: self.frame_size };
         for size in [8000, 100] {
-            self.take_census(size);
+            census.take(&self.card, &self.raw, &mut self.rest, size);
         }
         self.card.stop()
     }

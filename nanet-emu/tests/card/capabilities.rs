@@ -1,5 +1,7 @@
 //! The card gives its privilege up before it serves.
 
+use std::collections::HashMap;
+
 use nanet_emu::traffic::Generator;
 
 use crate::harness::{Bench, Card, NANET_EMU, eventually, folder, roomy};
@@ -30,7 +32,11 @@ fn holds_no_capability(card: &Card, kinds: &[&str]) {
         let is_there = |kind| statuses.iter().any(|own| own["Name"] == format!("nanet-{kind}"));
         kinds.iter().all(is_there).then_some(statuses)
     });
-    for status in statuses {
+    assert_powerless(&statuses);
+}
+
+pub fn assert_powerless(threads: &[HashMap<String, String>]) {
+    for status in threads {
         for set in ["CapInh", "CapPrm", "CapEff", "CapAmb"] {
             assert_eq!(status[set], "0000000000000000", "{set} of {}", status["Name"]);
         }

@@ -2,17 +2,16 @@
 
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
-use std::{fs, iter, thread};
+use std::{fs, thread};
 
-use clop::{Buffer, ClopConfig, Error, Reason};
-use nanet_emu::traffic::pattern::Verifier;
+use clop::{ClopConfig, Error, Reason};
 use rustix::process::Signal;
 
 use crate::harness::{
-    Bench, Card, Exit, NOBODY, PORT, as_nobody, eventually, folder, is_root, nanet_emu, next,
-    public_copy, roomy, take,
+    Bench, Card, Exit, NOBODY, PORT, as_nobody, folder, is_root, nanet_emu, next, public_copy,
+    roomy, take,
 };
-use crate::mischief::under_flood;
+use crate::mischief::{start_and_stop, under_flood};
 
 #[test]
 fn after_sigkill_nothing_remains_applications_are_told_and_a_restart_works() {
@@ -54,37 +53,7 @@ fn after_sigkill_nothing_remains_applications_are_told_and_a_restart_works() {
 #[test]
 fn a_hundred_starts_and_stops_under_flood_each_balance_and_deliver_the_last_buffer() {
     let Some(bench) = Bench::new(2, 1500) else { return };
-    let trickle = bench.detector_socket();
-    let start_and_stop = |round: usize| {
-        let poll = ["adaptive", "block", "spin"][round % 3];
-        let mut card = bench.card(&format!("--channel xdp:card0:7 --frames 1024 --poll {poll}"));
-        let mut rings = [0, 1].map(|channel| {
-            card.register(ClopConfig::new(8, 100_000).timeout(Duration::MAX).channel(channel))
-        });
-        // The flood may fill its last buffer exactly, or find none. The trickle's is partial.
-        eventually("both channels have data", || {
-            trickle.send_to(b"last", (bench.wire.card.ipv4, 7)).unwrap();
-            card.ledger().clops.iter().all(|clop| clop.matched > 0).then_some(())
-        });
-        card.process.signal([Signal::TERM, Signal::INT][round % 2]);
-        let said = card.process.wait().succeeded().stderr;
-        assert!(!said.contains("XDP program"), "{said}");
-
-        let ledger = card.final_ledger();
-        let [flood, last] =
-            rings.each_mut().map(|ring| iter::from_fn(|| ring.wait().unwrap()).collect::<Vec<_>>());
-        let mut verifier = Verifier::default();
-        for record in flood.iter().flat_map(Buffer::records) {
-            verifier.check(bench.target(), record);
-        }
-        assert_eq!((verifier.corrupt, verifier.out_of_order), (0, 0));
-        let [last] = &last[..] else { panic!("{} buffers of the trickle", last.len()) };
-        assert_eq!(last.event().reason, Reason::Flush);
-        assert_eq!(last.data(), b"last".repeat(last.records().len()));
-        assert_eq!(verifier.intact + last.records().len() as u64, ledger.records.delivered);
-        assert_eq!(ledger.records.dropped["abandoned"], 0);
-    };
-    under_flood(&bench, || (0..100).for_each(start_and_stop));
+    under_flood(&bench, || (0..100).for_each(|round| start_and_stop(&bench, round)));
     assert!(!bench.has_program());
 }
 

@@ -21,6 +21,7 @@ mod recording;
 mod repeatable;
 mod replay;
 mod shortage;
+mod soak;
 mod stages;
 mod transmit;
 mod versions;

@@ -1,5 +1,6 @@
 //! Good traffic in both directions, of which every byte is checked and nothing may be lost.
 
+use std::iter;
 use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
@@ -8,12 +9,12 @@ use nanet_emu::host::netns::Namespace;
 use nanet_emu::traffic::connect;
 use nanet_emu::traffic::pattern::{self, Verifier};
 
-use crate::harness::{Card, PATIENCE, next};
+use crate::harness::{Card, PATIENCE, eventually, next};
 
 /// Enough to reach every queue of a small interface.
 const FLOWS: u64 = 64;
 
-fn payload(size: usize, sequence: u64) -> Vec<u8> {
+pub fn payload(size: usize, sequence: u64) -> Vec<u8> {
     let mut payload = vec![0; size];
     pattern::write(&mut payload, sequence, clop::now());
     payload
@@ -98,6 +99,23 @@ impl Answers {
             let length = self.socket.recv(&mut room).expect("an answer was lost");
             assert!(room[..length] == payload, "answer {} was damaged", self.sent);
         }
+    }
+
+    pub fn sent(&self) -> u64 {
+        self.sent
+    }
+
+    /// Sends until one arrives. Others may yet follow, so it spoils this one for [`Self::prove`].
+    pub fn probe(&mut self, size: usize) {
+        let (to, mut room) = (self.socket.local_addr().unwrap(), [0; 9000]);
+        let payload = payload(size, 0);
+        self.socket.set_read_timeout(Some(Duration::from_millis(50))).unwrap();
+        eventually("an answer gets through", || {
+            self.transmitter.send(to, &payload).unwrap();
+            self.flush();
+            iter::from_fn(|| self.socket.recv(&mut room).ok().map(|got| room[..got] == payload))
+                .find(|&is_ours| is_ours)
+        });
     }
 
     /// Queues answers that nobody listens for.

@@ -1,0 +1,65 @@
+//! Counting a card's frames of packet memory from outside.
+
+use clop::Ring;
+use nanet_emu::traffic::pattern::Verifier;
+use rustix::process::Signal;
+
+use super::{RawWire, payload};
+use crate::harness::{Card, next};
+use crate::packets::{ethernet, ipv4};
+
+const HEADROOM: usize = 256;
+
+/// What an xdp channel was given.
+pub struct Census {
+    pub port: u16,
+    pub queues: usize,
+    /// For each queue.
+    pub frames: usize,
+    pub frame_size: usize,
+}
+
+impl Census {
+    /// Shows that the kernel can fill each frame, and none twice: while the card stands still,
+    /// exactly as many datagrams find room as there are frames for, and none overwrites another.
+    /// The card must have no other traffic. Says how many it dropped.
+    pub fn take(&self, card: &Card, raw: &RawWire, ring: &mut Ring, size: usize) -> u64 {
+        // Enough to fill every queue, however unevenly they are spread.
+        let (flows, each) = match self.queues {
+            1 => (1, self.frames),
+            queues => (64, queues * self.frames / 16),
+        };
+        let frame = |index: usize| {
+            let mut packet = ipv4(self.port, &payload(size, (index / flows) as u64));
+            packet[21] = (index % flows) as u8;
+            ethernet(&[], &packet)
+        };
+        let pieces = frame(0).len().div_ceil(self.frame_size - HEADROOM);
+        // The first queue sets an eighth aside for sending.
+        let room =
+            (self.frames - self.frames / 8) / pieces + (self.queues - 1) * (self.frames / pieces);
+        let (sent, room) = ((flows * each) as u64, room as u64);
+
+        let before = card.ledger().datagrams;
+        // Its answer came between two batches, so the card holds no frame now.
+        card.process.freeze();
+        (0..flows * each).for_each(|index| raw.send(&frame(index)));
+        card.process.signal(Signal::CONT);
+        let after = card.until("all are accounted for", |ledger| {
+            ledger.datagrams.received == before.received + sent && ledger.balances()
+        });
+        assert_eq!(after.datagrams.accepted - before.accepted, room, "{after}");
+
+        let mut verifier = Verifier::default();
+        while verifier.intact < room {
+            let buffer = next(ring);
+            for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
+                assert_eq!(record.len(), size);
+                verifier.check(row.sender(), record);
+            }
+            let Verifier { corrupt, missing, out_of_order, .. } = verifier;
+            assert_eq!([corrupt, missing, out_of_order], [0; 3], "a frame was filled twice");
+        }
+        sent - room
+    }
+}

@@ -1,0 +1,123 @@
+//! The long-lived card, and its wires.
+
+use std::fs;
+use std::net::{SocketAddr, UdpSocket};
+use std::time::Duration;
+
+use clop::{ClopConfig, Device, Ring};
+use nanet_emu::host::netns::Wire;
+use nanet_emu::ledger::{Channel, Ledger};
+
+use super::figures::Figures;
+use crate::harness::{Bench, Card, eventually, folder};
+use crate::mischief::{Answers, Census, RawWire, Stream, Upset};
+
+/// The other cards have the bench's own wire and port.
+pub const PORT: u16 = 6006;
+pub const METRICS: &str = "127.0.0.1:9464";
+const FRAMES: usize = 1024;
+
+/// The card's channels, by number.
+#[derive(Clone, Copy, Debug)]
+pub enum Role {
+    Good,
+    BadWire,
+    BadHost,
+    Doomed,
+    Faulty,
+    /// On loopback, for the bad clients and the churn.
+    Abused,
+    /// On loopback, for the good client that the bad ones wait for.
+    Witness,
+}
+
+/// Queues and MTU of the xdp channels' wires.
+const WIRES: [(u32, u32); 5] = [(2, 9000), (1, 9000), (4, 1500), (2, 1500), (1, 1500)];
+
+pub struct Site {
+    pub card: Card,
+    pub bench: Bench,
+    pub figures: Figures,
+    wires: [Wire; 5],
+    /// Opened once, since at times a bad client holds every seat that this process may have.
+    device: Device,
+}
+
+impl Site {
+    pub fn new(seed: u64) -> Option<Self> {
+        let mut bench = Bench::new(2, 1500)?;
+        let wires = WIRES.map(|(queues, mtu)| bench.lab.wire(queues, mtu).unwrap());
+        Upset::prepare(&bench.lab, &wires[Role::BadHost as usize]);
+        bench.lab.card.tool("ip link set lo up").unwrap();
+
+        let poll = ["block", "adaptive"][(seed % 2) as usize];
+        println!("seed {seed}, and so --poll {poll}");
+        let [good, bad_wire, bad_host, doomed, faulty] =
+            wires.each_ref().map(|wire| format!("spec = 'xdp:{}:{PORT}'", wire.card.interface));
+        let (udp, number) = ("spec = 'udp:127.0.0.1:0'", Role::Faulty as u16);
+        // All that misbehaves shares the good client's thread.
+        let configuration = format!(
+            "channel = [{{{good}}}, {{{bad_wire}}}, {{{bad_host}}}, {{{doomed}}}, \
+                 {{{faulty}, thread = 1}}, {{{udp}}}, {{{udp}}}]
+             chain = [{{channels = [{number}], stages = ['reorder:bits=64,window=16,memory=256k']}}]
+             faults = ['channel={number},drop=2%,duplicate=2%,reorder=5%,seed={seed}']
+             frames = {FRAMES}
+             poll = '{poll}'
+             metrics = '{METRICS}'"
+        );
+        let place = folder();
+        let file = place.path().join("card.toml");
+        fs::write(&file, configuration).unwrap();
+        let card = Card::start_in(&bench.lab.card, &format!("--config {}", file.display()));
+        Some(Self { device: card.open(), card, bench, wires, figures: Figures::default() })
+    }
+
+    pub fn wire(&self, role: Role) -> &Wire {
+        &self.wires[role as usize]
+    }
+
+    pub fn address(&self, role: Role) -> SocketAddr {
+        (self.wire(role).card.ipv4, PORT).into()
+    }
+
+    pub fn stream(&self, role: Role) -> Stream {
+        Stream::open(&self.card, role as u16, &self.bench.lab.detector, self.address(role))
+    }
+
+    pub fn answers(&self, role: Role) -> Answers {
+        let to = (self.wire(role).detector.ipv4, 0).into();
+        Answers::open(&self.card, role as u16, &self.bench.lab.detector, to)
+    }
+
+    pub fn raw_wire(&self, role: Role) -> RawWire {
+        RawWire::open(&self.bench.lab, self.wire(role))
+    }
+
+    pub fn socket_to(&self, role: Role) -> UdpSocket {
+        self.bench.lab.card.run(|| self.card.socket_to(role as usize)).unwrap()
+    }
+
+    /// A CLOP with a buffer for each datagram that can be under way.
+    pub fn ring(&self, role: Role, tap: bool) -> Ring {
+        let config = ClopConfig::new(512, 16 << 10).timeout(Duration::from_micros(200));
+        self.card.register(config.channel(role as u16).tap(tap))
+    }
+
+    pub fn census(&self, role: Role) -> Census {
+        let queues = self.channel(role).queues;
+        let frame_size = if WIRES[role as usize].1 > 1500 { 4096 } else { 2048 };
+        Census { port: PORT, queues, frames: FRAMES, frame_size }
+    }
+
+    pub fn ledger(&self) -> Ledger {
+        serde_json::from_str(&self.device.stats_json().unwrap()).unwrap()
+    }
+
+    pub fn channel(&self, role: Role) -> Channel {
+        self.ledger().channels.swap_remove(role as usize)
+    }
+
+    pub fn await_channel(&self, role: Role, what: &str, holds: impl Fn(&Channel) -> bool) {
+        eventually(&format!("{role:?} {what}"), || holds(&self.channel(role)).then_some(()));
+    }
+}
