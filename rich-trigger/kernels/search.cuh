@@ -72,7 +72,7 @@ __device__ inline float share_of(Hit hit, const Ring *circles, unsigned count) {
         most = fmaxf(most, weight);
         claims[at] = claim_of(weight);
     }
-    static_assert(MAX_RINGS == 8, "this is the order in which the CPU adds up a vector");
+    static_assert(MAX_RINGS == 8, "this is the order in which the CPU adds them");
     float sum = ((claims[0] + claims[4]) + (claims[1] + claims[5])) +
                 ((claims[2] + claims[6]) + (claims[3] + claims[7]));
     return most / (sum + NO_CLAIM);

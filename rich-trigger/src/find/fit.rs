@@ -58,8 +58,24 @@ impl<S: Simd> Circles<S> {
     }
 
     #[inline(always)]
+    pub fn splat(simd: S, Ring { x, y, radius }: Ring) -> Self {
+        Self {
+            x: f32x16::splat(simd, x),
+            y: f32x16::splat(simd, y),
+            radius: f32x16::splat(simd, radius),
+        }
+    }
+
+    #[inline(always)]
     pub fn offset(self, hit: Hit) -> Offset<S> {
-        let (u, v) = (-self.x + hit.x, -self.y + hit.y);
+        let simd = self.x.simd;
+        self.offsets(f32x16::splat(simd, hit.x), f32x16::splat(simd, hit.y))
+    }
+
+    /// Of a hit in each lane.
+    #[inline(always)]
+    pub fn offsets(self, x: f32x16<S>, y: f32x16<S>) -> Offset<S> {
+        let (u, v) = (x - self.x, y - self.y);
         Offset { u, v, power: u * u + v * v - self.radius * self.radius }
     }
 }

@@ -5,8 +5,8 @@
 use fearless_simd::f32x16;
 use fearless_simd::prelude::*;
 
-use super::fit::{Band, Circles, Fit, only};
-use super::{Algorithm, Hit, Hits, RADII, Ring, Rings, almagest, histogram};
+use super::fit::{Band, Circles, Fit, LANES, only};
+use super::{Algorithm, Hit, Hits, MAX_RINGS, RADII, Ring, Rings, almagest, histogram};
 use crate::gpu::source::declare;
 
 /// In which a guess is fitted and scored.
@@ -109,11 +109,11 @@ fn polish<S: Simd>(simd: S, rings: &mut Rings, hits: &[Hit]) {
     let mut circles = Circles { x: lanes(|r| r.x), y: lanes(|r| r.y), radius: lanes(|r| r.radius) };
     for _ in 0..POLISHING_STEPS {
         let (band, mut fit) = (Band::new(simd, circles, POLISHING), Fit::around(simd, circles));
-        for &hit in hits {
-            let offset = circles.offset(hit);
-            let weights = band.weight(offset);
-            let claims = (weights * weights) * (weights * weights);
-            fit.add(offset, claims * (weights.reduce_max() / (claims.reduce_sum() + NO_CLAIM)));
+        for some in hits.chunks(LANES) {
+            for (&hit, &share) in some.iter().zip(shares(simd, circles, rings.len(), some).iter()) {
+                let offset = circles.offset(hit);
+                fit.add(offset, claim(band.weight(offset)) * share);
+            }
         }
         circles = fit.solve();
     }
@@ -124,4 +124,27 @@ fn polish<S: Simd>(simd: S, rings: &mut Rings, hits: &[Hit]) {
             *ring = polished;
         }
     }
+}
+
+/// What turns the first `count` circles' claims on a hit into their shares of it. Here alone the
+/// lanes hold hits, which spares each hit a sum across the lanes.
+#[inline(always)]
+fn shares<S: Simd>(simd: S, circles: Circles<S>, count: usize, hits: &[Hit]) -> f32x16<S> {
+    let zero = f32x16::splat(simd, 0.0);
+    let (mut x, mut y, mut most, mut claims) = (zero, zero, zero, [zero; MAX_RINGS]);
+    for (lane, hit) in hits.iter().enumerate() {
+        (x[lane], y[lane]) = (hit.x, hit.y);
+    }
+    for (lane, claimed) in claims.iter_mut().enumerate().take(count) {
+        let circle = Circles::splat(simd, circles.lane(lane));
+        let weight = Band::new(simd, circle, POLISHING).weight(circle.offsets(x, y));
+        (most, *claimed) = (most.max(weight), claim(weight));
+    }
+    let [a, b, c, d, e, f, g, h] = claims;
+    most / (((a + e) + (b + f)) + ((c + g) + (d + h)) + NO_CLAIM)
+}
+
+#[inline(always)]
+fn claim<S: Simd>(weight: f32x16<S>) -> f32x16<S> {
+    (weight * weight) * (weight * weight)
 }
