@@ -90,6 +90,10 @@ impl Display for Ledger {
                     "added_queue",
                     "on a queue added since the start, and not for the interface's own address",
                 ),
+                (
+                    "repeated_fragments",
+                    "captured twice, or all that is left of a datagram that reused an IP id",
+                ),
             ];
             reasons(out, &self.upstream, &advice)?;
         }

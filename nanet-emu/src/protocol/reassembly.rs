@@ -4,7 +4,7 @@
 //! and their bitmaps. One is given up when it is the oldest of too many, or after [`PATIENCE`].
 //!
 //! A mirror port can show a fragment twice, the second time after its datagram is complete. That
-//! is no loss, so the last [`REMEMBERED`] datagrams are kept to recognise it by.
+//! need be no loss, so the last [`REMEMBERED`] datagrams are kept to tell it from a sure one.
 
 use std::collections::VecDeque;
 
@@ -38,6 +38,9 @@ pub enum Flaw {
     Cut,
     /// Its fragments contradict each other.
     Inconsistent,
+    /// All that came repeats a datagram that has just been joined. So it is a second sight of that
+    /// one, or what is left of another with the same id and the same bytes there.
+    Repeated,
 }
 
 struct Open {
@@ -76,7 +79,7 @@ impl Reassembly {
             let stale = now.saturating_sub(open.since) > PATIENCE
                 || self.fragments - open.touched > MAX_DISTANCE;
             if stale {
-                open.abandoned().into_iter().for_each(&mut abandon);
+                abandon(open.abandoned());
             }
             !stale
         });
@@ -84,7 +87,7 @@ impl Reassembly {
         let key = (fragment.addresses, fragment.id);
         let position = self.open.iter().rposition(|open| open.key == key).unwrap_or_else(|| {
             if self.open.len() == MAX_OPEN {
-                self.open.drain(..1).filter_map(|oldest| oldest.abandoned()).for_each(&mut abandon);
+                self.open.drain(..1).map(|oldest| oldest.abandoned()).for_each(&mut abandon);
             }
             self.open.push_back(Open::new(key, now));
             self.open.len() - 1
@@ -112,7 +115,7 @@ impl Reassembly {
 
     /// Gives up all that is still open.
     pub fn finish(&mut self) -> impl Iterator<Item = Abandoned> {
-        self.open.drain(..).filter_map(|open| open.abandoned())
+        self.open.drain(..).map(|open| open.abandoned())
     }
 }
 
@@ -167,12 +170,12 @@ impl Open {
         if fragment.data.len() < fragment.length { Err(Flaw::Cut) } else { Ok(()) }
     }
 
-    /// `None` if giving it up loses nothing.
-    fn abandoned(&self) -> Option<Abandoned> {
+    fn abandoned(&self) -> Abandoned {
         let header = self.blocks.first().is_some_and(|&seen| seen);
         let udp = Udp::new(self.key.0, &self.bytes).filter(|_| header);
-        let flaw = self.flaw.unwrap_or(Flaw::Incomplete);
-        (!self.is_echo).then(|| Abandoned { port: udp.map(|udp| udp.destination_port()), flaw })
+        let flaw =
+            if self.is_echo { Flaw::Repeated } else { self.flaw.unwrap_or(Flaw::Incomplete) };
+        Abandoned { port: udp.map(|udp| udp.destination_port()), flaw }
     }
 }
 
@@ -218,19 +221,19 @@ mod tests {
     }
 
     #[test]
-    fn a_repeat_after_completion_is_no_loss_but_other_bytes_under_its_id_are() {
+    fn a_repeat_after_completion_is_told_from_other_bytes_under_its_id() {
         let (a, b) = (datagram(5), datagram(6));
         let after = |time, more: &[(&Vec<u8>, usize)]| {
             let more = more.iter().map(|&(bytes, index)| (time, piece(bytes, 1, index)));
             let (joined, lost) = run((0..3).map(|index| (0, piece(&a, 1, index))).chain(more));
-            (joined.len(), lost.len())
+            (joined.len(), lost.iter().map(|lost| lost.flaw).collect::<Vec<_>>())
         };
-        assert_eq!(after(0, &[(&a, 2)]), (1, 0));
-        assert_eq!(after(0, &[(&a, 0), (&a, 1)]), (1, 0));
-        assert_eq!(after(0, &[(&a, 0), (&a, 1), (&a, 2)]), (2, 0));
-        assert_eq!(after(0, &[(&b, 2)]), (1, 1));
-        assert_eq!(after(0, &[(&a, 0), (&b, 2)]), (1, 1));
-        assert_eq!(after(2 * PATIENCE, &[(&a, 2)]), (1, 1));
+        assert_eq!(after(0, &[(&a, 2)]), (1, vec![Flaw::Repeated]));
+        assert_eq!(after(0, &[(&a, 0), (&a, 1)]), (1, vec![Flaw::Repeated]));
+        assert_eq!(after(0, &[(&a, 0), (&a, 1), (&a, 2)]), (2, vec![]));
+        assert_eq!(after(0, &[(&b, 2)]), (1, vec![Flaw::Incomplete]));
+        assert_eq!(after(0, &[(&a, 0), (&b, 2)]), (1, vec![Flaw::Incomplete]));
+        assert_eq!(after(2 * PATIENCE, &[(&a, 2)]), (1, vec![Flaw::Incomplete]));
     }
 
     #[test]

@@ -200,6 +200,16 @@ fn fragments_are_joined_in_any_order_and_a_missing_one_is_counted() {
 }
 
 #[test]
+fn a_loss_that_looks_like_a_repeated_fragment_is_still_counted() {
+    let padded = |fill| fragments(&ipv4(7, &[&[fill; 1472][..], &[0; 528]].concat()), 0, 1480);
+    let packets = [&padded(1)[..], &padded(2)[1..]].concat();
+    let Replayed { exit, ledger, .. } =
+        replay(&Format { link_type: 101, ..Format::PLAIN }.save(&packets));
+    assert_eq!((ledger.datagrams.received, ledger.upstream["repeated_fragments"]), (1, 1));
+    assert!(exit.stderr.contains("1 repeated_fragments: captured twice, or"), "{exit:#?}");
+}
+
+#[test]
 fn a_capture_with_nothing_for_its_ports_lists_those_that_it_has() {
     let file = Format::PLAIN.save(&[6006, 53, 6006].map(|port| ethernet(&[], &ipv4(port, b"x"))));
     assert!(

@@ -30,6 +30,7 @@ struct Datagram {
 #[derive(Clone, Copy, Default)]
 struct Losses {
     dropped: Tally<DatagramLoss>,
+    repeated: u64,
     unreadable: u64,
 }
 
@@ -123,6 +124,7 @@ impl ReadAhead {
         ledger.channels[usize::from(self.channel)].unfinished = self.is_unfinished();
         ledger.add_received(self.channel, self.delivered + self.losses.dropped.total());
         self.losses.dropped.report(&mut ledger.datagrams.dropped);
+        ledger::add(&mut ledger.upstream, "repeated_fragments", self.losses.repeated);
         ledger::add(&mut ledger.upstream, "unknown_link_type", self.losses.unreadable);
     }
 }
@@ -138,8 +140,11 @@ impl CaptureReader {
         loop {
             let step = self.read();
             let (sieve, is_last) = (&self.capture.sieve, !matches!(step, Ok(Some(_))));
-            let losses =
-                Losses { dropped: sieve.dropped, unreadable: sieve.unreadable.values().sum() };
+            let losses = Losses {
+                dropped: sieve.dropped,
+                repeated: sieve.repeated,
+                unreadable: sieve.unreadable.values().sum(),
+            };
             if self.steps.send((step, losses)).is_err() || is_last {
                 return;
             }

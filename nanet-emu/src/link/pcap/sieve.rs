@@ -21,6 +21,8 @@ pub struct Sieve {
     ports: Ports,
     reassembly: Reassembly,
     pub dropped: Tally<DatagramLoss>,
+    /// Parts of datagrams that may be losses, or only [repeats](Flaw::Repeated).
+    pub repeated: u64,
     /// Datagrams for other ports, by port.
     pub foreign: BTreeMap<u16, u64>,
     /// Packets that could not be looked into, by link type.
@@ -30,16 +32,17 @@ pub struct Sieve {
 impl Sieve {
     pub fn new(ports: Vec<u16>) -> Self {
         let (reassembly, dropped, foreign, unreadable) = Default::default();
-        Self { ports: Ports(ports), reassembly, dropped, foreign, unreadable }
+        Self { ports: Ports(ports), reassembly, dropped, repeated: 0, foreign, unreadable }
     }
 
     /// The datagram for this channel that `packet` holds or completes.
     pub fn sift<'a>(&'a mut self, packet: &Packet<'a>) -> Option<Udp<'a>> {
-        let Self { ports, reassembly, dropped, .. } = self;
+        let Self { ports, reassembly, dropped, repeated, .. } = self;
         let udp = match parse(packet.link_type, packet.data) {
             Some(protocol::Packet::Udp(udp)) => udp,
             Some(protocol::Packet::Fragment(fragment)) => {
-                reassembly.add(packet.time, &fragment, |lost| count(ports, dropped, lost))?
+                reassembly
+                    .add(packet.time, &fragment, |lost| count(ports, dropped, repeated, lost))?
             }
             Some(protocol::Packet::Short) if packet.is_cut => {
                 dropped.add(DatagramLoss::Truncated, 1);
@@ -64,17 +67,19 @@ impl Sieve {
 
     /// Counts the datagrams whose fragments never all came.
     pub fn finish(&mut self) {
-        self.reassembly.finish().for_each(|lost| count(&self.ports, &mut self.dropped, lost));
+        let Self { ports, reassembly, dropped, repeated, .. } = self;
+        reassembly.finish().for_each(|lost| count(ports, dropped, repeated, lost));
     }
 }
 
-fn count(ports: &Ports, dropped: &mut Tally<DatagramLoss>, Abandoned { port, flaw }: Abandoned) {
-    let loss = match flaw {
-        Flaw::Incomplete => DatagramLoss::Incomplete,
-        Flaw::Cut => DatagramLoss::Truncated,
-        Flaw::Inconsistent => DatagramLoss::Malformed,
-    };
-    dropped.add(loss, ports.include(port).into());
+fn count(ports: &Ports, dropped: &mut Tally<DatagramLoss>, repeated: &mut u64, lost: Abandoned) {
+    match lost.flaw {
+        _ if !ports.include(lost.port) => {}
+        Flaw::Incomplete => dropped.add(DatagramLoss::Incomplete, 1),
+        Flaw::Cut => dropped.add(DatagramLoss::Truncated, 1),
+        Flaw::Inconsistent => dropped.add(DatagramLoss::Malformed, 1),
+        Flaw::Repeated => *repeated += 1,
+    }
 }
 
 /// `None` for a link type that is not known here. The numbers are tcpdump.org's `LINKTYPE_` values.
