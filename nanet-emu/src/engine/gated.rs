@@ -1,6 +1,6 @@
 //! The engine's side of the gate. All of it stays out of line, off the path of other channels.
 
-use super::{Engine, NEVER, Next};
+use super::{ChannelSet, Engine, NEVER, Next};
 use crate::gate::{Exit, Gate};
 use crate::record::{Meta, Pieces, Record, Sender};
 
@@ -29,11 +29,11 @@ impl Engine {
         self.with_gate(|gate, exit| gate.admit(meta, to, payload, exit));
     }
 
-    /// Lets out the held datagrams that are due by `until`.
+    /// Lets out the held datagrams of `channels` that are due by `until`.
     #[inline(never)]
-    pub(super) fn release_held(&mut self, until: u64) {
+    pub(super) fn release_held(&mut self, channels: ChannelSet, until: u64) {
         let now = self.now;
-        self.with_gate(|gate, exit| gate.release(now, until, exit));
+        self.with_gate(|gate, exit| gate.release(channels, now, until, exit));
     }
 
     fn with_gate(&mut self, work: impl FnOnce(&mut Gate, Exit<'_>)) {

@@ -123,7 +123,7 @@ impl Engine {
             self.chains.iter_mut().for_each(|chain| chain.expire(self.now, &mut self.router));
         }
         if self.gate.is_some() {
-            self.release_held(self.now);
+            self.release_held(self.channels, self.now);
         }
     }
 
@@ -172,14 +172,14 @@ impl Engine {
 
     /// Has the gate and the stages let out all that they hold.
     pub fn flush_stages(&mut self) {
-        self.release_held(NEVER);
+        self.release_held(self.channels, NEVER);
         self.chains.iter_mut().for_each(|chain| chain.flush(self.now, &mut self.router));
     }
 
     /// Ends the stream of each CLOP that reads one of `failed`, which is all that have so far.
     /// A chain that serves other channels too goes on, and so keeps what it holds.
     pub fn fail(&mut self, failed: ChannelSet) {
-        self.release_held(NEVER);
+        self.release_held(failed, NEVER);
         let idle = self.chains.iter_mut().filter(|chain| chain.channels().is_within(failed));
         idle.for_each(|chain| chain.flush(self.now, &mut self.router));
         self.router.fail(self.now, failed);

@@ -94,9 +94,11 @@ impl Gate {
         self.injectors.iter().map(Injector::deadline).fold(NEVER, u64::min)
     }
 
-    /// Lets out, at `now`, all that is due by `until`, the earliest first.
-    pub(crate) fn release(&mut self, now: u64, until: u64, exit: Exit<'_>) {
-        while let Some(first) = self.injectors.iter_mut().min_by_key(|own| own.deadline())
+    /// Lets out, at `now`, all of `channels` that is due by `until`, the earliest first.
+    pub(crate) fn release(&mut self, channels: ChannelSet, now: u64, until: u64, exit: Exit<'_>) {
+        let is_theirs = |own: &&mut Injector| channels.contains(own.channel());
+        while let Some(first) =
+            self.injectors.iter_mut().filter(is_theirs).min_by_key(|own| own.deadline())
             && first.deadline() <= until.min(NEVER - 1)
         {
             first.release_one(now, exit);

@@ -218,3 +218,14 @@ fn occupancy_follows_releases_and_latency_is_taken_for_each_buffer() {
         (0, 50, 99, 100)
     );
 }
+
+#[test]
+fn a_failure_lets_out_only_what_the_failed_channel_had_delayed() {
+    let mut rig = Rig::new(Shortage::Drop);
+    let injectors = [0, 1].map(|channel| Injector::new(channel, "delay=1s".parse().unwrap()));
+    rig.engine.set_gate(Gate::new(None, None, injectors.into()).unwrap());
+    rig.send_batch([(0, &b"doomed"[..]), (1, b"spared")]);
+    rig.engine.fail(iter::once(0).collect());
+    let held: Vec<_> = balanced(&rig, 2).faults.iter().map(|faults| faults.held).collect();
+    assert_eq!(held, [0, 1]);
+}
