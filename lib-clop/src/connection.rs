@@ -36,6 +36,14 @@ impl Connection {
         }
     }
 
+    /// Why the card has hung up on a ring. It also does when the process that opened it exits.
+    #[cold]
+    pub(crate) fn cause_of_hang_up(&self) -> Error {
+        const INHERITED: &str = "this ring is the parent process's, and has ended with it or with \
+                                 the card\nhelp: a forked child must open the device anew";
+        if self.1.is_elsewhere() { Error::Refused(INHERITED.into()) } else { Error::CardGone }
+    }
+
     pub(crate) fn line(&self) -> MutexGuard<'_, Line> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use clop_abi::reader::{Next, Reader, Watch};
 
+use crate::connection::Connection;
 use crate::gpu::GpuMemory;
 use crate::own_memory::OwnMemory;
 use crate::relay::Relay;
@@ -55,11 +56,12 @@ impl Feed {
     }
 
     /// Why a look has found it [`Next::Dead`].
-    pub(crate) fn cause_of_death(&self) -> Error {
-        match self {
-            Self::Gpu(relay, _) => relay.failure().map_or(Error::CardGone, Error::Gpu),
-            Self::Shared(_) | Self::Copied(..) => Error::CardGone,
-        }
+    pub(crate) fn cause_of_death(&self, connection: &Connection) -> Error {
+        let own = match self {
+            Self::Gpu(relay, _) => relay.failure().map(Error::Gpu),
+            Self::Shared(_) | Self::Copied(..) => None,
+        };
+        own.unwrap_or_else(|| connection.cause_of_hang_up())
     }
 
     pub(crate) fn listen(&mut self) {

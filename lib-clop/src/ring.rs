@@ -188,7 +188,10 @@ fn take_oldest<B, R: BorrowMut<Ring<B>>>(rings: &mut [R]) -> Result<Poll<(usize,
             Next::Ready { .. } | Next::Ended(Ending::Complete) => {}
             Next::Pending => otherwise = otherwise.and(Ok(Poll::Pending)),
             Next::Ended(Ending::Failed) => otherwise = Err(Error::LinkFailed),
-            Next::Dead => otherwise = Err(ring.borrow().feed.cause_of_death()),
+            Next::Dead => {
+                let Ring { feed, registration, .. } = ring.borrow();
+                otherwise = Err(feed.cause_of_death(&registration.connection));
+            }
         }
     }
     let Some((_, position)) = oldest else {

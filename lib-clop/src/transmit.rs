@@ -81,7 +81,7 @@ impl Transmitter {
         match self.queue.push(to, payload) {
             Ok(must_ring) => {
                 self.is_card_gone |= must_ring && !self.doorbell.ring();
-                if self.is_card_gone { Err(Error::CardGone) } else { Ok(()) }
+                if self.is_card_gone { Err(self.connection.cause_of_hang_up()) } else { Ok(()) }
             }
             Err(Rejected::Full) => self.check_card().and(Err(Error::QueueFull)),
             Err(Rejected::TooLarge(limit)) => Err(Error::Refused(format!(
@@ -114,7 +114,7 @@ impl Transmitter {
     }
 
     fn check_card(&self) -> Result<(), Error> {
-        if self.doorbell.clear() { Ok(()) } else { Err(Error::CardGone) }
+        if self.doorbell.clear() { Ok(()) } else { Err(self.connection.cause_of_hang_up()) }
     }
 }
 

@@ -8,6 +8,7 @@ mod bad_wire;
 mod capabilities;
 mod captures;
 mod clients;
+mod forked;
 mod harness;
 mod life_cycle;
 mod limits;

@@ -1,0 +1,40 @@
+//! A forked child that goes on with its parent's handles.
+#![allow(unsafe_code)]
+
+use clop::{Error, TransmitConfig};
+use rustix::process::{Pid, Signal, WaitOptions, waitpid};
+
+use crate::harness::{Card, PATIENCE, roomy};
+
+/// Whether `check`, which must not panic, holds in a forked child.
+fn holds_in_a_child(check: impl FnOnce() -> bool) -> bool {
+    // SAFETY: the child takes no lock that another thread can hold, but the allocator's, which
+    // the C library hands over at a fork.
+    let child = unsafe { libc::fork() };
+    if child == 0 {
+        let status = i32::from(!check());
+        // SAFETY: it only ends the process.
+        unsafe { libc::_exit(status) };
+    }
+    assert!(child > 0);
+    let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
+    status.exit_status() == Some(0)
+}
+
+/// A daemon's rings are hung up on when its parent exits. A card's death looks the same to it.
+#[test]
+fn once_hung_up_on_it_is_told_to_open_the_device_anew() {
+    let (mut card, socket) = Card::on_loopback("");
+    let (mut ring, to) = (card.register(roomy()), socket.local_addr().unwrap());
+    let mut transmitter = card.open().transmitter(TransmitConfig::new(0)).unwrap();
+    card.process.signal(Signal::KILL);
+    card.process.wait();
+
+    let blames_the_fork = |error: Error| error.to_string().contains("help: a forked child must");
+    assert!(holds_in_a_child(|| ring.wait_for(PATIENCE).is_err_and(blames_the_fork)));
+    assert!(holds_in_a_child(|| {
+        let sent = transmitter.send(to, b"late").and_then(|()| transmitter.flush(PATIENCE));
+        sent.is_err_and(blames_the_fork)
+    }));
+    assert!(matches!(ring.wait_for(PATIENCE), Err(Error::CardGone)));
+}
