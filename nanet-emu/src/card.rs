@@ -43,6 +43,7 @@ impl OpenCard {
     pub fn open(config: &Config, catalog: &Catalog, owner: Option<u32>) -> Result<Self> {
         // All that can be refused is checked before any interface is touched.
         let plans = config.plan(&cpu::allowed()?)?;
+        plans.iter().try_for_each(|plan| PollThread::check_cpu(plan.cpu))?;
         let access =
             Access { owner, group: config.group.as_deref().map(privilege::group).transpose()? };
         let engines =

@@ -21,7 +21,7 @@ use self::sleeper::Sleeper;
 pub use self::station::{Source, Station};
 use crate::engine::ChannelSet;
 use crate::error::{Context, Error, Result};
-use crate::host::cpu;
+use crate::host::{self, cpu};
 
 /// Work for a poll thread, which it does between two batches.
 type Job = Box<dyn FnOnce(&mut Station) + Send>;
@@ -56,14 +56,21 @@ impl PollThread {
         let thread =
             thread.spawn(move || run(station, &inbox, &shared)).cannot("start a poll thread")?;
         let handle = Self { channels, jobs, mail, thread: Some(thread) };
-        let pinned = handle.call(move |_| {
+        handle.call(move |_| {
             // The default lets every timeout fire 50 µs late.
             let _ = rustix::thread::set_current_timer_slack(NonZeroU64::new(1));
-            cpu::pin(cpu)
-        });
-        (pinned?.cannot(format!("pin a poll thread to CPU {cpu}")))
-            .map_err(|error| error.help("give --cpus some of those that `lscpu -e` lists"))?;
+            pin(cpu)
+        })??;
         Ok(handle)
+    }
+
+    /// Whether one could be pinned to `cpu`. Only trying tells: an isolated CPU is not among those
+    /// that a process starts with, and may still be had.
+    pub fn check_cpu(cpu: usize) -> Result<()> {
+        thread::scope(|scope| {
+            let trial = thread::Builder::new().spawn_scoped(scope, || pin(cpu));
+            host::thread::join(trial.cannot("start a poll thread")?)
+        })
     }
 
     pub fn channels(&self) -> ChannelSet {
@@ -106,6 +113,11 @@ impl Drop for PollThread {
         // A panic there has been printed, and has failed every call since.
         let _ = self.thread.take().map(thread::JoinHandle::join);
     }
+}
+
+fn pin(cpu: usize) -> Result<()> {
+    let pinned = cpu::pin(cpu).cannot(format!("pin a poll thread to CPU {cpu}"));
+    pinned.map_err(|error| error.help("give --cpus some of those that `lscpu -e` lists"))
 }
 
 fn run(mut station: Station, inbox: &Receiver<Job>, mail: &Mail) {

@@ -27,7 +27,6 @@ fn mistakes_on_the_command_line() {
         ("run --config absent", "cannot read the configuration absent"),
         ("run --channel udp:127.0.0.1:0 --stage polish", "there is no such stage"),
         ("run --channel udp:127.0.0.1:0 --stage pass:fast=1", "unknown key `fast`"),
-        ("run --channel udp:127.0.0.1:0 --cpus 4000", "cannot pin a poll thread to CPU 4000"),
         ("run --channel udp:127.0.0.1:0 --group no-such-group", "there is no group"),
         ("run --channel udp:127.0.0.1:0 --duration 5", "is not a duration"),
         ("run --channel udp:127.0.0.1:0 --device text", "a file of that name is in the way"),
@@ -41,6 +40,15 @@ fn mistakes_on_the_command_line() {
             .failed_with(cause);
         assert_eq!(fs::read_dir(&place).unwrap().count(), 1, "`{arguments}` left something behind");
     }
+}
+
+#[test]
+fn a_cpu_that_cannot_be_had_is_refused_before_the_card_is_ready() {
+    let place = folder();
+    let arguments = "run --device device --channel udp:127.0.0.1:0 --cpus 4000 -- touch ran";
+    let exit = Exit::of(nanet_emu(arguments).current_dir(&place));
+    exit.failed_with("cannot pin a poll thread to CPU 4000");
+    assert!(!exit.stderr.contains("ready") && !place.path().join("ran").exists(), "{exit:#?}");
 }
 
 #[test]
