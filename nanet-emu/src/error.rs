@@ -1,5 +1,4 @@
 use std::fmt::{self, Display};
-use std::io;
 
 /// What failed and why, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -20,19 +19,6 @@ impl Error {
     #[must_use]
     pub fn help(self, remedy: impl Display) -> Self {
         Self { help: Some(remedy.to_string()), ..self }
-    }
-
-    /// Corrects the remedy if the cause was a lack of descriptors, which any step can run into.
-    #[must_use]
-    pub(crate) fn minding_descriptors(self) -> Self {
-        let is = |code| self.message.contains(&io::Error::from_raw_os_error(code).to_string());
-        if is(libc::EMFILE) {
-            self.help("raise the hard limit that `ulimit -Hn` shows")
-        } else if is(libc::ENFILE) {
-            self.help("raise `sysctl fs.file-max`")
-        } else {
-            self
-        }
     }
 
     /// Says where it happened, or during what.

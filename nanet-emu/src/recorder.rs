@@ -119,7 +119,7 @@ impl Recorder {
         let mut payload = Vec::new();
         loop {
             // Read first: all that was offered before the stop is then in the spools.
-            let is_stopping = self.shared.is_stopping.load(Acquire);
+            let is_stopping = self.shared.is_stopping.load(Acquire); // STOP
             if self.write_some(&mut payload)? < DATAGRAMS_PER_FLUSH {
                 if is_stopping {
                     return Ok(());
@@ -181,7 +181,7 @@ pub struct Recording {
 impl Recording {
     /// Waits until all that has been offered is written.
     pub fn finish(&self) {
-        self.shared.is_stopping.store(true, Release);
+        self.shared.is_stopping.store(true, Release); // STOP
         let mut progress = (0, Instant::now());
         while !self.thread.is_finished() {
             let flushes = self.shared.flushes.load(Relaxed);
@@ -199,6 +199,6 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.shared.is_stopping.store(true, Release);
+        self.shared.is_stopping.store(true, Release); // STOP
     }
 }

@@ -145,7 +145,10 @@ impl Arguments {
                 "leave --flows and --threads out, or lower --rate",
             )
         } else if skew > MAX_SKEW || skewed_events > MAX_SKEWED_EVENTS {
-            ("boards can be at most 10 s apart, and 1M events", "lower --skew or --rate")
+            (
+                "a board can lag the one before it by at most 10 s, and 1M events",
+                "lower --skew or --rate",
+            )
         } else if self.burst_events.is_some_and(|events| events > u32::MAX.into()) {
             ("a burst has at most 4294967295 events", "lower --burst-events")
         } else if self.size.is_some_and(|size| size > MAX_PAYLOAD) {

@@ -16,6 +16,7 @@ use crate::card::OpenCard;
 use crate::config::{Config, Fault, PollMode, Profile, Spec, XdpMode, socket_address};
 use crate::error::{Context, Error, Result, note};
 use crate::host::privilege::Invoker;
+use crate::host::shortage;
 use crate::host::syscall::{keep_arenas_small, release_free_memory};
 use crate::stage::Catalog;
 use crate::units;
@@ -93,7 +94,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
-    run(arguments, catalog).map_err(Error::minding_descriptors)
+    run(arguments, catalog).map_err(shortage::mind_descriptors)
 }
 
 fn run(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
@@ -122,7 +123,7 @@ fn run(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
         stop.load(Ordering::Relaxed)
             || config.duration.is_some_and(|limit| start.elapsed() >= limit)
     };
-    let (mut status, mut tidied) = (None, start);
+    let (mut status, mut tidied, mut is_lingering) = (None, start, false);
     while status.is_none() && !is_told_to_stop() {
         thread::sleep(TICK);
         if tidied.elapsed() >= TIDYING {
@@ -133,6 +134,15 @@ fn run(arguments: Arguments, catalog: &Catalog) -> Result<ExitCode> {
             Some(child) => child.status(),
             None => (card.is_over() && !card.is_in_use()).then_some(0),
         };
+        // A live stream ends by itself only by failing.
+        if status.is_none() && !is_lingering && !config.is_replay() && card.is_over() {
+            is_lingering = true;
+            let awaited = match child {
+                Some(_) => "its command to end",
+                None => "its applications to leave; `nanet-emu stats` has their pids",
+            };
+            note!("the card has failed, and waits for {awaited}");
+        }
     }
     let status = status.filter(|_| !stop.load(Ordering::Relaxed));
     let outcome = card.stop();

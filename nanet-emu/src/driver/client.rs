@@ -202,7 +202,7 @@ impl<'a> Client<'a> {
             Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(Err(Error::new(cause))),
             Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
                 let error = Error::new(format!("the card cannot read that message: {cause}"));
-                Err(self.dismiss(&error))
+                Err(self.dismiss(&error.help("let only the clop library write to the device")))
             }
             Err(cause) => Err(cause),
         }
@@ -214,7 +214,10 @@ impl<'a> Client<'a> {
             .map(|descriptor| PollFd::from_borrowed_fd(descriptor, PollFlags::IN));
         let timeout = patience.and_then(|patience| Timespec::try_from(patience).ok());
         if retry_on_intr(|| poll(&mut watched, timeout.as_ref()))? == 0 {
-            return Err(self.dismiss(&Error::new("the card has waited too long for a hello")));
+            let error = Error::new("the card has waited too long for a hello");
+            return Err(
+                self.dismiss(&error.help("open the device again, and do not pause in that"))
+            );
         }
         if exit.is_some() && !watched[1].revents().is_empty() {
             let error = Error::new("the process that opened this device has exited");

@@ -14,11 +14,8 @@ mod shortage;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
 
 use clop_abi::control::{self, Reply};
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::io::retry_on_intr;
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags};
 
 pub use self::application::MAX_CLIENTS;
@@ -27,8 +24,7 @@ use self::client::Client;
 pub use self::device::{Access, Device};
 pub use self::hub::Hub;
 use crate::error::{Context, Error, Result};
-
-const RETRY: Duration = Duration::from_millis(50);
+use crate::host::listener::{await_caller, back_off};
 
 /// Serves the device until it is dropped, and then hangs up on every client.
 pub struct Driver {
@@ -94,21 +90,10 @@ fn accept(device: &Device, hub: &Hub) {
     });
 }
 
-/// Sleeps until somebody connects. False once `listener` is shut down, which `accept` itself does
-/// not tell while descriptors are short.
-pub fn await_caller(listener: impl AsFd) -> bool {
-    let mut watched = [PollFd::new(&listener, PollFlags::IN)];
-    if retry_on_intr(|| poll(&mut watched, None)).is_err() {
-        thread::sleep(RETRY);
-    }
-    !watched[0].revents().contains(PollFlags::HUP)
-}
-
 fn turn_away(device: &Device, why: &Error) {
     match net::accept_with(device, SocketFlags::CLOEXEC) {
         Ok(socket) => dismiss(socket.as_fd(), why),
-        // It waits in the queue until the shortage passes.
-        Err(_) => thread::sleep(RETRY),
+        Err(_) => back_off(),
     }
 }
 

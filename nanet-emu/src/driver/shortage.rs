@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::io::Errno;
 
 use crate::error::{Error, note};
+use crate::host::shortage;
 
 /// A client that keeps trying must not fill the log.
 const QUIET: Duration = Duration::from_secs(60);
@@ -20,18 +21,10 @@ impl Alarm {
     pub fn explain(&self, action: &str, cause: impl Into<io::Error>) -> Error {
         let cause = cause.into();
         let error = Error::new(format!("the card cannot {action}: {cause}"));
-        let remedy = match Errno::from_io_error(&cause) {
-            Some(Errno::MFILE | Errno::TOOMANYREFS) => {
-                "close some clients or rings, or raise the card's `ulimit -n`"
-            }
-            Some(Errno::NFILE) => "raise `sysctl fs.file-max`",
-            Some(Errno::FBIG) => "raise the card's `ulimit -f`, which bounds shared memory too",
-            Some(Errno::NOMEM | Errno::NOBUFS | Errno::NOSPC) => {
-                "free some memory, or raise the card's `ulimit -v`"
-            }
-            _ => return error,
-        };
-        self.raise(error.help(remedy))
+        match Errno::from_io_error(&cause).and_then(shortage::remedy) {
+            Some(remedy) => self.raise(error.help(remedy)),
+            None => error,
+        }
     }
 
     pub fn raise(&self, error: Error) -> Error {

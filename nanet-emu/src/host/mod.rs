@@ -1,9 +1,11 @@
 //! The machine that the card runs on: its interfaces, CPUs, privileges and namespaces.
 
 pub mod cpu;
+pub(crate) mod listener;
 pub mod netlink;
 pub mod netns;
 pub mod privilege;
+pub(crate) mod shortage;
 pub mod syscall;
 pub mod thread;
 pub mod upstream;

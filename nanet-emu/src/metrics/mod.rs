@@ -12,8 +12,9 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use crate::driver::{Hub, await_caller};
+use crate::driver::Hub;
 use crate::error::{Context, Result};
+use crate::host::listener::{await_caller, back_off};
 
 const MAX_CLIENTS: usize = 32;
 const MAX_REQUEST: usize = 16 << 10;
@@ -77,9 +78,9 @@ fn accept(listener: &TcpListener, page: &Page) {
         while await_caller(listener) {
             let client = match listener.accept() {
                 Ok((client, _)) => Arc::new(client),
-                // Out of descriptors or memory. The client waits in the queue until that passes.
+                // Out of descriptors or memory.
                 Err(_) => {
-                    thread::sleep(Duration::from_millis(50));
+                    back_off();
                     continue;
                 }
             };

@@ -110,13 +110,17 @@ fn asking_for_the_ledger_in_a_loop_leaves_the_poll_thread_most_of_its_time() {
 
 #[test]
 fn a_replay_sleeps_while_it_waits_for_a_client_that_has_shut_its_doorbell() {
+    [Shutdown::Write, Shutdown::Both].into_iter().for_each(replay_to_a_shut_doorbell);
+}
+
+fn replay_to_a_shut_doorbell(how: Shutdown) {
     let place = folder();
     let capture = place.path().join("run.pcap");
     fs::write(&capture, Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, b"x")); 9])).unwrap();
     let mut card = Card::start(&format!("--channel pcap:{}", capture.display()));
     let raw = Raw::greeted(&card);
     let clop = raw.attach(&raw::tap(0, raw::SMALL));
-    net::shutdown(&clop.doorbell, Shutdown::Both).unwrap();
+    net::shutdown(&clop.doorbell, how).unwrap();
     raw.ask(&Request::Start);
     card.until("it waits", |ledger| ledger.clops[0].pending > 0);
 

@@ -66,7 +66,7 @@ fn options_beyond_their_limits_are_refused() {
         ("gen --out /dev/null --flows 1001".into(), "1 to 1000 flows"),
         (format!("gen --out /dev/null --count {MOST}0"), "below 2^64"),
         (format!("{BEAM} --rate 41M"), "at most 40M events"),
-        (format!("{BEAM} --skew 1h --duration 2h"), "at most 10 s apart"),
+        (format!("{BEAM} --skew 1h --duration 2h"), "the one before it by at most 10 s"),
         (format!("{BEAM} --skew 1s --rate 40M --duration 5s"), "1M events"),
         (format!("{BEAM} --burst-events 5G"), "at most 4294967295"),
         (format!("{BEAM} --size 64k"), "at most 65507"),

@@ -1,14 +1,11 @@
-//! Too few descriptors, and one that its peer has closed.
+//! Too few descriptors.
 
 use std::fs;
 
-use clop::ClopConfig;
 use nanet_emu::ledger::State;
-use rustix::net::{Shutdown, shutdown};
 
-use crate::harness::{Bench, Card, Exit, NANET_EMU, PORT, command, eventually, folder, take};
+use crate::harness::{Bench, Exit, NANET_EMU, PORT, command, folder};
 use crate::mischief::{Answers, Upset};
-use crate::packets::{Format, ethernet, ipv4};
 
 #[test]
 fn whichever_step_of_a_start_runs_out_says_so_and_leaves_nothing_behind() {
@@ -22,7 +19,7 @@ fn whichever_step_of_a_start_runs_out_says_so_and_leaves_nothing_behind() {
         let run = || Exit::of(command("prlimit".as_ref(), &line).current_dir(&place));
         let exit = bench.lab.card.run(run).unwrap();
         if exit.code != Some(0) {
-            exit.failed_with("help: raise the hard limit that `ulimit -Hn` shows");
+            exit.failed_with("help: raise the card's `ulimit -n`");
         }
         assert_eq!(fs::read_dir(&place).unwrap().count(), 0);
         exit.code == Some(0)
@@ -49,26 +46,4 @@ fn a_card_with_no_descriptor_to_spare_still_finds_next_hops_and_watches_its_link
     card.process.await_rest();
     limit(1024);
     assert_eq!(card.stop().channels[0].state, State::Down);
-}
-
-#[test]
-fn a_replay_does_not_spin_on_the_doorbell_of_an_application_that_hung_up() {
-    let place = folder();
-    let (file, frames) = (place.path().join("in"), vec![ethernet(&[], &ipv4(7, b"x")); 3]);
-    fs::write(&file, Format::PLAIN.save(&frames)).unwrap();
-    let card = Card::start(&format!("--channel pcap:{}", file.display()));
-    let mut ring = card.register(ClopConfig::new(1, 1));
-    take(&mut ring, 1);
-    card.until("the replay waits for a buffer", |ledger| ledger.records.pending == 1);
-    shutdown(&ring, Shutdown::Write).unwrap();
-
-    // A thread that spins never gives up its CPU of its own accord.
-    let sleeps = || {
-        let threads = card.process.threads();
-        let poll = threads.iter().find(|thread| thread["Name"] == "nanet-poll").unwrap();
-        poll["voluntary_ctxt_switches"].parse::<u64>().unwrap()
-    };
-    let before = sleeps();
-    eventually("it sleeps", || (sleeps() > before + 10).then_some(()));
-    assert_eq!(take(&mut ring, 2), [b"x", b"x"]);
 }
