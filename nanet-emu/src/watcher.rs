@@ -13,7 +13,7 @@ use crate::engine::ChannelSet;
 use crate::error::{Context, Result, note};
 use crate::host::netlink::{Netlink, News};
 use crate::host::syscall::PollSet;
-use crate::link::health::{Health, Sensor};
+use crate::link::health::{Health, Look, Sensor};
 use crate::link::xdp::IN_FLIGHT;
 
 /// How often it looks unasked. The kernel announces neither a new queue nor a detached program.
@@ -73,8 +73,9 @@ impl Watcher {
     }
 
     fn look(&mut self, hub: &Hub) -> Result<()> {
-        for link in self.links.iter_mut().filter(|link| !link.health.has_failed()) {
-            let reading = link.sensor.read(&mut self.netlink);
+        let mut look = Look::new(&mut self.netlink);
+        for link in &mut self.links {
+            let reading = link.sensor.read(&mut look);
             let was_unreadable = mem::replace(&mut link.is_unreadable, reading.is_err());
             match reading {
                 Ok(reading) if reading != link.health.reading => {
@@ -88,6 +89,8 @@ impl Watcher {
                 _ => {}
             }
         }
+        // A sensor holds its link's socket open.
+        self.links.retain(|link| !link.health.has_failed());
         Ok(())
     }
 }
@@ -101,7 +104,7 @@ fn tell(hub: &Hub, health: Health) -> Result<()> {
         drop(thread.call(move |station| station.hand_over_hook(channels))?);
         thread::sleep(IN_FLIGHT);
     }
-    thread.call(|station| station.heed(health))
+    thread.call(|station| station.heed(health)).map(drop)
 }
 
 impl Watch {

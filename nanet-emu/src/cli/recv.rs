@@ -76,7 +76,17 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let (mut signalled, mut last_buffer) = (None, None);
     let mut taken = 0;
     while last_buffer.is_none_or(|last| taken < last) {
-        match ring.wait_for(TICK)? {
+        let news = match ring.wait_for(TICK) {
+            Ok(news) => news,
+            Err(failure) => {
+                // What came before it still has its summary, and its verdict.
+                if let Err(error) = outputs.finish(&ring, remedy) {
+                    note!("error: {error}");
+                }
+                return Err(failure.into());
+            }
+        };
+        match news {
             Poll::Ready(buffer) => {
                 outputs.write(&buffer)?;
                 (taken, last_data) = (taken + 1, Some(Instant::now()));

@@ -88,7 +88,7 @@ pub enum State {
     Up,
     /// Some of its traffic takes a slower way, or cannot arrive.
     Degraded,
-    /// Nothing arrives, until the host is put right.
+    /// Nothing arrives over its interface, until the host is put right.
     Down,
     /// It has ended for good.
     Failed,
@@ -210,6 +210,17 @@ impl Ledger {
     /// Counts datagrams that were lost before the engine saw them.
     pub fn add_dropped(&mut self, loss: DatagramLoss, count: u64) {
         add(&mut self.datagrams.dropped, DatagramLoss::REASONS[loss.index()].0, count);
+    }
+
+    /// Adds the datagrams that `other` has as received, and as dropped.
+    pub(crate) fn add_arrivals(&mut self, other: &Self) {
+        self.datagrams.received += other.datagrams.received;
+        for (own, other) in self.channels.iter_mut().zip(&other.channels) {
+            own.received += other.received;
+        }
+        for (name, &count) in &other.datagrams.dropped {
+            add(&mut self.datagrams.dropped, name, count);
+        }
     }
 
     /// Whether both sums hold. Under traffic the first is off by what is still in the kernel's rings.

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::arbiter::Arbiter;
 use crate::engine::{ChannelSet, Engine};
 use crate::error::Error;
-use crate::ledger::Ledger;
+use crate::ledger::{self, Ledger};
 use crate::link::Queue;
 use crate::link::health::Health;
 use crate::link::xdp::{Attachment, IN_FLIGHT};
@@ -20,8 +20,8 @@ pub struct Live {
     attachments: Vec<Attachment>,
     queues: Vec<Box<dyn Queue>>,
     arbiter: Arbiter,
-    /// The queues of failed links, kept for their counts.
-    retired: Vec<Box<dyn Queue>>,
+    /// The last counts of the queues of failed links.
+    retired: Vec<Ledger>,
     /// Of each link that the watcher has had news of.
     health: Vec<Health>,
 }
@@ -58,13 +58,13 @@ impl Live {
         self.attachment(channels)?.take_hook()
     }
 
-    /// Takes note of how a link is doing. If it has failed, all that it still holds is taken in.
-    pub fn heed(&mut self, health: Health, engine: &mut Engine) {
-        if health.has_failed() {
-            self.retire(health.channels, engine);
-        }
+    /// Takes note of how a link is doing. If it has failed, all that it still holds is taken in,
+    /// and its queues are handed over to be closed.
+    pub fn heed(&mut self, health: Health, engine: &mut Engine) -> Vec<Box<dyn Queue>> {
+        let spent = if health.has_failed() { self.retire(health.channels, engine) } else { vec![] };
         self.health.retain(|known| known.channels != health.channels);
         self.health.push(health);
+        spent
     }
 
     pub fn failed(&self) -> ChannelSet {
@@ -89,20 +89,27 @@ impl Live {
 
     pub fn report(&mut self, ledger: &mut Ledger) {
         // Drops before redirects, so that under traffic no more is dropped than was received.
-        self.queues.iter_mut().chain(&mut self.retired).for_each(|queue| queue.report(ledger));
+        self.queues.iter_mut().for_each(|queue| queue.report(ledger));
+        self.retired.iter().for_each(|last| ledger.add_arrivals(last));
         self.attachments.iter().for_each(|attachment| attachment.report(ledger));
         self.health.iter().for_each(|health| health.report(ledger));
     }
 
-    fn retire(&mut self, channels: ChannelSet, engine: &mut Engine) {
+    fn retire(&mut self, channels: ChannelSet, engine: &mut Engine) -> Vec<Box<dyn Queue>> {
         let is_theirs = |queue: &mut Box<dyn Queue>| queue.channels().is_within(channels);
         let mut queues: Vec<_> = self.queues.extract_if(.., is_theirs).collect();
         self.arbiter = Arbiter::new(self.queues.len());
+        // The interface may be back already, and a side socket would then never stay empty.
+        queues.iter_mut().for_each(|queue| queue.admit(false));
         drain(&mut queues, engine);
         if let Some(attachment) = self.attachment(channels) {
             attachment.write_off(queues.iter().map(|queue| queue.redirects_seen()).sum());
         }
-        self.retired.extend(queues);
+        let channels = vec![ledger::Channel::default(); ChannelSet::CAPACITY];
+        let mut last = Ledger { channels, ..Ledger::default() };
+        queues.iter_mut().for_each(|queue| queue.report(&mut last));
+        self.retired.push(last);
+        queues
     }
 
     fn attachment(&mut self, channels: ChannelSet) -> Option<&mut Attachment> {

@@ -12,6 +12,7 @@ use crate::config::PollMode;
 use crate::engine::{ChannelSet, Engine};
 use crate::error::Result;
 use crate::ledger::{self, Ledger};
+use crate::link::Queue;
 use crate::link::health::Health;
 use crate::transmit::Transmit;
 
@@ -117,17 +118,19 @@ impl Station {
     }
 
     /// Acts on how a link is doing. The stream ends with the last link that fails.
-    pub fn heed(&mut self, health: Health) {
-        let Self { engine, transmit, source: Source::Live(live), .. } = self else { return };
+    /// Returns a failed link's queues, since closing them would hold up the other channels.
+    pub fn heed(&mut self, health: Health) -> Vec<Box<dyn Queue>> {
+        let Self { engine, transmit, source: Source::Live(live), .. } = self else { return vec![] };
         transmit.heed(engine.now(), health.channels, health.reading.state);
         let failure = health.failure();
-        live.heed(health, engine);
+        let spent = live.heed(health, engine);
         if let Some(failure) = failure {
             engine.fail(live.failed());
             if engine.channels().is_within(live.failed()) {
                 self.end(Err(failure));
             }
         }
+        spent
     }
 
     /// Takes in what has arrived, flushes, and ends the stream, unless it has ended. Says how.

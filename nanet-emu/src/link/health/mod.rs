@@ -7,6 +7,7 @@ mod udp;
 mod xdp;
 
 use std::io;
+use std::net::IpAddr;
 
 pub(super) use self::udp::UdpSensor;
 pub(super) use self::xdp::{Granted, XdpSensor};
@@ -37,7 +38,29 @@ pub struct Carrier {
 
 /// Looks at one link.
 pub trait Sensor: Send {
-    fn read(&mut self, netlink: &mut Netlink) -> io::Result<Reading>;
+    fn read(&mut self, look: &mut Look<'_>) -> io::Result<Reading>;
+}
+
+/// One look at the host, which all sensors share, so that its addresses are listed at most once.
+pub struct Look<'a> {
+    netlink: &'a mut Netlink,
+    addresses: Option<Vec<(u32, IpAddr)>>,
+}
+
+impl<'a> Look<'a> {
+    pub fn new(netlink: &'a mut Netlink) -> Self {
+        Self { netlink, addresses: None }
+    }
+
+    /// The interfaces that list `address`.
+    fn holders(&mut self, address: IpAddr) -> io::Result<Vec<Interface>> {
+        let addresses = match &mut self.addresses {
+            Some(addresses) => addresses,
+            unread => unread.insert(self.netlink.addresses()?),
+        };
+        let listings = addresses.iter().filter(|&&(_, listed)| listed == address);
+        listings.filter_map(|&(index, _)| find(self.netlink, index).transpose()).collect()
+    }
 }
 
 /// The latest that is known of a link.
@@ -57,7 +80,7 @@ impl Reading {
     /// That of a link which needs nothing but this interface.
     fn of(interface: &Interface) -> Self {
         let Interface { index, name, mac, mtu, carrier_losses: losses, .. } = interface.clone();
-        let down = |how: &str| Error::new(format!("{name} {how}, so nothing will arrive"));
+        let down = |how: &str| Error::new(format!("{name} {how}, so nothing will arrive over it"));
         let problem = match interface {
             Interface { is_running: true, .. } => None,
             Interface { is_up: true, .. } => {
@@ -165,7 +188,7 @@ mod tests {
             (health.outages, lines.concat().lines().next().unwrap_or_default().to_owned())
         };
         assert_eq!(look(true, 7), (0, String::new()));
-        let down = "warning: channel 3 is down: eth1 is down, so nothing will arrive";
+        let down = "warning: channel 3 is down: eth1 is down, so nothing will arrive over it";
         assert_eq!(look(false, 8), (1, down.into()));
         assert_eq!(look(true, 8), (1, "channel 3 is up again".into()));
         assert_eq!(look(true, 10), (3, "warning: channel 3: eth1 was down for a moment".into()));

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use socket2::Socket;
 
-use super::{Reading, Sensor, find, gone};
+use super::{Look, Reading, Sensor, find, gone};
 use crate::error::Error;
 use crate::host::netlink::Netlink;
 use crate::ledger::State;
@@ -14,7 +14,7 @@ use crate::link::udp;
 pub struct UdpSensor {
     socket: Socket,
     address: SocketAddr,
-    /// Whether an interface has ever listed the address. None lists 0.0.0.0, or 127.0.0.2.
+    /// Whether an interface has ever listed the address. None lists 127.0.0.2.
     was_listed: bool,
     /// Each multicast group, and the interface on which it was joined.
     groups: Vec<(IpAddr, Option<u32>)>,
@@ -26,19 +26,19 @@ impl UdpSensor {
         Self { socket, address, was_listed: false, groups }
     }
 
-    fn read_address(&mut self, netlink: &mut Netlink) -> io::Result<Reading> {
+    fn read_address(&mut self, look: &mut Look<'_>) -> io::Result<Reading> {
+        let own = self.address.ip().to_canonical();
+        if own.is_unspecified() {
+            return Ok(Reading::default());
+        }
         // A link-local address ties the socket to one interface for good.
         if let SocketAddr::V6(address) = self.address
             && address.scope_id() != 0
-            && find(netlink, address.scope_id())?.is_none()
+            && find(look.netlink, address.scope_id())?.is_none()
         {
             return Ok(gone(&format!("the interface of {}", address.ip())));
         }
-        let own = self.address.ip().to_canonical();
-        let mut holders = Vec::new();
-        for (index, _) in netlink.addresses()?.into_iter().filter(|&(_, listed)| listed == own) {
-            holders.extend(find(netlink, index)?);
-        }
+        let holders = look.holders(own)?;
         self.was_listed |= !holders.is_empty();
         Ok(match holders.iter().max_by_key(|holder| holder.is_running) {
             Some(holder) => Reading::of(holder),
@@ -70,10 +70,10 @@ impl UdpSensor {
 }
 
 impl Sensor for UdpSensor {
-    fn read(&mut self, netlink: &mut Netlink) -> io::Result<Reading> {
-        let mut worst = self.read_address(netlink)?;
+    fn read(&mut self, look: &mut Look<'_>) -> io::Result<Reading> {
+        let mut worst = self.read_address(look)?;
         for place in 0..self.groups.len() {
-            let reading = self.read_group(netlink, place)?;
+            let reading = self.read_group(look.netlink, place)?;
             if reading.state > worst.state {
                 worst = reading;
             }

@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 
 use rustix::net::sockopt;
 
-use super::{Reading, Sensor, find, gone};
+use super::{Look, Reading, Sensor, find, gone};
 use crate::error::Error;
 use crate::host::netlink::{Interface, Netlink};
 use crate::host::syscall;
@@ -59,8 +59,8 @@ impl XdpSensor {
 }
 
 impl Sensor for XdpSensor {
-    fn read(&mut self, netlink: &mut Netlink) -> io::Result<Reading> {
-        let interface = find(netlink, self.interface.index)?;
+    fn read(&mut self, look: &mut Look<'_>) -> io::Result<Reading> {
+        let interface = find(look.netlink, self.interface.index)?;
         // An interface may have come back from another namespace, but its sockets stay unbound.
         let is_bound = sockopt::socket_error(&self.socket)?.is_ok();
         let Some(interface) = interface.filter(|_| is_bound) else {
@@ -68,7 +68,7 @@ impl Sensor for XdpSensor {
         };
         self.interface.name.clone_from(&interface.name);
         let reading = Reading::of(&interface);
-        Ok(match self.shortfall(netlink, &interface) {
+        Ok(match self.shortfall(look.netlink, &interface) {
             problem @ Some(_) if reading.state == State::Up => {
                 Reading { state: State::Degraded, problem, ..reading }
             }

@@ -1,6 +1,7 @@
 //! What ends an xdp channel.
 
 use std::fs;
+use std::net::UdpSocket;
 use std::time::Duration;
 
 use clop::{ClopConfig, Error, Reason, Ring};
@@ -10,7 +11,7 @@ use rustix::process::Signal;
 
 use super::{Traffic, await_rest, await_trouble};
 use crate::harness::{Bench, Card, PATIENCE, PORT, eventually, folder, nanet_emu, next, roomy};
-use crate::mischief::RawWire;
+use crate::mischief::{RawWire, await_path};
 use crate::packets::{ethernet, ipv4};
 
 const GONE: &str = "card0 was deleted, or moved to another namespace";
@@ -70,11 +71,17 @@ fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_o
 fn with_its_last_channel_the_card_flushes_its_stages_and_exits_with_an_error() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("--stage reorder:hold=1h --poll spin");
-    let mut recv = card.recv(nanet_emu("recv"));
+    let mut recv = card.recv(nanet_emu("recv --verify"));
     bench.detector_socket().send_to(b"held back", bench.target()).unwrap();
     card.until("it is held", |ledger| ledger.stages[0].held == 1);
+    recv.freeze();
     bench.lab.detector.tool("ip link delete detector0").unwrap();
-    recv.wait().failed_with("a link failed");
+    card.process.await_words("waits for its applications to leave");
+    recv.signal(Signal::CONT);
+    let exit = recv.wait();
+    exit.failed_with("a link failed");
+    exit.failed_with("verification failed");
+    assert!(exit.stdout.contains("received 1 records") && exit.stdout.contains("verified: "));
     card.process.wait().failed_with(GONE);
     assert_eq!(card.final_ledger().records.delivered, 1);
 }
@@ -105,4 +112,31 @@ fn an_interface_that_left_the_namespace_is_given_up_even_if_it_is_back() {
         let datagrams = card.final_ledger().datagrams;
         assert_eq!((datagrams.received, datagrams.dropped["link_failed"]), (10, 10));
     }
+}
+
+#[test]
+fn a_failed_channel_keeps_its_counts_and_gives_up_its_port() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let (Bench { lab, wire, .. }, away) = (&bench, Namespace::new().unwrap());
+    let mut card = bench.card("--channel udp:0.0.0.0:7 --poll block");
+    // In fragments, and so by the side socket.
+    let send = || bench.detector_socket().send_to(&[7; 3000], bench.target()).unwrap();
+    send();
+    card.until("it arrives", |ledger| ledger.channels[0].accepted == 1);
+
+    lab.card.tool(&format!("ip link set card0 netns {}", away.path())).unwrap();
+    await_trouble(&card, State::Failed, GONE);
+    away.tool(&format!("ip link set card0 netns {}", lab.card.path())).unwrap();
+    lab.card.tool(&format!("ip address add {}/24 dev card0", wire.card.ipv4)).unwrap();
+    lab.card.tool("ip link set card0 up").unwrap();
+    await_path(lab, wire);
+    let heir = lab.card.run(|| UdpSocket::bind(bench.target())).unwrap().expect("the port is held");
+    heir.set_read_timeout(Some(PATIENCE)).unwrap();
+    send();
+    assert_eq!(heir.recv(&mut [0; 4000]).unwrap(), 3000);
+
+    card.process.signal(Signal::TERM);
+    card.process.wait().failed_with(GONE);
+    let ledger = card.final_ledger();
+    assert_eq!((ledger.channels[0].received, ledger.upstream["fragmented"]), (1, 0));
 }
