@@ -1,5 +1,6 @@
 //! Clients that stop, or die, at the wrong moment.
 
+use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
@@ -11,10 +12,12 @@ use crate::harness::{Process, nanet_emu};
 use crate::raw::{self, Raw};
 
 pub fn stall_at_each_step(target: &Target<'_>, _: &mut Rng) {
-    let _stalled = [target.clop(), target.send_queue()]
-        .map(|ring| STEPS.map(|step| target.client_at(step, &ring)));
-    Raw::greeted(target.card).attach(&target.clop());
-    target.witness.is_served();
+    target.is_served_despite(|| {
+        let stalled = [target.clop(), target.send_queue()]
+            .map(|ring| STEPS.map(|step| target.client_at(step, &ring)));
+        Raw::greeted(target.card).attach(&target.clop());
+        stalled.into_iter().flatten().collect()
+    });
 }
 
 /// Before a request, and while the card is at work on it.
@@ -28,11 +31,17 @@ pub fn leave_at_each_step(target: &Target<'_>, _: &mut Rng) {
     }
 }
 
-/// A real process, at random moments from its start to when it is receiving.
+/// A real process, at random moments from its connecting to when it is receiving.
 pub fn be_killed(target: &Target<'_>, random: &mut Rng) {
     let recv = || nanet_emu(&format!("recv --channel {} --buffers 64", target.channel));
+    let clients = || -> HashSet<String> {
+        let threads = target.card.process.threads().into_iter();
+        threads.filter(|own| own["Name"] == "nanet-client").map(|own| own["Pid"].clone()).collect()
+    };
     for _ in 0..30 {
+        let before = clients();
         let process = Process::spawn(recv().env("NANET_DEVICE", target.card.path("device")));
+        target.feed_until("it connects", || !clients().is_subset(&before));
         for _ in 0..random.u8(..60) {
             target.feed(1000);
             thread::sleep(Duration::from_micros(100));

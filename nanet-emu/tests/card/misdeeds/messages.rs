@@ -65,8 +65,7 @@ pub fn attach_descriptors(target: &Target<'_>, _: &mut Rng) {
 }
 
 pub fn never_read_replies(target: &Target<'_>, _: &mut Rng) {
-    let _deaf = ask_without_reading(target.card);
-    target.witness.is_served();
+    target.is_served_despite(|| vec![ask_without_reading(target.card)]);
 }
 
 /// A client that has asked for the ledger until its socket was full, or 1,000 times.

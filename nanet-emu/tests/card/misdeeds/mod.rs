@@ -14,10 +14,12 @@ use std::time::{Duration, Instant};
 use clop_abi::control::Request;
 use clop_abi::send_queue::Shape;
 use fastrand::Rng;
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::ioctl_fionread;
 
 pub use self::greed::churn;
 pub use self::messages::ask_without_reading;
-use crate::harness::{Card, PATIENCE};
+use crate::harness::{Card, PATIENCE, eventually};
 use crate::raw::{self, Raw};
 use crate::witness::Witness;
 
@@ -75,6 +77,23 @@ impl<'a> Target<'a> {
         let raw = Raw::connect(self.card);
         [&raw::HELLO, ring, &raw::ATTACH][..step].iter().for_each(|request| _ = raw.ask(request));
         raw
+    }
+
+    /// The good client must be served while the card is stuck with the clients that `stall` makes.
+    /// The card cuts those off in time, so a round in which it did proves nothing, and is repeated.
+    fn is_served_despite(&self, stall: impl Fn() -> Vec<Raw>) {
+        eventually("the good client is served before the bad ones are cut off", || {
+            let stalled = stall();
+            let unread = || stalled.iter().map(|raw| ioctl_fionread(&raw.0).unwrap()).sum::<u64>();
+            eventually("the card has no more to say to them", || {
+                let before = unread();
+                self.witness.is_served();
+                (unread() == before).then_some(())
+            });
+            let mut ends: Vec<_> =
+                stalled.iter().map(|raw| PollFd::new(&raw.0, PollFlags::RDHUP)).collect();
+            (poll(&mut ends, Some(&Timespec::default())) == Ok(0)).then_some(())
+        });
     }
 
     fn feed(&self, bytes: usize) {
