@@ -2,6 +2,7 @@
 
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::net::UnixDatagram;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
@@ -103,6 +104,8 @@ fn attach(interface: &Interface, wanted: XdpMode) -> Result<(Steering, Mode, Fra
         XdpMode::Native => &[Mode::Native],
         XdpMode::Generic => &[Mode::Generic],
     };
+    // With no descriptor to spare, a load may fail with EINVAL, which would blame the kernel.
+    UnixDatagram::unbound().cannot(format!("attach the XDP program to {}", interface.name))?;
     let mut refusal = io::Error::from(io::ErrorKind::Unsupported);
     let attempts =
         modes.iter().flat_map(|&mode| [(mode, Frames::MultiBuffer), (mode, Frames::SingleBuffer)]);
