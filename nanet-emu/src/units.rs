@@ -87,6 +87,10 @@ fn split_unit(text: &str) -> (&str, &str) {
 /// A decimal number times `unit`, if that is a whole number.
 fn scale(number: &str, unit: u128) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
+    // Joined to an empty whole part, a sign there would be read as the number's own.
+    if !fraction.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
     let scaled = format!("{whole}{fraction}").parse::<u128>().ok()?.checked_mul(unit)?;
     let divisor = 10_u128.checked_pow(fraction.len().try_into().ok()?)?;
     scaled.is_multiple_of(divisor).then(|| (scaled / divisor).try_into().ok())?
@@ -111,7 +115,7 @@ mod tests {
 
     #[test]
     fn doubtful_spellings_are_refused() {
-        for text in ["", "k", "-1", "1.5", "64kB", "99999999999999999999G"] {
+        for text in ["", "k", "-1", ".+0", "1.5", "64kB", "99999999999999999999G"] {
             assert!(size(text).is_err(), "{text}");
         }
         for text in ["350", "-1s", "soon", "9999999years"] {
