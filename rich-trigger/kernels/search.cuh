@@ -30,6 +30,10 @@ __device__ inline Hits unexplained(Hits hits, const Ring *rings, unsigned count)
     });
 }
 
+__device__ inline bool is_in_range(Ring ring) {
+    return ring.radius >= SMALLEST_RADIUS && ring.radius <= LARGEST_RADIUS;
+}
+
 struct Candidate {
     Ring ring;
     float score;
@@ -48,8 +52,7 @@ template <class Algorithm> __device__ bool next_ring(Hits hits, Ring *ring) {
     __shared__ Candidate candidates[THREADS];
     Ring guess = Algorithm::guess(hits, threadIdx.x / LANES, threadIdx.x % LANES);
     Ring circle = refit(guess, hits, SCORING);
-    bool is_ring = circle.radius >= SMALLEST_RADIUS && circle.radius <= LARGEST_RADIUS;
-    candidates[threadIdx.x] = {circle, is_ring ? score_of(circle, hits, SCORING) : 0.0f};
+    candidates[threadIdx.x] = {circle, is_in_range(circle) ? score_of(circle, hits, SCORING) : 0.0f};
     __syncthreads();
 
     float needed = LEAST_SCORE + SCORE_FOR_EACH_HIT * float(hits.count);
@@ -99,7 +102,8 @@ __device__ inline void polish(Hits hits, Ring *rings, unsigned count) {
             circles[own] = fit.solve();
         }
     }
-    if (own < count && fabsf(circles[own].radius - rings[own].radius) < POLISHING)
+    if (own < count && fabsf(circles[own].radius - rings[own].radius) < POLISHING &&
+        is_in_range(circles[own]))
         rings[own] = circles[own];
     __syncthreads();
 }
@@ -114,12 +118,19 @@ template <class Algorithm> __device__ unsigned look(Hits hits, Ring *rings, unsi
     return count;
 }
 
+__device__ inline bool looks_like_noise(Hits hits, const Ring *rings, unsigned count) {
+    unsigned explained = hits.count - unexplained(hits, rings, count).count;
+    return float(explained) < BRIGHT * float(count) && 2 * explained < hits.count + 3 * count;
+}
+
 // `rings` is in shared memory.
 template <class Algorithm> __device__ unsigned find_rings(Hits hits, Ring *rings) {
     unsigned count = look<Algorithm>(hits, rings, 0);
-    if (count < CROWDED) return count;
-    if (threadIdx.x == 0)
-        for (unsigned at = 1; at < count; at++) rings[at - 1] = rings[at];
-    __syncthreads();
-    return look<Algorithm>(hits, rings, count - 1);
+    if (count >= CROWDED) {
+        if (threadIdx.x == 0)
+            for (unsigned at = 1; at < count; at++) rings[at - 1] = rings[at];
+        __syncthreads();
+        count = look<Algorithm>(hits, rings, count - 1);
+    }
+    return looks_like_noise(hits, rings, count) ? 0 : count;
 }

@@ -59,7 +59,7 @@ pub fn demo(&Demo { duration, rate, algorithm }: &Demo) -> Result<()> {
         io::stdout(),
         "4 boards -> {spec} ({mode}) -> na62-rich -> CLOP -> rich-trigger ({name}) -> L0\n\
          \nThe card\n{ledger}\
-         \nThe trigger, from arrival at the card to its send queue\n{trigger}\n\
+         \nThe trigger, from the card's poll to its send queue\n{trigger}\n\
          \nL0, from the first fragment's send to receipt\n\
          events     {events} at {rate:.0} a second\n\
          answers    {right} as the true hits give, {wrong} wrong, {disorder} out of order\n\
@@ -79,13 +79,14 @@ pub fn demo(&Demo { duration, rate, algorithm }: &Demo) -> Result<()> {
         share = percent(l0.in_time, l0.events),
         in_time = l0.in_time,
     )?;
-    let is_perfect = l0.right == l0.events && l0.wrong == 0;
-    // An event that went without one board's hits may well get another answer.
-    let has_cause = ledger.lost() + trigger.lost > 0;
     ensure!(
-        l0.out_of_order == 0 && (is_perfect || has_cause),
+        l0.is_explained(ledger.lost()),
         "answers are wrong, missing or out of order, and no counter says why\n\
          help: please report this output"
+    );
+    ensure!(
+        l0.agrees_with_the_truth(),
+        "too few answers have the true rings\nhelp: please report this output"
     );
     Ok(())
 }

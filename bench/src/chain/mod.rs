@@ -25,7 +25,7 @@ use crate::report::{ChainRow, Progress};
 use crate::testbed::{Cpus, PORT, Testbed, pinned};
 
 /// Events a second.
-const RATES: [u32; 7] = [50_000, 75_000, 100_000, 125_000, 150_000, 175_000, 200_000];
+const RATES: [u32; 6] = [25_000, 50_000, 75_000, 100_000, 125_000, 150_000];
 const TRIAL: Duration = Duration::from_millis(1200);
 
 #[derive(Clone, Copy)]
@@ -53,7 +53,7 @@ pub struct Outcome {
 
 pub fn run(testbed: &Testbed, effort: Effort, progress: &Progress) -> Result<Vec<ChainRow>> {
     let (algorithms, rates) = match effort.quick {
-        true => (&[Algorithm::Almagest][..], &RATES[..1]),
+        true => (&[Algorithm::Almagest][..], &RATES[1..2]),
         false => (&Algorithm::ALL[..], &RATES[..]),
     };
     let cases = algorithms.iter().flat_map(|&a| rates.iter().map(move |&rate| (a, rate)));

@@ -32,6 +32,8 @@ pub struct Verdicts {
     pub true_count: u64,
     /// Right answers whose radius is a true ring's.
     pub true_radius: u64,
+    /// The most events that had hits in any one packet.
+    fullest_packet: u64,
     /// Of the right answers, from the first fragment's send, in nanoseconds.
     pub latency: Histogram<u64>,
 }
@@ -43,10 +45,11 @@ impl Verdicts {
         algorithm: Algorithm,
     ) -> Result<Self> {
         // No two events of a burst share a tick. In reverse, so that the first of each stays.
-        let mut sent_at = HashMap::new();
+        let (mut sent_at, mut fullest_packet) = (HashMap::new(), 0);
         for (packet, &at) in detector.packets.iter().zip(&detector.sent_at).rev() {
-            let fragments = mgp::Packet::parse(&packet.bytes)?.fragments();
-            sent_at.extend(fragments.map(|fragment| (fragment.time(), at)));
+            let packet = mgp::Packet::parse(&packet.bytes)?;
+            fullest_packet = fullest_packet.max(packet.fragments().count() as u64);
+            sent_at.extend(packet.fragments().map(|fragment| (fragment.time(), at)));
         }
         let answers = &detector.answers;
         let by_time: HashMap<_, _> =
@@ -63,6 +66,7 @@ impl Verdicts {
                 as u64,
             true_count: 0,
             true_radius: 0,
+            fullest_packet,
             latency: Histogram::new(3)?,
         };
         let map = TubeMap::generated();
@@ -75,6 +79,17 @@ impl Verdicts {
             }
         }
         Ok(verdicts)
+    }
+
+    /// Whether the card's `losses` can account for every bad answer. One spoils at most a packet's events.
+    pub fn is_explained(&self, losses: u64) -> bool {
+        let spoilt = (self.events - self.right).max(self.wrong);
+        self.out_of_order == 0 && spoilt <= losses * self.fullest_packet
+    }
+
+    /// The finders miss a faint ring or two, but no more. Too few answers tell nothing.
+    pub fn agrees_with_the_truth(&self) -> bool {
+        self.right < 100 || 100 * self.true_count.min(self.true_radius) >= 80 * self.right
     }
 
     fn add_right(&mut self, truth: &Event, verdict: Verdict, latency: u64) -> Result<()> {

@@ -176,15 +176,21 @@ fn judge_rings(rows: &[RingsRow], targets: &mut Targets) {
     }
     let mean = |rows: &[&RingsRow]| sum(rows, |row| row.event_us) / rows.len() as f64;
     let faster = mean(&better).min(mean(&other));
-    targets.at_most(1.0, "faster algorithm / the 10 us published for a GPU", Some(faster / 10.0));
+    targets.at_most(
+        1.0,
+        "faster algorithm, mean of 1 to 3 rings / the 10 us published",
+        Some(faster / 10.0),
+    );
 }
 
-/// The highest rate up to which every rate holds, and the boards kept up.
+/// The highest rate up to which every rate holds. Events come at random, so a round's own rate
+/// strays by a percent or so.
 fn judge_chain(rows: &[ChainRow], targets: &mut Targets) {
     let highest = |algorithm| {
         let rows = rows.iter().filter(move |row| row.algorithm == algorithm);
         let held = rows.take_while(|row| {
-            row.share_in_time >= 0.99 && row.sent_rate >= 0.95 * f64::from(row.rate)
+            let kept_up = row.sent_rate >= 0.98 * f64::from(row.rate);
+            row.share_in_time >= 0.99 && row.out_of_order == 0 && kept_up
         });
         held.last().map_or(0, |row| row.rate)
     };

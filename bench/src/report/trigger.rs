@@ -55,6 +55,8 @@ pub struct ChainRow {
     pub(super) events: u64,
     /// Without an answer, or with a wrong one.
     pub(super) unanswered: u64,
+    /// Answers that came after a later event's.
+    pub(super) out_of_order: u64,
     /// Of all events.
     pub(super) share_in_time: f64,
     /// Of those with an answer.
@@ -75,6 +77,7 @@ impl ChainRow {
             sent_rate: rounds().map(|round| round.rate).fold(f64::INFINITY, f64::min),
             events,
             unanswered: events - latency.len(),
+            out_of_order: rounds().map(|round| round.out_of_order).sum(),
             share_in_time: rounds().map(|round| round.in_time).sum::<u64>() as f64 / events as f64,
             latency: Percentiles::of(&latency),
             rounds: rounds().map(|round| round.in_time as f64 / round.events as f64).collect(),

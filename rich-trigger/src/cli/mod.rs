@@ -11,7 +11,7 @@ use std::process::ExitCode;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 
-use crate::find::Algorithm;
+use crate::find::{Algorithm, RADII};
 use crate::gpu::Kernel;
 use crate::map::TubeMap;
 use crate::note;
@@ -52,7 +52,18 @@ struct Finding {
 
 impl Finding {
     fn map(&self) -> Result<TubeMap> {
-        self.pmt_map.as_deref().map_or_else(|| Ok(TubeMap::generated()), TubeMap::read)
+        let Some(path) = &self.pmt_map else {
+            note("using the simulator's map of tubes; real events need --pmt-map");
+            return Ok(TubeMap::generated());
+        };
+        let map = TubeMap::read(path)?;
+        if map.span() < 2.0 * RADII.start() {
+            note(format_args!(
+                "warning: the map spans only {:.1} mm, less than any ring\nhelp: give it in mm",
+                map.span()
+            ));
+        }
+        Ok(map)
     }
 
     /// `None` unless a GPU was asked for.

@@ -109,9 +109,6 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     out.flush().context("cannot write to stdout")?;
     if unknown > 0 {
         note(format_args!("warning: hits left out, as the map does not have their ids: {unknown}"));
-        if arguments.finding.pmt_map.is_none() {
-            note("help: the built-in map is the simulator's; real events need --pmt-map");
-        }
     }
     Ok(())
 }

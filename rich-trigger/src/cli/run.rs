@@ -57,6 +57,7 @@ pub struct Arguments {
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
+    ensure!(arguments.l0.port() != 0, "nothing listens on port 0\nhelp: give --l0 its port");
     let map = arguments.finding.map()?;
     let kernel = arguments.finding.kernel(&map)?;
     let stop = Arc::new(AtomicBool::new(false));

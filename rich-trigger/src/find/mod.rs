@@ -22,7 +22,7 @@ use crate::gpu::source::declare;
 pub const MAX_RINGS: usize = 8;
 /// The radii that are looked for, in mm. Neon gives at most 190.7, and a ring's light goes with the
 /// square of its radius, so that smaller ones have two hits or so.
-const RADII: RangeInclusive<f32> = 70.0..=200.0;
+pub const RADII: RangeInclusive<f32> = 70.0..=200.0;
 
 /// What the CUDA kernels share with these modules, in their language.
 pub(crate) fn constants() -> String {

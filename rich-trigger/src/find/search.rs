@@ -26,10 +26,12 @@ const FEWEST_HITS: usize = 5;
 /// The score that a ring needs, and what each free hit adds: chance does better in a crowd.
 const LEAST_SCORE: f32 = 3.85;
 const SCORE_FOR_EACH_HIT: f32 = 0.05;
+/// Rings with fewer hits than this, on average, are believed only if they explain their event.
+const BRIGHT: f32 = 7.5;
 
 pub fn constants() -> String {
     declare!(SCORING, EXPLAINED, POLISHING, POLISHING_STEPS, NO_CLAIM, CROWDED)
-        + &declare!(FEWEST_HITS, LEAST_SCORE, SCORE_FOR_EACH_HIT)
+        + &declare!(FEWEST_HITS, LEAST_SCORE, SCORE_FOR_EACH_HIT, BRIGHT)
 }
 
 #[derive(Clone, Copy)]
@@ -61,7 +63,18 @@ pub fn rings<S: Simd>(simd: S, algorithm: Algorithm, hits: &Hits) -> Rings {
             polish(simd, &mut rings, hits);
         }
     }
+    if looks_like_noise(&rings, hits) {
+        rings.clear();
+    }
     rings
+}
+
+/// Among enough strays there are always faint rings, but they leave most hits unexplained. The
+/// three hits that any circle has are no evidence.
+#[inline(always)]
+fn looks_like_noise(rings: &[Ring], hits: &[Hit]) -> bool {
+    let explained = hits.iter().filter(|&&hit| rings.iter().any(|ring| ring.explains(hit))).count();
+    (explained as f32) < BRIGHT * rings.len() as f32 && 2 * explained < hits.len() + 3 * rings.len()
 }
 
 #[inline(always)]
@@ -120,7 +133,7 @@ fn polish<S: Simd>(simd: S, rings: &mut Rings, hits: &[Hit]) {
     for (lane, ring) in rings.iter_mut().enumerate() {
         // Left with a short arc or none, a fit runs away or fails.
         let polished = circles.lane(lane);
-        if (polished.radius - ring.radius).abs() < POLISHING {
+        if (polished.radius - ring.radius).abs() < POLISHING && RADII.contains(&polished.radius) {
             *ring = polished;
         }
     }

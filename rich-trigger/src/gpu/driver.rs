@@ -55,7 +55,12 @@ pub struct Context {
 impl Context {
     pub fn open(ordinal: u32) -> Result<Self> {
         // This starts the driver, or says why there is no such GPU.
-        let gpu = clop::Gpu::open(ordinal)?;
+        let gpu = clop::Gpu::open(ordinal).map_err(|error| {
+            let error = error.to_string();
+            let remedy = "--gpu needs an NVIDIA GPU that `nvidia-smi` lists, with a driver for CUDA 12 \
+                          or later; leave it out to use the CPU";
+            anyhow::anyhow!("{}\nhelp: {remedy}", error.lines().next().unwrap_or_default())
+        })?;
         // SAFETY: the signatures are those of cuda.h.
         let calls = unsafe { Calls::load("libcuda.so.1") }.context("cannot use the CUDA driver")?;
         let mut this = Self { calls, gpu, device: 0, handle: ptr::null_mut() };

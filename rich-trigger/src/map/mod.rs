@@ -53,6 +53,15 @@ impl TubeMap {
         table::positions(&encoding_rs::UTF_8.decode(bytes).0).map(Self)
     }
 
+    /// The longer side of the box that holds all tubes, in mm.
+    pub fn span(&self) -> f32 {
+        let along = |axis: fn(&Hit) -> f32| {
+            let places = || self.0.iter().flatten().map(axis);
+            places().fold(f32::MIN, f32::max) - places().fold(f32::MAX, f32::min)
+        };
+        along(|tube| tube.x).max(along(|tube| tube.y))
+    }
+
     /// The position of each id, rising from 0.
     pub fn positions(&self) -> &[Option<Hit>] {
         &self.0

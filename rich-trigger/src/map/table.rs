@@ -58,35 +58,23 @@ fn rows(text: &str) -> Result<Vec<Row>> {
         let source = &body[start..reader.position().byte() as usize];
         let line = next_line + source.bytes().take_while(|&byte| byte == b'\n').count();
         (start, next_line) = (start + source.len(), next_line + source.matches('\n').count());
-        ensure!(
-            !source.trim().contains('\n') || source.matches('"').count().is_multiple_of(2),
-            "line {line}: a quotation mark is not closed\nhelp: close it, or remove it"
-        );
-        let cells = header.places.map(|place| record.get(place).map_or("", cell));
-        let is_comment = record.get(0).is_some_and(|first| cell(first).starts_with('#'));
-        let repeats_header = cells.iter().zip(COLUMNS).all(|(a, b)| a.eq_ignore_ascii_case(b));
-        let is_whole = |text: &str| text.parse::<i32>().is_ok();
-        // A channel without a tube, or a row without any of the three.
-        let has_no_position = cells[1..] == ["", ""]
-            && (cells[0].is_empty() || is_whole(cells[0]) && record.len() > 1);
-        if is_comment || repeats_header || has_no_position {
-            continue;
+        if let Some(cells) = header.cells(&record).with_context(|| format!("line {line}"))? {
+            rows.push(Row { line, cells: cells.map(String::from) });
         }
-        ensure!(
-            header.separator != b',' || !record.iter().skip(header.width).map(cell).any(is_whole),
-            "line {line} has more numbers than the header has columns\n\
-             help: name every column; with decimal commas, separate the columns by semicolons"
-        );
-        rows.push(Row { line, cells: cells.map(String::from) });
     }
     Ok(rows)
 }
 
-/// The first line that names all the columns, its number, and the text below it.
+/// The last line above the rows that names all the columns, as a title may too. With it come its
+/// number, and the text below it.
 fn find_header(text: &str) -> Result<(Header, usize, &str)> {
-    let (mut end, mut nearest) = (0, None::<(usize, Vec<&str>)>);
+    let (mut found, mut nearest) = (None::<(Header, usize, &str)>, None::<(usize, Vec<&str>)>);
+    let mut below = text;
     for (number, line) in (1..).zip(text.split_inclusive('\n')) {
-        end += line.len();
+        below = &below[line.len()..];
+        if found.as_ref().is_some_and(|(header, ..)| header.is_followed_by(line)) {
+            break;
+        }
         let line = line.trim_start_matches('#').to_ascii_lowercase();
         if !COLUMNS.iter().any(|column| line.contains(column)) {
             continue;
@@ -103,13 +91,16 @@ fn find_header(text: &str) -> Result<(Header, usize, &str)> {
                     );
                 }
                 let header = Header { separator, places: [channel, x, y], width: names.len() };
-                return Ok((header, number, &text[end..]));
+                found = Some((header, number, below));
             }
             let missing: Vec<_> = COLUMNS.into_iter().filter(|c| !names.contains(c)).collect();
             if missing.len() < nearest.as_ref().map_or(COLUMNS.len(), |(_, most)| most.len()) {
                 nearest = Some((number, missing));
             }
         }
+    }
+    if let Some(found) = found {
+        return Ok(found);
     }
     let cause = nearest.map_or("it has no header".into(), |(number, missing)| {
         format!("the header on line {number} lacks {}", missing.join(" and "))
@@ -128,6 +119,58 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 /// After a space, the reader takes quotation marks for text.
 fn cell(text: &str) -> &str {
     text.trim().trim_matches('"').trim()
+}
+
+fn is_whole(text: &str) -> bool {
+    text.parse::<i32>().is_ok()
+}
+
+fn looks_like_a_number(text: &str) -> bool {
+    text.trim_start_matches(['-', '+', '\u{2212}', '.']).starts_with(|c: char| c.is_ascii_digit())
+}
+
+impl Header {
+    /// Whether `line` could be one of its rows.
+    fn is_followed_by(&self, line: &str) -> bool {
+        let cells = line.split(char::from(self.separator)).map(cell);
+        cells.filter(|text| looks_like_a_number(text)).count() >= COLUMNS.len()
+    }
+
+    /// A row's cells in the order of [`COLUMNS`], unless it gives no position.
+    fn cells<'a>(&self, record: &'a StringRecord) -> Result<Option<[&'a str; 3]>> {
+        let mut swallowed = record.iter().flat_map(|text| text.lines().skip(1));
+        ensure!(
+            !swallowed.any(|line| self.is_followed_by(line)),
+            "a quotation mark is not closed\nhelp: close it, or remove it"
+        );
+        let cells = self.places.map(|place| record.get(place).map_or("", cell));
+        if record.get(0).is_some_and(|first| cell(first).starts_with('#')) {
+            ensure!(
+                !cells.into_iter().all(looks_like_a_number),
+                "it starts with # as a comment does, yet has all three numbers\n\
+                 help: remove the row, or the #"
+            );
+            return Ok(None);
+        }
+        let repeats_header = cells.iter().zip(COLUMNS).all(|(a, b)| a.eq_ignore_ascii_case(b));
+        // A channel without a tube, or a row without any of the three.
+        let has_no_position = cells[1..] == ["", ""]
+            && (cells[0].is_empty() || is_whole(cells[0]) && record.len() > 1);
+        if repeats_header || has_no_position {
+            return Ok(None);
+        }
+        // Bare decimal commas make more whole numbers, which may push only empty cells out.
+        let may_be_split = self.separator == b','
+            && record.len() > self.width
+            && cells.into_iter().all(is_whole)
+            && record.iter().map(cell).filter(|text| is_whole(text)).count() > COLUMNS.len();
+        ensure!(
+            !may_be_split && record.iter().skip(self.width).all(|text| cell(text).is_empty()),
+            "it has more cells than the header\n\
+             help: name every column; with decimal commas, separate the columns by semicolons"
+        );
+        Ok(Some(cells))
+    }
 }
 
 impl Row {

@@ -107,7 +107,8 @@ impl Outbox {
         // What a dead card leaves in the queue stays unanswered.
         let _ = self.transmitter.flush(Duration::from_secs(1));
         self.settle();
-        self.report.lost = clop.lost + clop.records.saturating_sub(self.records);
+        self.report.lost = clop.lost;
+        self.report.unread = clop.records.saturating_sub(self.records);
         self.report.finish(&self.timings)
     }
 }

@@ -14,8 +14,10 @@ pub struct Report {
     pub buffers: u64,
     /// Those that were searched for rings.
     pub events: u64,
-    /// Records that the CLOP had no room for, or that were still in it at the end.
+    /// Records that the CLOP had no room for.
     pub lost: u64,
+    /// Records that were still in the CLOP at the end.
+    pub unread: u64,
     /// Records that are not whole M2EGP events.
     pub malformed: u64,
     pub unknown_hits: u64,
@@ -23,10 +25,10 @@ pub struct Report {
     pub answered: u64,
     /// Those of them inside the budget.
     pub in_time: u64,
-    /// Of events and lost records together. `None` if there were none.
+    /// Of events, lost and unread records together. `None` if there were none.
     pub share_in_time: Option<f64>,
     pub budget_us: f64,
-    /// From the first fragment's arrival at the card until a worker has its buffer.
+    /// From when the card took the first fragment from its link, until a worker has its buffer.
     pub gathering: Option<Percentiles>,
     /// For the whole of that buffer.
     pub computing: Option<Percentiles>,
@@ -77,7 +79,7 @@ impl Report {
     pub(super) fn finish(mut self, timings: &Timings) -> Self {
         [self.gathering, self.computing, self.sending, self.total] =
             timings.0.each_ref().map(Percentiles::of);
-        let due = self.events + self.lost;
+        let due = self.events + self.lost + self.unread;
         self.share_in_time = (due > 0).then(|| self.in_time as f64 / due as f64);
         self
     }
@@ -107,14 +109,22 @@ impl Report {
             ),
         ];
         let troubles = troubles.into_iter().filter(|&(count, ..)| count > 0);
-        troubles.map(|(count, what, help)| format!("warning: {what}: {count}\nhelp: {help}"))
+        let is_slow = self.gathering.is_some_and(|times| times.p90_us > self.budget_us);
+        let slow = "warning: gathering alone often takes more than the budget\n\
+                    help: at a low rate, shorten the stage's wait, as in `--stage na62-rich:hold=300us`; \
+                    at a high one, add --workers";
+        (troubles.map(|(count, what, help)| format!("warning: {what}: {count}\nhelp: {help}")))
+            .chain(is_slow.then(|| slow.into()))
     }
 }
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Self { events, buffers, lost, answered, in_time, budget_us, .. } = self;
-        write!(out, "events     {events} in {buffers} buffers, {lost} lost, {answered} answered")?;
+        let Self { events, buffers, lost, unread, answered, in_time, budget_us, .. } = self;
+        write!(
+            out,
+            "events     {events} in {buffers} buffers, {lost} lost, {unread} unread, {answered} answered"
+        )?;
         let Some(share) = self.share_in_time else { return Ok(()) };
         // Rounded down, so that 100% means every one.
         let percent = (share * 1e4).floor() / 100.0;

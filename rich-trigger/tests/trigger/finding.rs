@@ -73,9 +73,16 @@ fn both_meet_the_targets_on_normally_scattered_hits() {
 
 #[test]
 fn strays_alone_seldom_make_a_ring() {
+    let (map, mut rng) = (TubeMap::generated(), Rng::with_seed(9));
+    let tubes: Vec<_> = map.positions().iter().flatten().copied().collect();
     for algorithm in Algorithm::ALL {
-        let score = score(algorithm, &Beam::new(9).rings(0..=0).stray_hits(3.0), tubes());
-        assert!(score.reported < 40, "{algorithm:?} {score:?}");
+        // Of 1,000 events.
+        for (strays, most) in [(5, 50), (7, 130), (10, 50), (15, 180), (20, 450)] {
+            let noise = || (0..strays).map(|_| tubes[rng.usize(..tubes.len())]).collect::<Hits>();
+            let events = std::iter::repeat_with(noise).take(1000);
+            let fooled = events.filter(|hits| !algorithm.rings(hits).is_empty()).count();
+            assert!(fooled < most, "{algorithm:?}: {fooled} with {strays} strays");
+        }
     }
 }
 
@@ -119,7 +126,8 @@ fn one_point_or_a_row_of_tubes_is_no_ring() {
 fn a_shower_gives_rings_by_chance_but_finite_ones() {
     for event in Beam::new(9).stray_hits(200.0).events().take(50) {
         for rings in Algorithm::ALL.map(|algorithm| algorithm.rings(&tubes()(&event))) {
-            assert!(rings.iter().all(|ring| (ring.x + ring.y + ring.radius).is_finite()));
+            assert!(rings.iter().all(|ring| (ring.x + ring.y).is_finite()));
+            assert!(rings.iter().all(|ring| (70.0..=200.0).contains(&ring.radius)));
         }
     }
 }

@@ -26,12 +26,13 @@ fn every_spelling_gives_the_same_map() {
         &format!("\u{feff}{plain}"),
         &format!("# {plain}# the end\n"),
         &format!("RICH \"channel map; x_mm, y_mm\n\n,,\n{plain}\n,,\n \n"),
+        &format!("# channel, x_mm, y_mm\nsaved in 2026\n{}", plain.replace(',', "\t")),
         &format!("{plain}{plain}"),
         &format!("{plain}500,,\n"),
         "sep=;\nChannel;X_mm;Y_mm\n0;-1,5;20\n1.024;100,125;-3\n",
         "channel,x_mm,y_mm\n0,\"-1,5\",20\n1 024,\"100,125\",-3\n",
         "\"channel\", \"x_mm\", \"y_mm\",\n\"0\", \"-1.5\", \"2e1\",\n1024, +100.125, -3,\n",
-        ",note,y_mm,channel,x_mm\n,\"a, b;\nc\",-3,1024,100.125\n,5\" tube,20,0,-1.5,spare\n",
+        ",note,y_mm,channel,x_mm\n,\"a, b;\nc\",-3,1024,100.125\n,5\" tube,20,0,-1.5\n",
     ] {
         assert_eq!(tubes(text.as_bytes()), expected, "{text:?}");
     }
@@ -61,7 +62,12 @@ fn a_doubtful_map_is_refused_with_its_cause_and_a_remedy() {
         (row("2048,2,3"), "line 6: there is no channel 2048"),
         (row("0,1.5,3"), "line 6: channel 0 has another position"),
         (row("1,2,1e9"), "line 6: the position"),
-        (row("1,2,5,3,5"), "line 6 has more numbers"),
+        (row("1,2,5,3,5"), "line 6: it has more cells"),
+        ("channel,x_mm,y_mm,a,b\n0,134,00,155,88,ok,fine".into(), "line 2: it has more cells"),
+        ("channel,x_mm,y_mm,a,b\n0,134,00,155,88,,".into(), "line 2: it has more cells"),
+        ("channel\tx_mm\ty_mm\n1\t0\t2.5\t3".into(), "line 2: it has more cells"),
+        ("note,channel,x_mm,y_mm\n#N/A,1,2,3".into(), "line 2: it starts with #"),
+        ("channel,x_mm,y_mm,a\n0,1,2,\"\n1,2,3,\n2,3,4,\"\n".into(), "line 2: a quotation mark"),
         (row("1,\"2,5\",3"), "line 4 has \"1.5\" and line 6 has \"2,5\""),
         (row("1,2,3,\"note\n2,3,4\n"), "line 6: a quotation mark is not closed"),
     ] {

@@ -80,11 +80,12 @@ fn a_file_cut_anywhere_gives_its_whole_events_and_says_where_it_ends() {
 
 #[test]
 fn other_files_are_refused_by_name() {
-    let folder = folder_with(b"channel,x_mm,y_mm\n");
+    let folder = folder_with(b"channel,x_mm,y_mm\n0,-0.3,0\n1,0.3,0\n");
     for (line, code, words) in [
         ("rings events", 1, "cannot read events: event 0, at byte 0, lacks the 0xFFFF"),
         ("rings /dev/zero", 1, "lacks the 0xFFFF"),
         ("rings /dev/null", 0, "/dev/null is empty"),
+        ("rings /dev/null --pmt-map events", 0, "the map spans only 0.6 mm"),
         ("rings absent", 1, "cannot open absent"),
         ("rings events --pmt-map /dev/zero", 1, "the map /dev/zero: it is over 16 MiB"),
         ("rings events --svg events", 1, "cannot create events"),
