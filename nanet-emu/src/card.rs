@@ -195,7 +195,10 @@ fn watch_host(
 
 fn engine(config: &Config, catalog: &Catalog, plan: &ThreadPlan) -> Result<Engine> {
     let chains = plan.chains.iter().map(|(channels, stages)| catalog.chain(*channels, stages));
-    let chains: Vec<Chain> = chains.filter_map(Result::transpose).collect::<Result<_>>()?;
+    let mut chains: Vec<Chain> = chains.filter_map(Result::transpose).collect::<Result<_>>()?;
+    if !config.is_replay() {
+        chains.iter_mut().for_each(Chain::prefault);
+    }
     let verified = config.numbered().filter(|(_, channel)| channel.verify_checksums);
     let shortage = shortage(config);
     Ok(Engine::new(plan.channels, verified.map(|(number, _)| number).collect(), chains, shortage))
@@ -210,7 +213,11 @@ fn gate(config: &Config, plan: &ThreadPlan, recorder: Option<&mut Recorder>) -> 
     let limits = config.profile.map(|profile| Limits::new(profile, own, all, shortage(config)));
     let injector = |channel| Some(Injector::new(channel, config.fault(channel)?));
     let injectors = plan.channels.iter().filter_map(injector).collect();
-    Gate::new(recorder.map(Recorder::feed), limits, injectors)
+    let mut gate = Gate::new(recorder.map(Recorder::feed), limits, injectors)?;
+    if !config.is_replay() {
+        gate.prefault();
+    }
+    Some(gate)
 }
 
 fn replay(

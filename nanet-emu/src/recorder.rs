@@ -44,6 +44,10 @@ pub struct Feed {
 }
 
 impl Feed {
+    pub(crate) fn prefault(&mut self) {
+        self.spool.prefault();
+    }
+
     pub(crate) fn offer(&mut self, meta: &Meta, to: Sender, payload: Pieces<'_>) {
         self.offered += 1;
         if self.shared.error.get().is_none() && !self.spool.push((*meta, to), payload) {

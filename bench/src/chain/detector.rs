@@ -38,8 +38,11 @@ impl Detector {
 
     /// Sends each packet at its time, and takes in the answers to that many `events`.
     pub fn run(&mut self, events: usize) -> Result<()> {
-        self.sent_at.reserve(self.packets.len());
-        self.answers.reserve(events);
+        // Written once beforehand, or page faults would hold up the boards and L0.
+        self.sent_at.resize(self.packets.len(), u64::MAX);
+        self.answers.resize(events, (Primitive { id: 0, time: na62::Time::default() }, u64::MAX));
+        self.sent_at.clear();
+        self.answers.clear();
         let (start, mut payload) = (clop::now(), [0; 1500]);
         let mut last_news = start;
         loop {

@@ -47,6 +47,10 @@ impl Injector {
         }
     }
 
+    pub(super) fn prefault(&mut self) {
+        self.delay_line.iter_mut().for_each(|(line, _)| line.prefault());
+    }
+
     pub(super) fn channel(&self) -> u16 {
         self.counts.channel
     }

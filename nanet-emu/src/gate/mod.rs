@@ -56,6 +56,12 @@ impl Gate {
         })
     }
 
+    /// As [`crate::stage::Stage::prefault`].
+    pub(crate) fn prefault(&mut self) {
+        self.recorder.iter_mut().for_each(Feed::prefault);
+        self.injectors.iter_mut().for_each(Injector::prefault);
+    }
+
     /// Whether a channel's datagrams have to come through it.
     pub(crate) fn guards(&self, channel: u16) -> bool {
         self.recorder.is_some() || self.limits.is_some() || self.injector(channel).is_some()

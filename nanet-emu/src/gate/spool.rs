@@ -2,6 +2,7 @@
 
 use rtrb::RingBuffer;
 
+use crate::host::memory::touch;
 use crate::record::Pieces;
 
 /// There are labels for payloads of this size. Smaller ones run out of labels first.
@@ -23,6 +24,11 @@ pub fn new<Label>(bytes: usize) -> (Producer<Label>, Consumer<Label>) {
 }
 
 impl<Label> Producer<Label> {
+    pub fn prefault(&mut self) {
+        touch_free_slots(&mut self.labels);
+        touch_free_slots(&mut self.bytes);
+    }
+
     pub fn has_room(&self, bytes: usize) -> bool {
         !self.labels.is_full() && self.bytes.slots() >= bytes
     }
@@ -33,6 +39,12 @@ impl<Label> Producer<Label> {
         self.has_room(payload.length())
             && payload.iter().all(|piece| self.bytes.push_entire_slice(piece).is_ok())
             && self.labels.push((label, payload.length())).is_ok()
+    }
+}
+
+fn touch_free_slots<T>(ring: &mut rtrb::Producer<T>) {
+    if let Ok(mut free) = ring.write_chunk_uninit(ring.slots()) {
+        <[_; 2]>::from(free.as_mut_slices()).into_iter().for_each(touch);
     }
 }
 

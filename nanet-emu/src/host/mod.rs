@@ -2,6 +2,7 @@
 
 pub mod cpu;
 pub(crate) mod listener;
+pub(crate) mod memory;
 pub mod netlink;
 pub mod netns;
 pub mod privilege;

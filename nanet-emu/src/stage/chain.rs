@@ -98,6 +98,10 @@ impl Chain {
         Self { channels, steps: steps.collect() }
     }
 
+    pub fn prefault(&mut self) {
+        self.steps.iter_mut().for_each(|step| step.stage.prefault());
+    }
+
     pub fn channels(&self) -> ChannelSet {
         self.channels
     }

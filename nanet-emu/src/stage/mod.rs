@@ -33,6 +33,10 @@ pub trait Stage: Send {
     /// Takes a batch, all of which comes in at [`Output::now`]. To keep a record, copy it.
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>);
 
+    /// Touches the memory that it will work in, once, before a live link opens. The first touch of
+    /// a page can stall a poll thread for milliseconds, above all in a virtual machine.
+    fn prefault(&mut self) {}
+
     /// When it next wants [`Self::expire`] called, if it holds something back.
     fn deadline(&self) -> Option<u64> {
         None

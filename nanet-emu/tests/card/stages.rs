@@ -133,3 +133,22 @@ fn a_shuffled_real_capture_is_split_by_sender_put_right_and_shows_its_two_gaps()
     let stage = card.ledger().stages.remove(0);
     assert_eq!(stage.sources.values().map(|sender| sender["missing"]).collect::<Vec<_>>(), [1, 1]);
 }
+
+#[test]
+fn a_live_poll_thread_meets_no_fresh_pages_in_a_stage_a_delay_or_a_recording() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let card = bench.card("--stage na62-rich:hold=2s --fault delay=1ms --record /dev/null");
+    let _ring = card.register(capacious());
+    let faults = || -> u64 {
+        let tasks = fs::read_dir(format!("/proc/{}/task", card.process.id())).unwrap();
+        let mut stats =
+            tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join("stat")).ok());
+        let stat = stats.find(|stat| stat.contains("(nanet-poll)")).unwrap();
+        stat.split(' ').nth(9).unwrap().parse().unwrap()
+    };
+    let before = faults();
+    generate(&bench, "na62-rich");
+    // Each of the three has moved on by some 700 pages.
+    assert!(faults() - before < 400, "{}", faults() - before);
+    assert!(card.ledger().records.emitted > 0);
+}

@@ -107,6 +107,10 @@ impl<H: Holder> Stage for Holding<H> {
         }
     }
 
+    fn prefault(&mut self) {
+        self.store.prefault();
+    }
+
     fn deadline(&self) -> Option<u64> {
         self.store.oldest().map(|id| self.store.since(id).saturating_add(self.hold))
     }

@@ -4,7 +4,9 @@
 //! because none stays longer than the stage's `hold`.
 
 use std::collections::{TryReserveError, VecDeque};
+use std::mem;
 
+use crate::host::memory::touch;
 use crate::record::{Meta, Record};
 
 /// Bounds the number of records, however short they are.
@@ -24,7 +26,7 @@ struct Slot {
 }
 
 pub struct Store {
-    /// Grows within its capacity, so that memory which is never needed is never touched.
+    /// Grows within its capacity, so that a short replay touches little of it.
     bytes: Vec<u8>,
     capacity: usize,
     /// The front one is never freed.
@@ -43,6 +45,16 @@ impl Store {
         bytes.try_reserve_exact(capacity)?;
         slots.try_reserve_exact(capacity / BYTES_PER_SLOT)?;
         Ok(Self { bytes, capacity, slots, front_id: 0, end: 0, wrapped: false, held: 0 })
+    }
+
+    /// While anything is held the ring moves on, so a long run comes by every page.
+    pub fn prefault(&mut self) {
+        self.bytes.resize(self.capacity, 0);
+        if self.slots.is_empty() {
+            let mut slots = Vec::from(mem::take(&mut self.slots));
+            touch(slots.spare_capacity_mut());
+            self.slots = slots.into();
+        }
     }
 
     pub fn capacity(&self) -> usize {
