@@ -197,7 +197,7 @@ fn measure(options: &Run) -> Result<Report> {
                     (report.latency, report.idle_cpu) = latency::run(&testbed, effort, &progress)?;
                 }
                 if wants(Suite::Chain) {
-                    report.chain = chain::run(&testbed, effort, &progress)?;
+                    report.chain = chain::run(&testbed, effort, &progress, &mut report.skipped)?;
                 }
             }
             Err(error) if options.suite.is_empty() => {

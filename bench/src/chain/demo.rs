@@ -8,7 +8,7 @@ use nanet_emu::units;
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger::Percentiles;
 
-use super::{Outcome, Site, Trial};
+use super::{Outcome, Priority, Site, Trial};
 use crate::testbed::{Cpus, Testbed};
 
 /// The packets and the answers are all kept in memory.
@@ -27,9 +27,12 @@ pub struct Demo {
     /// How rings are found
     #[arg(long, default_value = "almagest")]
     algorithm: Algorithm,
+    /// How the boards, the card and the trigger are scheduled [default: the highest allowed]
+    #[arg(long)]
+    priority: Option<Priority>,
 }
 
-pub fn demo(&Demo { duration, rate, algorithm }: &Demo) -> Result<()> {
+pub fn demo(&Demo { duration, rate, algorithm, priority }: &Demo) -> Result<()> {
     ensure!(
         (100.0..=MOST_EVENTS).contains(&(duration.as_secs_f64() * rate as f64))
             && duration <= LONGEST
@@ -47,8 +50,13 @@ pub fn demo(&Demo { duration, rate, algorithm }: &Demo) -> Result<()> {
             cause.lines().next().unwrap_or_default()
         );
     });
-    let _ = writeln!(io::stderr(), "simulating {duration:?} of beam, at {rate} events a second");
-    let trial = Trial { algorithm, rate: rate as u32, duration, seed: 62 };
+    let priority = priority.or_else(|| Priority::highest().ok()).unwrap_or(Priority::Normal);
+    let _ = writeln!(
+        io::stderr(),
+        "simulating {duration:?} of beam, at {rate} events a second and {} priority",
+        priority.name()
+    );
+    let trial = Trial { algorithm, priority, rate: rate as u32, duration, seed: 62 };
     let Outcome { l0, trigger, ledger } =
         trial.run(testbed.as_ref().map_or(Site::Loopback(cpus), Site::Wire))?;
 

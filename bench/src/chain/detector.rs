@@ -1,8 +1,7 @@
 //! The far end of the wire: four boards and the L0 processor, on one thread and one clock.
 
-use std::io;
 use std::net::{SocketAddr, UdpSocket};
-use std::thread;
+use std::{io, mem, thread};
 
 use anyhow::{Context, Result};
 use na62::mtp::{self, Primitive};
@@ -11,6 +10,9 @@ use nanet_emu::traffic::connect;
 
 /// How long L0 listens after the last packet or answer, in nanoseconds.
 const LINGER: u64 = 500_000_000;
+
+/// This thread never sleeps, so a turn of its loop that takes this long was held up from outside.
+const STALL: u64 = 500_000;
 
 pub struct Detector {
     boards: Vec<UdpSocket>,
@@ -21,6 +23,8 @@ pub struct Detector {
     pub sent_at: Vec<u64>,
     /// In the order of arrival, each with the time at which its system call ended.
     pub answers: Vec<(Primitive, u64)>,
+    /// Nanoseconds for which the machine stalled this thread.
+    pub stalled: u64,
 }
 
 impl Detector {
@@ -29,7 +33,7 @@ impl Detector {
         let l0 = UdpSocket::bind((boards[0].local_addr()?.ip(), 0))?;
         l0.set_nonblocking(true)?;
         let packets = Readout::new(Format::Mgp).packets(events).collect();
-        Ok(Self { boards, l0, packets, sent_at: Vec::new(), answers: Vec::new() })
+        Ok(Self { boards, l0, packets, sent_at: Vec::new(), answers: Vec::new(), stalled: 0 })
     }
 
     pub fn l0_address(&self) -> io::Result<SocketAddr> {
@@ -44,11 +48,13 @@ impl Detector {
         self.sent_at.clear();
         self.answers.clear();
         let (start, mut payload) = (clop::now(), [0; 1500]);
-        let mut last_news = start;
+        let (mut last_news, mut last_turn) = (start, start);
         loop {
             // Answers first: when the boards are behind time, there is no other moment for them.
             let has_heard = self.listen(&mut payload)?;
             let (now, sent) = (clop::now(), self.sent_at.len());
+            let turn = now - mem::replace(&mut last_turn, now);
+            self.stalled += if turn > STALL { turn } else { 0 };
             match self.packets.get(sent) {
                 Some(next) if start + next.at <= now => {
                     self.send_frame(next.at).context("a board cannot send")?;

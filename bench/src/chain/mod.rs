@@ -6,12 +6,14 @@ mod verdict;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::os::unix::process::CommandExt;
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use na62::sim::Beam;
 use nanet_emu::config::socket_address;
+use nanet_emu::host::syscall::take_real_time_priority;
+use nanet_emu::host::thread::apart;
 use nanet_emu::ledger::Ledger;
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger;
@@ -25,12 +27,25 @@ use crate::report::{ChainRow, Progress};
 use crate::testbed::{Cpus, PORT, Testbed, pinned};
 
 /// Events a second.
-const RATES: [u32; 6] = [25_000, 50_000, 75_000, 100_000, 125_000, 150_000];
+const RATES: [u32; 5] = [25_000, 50_000, 75_000, 100_000, 125_000];
 const TRIAL: Duration = Duration::from_millis(1200);
+
+/// After a stall, a small buffer's answers need not wait for the whole backlog's.
+const BUFFERS: [&str; 4] = ["--size", "4k", "--buffers", "1024"];
+
+/// How all three parties are scheduled.
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Priority {
+    /// Before all else on the machine
+    RealTime,
+    /// Like any other program
+    Normal,
+}
 
 #[derive(Clone, Copy)]
 struct Trial {
     algorithm: Algorithm,
+    priority: Priority,
     rate: u32,
     duration: Duration,
     seed: u64,
@@ -51,23 +66,65 @@ pub struct Outcome {
     pub ledger: Ledger,
 }
 
-pub fn run(testbed: &Testbed, effort: Effort, progress: &Progress) -> Result<Vec<ChainRow>> {
-    let (algorithms, rates) = match effort.quick {
-        true => (&[Algorithm::Almagest][..], &RATES[1..2]),
-        false => (&Algorithm::ALL[..], &RATES[..]),
+pub fn run(
+    testbed: &Testbed,
+    effort: Effort,
+    progress: &Progress,
+    skipped: &mut Vec<String>,
+) -> Result<Vec<ChainRow>> {
+    let best = Priority::highest().unwrap_or_else(|cause| {
+        skipped.push(format!("the chain at real-time priority: {cause}"));
+        Priority::Normal
+    });
+    let mut setups = vec![(Algorithm::Almagest, best)];
+    if !effort.quick {
+        setups.push((Algorithm::Histogram, best));
+        setups
+            .extend((best != Priority::Normal).then_some((Algorithm::Almagest, Priority::Normal)));
+    }
+    let rates = if effort.quick { &RATES[1..2] } else { &RATES };
+    let duration = effort.scale(TRIAL);
+    let cases = setups.into_iter().flat_map(|(algorithm, priority)| {
+        rates.iter().map(move |&rate| Trial { algorithm, priority, rate, duration, seed: 0 })
+    });
+
+    let label = |trial: &Trial| {
+        format!("{}, {} at {}", trial.algorithm.name(), trial.priority.name(), trial.rate)
     };
-    let cases = algorithms.iter().flat_map(|&a| rates.iter().map(move |&rate| (a, rate)));
-    let label =
-        |(algorithm, rate): &(Algorithm, u32)| format!("chain, {} at {rate}", algorithm.name());
     let mut seed = 0;
-    let rounds = progress.interleave("chain", effort, cases, label, |&(algorithm, rate)| {
+    let rounds = progress.interleave("chain", effort, cases, label, |&trial| {
         seed += 1;
-        Trial { algorithm, rate, duration: effort.scale(TRIAL), seed }.run(Site::Wire(testbed))
+        Trial { seed, ..trial }.run(Site::Wire(testbed))
     })?;
-    let rows = rounds
-        .iter()
-        .map(|((algorithm, rate), rounds)| ChainRow::new(algorithm.name(), *rate, rounds));
+    let rows = rounds.iter().map(|(trial, rounds)| {
+        ChainRow::new(trial.algorithm.name(), trial.priority.name(), trial.rate, rounds)
+    });
     rows.collect()
+}
+
+impl Priority {
+    /// Real-time priority, or why the kernel refuses it.
+    fn highest() -> io::Result<Self> {
+        apart(take_real_time_priority).map(|()| Self::RealTime)
+    }
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::RealTime => "real-time",
+            Self::Normal => "normal",
+        }
+    }
+
+    /// Does `work` on a thread that has it, as has all that `work` starts.
+    fn run<T: Send>(self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+        apart(|| {
+            if self == Self::RealTime {
+                take_real_time_priority()
+                    .context("cannot take real-time priority; give --priority normal")?;
+            }
+            work()
+        })
+    }
 }
 
 impl Trial {
@@ -76,10 +133,12 @@ impl Trial {
         let beam = Beam::new(self.seed).rate(self.rate.into()).rings(1..=3).burst_events(count);
         let events = || beam.events().take(count as usize);
 
-        let (card, address) = site.card()?;
+        let (card, address) = self.priority.run(|| site.card())?;
         let mut detector = site.as_detector(|| Detector::new(address, events()))?;
-        let mut trigger = self.start_trigger(&card, detector.l0_address()?, site.cpus())?;
-        site.as_detector(|| detector.run(count as usize))?;
+        let mut trigger = self.priority.run(|| {
+            let trigger = self.start_trigger(&card, detector.l0_address()?, site.cpus())?;
+            site.as_detector(|| detector.run(count as usize)).map(|()| trigger)
+        })?;
 
         let (trigger, ledger) = (serde_json::from_str(&trigger.interrupt()?)?, card.ledger()?);
         Ok(Outcome { l0: Verdicts::judge(events(), &detector, self.algorithm)?, trigger, ledger })
@@ -88,7 +147,7 @@ impl Trial {
     fn start_trigger(self, card: &Card, l0: SocketAddr, cpus: Cpus) -> Result<Process> {
         let mut command = myself()?;
         command.arg0(TRIGGER).args(["run", "--json", "--algorithm", self.algorithm.name()]);
-        command.args(["--l0", &l0.to_string(), "--device"]).arg(card.path());
+        command.args(BUFFERS).args(["--l0", &l0.to_string(), "--device"]).arg(card.path());
         let mut trigger = pinned(cpus.receiver, || Process::spawn(&mut command))?;
         let start = Instant::now();
         while card.ledger()?.clops.is_empty() {

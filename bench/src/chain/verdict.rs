@@ -20,6 +20,8 @@ pub struct Verdicts {
     pub events: u64,
     /// Events a second, as the boards in fact sent them.
     pub rate: f64,
+    /// The share of that time for which the machine stalled the boards' and L0's thread.
+    pub stalled_share: f64,
     /// Events whose answer is the one that their true hits give.
     pub right: u64,
     /// Those of them inside the budget.
@@ -59,6 +61,7 @@ impl Verdicts {
         let mut verdicts = Self {
             events: sent_at.len() as u64,
             rate: sent_at.len() as f64 * 1e9 / sending.unwrap_or_default() as f64,
+            stalled_share: detector.stalled as f64 / sending.unwrap_or_default() as f64,
             right: 0,
             in_time: 0,
             wrong: answers.len() as u64,

@@ -95,15 +95,26 @@ impl Report {
 
         let chain = self.chain.iter().map(|row| {
             vec![
-                format!("{} at {}", row.algorithm, row.rate),
+                format!("{}, {} at {}", row.algorithm, row.priority, row.rate),
                 format!("{:.2}", 100.0 * row.share_in_time),
-                format!("{:.2}", 100.0 * row.rounds.iter().copied().fold(1.0, f64::min)),
+                format!("{:.1}", 100.0 * row.rounds.iter().copied().fold(1.0, f64::min)),
+                format!("{:.1}", 100.0 * row.rounds.iter().copied().fold(0.0, f64::max)),
+                format!("{:.2}", 100.0 * row.stalled_share),
                 figure(row.latency.map(|times| times.p50_us), 0),
                 figure(row.latency.map(|times| times.p99_us), 0),
                 format!("{} of {}", row.unanswered, row.events),
             ]
         });
-        let columns = ["events a second", "% in 1 ms", "worst round", "p50, us", "p99, us", "lost"];
+        let columns = [
+            "events a second",
+            "% in 1 ms",
+            "worst round",
+            "best",
+            "% stalled",
+            "p50, us",
+            "p99, us",
+            "lost",
+        ];
         table(out, "The chain, from a board's send to L0 (all rounds together)", &columns, chain)
     }
 

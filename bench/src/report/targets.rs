@@ -186,15 +186,14 @@ fn judge_rings(rows: &[RingsRow], targets: &mut Targets) {
 /// The highest rate up to which every rate holds. Events come at random, so a round's own rate
 /// strays by a percent or so.
 fn judge_chain(rows: &[ChainRow], targets: &mut Targets) {
-    let highest = |algorithm| {
-        let rows = rows.iter().filter(move |row| row.algorithm == algorithm);
-        let held = rows.take_while(|row| {
-            let kept_up = row.sent_rate >= 0.98 * f64::from(row.rate);
-            row.share_in_time >= 0.99 && row.out_of_order == 0 && kept_up
-        });
-        held.last().map_or(0, |row| row.rate)
+    let holds = |row: &&ChainRow| {
+        let kept_up = row.sent_rate >= 0.98 * f64::from(row.rate);
+        row.share_in_time >= 0.99 && row.out_of_order == 0 && kept_up
     };
-    let highest = distinct(rows.iter().map(|row| row.algorithm)).into_iter().map(highest).max();
-    let name = "thousand events a second with 99% answered in 1 ms";
-    targets.at_least(50.0, name, highest.map(|rate| f64::from(rate) / 1000.0));
+    for setup in rows.chunk_by(|a, b| (a.algorithm, a.priority) == (b.algorithm, b.priority)) {
+        let ChainRow { algorithm, priority, .. } = setup[0];
+        let highest = setup.iter().take_while(holds).last().map_or(0, |row| row.rate);
+        let name = format!("thousand events a second with 99% in 1 ms, {algorithm}, {priority}");
+        targets.at_least(50.0, name, Some(f64::from(highest) / 1000.0));
+    }
 }

@@ -48,6 +48,7 @@ impl RingsRow {
 #[derive(Serialize)]
 pub struct ChainRow {
     pub(super) algorithm: &'static str,
+    pub(super) priority: &'static str,
     /// Events a second, as asked of the boards.
     pub(super) rate: u32,
     /// The lowest that they reached in a round.
@@ -61,18 +62,26 @@ pub struct ChainRow {
     pub(super) share_in_time: f64,
     /// Of those with an answer.
     pub(super) latency: Option<Percentiles>,
+    /// For how much of the time the machine stalled the boards, by over 0.5 ms at once.
+    pub(super) stalled_share: f64,
     /// `share_in_time`, round by round.
     pub(super) rounds: Vec<f64>,
 }
 
 impl ChainRow {
-    pub fn new(algorithm: &'static str, rate: u32, rounds: &[Outcome]) -> Result<Self> {
+    pub fn new(
+        algorithm: &'static str,
+        priority: &'static str,
+        rate: u32,
+        rounds: &[Outcome],
+    ) -> Result<Self> {
         let rounds = || rounds.iter().map(|round| &round.l0);
         let mut latency = Histogram::new(3)?;
         rounds().try_for_each(|round| latency.add(&round.latency))?;
         let events = rounds().map(|round| round.events).sum();
         Ok(Self {
             algorithm,
+            priority,
             rate,
             sent_rate: rounds().map(|round| round.rate).fold(f64::INFINITY, f64::min),
             events,
@@ -80,6 +89,8 @@ impl ChainRow {
             out_of_order: rounds().map(|round| round.out_of_order).sum(),
             share_in_time: rounds().map(|round| round.in_time).sum::<u64>() as f64 / events as f64,
             latency: Percentiles::of(&latency),
+            stalled_share: rounds().map(|round| round.stalled_share).sum::<f64>()
+                / rounds().len() as f64,
             rounds: rounds().map(|round| round.in_time as f64 / round.events as f64).collect(),
         })
     }

@@ -192,6 +192,16 @@ pub fn unshare_network() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
 }
 
+/// Puts this thread, and all that it starts, before every ordinary one: `SCHED_FIFO`, at its lowest.
+pub fn take_real_time_priority() -> io::Result<()> {
+    // SAFETY: zero is a valid `sched_param`, which the call only reads.
+    let status = unsafe {
+        let priority = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+        libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority)
+    };
+    if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
+}
+
 /// Gives freed heap back to the kernel. glibc has up to eight arenas for each CPU, short-lived
 /// threads take them in turn, and each would else stay as large as it has ever been.
 pub(crate) fn release_free_memory() {
