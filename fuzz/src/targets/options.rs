@@ -74,7 +74,9 @@ fn check_units(text: &str) {
 fn check_stage(text: &str) {
     // A plugin would load any file, and a stage sets aside all the `memory` that it is given.
     let is_holding = ["reorder", "sort", "merge", "na62"].iter().any(|own| text.starts_with(own));
-    if text.starts_with("plugin") || is_holding && !text.ends_with(",memory=64k") {
+    // A `descriptor` takes all that follows it for its own.
+    let is_small = text.ends_with(",memory=64k") && !text.contains("descriptor");
+    if text.starts_with("plugin") || is_holding && !is_small {
         return;
     }
     if !matches!(Catalog::default().chain([0].into_iter().collect(), &[text]), Ok(Some(_))) {

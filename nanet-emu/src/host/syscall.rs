@@ -196,7 +196,8 @@ pub fn unshare_network() -> io::Result<()> {
 pub fn take_real_time_priority() -> io::Result<()> {
     // SAFETY: zero is a valid `sched_param`, which the call only reads.
     let status = unsafe {
-        let priority = libc::sched_param { sched_priority: 1, ..std::mem::zeroed() };
+        let mut priority: libc::sched_param = std::mem::zeroed();
+        priority.sched_priority = 1;
         libc::sched_setscheduler(0, libc::SCHED_FIFO, &priority)
     };
     if status == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
