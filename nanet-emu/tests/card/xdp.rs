@@ -274,3 +274,16 @@ fn a_configuration_gives_each_interface_a_thread() {
     planned.sort();
     assert_eq!((pinned.len(), pinned), (2, planned));
 }
+
+/// With less, a frame is lost for good about once in ten million packets: only the soak sees that.
+#[test]
+fn the_fill_ring_holds_every_frame_twice() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let card = bench.card("--frames 4096");
+    let maps = fs::read_to_string(format!("/proc/{}/maps", card.process.id())).unwrap();
+    // The kernel's XDP_UMEM_PGOFF_FILL_RING.
+    let ring = maps.lines().find(|line| line.split(' ').nth(2) == Some("100000000")).unwrap();
+    let mut ends = ring.split(['-', ' ']).map(|end| usize::from_str_radix(end, 16).unwrap());
+    let (start, end) = (ends.next().unwrap(), ends.next().unwrap());
+    assert!(end - start >= 2 * 4096 * size_of::<u64>(), "{ring}");
+}

@@ -106,12 +106,13 @@ impl Xsk {
         memory: Memory,
         binding: Binding,
     ) -> io::Result<(Self, Option<XskTx>)> {
-        // Rings as large as the memory: the kernel publishes their indices separately, and a
-        // smaller fill ring could look full just when a frame has to go back.
+        // The kernel publishes a batch's receipts before it frees their places in the fill ring.
+        // So that ring must hold each frame twice, or it can look full as one has to go back.
         let ring = memory.frames.try_into().map_err(io::Error::other)?;
+        let fill_ring = memory.frames.saturating_mul(2).try_into().map_err(io::Error::other)?;
         let layout = UmemConfig::builder()
             .frame_size(memory.frame_size.try_into().map_err(io::Error::other)?)
-            .fill_queue_size(ring)
+            .fill_queue_size(fill_ring)
             .build()
             .map_err(io::Error::other)?;
         let count = NonZeroU32::new(memory.frames).ok_or(io::ErrorKind::InvalidInput)?;
@@ -167,7 +168,8 @@ impl Xsk {
             }
             self.packets += count_packets(descriptors);
             // SAFETY: the loan has ended. The ring has room for every frame that there is.
-            unsafe { self.fill.produce(descriptors) };
+            let returned = unsafe { self.fill.produce(descriptors) };
+            debug_assert_eq!(returned, descriptors.len(), "the fill ring is full");
             let rest = descriptors.len()..taken.len();
             self.taken.copy_within(rest, 0);
             self.carried = unfinished;
