@@ -90,10 +90,19 @@ impl Board {
     }
 
     fn advance(&mut self) {
+        let before = self.next;
         while self.waiting[usize::from(self.next)].take().is_some() {
             self.next = self.next.wrapping_add(1);
             self.waiting_count -= 1;
             self.has_started = true;
+        }
+        if self.next != before && self.waiting_count > 0 {
+            // The count goes on, so those behind it were repeats or a restart. Left there, they
+            // would pass for the next lap's packets, and those in turn would seem to be behind.
+            for back in 1..=128 {
+                let repeat = self.waiting[usize::from(self.next.wrapping_sub(back))].take();
+                self.waiting_count -= usize::from(repeat.is_some());
+            }
         }
     }
 

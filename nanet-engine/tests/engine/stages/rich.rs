@@ -181,3 +181,22 @@ fn a_lost_packet_is_counted_and_a_long_event_is_cut() {
     );
     assert_eq!((hits(&outcome)[2].1.len(), absences(&outcome)), (255, [0, 3, 3, 3]));
 }
+
+#[test]
+fn a_repeated_packet_or_a_reset_counter_does_not_keep_later_events_waiting() {
+    // A board's counter goes round in a fraction of the hold.
+    let events: Vec<_> = Beam::new(1).rate(5e6).events().take(100_000).collect();
+    let clean = traffic(&mut Rng::with_seed(1), Format::Mgp, &events);
+    let mut repeated = clean.clone();
+    repeated.insert(200, Datagram { at: clean[200].at, ..clean[180].clone() });
+    let mut reset = clean.clone();
+    reset[200..].iter_mut().for_each(|packet| packet.data[2] = packet.data[2].wrapping_sub(30));
+
+    let wait_at_the_end = |datagrams: &[Datagram]| {
+        let outcome = play(&["na62-rich"], datagrams);
+        assert_same(&outcome.data(), &truth(&events));
+        outcome.records[50_000..].iter().map(|event| event.at - event.arrival).max()
+    };
+    let usual = wait_at_the_end(&clean);
+    assert_eq!([wait_at_the_end(&repeated), wait_at_the_end(&reset)], [usual; 2]);
+}
