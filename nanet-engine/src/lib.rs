@@ -29,5 +29,6 @@ pub mod error;
 pub mod field;
 mod prefault;
 pub mod record;
+mod recycle;
 pub mod spool;
 pub mod units;

@@ -1,5 +1,6 @@
 //! Records, their metadata, and payloads that lie in several pieces.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 
@@ -55,25 +56,27 @@ impl Routable for (Meta, Pieces<'_>) {
 /// Where and when a record came in.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
+// In the order of a side table's row and then of a detail, so that both are copied in wide words.
+#[repr(C)]
 pub struct Meta {
     /// The card's time at dequeue, in nanoseconds.
     pub arrival: u64,
-    /// The NIC's receive timestamp, in nanoseconds on the NIC's own clock. Zero if it gave none.
-    pub nic_time: u64,
     /// The source address and port of its datagram.
     pub sender: Sender,
-    /// The destination address and port of its datagram. Zero where the link cannot tell.
-    pub destination: Sender,
     /// The channel that it came in on.
     pub channel: u16,
     /// How many keys, such as sequence numbers, a stage found missing just before this record.
     pub missing_before: u32,
-    /// Nanoseconds that it waited in the link's queue before `arrival`. Zero if that is not known.
-    pub queue_wait: u32,
+    /// The NIC's receive timestamp, in nanoseconds on the NIC's own clock. Zero if it gave none.
+    pub nic_time: u64,
+    /// The destination address and port of its datagram. Zero where the link cannot tell.
+    pub destination: Sender,
     /// Whether a stage found that the keys restart at this record.
     pub starts_run: bool,
     /// Whether a stage found no place for it in the order, and passed it on alone.
     pub is_stray: bool,
+    /// Nanoseconds that it waited in the link's queue before `arrival`. Zero if that is not known.
+    pub queue_wait: u32,
 }
 
 // It is copied with every record, so it is kept to one cache line.
@@ -126,13 +129,13 @@ fn earlier_nic_time(a: u64, b: u64) -> u64 {
 }
 
 /// An address and port: cheap to copy, compare and hash.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 // The 16-byte alignment of `u128` would pad this to 32 bytes.
 #[repr(C, packed(2))]
 pub struct Sender {
-    /// IPv6, or IPv4-mapped. An integer stays in registers, where a byte array stalls the load
-    /// that follows its stores.
-    pub(crate) address: u128,
+    /// IPv6, or IPv4-mapped, in network order. An integer stays in registers, where a byte array
+    /// stalls the load that follows its stores.
+    address: u128,
     pub(crate) port: u16,
 }
 
@@ -142,12 +145,24 @@ impl Sender {
     /// From an IPv6 or IPv4-mapped address, in network order, and a port.
     #[inline]
     pub fn from_parts(address: [u8; 16], port: u16) -> Self {
-        Self { address: u128::from_be_bytes(address), port }
+        Self { address: u128::from_ne_bytes(address), port }
     }
 
     #[inline]
     pub fn to_parts(self) -> ([u8; 16], u16) {
-        (self.address.to_be_bytes(), self.port)
+        (self.address.to_ne_bytes(), self.port)
+    }
+}
+
+impl Ord for Sender {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.to_parts().cmp(&other.to_parts())
+    }
+}
+
+impl PartialOrd for Sender {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
     }
 }
 
@@ -158,13 +173,14 @@ impl From<SocketAddr> for Sender {
             IpAddr::V4(address) => address.to_ipv6_mapped(),
             IpAddr::V6(address) => address,
         };
-        Self { address: address.to_bits(), port: sender.port() }
+        Self::from_parts(address.octets(), sender.port())
     }
 }
 
 impl From<Sender> for SocketAddr {
     fn from(sender: Sender) -> Self {
-        Self::new(Ipv6Addr::from(sender.address).to_canonical(), sender.port)
+        let (address, port) = sender.to_parts();
+        Self::new(Ipv6Addr::from(address).to_canonical(), port)
     }
 }
 
@@ -228,6 +244,16 @@ impl<'a> Pieces<'a> {
             self.append_to(scratch);
             scratch
         })
+    }
+
+    /// Fills `target`, which is as long.
+    #[inline(always)]
+    pub(crate) fn copy_to(&self, mut target: &mut [u8]) {
+        for piece in self.iter() {
+            let own;
+            (own, target) = target.split_at_mut(piece.len());
+            own.copy_from_slice(piece);
+        }
     }
 
     pub fn append_to(&self, bytes: &mut Vec<u8>) {

@@ -32,8 +32,10 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
 
 fn check(frame: &[u8]) {
     let ours = protocol::ethernet(frame);
-    if let Some(udp) = protocol::plain_udp(frame) {
-        assert_eq!(format!("{:?}", Packet::Udp(udp)), format!("{ours:?}"));
+    if let Some(plain) = protocol::plain_udp(frame) {
+        let Packet::Udp(udp) = &ours else { panic!("only the short cut finds a datagram") };
+        assert_eq!((plain.sender, plain.destination), (udp.sender(), udp.receiver()));
+        assert_eq!(Some(plain.payload), udp.payload(&[]).and_then(|payload| payload.whole()));
     }
     if let Packet::Udp(udp) = &ours {
         let lenient = LaxSlicedPacket::from_ethernet(frame).unwrap();

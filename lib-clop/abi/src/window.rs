@@ -50,7 +50,7 @@ impl Window<'_> {
 
     /// Appends a record, unless there is no room for it.
     #[inline(always)]
-    pub fn push(&mut self, bytes: &[u8], row: Row) -> bool {
+    pub fn push(&mut self, bytes: &[u8], row: impl FnOnce() -> Row) -> bool {
         if bytes.len() > self.room || self.rows == 0 {
             return false;
         }
@@ -59,12 +59,14 @@ impl Window<'_> {
         unsafe {
             match bytes.len() {
                 // Short records are spared the call to memcpy, and its choice of a method.
+                32..=64 => copy_short::<32>(bytes, self.data),
+                65..=128 => copy_short::<64>(bytes, self.data),
                 16..32 => copy_short::<16>(bytes, self.data),
-                32..=96 => copy_short::<32>(bytes, self.data),
-                97..SHORTEST_STREAMED => copy_medium(bytes, self.data),
+                129..SHORTEST_STREAMED => copy_medium(bytes, self.data),
                 _ => copy(bytes, self.data, self.placement),
             }
-            self.row.write(row);
+            // As words, which the compiler joins into vectors. It would store each field alone.
+            self.row.cast::<[u64; 5]>().write(zerocopy::transmute!(row()));
         }
         (self.data, self.room) = (self.data.wrapping_add(bytes.len()), self.room - bytes.len());
         (self.row, self.rows) = (self.row.wrapping_add(1), self.rows - 1);
@@ -76,9 +78,12 @@ impl Window<'_> {
 /// hardware prefetcher takes over.
 #[inline(always)]
 pub fn prefetch(bytes: &[u8]) {
-    let Some(last) = bytes.len().min(4 * LINE).checked_sub(1) else { return };
-    arch::prefetch_to_read(&bytes[last]);
-    bytes[..last].iter().step_by(LINE).skip(1).for_each(|byte| arch::prefetch_to_read(byte));
+    let before = bytes.as_ptr().wrapping_sub(1);
+    let line = |end: usize| arch::prefetch_to_read(before.wrapping_add(end.min(bytes.len())));
+    line(LINE);
+    if bytes.len() > LINE {
+        (2..=4).for_each(|count| line(count * LINE));
+    }
 }
 
 /// Orders non-temporal stores before later ones. A `Release` store alone does not.
@@ -104,14 +109,14 @@ pub(crate) unsafe fn copy(bytes: &[u8], target: *mut u8, placement: Placement) {
     }
 }
 
-/// Copies from `N` to `3 * N` bytes, as three blocks that may overlap.
+/// Copies from `N` to `2 * N` bytes, as two blocks that may overlap.
 ///
 /// # Safety
 /// There must be that many, and `target` must be valid for them.
 #[inline(always)]
 unsafe fn copy_short<const N: usize>(bytes: &[u8], target: *mut u8) {
     arch::prefetch(target.wrapping_add(DATA_AHEAD));
-    for at in [0, (bytes.len() - N) / 2, bytes.len() - N] {
+    for at in [0, bytes.len() - N] {
         // SAFETY: each block lies within the bytes.
         unsafe { ptr::copy_nonoverlapping(bytes.as_ptr().add(at), target.add(at), N) }
     }
@@ -169,6 +174,10 @@ mod arch {
     pub unsafe fn stream(bytes: &[u8], target: *mut u8) {
         let (head, rest) = bytes.split_at(target.align_offset(LINE).min(bytes.len()));
         let (lines, tail) = rest.as_chunks::<LINE>();
+        // The line that the next bytes share is written as usual, and so has to be fetched.
+        if !tail.is_empty() {
+            prefetch(target.wrapping_add(bytes.len() - 1));
+        }
         // SAFETY: the three parts make up the bytes, and the head leaves the lines aligned.
         unsafe {
             for (index, line) in lines.iter().enumerate() {
@@ -233,9 +242,9 @@ mod tests {
                 let mut window = unsafe {
                     Window::new(memory[start..].as_mut_ptr(), length, &mut row, 1, placement)
                 };
-                assert!(!window.push(&[9; 701][..length + 1], written), "too long");
-                assert!(window.push(&source[..length], written));
-                assert!(!window.push(&[], written), "no row left");
+                assert!(!window.push(&[9; 701][..length + 1], || written), "too long");
+                assert!(window.push(&source[..length], || written));
+                assert!(!window.push(&[], || written), "no row left");
                 store_fence();
 
                 let mut expected = [0; 800];

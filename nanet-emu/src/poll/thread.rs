@@ -9,6 +9,7 @@ use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{self, Ledger};
 use nanet_engine::engine::Engine;
 use nanet_engine::record::BATCH;
+use nanet_engine::units::NEVER;
 
 use super::live::Live;
 use super::replay::{BlockedClop, Replay};
@@ -53,13 +54,17 @@ pub struct PollThread {
 
 impl PollThread {
     pub fn new(
-        engine: Engine,
+        mut engine: Engine,
         source: Source,
         transmit: Transmit,
         cpu: usize,
         mode: PollMode,
     ) -> Self {
-        let phase = if matches!(source, Source::Live(_)) { Phase::Running } else { Phase::Waiting };
+        let mut phase = Phase::Waiting;
+        if matches!(source, Source::Live(_)) {
+            phase = Phase::Running;
+            engine.router.moderate_wakeups();
+        }
         Self { engine, transmit, cpu, source, phase, mode, last_work: 0, busy: 0, was_busy: false }
     }
 
@@ -76,6 +81,8 @@ impl PollThread {
                     engine.tick(clop::now());
                 }
                 let now = engine.now();
+                // Once the queues are empty, nobody need wait.
+                engine.router.wake_applications(if served { now } else { NEVER });
                 // A batch lasts until the clock is next read, so timing it costs no further read.
                 if mem::replace(&mut self.was_busy, served) {
                     self.busy += now - before;

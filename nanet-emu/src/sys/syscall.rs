@@ -56,6 +56,8 @@ pub struct Datagrams<const N: usize> {
     /// Points into `bytes` and into itself, so it is boxed, and only ever used through a pointer.
     headers: Box<Headers<N>>,
     count: usize,
+    /// How many the next call asks for.
+    wanted: usize,
 }
 
 struct Headers<const N: usize> {
@@ -74,11 +76,13 @@ unsafe impl<const N: usize> Send for Datagrams<N> {}
 impl<const N: usize> Datagrams<N> {
     /// More than the largest datagram, and no power of two, so that they do not share cache sets.
     const STRIDE: usize = (1 << 16) + 31 * 64;
+    /// A call aims at no more than this, so that the first bytes are still cached when it returns.
+    const CALL_BYTES: usize = 192 << 10;
 
     pub fn new() -> Self {
         // SAFETY: these are C structures of integers and pointers, for which zero is valid.
         let headers = Box::new(unsafe { mem::zeroed() });
-        Self { bytes: vec![0; N * Self::STRIDE], headers, count: N }
+        Self { bytes: vec![0; N * Self::STRIDE], headers, count: N, wanted: N }
     }
 
     /// Reads what is waiting, without blocking, and says how many there were.
@@ -97,13 +101,20 @@ impl<const N: usize> Datagrams<N> {
             message.msg_hdr.msg_control = ptr::from_mut(control).cast();
             message.msg_hdr.msg_controllen = size_of::<Controls>() as _;
         }
-        let (socket, messages) = (socket.as_fd().as_raw_fd(), messages.as_mut_ptr());
+        let (socket, first) = (socket.as_fd().as_raw_fd(), messages.as_mut_ptr());
         // SAFETY: each of the N headers points at heap memory that `self` owns, with its true size.
         let count = unsafe {
-            libc::recvmmsg(socket, messages, N as _, libc::MSG_DONTWAIT, ptr::null_mut())
+            libc::recvmmsg(socket, first, self.wanted as _, libc::MSG_DONTWAIT, ptr::null_mut())
         };
         self.count = count.try_into().unwrap_or(0);
+        let bytes: usize = messages[..self.count].iter().map(|each| each.msg_len as usize).sum();
+        self.wanted = (self.count * Self::CALL_BYTES).checked_div(bytes).unwrap_or(N).clamp(1, N);
         self.count
+    }
+
+    /// Whether the latest call got as many as the next would ask for, so that more may be waiting.
+    pub fn is_full(&self) -> bool {
+        self.count >= self.wanted
     }
 
     /// The datagrams of the latest call.

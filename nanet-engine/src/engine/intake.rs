@@ -6,14 +6,14 @@ use clop_abi::window;
 use super::{Engine, Next};
 use crate::channels::PortMap;
 use crate::counters::DatagramLoss;
-use crate::protocol::{self, Packet, Udp};
+use crate::protocol::{self, Datagram, Packet, Udp};
 use crate::record::{BATCH, Meta, Pieces, Record, Sender};
 
 /// Takes datagrams whose bytes live for `'data`, and passes them on in batches.
 pub struct Intake<'engine, 'data> {
     engine: &'engine mut Engine,
     batch: ArrayVec<Record<'data>, BATCH>,
-    /// Where the records in `batch` go.
+    /// Where the records in `batch` go. It is never the slow path.
     next: Next,
     /// How many bytes have been routed in pieces. Such datagrams bypass `batch`.
     bytes_in_pieces: usize,
@@ -27,7 +27,7 @@ impl<'engine, 'data> Intake<'engine, 'data> {
         Self {
             engine,
             batch: ArrayVec::new(),
-            next: Next::Router,
+            next: Next::ROUTER,
             bytes_in_pieces: 0,
             nic_time: 0,
             queue_wait: 0,
@@ -52,13 +52,13 @@ impl<'engine, 'data> Intake<'engine, 'data> {
     /// Takes an Ethernet frame from the XDP program: its first piece, and any others.
     #[inline(always)]
     pub fn frame(&mut self, ports: &PortMap, head: &'data [u8], tail: &'data [&'data [u8]]) {
-        if tail.is_empty()
-            && let Some(udp) = protocol::plain_udp(head)
-            && let Some(channel) = ports.channel(udp.destination_port())
-            && !self.engine.verified.contains(channel)
-            && let Some(payload) = udp.payload(&[])
+        if let Some(Datagram { sender, destination, payload }) = protocol::plain_udp(head)
+            && let Some(channel) = ports.channel(destination.port)
+            && let Some(input) = self.engine.inputs.get(usize::from(channel))
+            && !input.is_verified
+            && self.takes(channel)
         {
-            self.payload_to(channel, udp.sender(), udp.receiver(), payload);
+            self.push(channel, sender, destination, payload);
         } else {
             self.any_frame(ports, head, tail);
         }
@@ -78,7 +78,7 @@ impl<'engine, 'data> Intake<'engine, 'data> {
     /// Takes a datagram whose length and checksums have not been checked.
     #[inline(always)]
     pub fn udp(&mut self, channel: u16, udp: &Udp<'data>, tail: &'data [&'data [u8]]) {
-        let verify = self.engine.verified.contains(channel);
+        let verify = self.engine.inputs[usize::from(channel)].is_verified;
         match udp.payload(tail) {
             None => self.engine.dropped.add(DatagramLoss::Malformed, 1),
             Some(payload) if verify && !udp.has_valid_checksums(payload) => {
@@ -103,58 +103,67 @@ impl<'engine, 'data> Intake<'engine, 'data> {
         destination: Sender,
         payload: Pieces<'data>,
     ) {
+        match payload.whole() {
+            Some(whole) if self.takes(channel) => self.push(channel, sender, destination, whole),
+            _ => self.submit_and_take(channel, sender, destination, payload),
+        }
+    }
+
+    /// Whether a datagram of this channel can join `batch`.
+    #[inline(always)]
+    fn takes(&self, channel: u16) -> bool {
+        self.engine.inputs[usize::from(channel)].next == self.next && !self.batch.is_full()
+    }
+
+    #[inline(always)]
+    fn push(&mut self, channel: u16, sender: Sender, destination: Sender, data: &'data [u8]) {
+        window::prefetch(data);
+        let meta = self.accept(channel, sender, destination, data.len());
+        self.batch.push(Record::new(data, meta));
+    }
+
+    /// Counts a datagram, and describes it.
+    #[inline(always)]
+    fn accept(&mut self, channel: u16, sender: Sender, destination: Sender, length: usize) -> Meta {
         let input = &mut self.engine.inputs[usize::from(channel)];
         input.accepted += 1;
-        input.bytes += payload.length() as u64;
-        // A closure, so that each arm builds its own `Meta`. A shared one would be built on the
-        // stack for the cold calls, and the fast path would pay to copy it.
+        input.bytes += length as u64;
         let (arrival, nic_time, queue_wait) = (self.engine.now, self.nic_time, self.queue_wait);
-        let meta = move || Meta {
-            arrival,
-            nic_time,
-            queue_wait,
-            sender,
-            destination,
-            channel,
-            ..Meta::default()
-        };
-        match (input.next, payload.whole()) {
-            (Next::SlowPath, _) => self.submit_to_slow_path(meta(), payload),
-            (next, None) => self.submit_pieces(next, meta(), payload),
+        Meta { arrival, nic_time, queue_wait, sender, destination, channel, ..Meta::NONE }
+    }
+
+    /// Takes a datagram that cannot join `batch`. That goes first, to keep the order of arrival.
+    #[inline(never)]
+    fn submit_and_take(
+        &mut self,
+        channel: u16,
+        sender: Sender,
+        destination: Sender,
+        payload: Pieces<'data>,
+    ) {
+        self.submit();
+        let meta = self.accept(channel, sender, destination, payload.length());
+        match (self.engine.inputs[usize::from(channel)].next, payload.whole()) {
+            (Next::SLOW_PATH, _) => self.engine.receive_on_slow_path(meta, payload),
+            (next, None) => self.submit_pieces(next, meta, payload),
             (next, Some(whole)) => {
-                if next != self.next || self.batch.is_full() {
-                    self.submit();
-                    self.next = next;
-                }
-                window::prefetch(whole);
-                self.batch.push(Record::new(whole, meta()));
+                self.next = next;
+                self.batch.push(Record::new(whole, meta));
             }
         }
     }
 
-    #[cold]
-    #[inline(never)]
-    fn submit_to_slow_path(&mut self, meta: Meta, payload: Pieces<'data>) {
-        // Keeps the order of arrival: `batch` holds earlier datagrams of other channels.
-        self.submit();
-        self.engine.receive_on_slow_path(meta, payload);
-    }
-
-    #[inline(never)]
     fn submit_pieces(&mut self, next: Next, meta: Meta, payload: Pieces<'data>) {
-        self.submit();
         let Engine { now, chains, router, joined, mirror, .. } = self.engine;
         if let Some(mirror) = mirror {
             mirror.offer(&meta, payload);
         }
-        let Next::Chain(chain) = next else {
+        let Some(chain) = chains.get_mut(usize::from(next.0)) else {
             router.route(*now, &[(meta, payload)], self.bytes_in_pieces);
             self.bytes_in_pieces += payload.length();
             return;
         };
-        // A stage takes contiguous bytes.
-        let record = Record::new(payload.contiguous(joined), meta);
-        chains[usize::from(chain)].process(*now, &[record], router);
+        chain.process_pieces(*now, meta, payload, joined, router);
     }
 
     #[inline(never)]
@@ -166,10 +175,10 @@ impl<'engine, 'data> Intake<'engine, 'data> {
         if let Some(mirror) = mirror {
             mirror.offer_all(&self.batch);
         }
-        match self.next {
-            Next::Chain(chain) => chains[usize::from(chain)].process(*now, &self.batch, router),
+        match chains.get_mut(usize::from(self.next.0)) {
+            Some(chain) => chain.process(*now, &self.batch, router),
             // The `pass` stage: the records borrow their frames, so the one copy is into the CLOP.
-            _ => router.route(*now, &self.batch, 0),
+            None => router.route(*now, &self.batch, 0),
         }
         self.batch.clear();
     }

@@ -16,20 +16,25 @@ use crate::router::Router;
 use crate::stage::Chain;
 use crate::units::NEVER;
 
-/// Where a channel's datagrams go first.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Next {
-    #[default]
-    Router,
-    Chain(u8),
-    SlowPath,
+/// Where a channel's datagrams go first: the index of a chain, or one of the constants. An enum
+/// would take several steps to compare, for each datagram.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Next(u8);
+
+impl Next {
+    const ROUTER: Self = Self(u8::MAX - 1);
+    const SLOW_PATH: Self = Self(u8::MAX);
 }
 
 /// One channel's path and counters.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy)]
+// Adjacent counters would be added as one vector, which takes longer to load again.
+#[repr(C)]
 struct Input {
-    next: Next,
     accepted: u64,
+    next: Next,
+    /// Whether its checksums are checked.
+    is_verified: bool,
     bytes: u64,
 }
 
@@ -39,8 +44,6 @@ pub struct Engine {
     /// The time until which the stages' deadlines are postponed, or zero. See [`Self::tick`].
     catching_up_until: u64,
     channels: ChannelSet,
-    /// The channels whose checksums are checked.
-    verified: ChannelSet,
     inputs: [Input; ChannelSet::CAPACITY],
     chains: Vec<Chain>,
     /// Scratch space for joining the pieces of a jumbo frame for a stage.
@@ -63,14 +66,15 @@ impl Engine {
     ) -> Self {
         let inputs = std::array::from_fn(|channel| Input {
             next: (chains.iter().position(|chain| chain.channels().contains(channel as u16)))
-                .map_or(Next::Router, |chain| Next::Chain(chain as u8)),
-            ..Input::default()
+                .map_or(Next::ROUTER, |chain| Next(chain as u8)),
+            is_verified: verified.contains(channel as u16),
+            accepted: 0,
+            bytes: 0,
         });
         Self {
             now: 0,
             catching_up_until: 0,
             channels,
-            verified,
             inputs,
             chains,
             joined: Vec::with_capacity(u16::MAX.into()),
@@ -193,9 +197,9 @@ impl Engine {
     pub fn report_without_router(&self, ledger: &mut Ledger) {
         let mut pass = counters::Stage { name: "pass".into(), ..Default::default() };
         for channel in self.channels.iter() {
-            let Input { next, mut accepted, mut bytes } = self.inputs[usize::from(channel)];
+            let Input { next, mut accepted, mut bytes, .. } = self.inputs[usize::from(channel)];
             let mut held = 0;
-            if next == Next::SlowPath {
+            if next == Next::SLOW_PATH {
                 let passed = self.impairments.passed(channel);
                 (accepted, bytes, held) =
                     (passed.datagrams, passed.bytes, self.impairments.held(channel));

@@ -14,7 +14,7 @@ impl Engine {
     /// Applies `impairments` to the channels that they name. Call it before any traffic.
     pub fn impair(&mut self, impairments: Impairments) {
         for channel in self.channels.iter().filter(|&channel| impairments.affects(channel)) {
-            self.inputs[usize::from(channel)].next = Next::SlowPath;
+            self.inputs[usize::from(channel)].next = Next::SLOW_PATH;
             self.is_impaired = true;
         }
         *self.impairments = impairments;

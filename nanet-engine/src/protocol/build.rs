@@ -22,7 +22,8 @@ impl Headers {
     /// Replaces `frame` by one that carries `payload`, with valid checksums.
     /// The payload must fit a datagram.
     pub fn build(&self, payload: &[u8], frame: &mut Vec<u8>) {
-        let (source, destination) = (Sender::from(self.source), Sender::from(self.destination));
+        let [(source, source_port), (destination, destination_port)] =
+            [self.source, self.destination].map(|end| Sender::from(end).to_parts());
         let length = (UDP_HEADER + payload.len()) as u16;
         frame.clear();
         frame.extend(self.destination_mac);
@@ -41,14 +42,14 @@ impl Headers {
             let [high, low] = length.to_be_bytes();
             frame.extend(IPV6.to_be_bytes());
             frame.extend([0x60, 0, 0, 0, high, low, UDP, HOP_LIMIT]);
-            frame.extend(source.address.to_be_bytes());
-            frame.extend(destination.address.to_be_bytes());
+            frame.extend(source);
+            frame.extend(destination);
         }
 
-        let words = u64::from(source.port) << 48
-            | u64::from(destination.port) << 32
+        let words = u64::from(source_port) << 48
+            | u64::from(destination_port) << 32
             | u64::from(length) << 16;
-        let addresses = [source.address, destination.address];
+        let addresses = [source, destination].map(u128::from_be_bytes);
         let sum = match udp_checksum(addresses, &words.to_be_bytes(), payload.into()) {
             // On the wire, zero means that there is no checksum.
             0 => u16::MAX,

@@ -7,7 +7,7 @@ pub mod build;
 mod checksum;
 pub mod reassembly;
 
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, SocketAddr};
 
 use crate::record::{Pieces, Sender};
 
@@ -94,7 +94,7 @@ impl<'a> Udp<'a> {
 
     #[inline(always)]
     pub fn sender(&self) -> Sender {
-        Sender { address: self.addresses.source, port: word(self.header, 0) }
+        Sender::from_parts(self.addresses.source.to_be_bytes(), word(self.header, 0))
     }
 
     #[inline(always)]
@@ -105,7 +105,7 @@ impl<'a> Udp<'a> {
     /// The destination address and port, in the compact form of a [`Sender`].
     #[inline(always)]
     pub fn receiver(&self) -> Sender {
-        Sender { address: self.addresses.destination, port: self.destination_port() }
+        Sender::from_parts(self.addresses.destination.to_be_bytes(), self.destination_port())
     }
 
     pub fn destination(&self) -> SocketAddr {
@@ -161,18 +161,44 @@ pub fn ethernet(frame: &[u8]) -> Packet<'_> {
     }
 }
 
-/// The datagram of the usual frame: untagged IPv4, without options. It is what [`ethernet`] finds,
-/// at half the cost, since no other kind of frame shares its registers.
+/// A datagram whose lengths have been checked.
+pub struct Datagram<'a> {
+    pub sender: Sender,
+    pub destination: Sender,
+    pub payload: &'a [u8],
+}
+
+/// The datagram of the usual frame: untagged IPv4 without options, whole and well formed. It is
+/// what [`ethernet`] finds, at a third of the cost.
 #[inline(always)]
-pub fn plain_udp(frame: &[u8]) -> Option<Udp<'_>> {
-    let (link, packet) = frame.split_first_chunk::<14>()?;
-    let (header, rest) = packet.split_first_chunk::<20>()?;
-    let is_whole = word(header, 6) & (MORE_FRAGMENTS | OFFSET) == 0;
-    if word(link, 12) != IPV4 || header[0] != 0x45 || header[9] != UDP || !is_whole {
+pub fn plain_udp(frame: &[u8]) -> Option<Datagram<'_>> {
+    const IP: usize = 14;
+    const PORTS: usize = IP + 20;
+    /// The EtherType, the version and the header's length.
+    const KIND: ([u8; 4], [u8; 4]) = ([0xff, 0xff, 0xff, 0], [8, 0, 0x45, 0]);
+    /// The offset and its flag, and the protocol.
+    const WHOLE_UDP: ([u8; 4], [u8; 4]) = ([0x3f, 0xff, 0, 0xff], [0, 0, 0, UDP]);
+
+    let (headers, rest) = frame.split_first_chunk::<{ PORTS + UDP_HEADER }>()?;
+    let quad = |at: usize| [headers[at], headers[at + 1], headers[at + 2], headers[at + 3]];
+    let holds = |at, (mask, bits)| {
+        u32::from_ne_bytes(quad(at)) & u32::from_ne_bytes(mask) == u32::from_ne_bytes(bits)
+    };
+    let length = usize::from(word(headers, PORTS + 4));
+    if !holds(IP - 2, KIND)
+        || !holds(IP + 6, WHOLE_UDP)
+        || length + (PORTS - IP) != usize::from(word(headers, IP + 2))
+    {
         return None;
     }
-    let ip_length = payload_length(word(header, 2), header.len());
-    Some(Udp { ipv4_header: header, ip_length, ..Udp::new(ipv4_addresses(header), rest)? })
+    let end = |address, port| {
+        Sender::from_parts(
+            Ipv4Addr::from(quad(address)).to_ipv6_mapped().octets(),
+            word(headers, port),
+        )
+    };
+    let payload = rest.get(..length.wrapping_sub(UDP_HEADER))?;
+    Some(Datagram { sender: end(IP + 12, PORTS), destination: end(IP + 16, PORTS + 2), payload })
 }
 
 /// Parses what follows an EtherType.

@@ -20,6 +20,9 @@ use super::page_table::PageTable;
 use crate::counters::{self, RecordLoss, Tally};
 use crate::units::NEVER;
 
+/// A full buffer of this size shows an application that wants throughput, and can wait to be woken.
+const BULK_BYTES: usize = 16 << 10;
+
 /// The buffer being filled. It is still free while `records` is zero.
 #[derive(Debug)]
 pub(super) struct Filling {
@@ -89,6 +92,9 @@ pub struct Clop {
     pub(super) backlog: Backlog,
     pub(super) timeout: u64,
     doorbell: Doorbell,
+    /// How many buffers have closed since the application was last woken, and how many may.
+    unannounced: usize,
+    most_unannounced: usize,
     account: Account,
     bytes_delivered: u64,
     lost_since_event: u64,
@@ -111,6 +117,8 @@ impl Clop {
             backlog: Backlog::default(),
             timeout,
             doorbell,
+            unannounced: 0,
+            most_unannounced: 0,
             account: Account::default(),
             bytes_delivered: 0,
             lost_since_event: 0,
@@ -157,7 +165,12 @@ impl Clop {
             lost: mem::take(&mut self.lost_since_event),
         };
         self.memory.region.publish(&event);
-        self.wake_application();
+        let is_bulk = reason == Reason::Full && filled.bytes >= BULK_BYTES;
+        if is_bulk && self.unannounced < self.most_unannounced {
+            self.unannounced += 1;
+        } else {
+            self.wake_application();
+        }
         self.latency.record(now.saturating_sub(filled.first_arrival));
     }
 
@@ -212,7 +225,18 @@ impl Clop {
         self.memory.region.header().totals.lost.store(self.account.dropped.total(), Relaxed);
     }
 
-    fn wake_application(&self) {
+    /// Lets full buffers, up to a sixteenth of the ring, share one wakeup.
+    pub(crate) fn moderate_wakeups(&mut self) {
+        self.most_unannounced = self.memory.region.layout().geometry().buffers / 16;
+    }
+
+    #[inline]
+    pub(crate) fn owes_wakeup(&self) -> bool {
+        self.unannounced > 0
+    }
+
+    pub(crate) fn wake_application(&mut self) {
+        self.unannounced = 0;
         if self.memory.region.header().application_wakeup.take() {
             self.doorbell.ring();
         }

@@ -64,7 +64,7 @@ impl Clop {
         let mut count = 0;
         for record in records {
             let (Some(data), meta) = (record.data().whole(), record.meta()) else { break };
-            if bytes & (align - 1) != 0 || !window.push(data, row(bytes, data.len(), meta)) {
+            if bytes & (align - 1) != 0 || !window.push(data, || row(bytes, data.len(), meta)) {
                 break;
             }
             (bytes, count) = (bytes + data.len(), count + 1);
@@ -194,7 +194,7 @@ fn row(offset: usize, length: usize, meta: &Meta) -> Row {
         offset: offset as u32,
         length: length as u32,
         arrival: meta.arrival,
-        address: meta.sender.address.to_be_bytes(),
+        address: meta.sender.to_parts().0,
         port: meta.sender.port,
         channel: meta.channel,
         missing_before: meta.missing_before,

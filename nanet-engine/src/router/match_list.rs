@@ -73,7 +73,7 @@ impl MatchList {
     /// The earliest entry that matches, taps aside.
     #[inline(always)]
     pub fn first(&self, meta: &Meta, data: Pieces<'_>) -> Option<usize> {
-        let mut best = self.catch_all[usize::from(meta.channel) % ChannelSet::CAPACITY];
+        let mut best = self.catch_all_of(meta);
         for group in &self.groups {
             if group.first > best {
                 break;
@@ -81,6 +81,21 @@ impl MatchList {
             best = best.min(group.matches(meta, data).next().unwrap_or(NO_ENTRY));
         }
         (best != NO_ENTRY).then_some(best)
+    }
+
+    /// The entry that takes all these records, if their channels alone show that there is one.
+    #[inline(always)]
+    pub fn sole_taker<'a>(&self, mut metas: impl Iterator<Item = &'a Meta>) -> Option<usize> {
+        let taker = self.catch_all_of(metas.next()?);
+        let is_earliest = self.groups.first().is_none_or(|group| group.first > taker);
+        (is_earliest && metas.all(|meta| self.catch_all_of(meta) == taker))
+            .then_some(taker)
+            .filter(|&taker| taker != NO_ENTRY)
+    }
+
+    #[inline(always)]
+    fn catch_all_of(&self, meta: &Meta) -> usize {
+        self.catch_all[usize::from(meta.channel) % ChannelSet::CAPACITY]
     }
 
     #[inline(always)]
@@ -123,7 +138,7 @@ impl Mask {
 
     #[inline(always)]
     fn key(&self, sender: Sender, bits: u64) -> Key {
-        let address = sender.address & self.address;
+        let address = u128::from_ne_bytes(sender.to_parts().0) & self.address;
         (address as u64, (address >> 64) as u64, bits & self.bits, sender.port & self.port)
     }
 
@@ -216,6 +231,8 @@ mod tests {
                 let (taps, takers): (Vec<_>, Vec<_>) = matching.partition(|&at| filters[at].tap);
                 for data in [pieces, data[..].into()] {
                     assert_eq!(list.first(&meta, data), takers.first().copied());
+                    let sole = list.sole_taker([&meta].into_iter());
+                    assert!(sole.is_none() || sole == takers.first().copied());
                     let mut found: Vec<_> = list.taps(&meta, data).collect();
                     found.sort();
                     assert_eq!(found, taps);

@@ -6,6 +6,7 @@ mod snapshot;
 use clop_abi::control::Filter;
 use clop_abi::layout::Ending;
 use clop_abi::ring::Reason;
+use fearless_simd::{Level, dispatch};
 
 use self::match_list::MatchList;
 use self::snapshot::RouteSnapshot;
@@ -15,6 +16,9 @@ use crate::counters::RecordLoss;
 use crate::rdma::{Account, Clop, Shortage, Tlb};
 use crate::record::{BATCH, Meta, Pieces, Routable};
 use crate::units::NEVER;
+
+/// The longest that a wakeup is put off.
+const WAKEUP_DELAY_NS: u64 = 100_000;
 
 /// A CLOP, and the records that it wants.
 #[derive(Debug)]
@@ -40,8 +44,12 @@ pub struct Router {
     list: MatchList,
     tlb: Tlb,
     shortage: Shortage,
+    level: Level,
     /// No buffer times out before this. It is too early if the buffer that set it has filled up.
     next_timeout: u64,
+    is_moderated: bool,
+    /// When the earliest wakeup that has been put off is due.
+    next_wakeup: u64,
     emitted: u64,
     /// The counts of unmatched records, and of CLOPs that have been removed.
     other_records: Account,
@@ -57,7 +65,10 @@ impl Router {
             list: MatchList::new([]),
             tlb: Tlb::default(),
             shortage,
+            level: Level::new(),
             next_timeout: NEVER,
+            is_moderated: false,
+            next_wakeup: NEVER,
             emitted: 0,
             other_records: Account::default(),
             ending: None,
@@ -70,6 +81,18 @@ impl Router {
     #[inline]
     pub(crate) fn route(&mut self, now: u64, records: &[impl Routable], earlier_bytes: usize) {
         self.emitted += records.len() as u64;
+        dispatch!(self.level, _ => self.route_to_takers(now, records, earlier_bytes));
+        if self.list.has_taps() {
+            records.iter().for_each(|record| self.copy_to_taps(now, record.meta(), record.data()));
+        }
+    }
+
+    /// Compiled for each level of vectors, since their width sets the number of stores in a copy.
+    #[inline(always)]
+    fn route_to_takers(&mut self, now: u64, records: &[impl Routable], earlier_bytes: usize) {
+        if let Some(position) = self.list.sole_taker(records.iter().map(Routable::meta)) {
+            return self.deliver(position, now, records, earlier_bytes);
+        }
         for mut rest in records.chunks(BATCH) {
             // All look-ups first, so that the processor can overlap them.
             let mut positions = [0; BATCH];
@@ -82,17 +105,26 @@ impl Router {
             for run in positions[..rest.len()].chunk_by(u32::eq) {
                 let records;
                 (records, rest) = rest.split_at(run.len());
-                match self.routes.get_mut(run[0] as usize) {
-                    Some(Route { clop, .. }) => {
-                        clop.deliver_all(&mut self.tlb, now, records, earlier_bytes, self.shortage);
-                        self.next_timeout = self.next_timeout.min(clop.deadline());
-                    }
-                    None => self.other_records.dropped.add(RecordLoss::Unmatched, run.len() as u64),
-                }
+                self.deliver(run[0] as usize, now, records, earlier_bytes);
             }
         }
-        if self.list.has_taps() {
-            records.iter().for_each(|record| self.copy_to_taps(now, record.meta(), record.data()));
+    }
+
+    #[inline(always)]
+    fn deliver(
+        &mut self,
+        position: usize,
+        now: u64,
+        records: &[impl Routable],
+        earlier_bytes: usize,
+    ) {
+        let Some(Route { clop, .. }) = self.routes.get_mut(position) else {
+            return self.other_records.dropped.add(RecordLoss::Unmatched, records.len() as u64);
+        };
+        clop.deliver_all(&mut self.tlb, now, records, earlier_bytes, self.shortage);
+        self.next_timeout = self.next_timeout.min(clop.deadline());
+        if clop.owes_wakeup() {
+            self.next_wakeup = self.next_wakeup.min(now.saturating_add(WAKEUP_DELAY_NS));
         }
     }
 
@@ -125,6 +157,22 @@ impl Router {
         }
     }
 
+    /// Puts off the wakeups of CLOPs that are added from now on, until [`Self::wake_applications`].
+    /// Waking one takes microseconds, which a card that is behind should not pay for every buffer.
+    pub fn moderate_wakeups(&mut self) {
+        self.is_moderated = true;
+    }
+
+    /// Makes the wakeups that were put off, if one is due by `time`.
+    #[inline]
+    pub fn wake_applications(&mut self, time: u64) {
+        if self.next_wakeup != NEVER && self.next_wakeup <= time {
+            self.next_wakeup = NEVER;
+            let owed = self.routes.iter_mut().filter(|route| route.clop.owes_wakeup());
+            owed.for_each(|route| route.clop.wake_application());
+        }
+    }
+
     /// Delivers a replay's backlog. Returns true once it is empty.
     pub(crate) fn resume(&mut self, now: u64) -> bool {
         let mut clear = true;
@@ -144,6 +192,9 @@ impl Router {
     pub fn add(&mut self, mut route: Route) {
         if let Some(ending) = route.failure(self.failed).or(self.ending) {
             route.clop.end(0, ending);
+        }
+        if self.is_moderated && !route.filter.tap {
+            route.clop.moderate_wakeups();
         }
         self.routes.push(route);
         self.rebuild_list();

@@ -1,8 +1,9 @@
 //! A chain of stages. Each emits straight into the next, and the last into the router.
 
-use super::{Record, Report, Stage};
+use super::{Meta, Record, Report, Stage};
 use crate::channels::ChannelSet;
 use crate::counters::{self, Counts};
+use crate::record::Pieces;
 use crate::router::Router;
 use crate::units::NEVER;
 
@@ -75,6 +76,15 @@ impl Output<'_> {
         feed(self.following, self.now, batch, self.router);
     }
 
+    /// Passes on a record that lies in pieces. Another stage may join them in `scratch`.
+    pub(super) fn emit_pieces(&mut self, meta: Meta, data: Pieces<'_>, scratch: &mut Vec<u8>) {
+        self.counts.emitted += 1;
+        match enter(self.following, self.now, 1, self.router) {
+            Some((stage, mut output)) => stage.process_pieces(meta, data, scratch, &mut output),
+            None => self.router.route(self.now, &[(meta, data)], 0),
+        }
+    }
+
     /// Counts input that is lost here, under a reason such as `"late"` or `"malformed"`.
     pub fn discard(&mut self, reason: &'static str, count: u64) {
         self.counts.dropped.add(reason, count);
@@ -110,6 +120,19 @@ impl Chain {
 
     pub(crate) fn process(&mut self, now: u64, batch: &[Record<'_>], router: &mut Router) {
         feed(&mut self.steps, now, batch, router);
+    }
+
+    pub(crate) fn process_pieces(
+        &mut self,
+        now: u64,
+        meta: Meta,
+        data: Pieces<'_>,
+        scratch: &mut Vec<u8>,
+        router: &mut Router,
+    ) {
+        let (stage, mut output) =
+            enter(&mut self.steps, now, 1, router).expect("a chain has a stage");
+        stage.process_pieces(meta, data, scratch, &mut output);
     }
 
     pub(crate) fn deadline(&self) -> u64 {
@@ -153,10 +176,22 @@ impl Chain {
 }
 
 fn feed(steps: &mut [Step], now: u64, batch: &[Record<'_>], router: &mut Router) {
-    let [step, following @ ..] = steps else {
-        return router.route(now, batch, 0);
-    };
-    step.counts.received += batch.len() as u64;
+    match enter(steps, now, batch.len(), router) {
+        Some((stage, mut output)) => stage.process(batch, &mut output),
+        None => router.route(now, batch, 0),
+    }
+}
+
+/// Counts `count` records into the first of `steps`. Returns its stage, and where that emits.
+#[inline]
+fn enter<'a>(
+    steps: &'a mut [Step],
+    now: u64,
+    count: usize,
+    router: &'a mut Router,
+) -> Option<(&'a mut dyn Stage, Output<'a>)> {
+    let (step, following) = steps.split_first_mut()?;
+    step.counts.received += count as u64;
     step.expired_at = None;
-    step.stage.process(batch, &mut Output { now, counts: &mut step.counts, following, router });
+    Some((&mut *step.stage, Output { now, counts: &mut step.counts, following, router }))
 }

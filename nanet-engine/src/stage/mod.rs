@@ -24,6 +24,7 @@ pub use chain::Output;
 pub use options::Options;
 
 use crate::counters;
+use crate::record::Pieces;
 pub use crate::record::{Meta, Record, Sender};
 
 /// Turns records into any number of records.
@@ -33,6 +34,18 @@ pub use crate::record::{Meta, Record, Sender};
 pub trait Stage: Send {
     /// Takes a batch, all of which comes in at [`Output::now`]. To keep a record, copy it.
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>);
+
+    /// Takes a record that lies in pieces, as a jumbo frame's payload does.
+    #[doc(hidden)]
+    fn process_pieces(
+        &mut self,
+        meta: Meta,
+        data: Pieces<'_>,
+        scratch: &mut Vec<u8>,
+        output: &mut Output<'_>,
+    ) {
+        self.process(&[Record::new(data.contiguous(scratch), meta)], output);
+    }
 
     /// Touches the memory that the stage will use, once, before a live link opens. The first touch
     /// of a page can stall a poll thread for milliseconds, above all in a virtual machine.

@@ -32,7 +32,7 @@ struct Reorder {
 pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let key = Key::read(options)?;
     // Under half the range, with room to spare for telling a restart from disorder.
-    let widest = (key.wrap.0 / 4).min(MAX_WINDOW) as usize;
+    let widest = (key.wrap.range / 4).min(MAX_WINDOW) as usize;
     let window = options.within("window", 1..=widest)?.unwrap_or(widest.min(64));
     let bounds @ Bounds { hold, .. } = Bounds::read(options, DEFAULT_HOLD, DEFAULT_MEMORY)?;
     let rules = Rules { wrap: key.wrap, hold, repeats: Repeats::Counter, history: 0 };
@@ -40,7 +40,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
 }
 
 impl Flow {
-    #[inline]
+    #[inline(always)]
     fn pass(&mut self, position: Position, rules: &Rules, out: &mut Output<'_>) -> Option<Gap> {
         let gap = self.floor.pass(position, Some(1), rules.wrap, out);
         self.missing = self.missing.saturating_add(gap.missing);
@@ -71,6 +71,7 @@ impl Reorder {
 }
 
 impl Holder for Reorder {
+    #[inline(always)]
     fn take<'a>(&mut self, record: &Record<'a>, context: &mut Context<'a, '_>) {
         let Some((key, origin)) = self.key.of(record.data).zip(self.sources.origin(record)) else {
             return context.output.discard("malformed", 1);
@@ -84,7 +85,7 @@ impl Holder for Reorder {
         let (lane, flow, mut claim) =
             (&mut source.lane, &mut source.state, Claim::new(key, record.data));
         let floor = flow.floor.next;
-        let placed = lane.advance(&claim, floor, rules.wrap, now).map(Ok).unwrap_or_else(|| {
+        let placed = lane.advance(&claim, floor, rules, now).map(Ok).unwrap_or_else(|| {
             // Until the first record goes out there is no floor, but disorder has its limits.
             let start = || lane.previous.unwrap_or(lane.track).first - MAX_WINDOW;
             let lowest = flow.floor.last.map_or_else(start, |_| floor);
@@ -105,7 +106,7 @@ impl Holder for Reorder {
             {
                 claim.tag = FILLS_GAP;
             }
-            let item = Item::new(context.store.put(0..record.data.len(), now), position, &claim);
+            let item = Item::new(context.store.put(0..record.data.len()), position, &claim);
             lane.insert(index, item, Position::MIN, &mut context.store);
         }
         if !lane.queue.is_empty() {
@@ -114,7 +115,8 @@ impl Holder for Reorder {
     }
 
     fn force_out(&mut self, id: Id, _: u64, context: &mut Context<'_, '_>) {
-        let (index, position) = (context.store.place(id).source, context.store.place(id).order.0);
+        let (index, position) =
+            (context.store.place(id).source(), context.store.place(id).position);
         let Source { lane, displaced, .. } = &mut self.sources.all[index];
         let (track, back) = (lane.track, lane.queue.back());
         let is_late = track.count == 1 && back.is_some_and(|i| (i.id, i.tag) == (id, FILLS_GAP));

@@ -24,6 +24,8 @@ struct Sort {
     /// A tournament tree over the sources. Node 1 is the one whose next record goes first.
     tree: Vec<usize>,
     heads: Vec<Head>,
+    /// A source whose matches have yet to be replayed. Its head often changes twice in a row.
+    stale: Option<usize>,
     /// How many of `heads` are blocking.
     blockers: usize,
     /// The order's generation when the tree was built.
@@ -37,8 +39,11 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let (key, bounds) = (Key::read(options)?, Bounds::read(options, DEFAULT_HOLD, DEFAULT_MEMORY)?);
     let sources = Sources::read(options, bounds.hold)?;
     let order = Order::new(sources, key.wrap, Repeats::Kept, bounds.hold).read(options)?;
-    let (tree, heads, blockers, generation, earliest, emitted) = Default::default();
-    Holding::new(Sort { key, order, tree, heads, blockers, generation, earliest, emitted }, bounds)
+    let (tree, heads, stale, blockers, generation, earliest, emitted) = Default::default();
+    Holding::new(
+        Sort { key, order, tree, heads, stale, blockers, generation, earliest, emitted },
+        bounds,
+    )
 }
 
 impl Sort {
@@ -51,22 +56,32 @@ impl Sort {
         }
     }
 
-    /// Replays the matches above a source whose first record may have changed.
-    #[inline]
+    /// Notes that a source's first record may have changed.
+    #[inline(always)]
     fn update(&mut self, index: usize) {
         if (self.heads.len(), self.generation)
             != (self.order.sources.all.len(), self.order.generation)
         {
             return self.rebuild();
         }
+        if self.stale.is_some_and(|stale| stale != index) {
+            self.replay();
+        }
         let new = Self::head(&self.order, index);
         let old = mem::replace(&mut self.heads[index], new);
         self.blockers = self.blockers + usize::from(new.is_blocking) - usize::from(old.is_blocking);
-        let mut node = if new.position == old.position { 1 } else { self.heads.len() + index };
+        self.stale = self.stale.or((new.position != old.position).then_some(index));
+    }
+
+    /// Brings the tree up to date, and returns the source whose record goes first.
+    #[inline(always)]
+    fn replay(&mut self) -> usize {
+        let mut node = self.stale.take().map_or(1, |index| self.heads.len() + index);
         while node > 1 {
             node /= 2;
             self.play(node);
         }
+        self.tree[1]
     }
 
     #[cold]
@@ -78,25 +93,26 @@ impl Sort {
         self.tree.clear();
         self.tree.extend((0..count).chain(0..count));
         (1..count).rev().for_each(|node| self.play(node));
-        self.generation = self.order.generation;
+        (self.generation, self.stale) = (self.order.generation, None);
     }
 
     #[inline(always)]
     fn play(&mut self, node: usize) {
         let (left, right) = (self.tree[2 * node], self.tree[2 * node + 1]);
-        let [ours, theirs] = [left, right].map(|at| self.heads[at].position);
+        let (ours, theirs) = (self.heads[left].position, self.heads[right].position);
         let origin = |at: usize| &self.order.sources.all[at].origin;
         let wins = ours < theirs || ours == theirs && origin(left) <= origin(right);
         self.tree[node] = if wins { left } else { right };
     }
 
     /// Emits the records that no source can still precede, and all up to `limit`.
-    #[inline]
+    #[inline(always)]
     fn release(&mut self, limit: Option<Position>, context: &mut Context<'_, '_>) {
-        while let index = self.tree[1]
+        while let is_safe = (self.blockers == 0 && self.order.is_ordered)
+            && (is_safe || limit.is_some())
+            && let index = self.replay()
             && let position = self.heads[index].position
-            && (Some(position) <= limit
-                || self.blockers == 0 && self.order.is_ordered && self.order.knows_all_sources())
+            && (Some(position) <= limit || is_safe && self.order.knows_all_sources())
             && let Some(item) = self.order.sources.all[index].lane.queue.pop_front()
         {
             let (order, since) = (&mut self.order, context.store.since(item.id));
@@ -119,6 +135,7 @@ impl Sort {
 }
 
 impl Holder for Sort {
+    #[inline(always)]
     fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
         let Some((key, origin)) = self.key.of(record.data).zip(self.order.sources.origin(record))
         else {
@@ -132,7 +149,7 @@ impl Holder for Sort {
     }
 
     fn force_out(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) {
-        let index = context.store.place(id).source;
+        let index = context.store.place(id).source();
         let limit = self.order.settle(id, midpoint, context).limit(|_| context.emit_stray(id));
         self.update(index);
         self.release(limit, context);

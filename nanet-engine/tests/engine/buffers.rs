@@ -196,3 +196,28 @@ fn a_latency_on_a_bound_is_within_it_and_one_beyond_them_all_is_still_summed() {
     assert_eq!(bounds.map(|bound| clop.latency_ns.at_most[&bound]), [1, 1, 2, 3, 3]);
     assert_eq!((clop.events, clop.latency_ns.sum), (4, latencies.iter().sum()));
 }
+
+#[test]
+fn moderation_puts_off_only_the_wakeups_of_a_few_large_full_buffers_and_not_for_long() {
+    let mut rig = Rig::new(Shortage::Drop);
+    rig.engine.router.moderate_wakeups();
+    let (_, mut reader) =
+        rig.register(&ClopSpec { timeout: 500_000, ..ClopSpec::new(32, 16 << 10) });
+    // The card takes the application's request when it wakes it.
+    let mut wakes = |step: &dyn Fn(&mut Rig)| {
+        reader.arm();
+        step(&mut rig);
+        !reader.header().application_wakeup.take()
+    };
+    let fill = |rig: &mut Rig| rig.send(0, &[0; 16 << 10]);
+    assert_eq!([(); 4].map(|()| wakes(&fill)), [false, false, true, false]);
+    assert!(!wakes(&|rig| rig.engine.router.wake_applications(99_999)));
+    assert!(wakes(&|rig| rig.engine.router.wake_applications(100_000)));
+    assert!(!wakes(&|rig| rig.engine.router.wake_applications(NEVER)), "nothing is owed");
+
+    assert!(!wakes(&fill));
+    assert!(wakes(&|rig| rig.engine.router.wake_applications(NEVER)));
+    assert!(wakes(&|rig| rig.send_batch([(0, &b"x"[..]); 1024])), "full, but small");
+    assert!(!wakes(&|rig| rig.send(0, &[0; 16_383])));
+    assert!(wakes(&|rig| rig.engine.advance(500_000)), "timed out");
+}

@@ -25,43 +25,61 @@ pub fn start_of(run: i128) -> Position {
     in_run(run, -UNBOUNDED)
 }
 
-/// The number of values that a key has before it wraps.
+/// How a key wraps.
 #[derive(Clone, Copy, Debug)]
-pub struct Wrap(pub i128);
+pub struct Wrap {
+    /// The number of values that it has.
+    pub range: i128,
+    /// For a key of whole bits that fits a register, as most do: how many bits it leaves free.
+    spare_bits: Option<u32>,
+}
 
 impl Wrap {
-    #[inline]
+    pub fn new(range: i128) -> Self {
+        let spare_bits = u64::BITS.checked_sub(range.ilog2()).filter(|_| range.count_ones() == 1);
+        Self { range, spare_bits }
+    }
+
+    #[inline(always)]
     pub fn key(self, position: Position) -> i128 {
         self.reduce(position - self.origin(position))
     }
 
     /// The position nearest to `anchor` that has this key.
-    #[inline]
+    #[inline(always)]
     pub fn near(self, anchor: Position, key: i128) -> Position {
-        let half = self.0 >> 1;
-        anchor + self.reduce(key + self.origin(anchor) - anchor + half) - half
+        anchor + self.offset(anchor, key)
     }
 
     /// The distance from a position to a key, the shorter way round the wrap.
-    #[inline]
+    #[inline(always)]
     pub fn distance(self, from: Position, key: i128) -> i128 {
-        (self.near(from, key) - from).abs()
+        self.offset(from, key).abs()
     }
 
-    /// A position in the same run whose key is zero. A power of two divides any run's number.
-    #[inline]
+    #[inline(always)]
+    fn offset(self, from: Position, key: i128) -> i128 {
+        match self.spare_bits {
+            Some(spare) => ((key as i64).wrapping_sub(from as i64) << spare >> spare).into(),
+            None => {
+                let half = self.range >> 1;
+                self.reduce(key + self.origin(from) - from + half) - half
+            }
+        }
+    }
+
+    /// A position in the same run whose key is zero.
+    #[inline(always)]
     fn origin(self, position: Position) -> Position {
-        if self.is_power_of_two() { 0 } else { in_run(run_of(position), 0) }
+        if self.spare_bits.is_some() { 0 } else { in_run(run_of(position), 0) }
     }
 
-    #[inline]
+    #[inline(always)]
     fn reduce(self, value: i128) -> i128 {
-        if self.is_power_of_two() { value & (self.0 - 1) } else { value.rem_euclid(self.0) }
-    }
-
-    #[inline]
-    fn is_power_of_two(self) -> bool {
-        self.0 & (self.0 - 1) == 0
+        match self.spare_bits.is_some() || self.range == UNBOUNDED {
+            true => value & (self.range - 1),
+            false => value.rem_euclid(self.range),
+        }
     }
 }
 
@@ -88,19 +106,19 @@ impl Key {
             let error = Error::new(format!("cannot follow a key that wraps at {wrap}"));
             return Err(error.help("give a key of 2 bits or more, and `wrap` from 4 to 2^79"));
         }
-        Ok(Self { expression, wrap: Wrap(wrap) })
+        Ok(Self { expression, wrap: Wrap::new(wrap) })
     }
 
     /// Reads `step`: by how much the key rises from one event to the next.
     pub fn read_step(&self, options: &mut Options) -> Result<Option<i128>> {
-        options.within("step", 1..=self.wrap.0 / 4)
+        options.within("step", 1..=self.wrap.range / 4)
     }
 
     /// The key of a record, or `None` if the record is malformed.
     #[inline(always)]
     pub fn of(&self, data: &[u8]) -> Option<i128> {
         let key = self.expression.evaluate(data)?;
-        match self.wrap.0 {
+        match self.wrap.range {
             UNBOUNDED => (-UNBOUNDED / 4..UNBOUNDED / 4).contains(&key).then_some(key),
             _ => Some(self.wrap.reduce(key)),
         }

@@ -105,30 +105,55 @@ pub struct Lane {
 }
 
 impl Lane {
-    /// Gives a record its position, if it simply goes on from all before it, as nearly all do.
+    /// Gives a record its position, if that plainly is a free one in this run, as it nearly always is.
     #[inline(always)]
     pub fn advance(
         &mut self,
         claim: &Claim,
         floor: Position,
-        wrap: Wrap,
+        rules: &Rules,
         now: u64,
     ) -> Option<Position> {
-        let Track { level, latest, count, .. } = self.track;
+        let (Track { level, latest, count, .. }, wrap) = (self.track, rules.wrap);
         let position = wrap.near(level, claim.key);
         let first = position - Position::from(claim.span);
-        let is_nearest = |old: &Track| wrap.distance(old.latest, claim.key) > position - latest;
-        if first <= self.ceiling
-            || first < floor
+        let is_nearest =
+            |old: &Track| wrap.distance(old.latest, claim.key) > (position - latest).abs();
+        if first < floor
             || count == 0
+            || first <= self.ceiling && !self.is_next_hole((position, claim.slot), floor, rules)
             || !self.previous.as_ref().is_none_or(is_nearest)
         {
             return None;
         }
-        self.track =
-            Track { level: level.max(latest), latest: position, count: count + 1, ..self.track };
-        (self.ceiling, self.sequence, self.heard_at) = (position, claim.sequence, now);
+        let track = &mut self.track;
+        (track.level, track.latest, track.count) =
+            (level.max(latest.min(position)), position, count + 1);
+        (self.ceiling, self.sequence, self.heard_at) =
+            (self.ceiling.max(position), claim.sequence, now);
         Some(position)
+    }
+
+    /// Whether a record is the one that a counter's queue waits for, or a frame's next slot.
+    #[inline(always)]
+    fn is_next_hole(
+        &self,
+        (position, slot): (Position, u32),
+        floor: Position,
+        rules: &Rules,
+    ) -> bool {
+        let is_hole = match rules.repeats {
+            Repeats::Counter => {
+                let is_before_all = self.queue.front().is_some_and(|head| position < head.last);
+                is_before_all && position == floor && position >= self.track.first
+            }
+            Repeats::Slots => {
+                let is_after_all = |back: &Item| back.last == position && back.slot < slot;
+                position == self.track.latest && self.queue.back().is_some_and(is_after_all)
+            }
+            _ => false,
+        };
+        is_hole && self.history.back().is_none_or(|past| past.order.0 < position)
     }
 
     /// Gives any record its position, or the reason to drop it. With a `guide`, the lane forgets
@@ -251,7 +276,10 @@ impl Lane {
     #[inline(always)]
     pub fn insert(&mut self, source: usize, item: Item, floor: Position, store: &mut Store<'_>) {
         self.ceiling = self.ceiling.max(item.last);
-        store.set_place(item.id, Place { source, order: item.order() });
+        store.set_place(
+            item.id,
+            Place { position: item.last, slot: item.slot, source: source as u32 },
+        );
         if item.last < floor { &mut self.behind } else { &mut self.queue }.insert(item);
     }
 
@@ -286,7 +314,8 @@ impl Lane {
 
     /// Takes out a record that has no place in the order.
     pub fn remove(&mut self, id: Id, store: &Store<'_>) -> Option<Item> {
-        let order = store.place(id).order;
+        let Place { position, slot, .. } = store.place(id);
+        let order = (position, slot);
         if self.track.level >= order.0 {
             self.track.level = self.track.level.min(self.track.latest);
         }

@@ -11,10 +11,12 @@ mod order;
 mod outbox;
 mod queue;
 mod report;
+mod ring;
 mod sources;
 mod store;
 mod vote;
 
+use std::slice;
 use std::time::Duration;
 
 use arrayvec::ArrayVec;
@@ -24,13 +26,15 @@ pub use lane::{Claim, Lane, Repeats, Rules};
 pub use order::Order;
 pub use outbox::Outbox;
 pub use queue::{Item, Queue};
+pub use ring::BYTES_PER_SLOT;
+use ring::{Ring, Slots};
 pub use sources::{By, Origin, Source, Sources};
-use store::Ring;
-pub use store::{BYTES_PER_SLOT, Id, Store};
+use store::Loans;
+pub use store::{Id, Store};
 
 use super::{Meta, Options, Output, Record, Report, Stage};
 use crate::error::{Error, Result};
-use crate::record::BATCH;
+use crate::record::{BATCH, Pieces};
 use crate::{counters, units};
 
 pub const DEFAULT_HOLD: Duration = Duration::from_millis(50);
@@ -117,6 +121,9 @@ pub trait Holder: Send {
     /// Sends the records that it has built, at the end of a batch.
     fn finish(&mut self, _output: &mut Output<'_>) {}
 
+    /// See [`Stage::prefault`].
+    fn prefault(&mut self) {}
+
     fn report(&self, report: &mut Report<'_>);
 }
 
@@ -124,85 +131,147 @@ pub trait Holder: Send {
 pub struct Holding<H> {
     holder: H,
     ring: Ring,
+    loans: Loans,
     hold: u64,
 }
 
 impl<H: Holder> Holding<H> {
     pub fn new(holder: H, bounds: Bounds) -> Result<Self> {
         let ring = Ring::new(bounds.memory).map_err(|_| Bounds::unavailable(bounds.memory))?;
-        Ok(Self { holder, ring, hold: bounds.hold })
+        Ok(Self { holder, ring, loans: Loans::default(), hold: bounds.hold })
     }
 
-    /// Takes a batch, and then ends the waits that are over by `until`.
-    fn run(&mut self, batch: &[Record<'_>], until: Option<u64>, output: &mut Output<'_>) {
-        let (holder, hold) = (&mut self.holder, self.hold);
-        let context = &mut Context { store: self.ring.open(batch), output, ready: ArrayVec::new() };
-        for (record, number) in batch.iter().zip(0..) {
-            let length = record.data.len();
-            if length > context.store.capacity() {
-                context.output.discard("too_large", 1);
-                continue;
+    /// Takes a batch for which the ring has room.
+    fn take(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
+        let Self { holder, ring, loans, .. } = self;
+        take_all(
+            holder,
+            Store::open(&mut ring.slots, &ring.bytes, loans, batch, output.now()),
+            output,
+        );
+        loans.keep(batch, output.now(), ring);
+    }
+
+    /// Takes one record, if need be at the cost of the oldest ones' wait.
+    #[cold]
+    fn take_into_full_ring(&mut self, record: &Record<'_>, output: &mut Output<'_>) {
+        let length = record.data.len();
+        if length > self.ring.slots.capacity() {
+            return output.discard("too_large", 1);
+        }
+        if !self.ring.slots.has_room(1, length) {
+            output.count("memory_full", 1);
+            self.force_while(output.now(), output, &|slots, _| !slots.has_room(1, length));
+        }
+        self.take(slice::from_ref(record), output);
+    }
+
+    /// Ends the wait of the oldest records, as if the time were `now`. `must_go` is told when the
+    /// oldest was stored.
+    fn force_while(
+        &mut self,
+        now: u64,
+        output: &mut Output<'_>,
+        must_go: &dyn Fn(&Slots, u64) -> bool,
+    ) {
+        let Self { holder, ring, loans, hold } = self;
+        let store = Store::open(&mut ring.slots, &ring.bytes, loans, &[], output.now());
+        run(holder, store, output, |holder, context| {
+            while let Some((id, since)) = context.store.slots().oldest()
+                && must_go(context.store.slots(), since)
+            {
+                holder.force_out(id, since + (now - since).min(*hold) / 2, context);
+                debug_assert_ne!(context.store.slots().oldest(), Some((id, since)));
             }
-            if !context.store.has_room(length) {
-                context.output.count("memory_full", 1);
-                let now = context.output.now();
-                force_while(holder, hold, now, context, |store, _| !store.has_room(length));
-            }
-            context.store.current = number;
-            holder.take(record, context);
-        }
-        if let Some(until) = until {
-            let is_over = |store: &Store<'_>, id| store.since(id).saturating_add(hold) <= until;
-            force_while(holder, hold, until, context, is_over);
-        }
-        if !context.ready.is_empty() {
-            context.output.emit(&context.ready);
-        }
-        holder.finish(context.output);
+        });
+    }
+
+    /// Ends the waits that are over by `until`.
+    fn expire_until(&mut self, until: u64, output: &mut Output<'_>) {
+        let hold = self.hold;
+        self.force_while(until, output, &|_, since| since.saturating_add(hold) <= until);
     }
 }
 
-/// Ends the wait of the oldest records, as if the time were `now`.
-fn force_while(
-    holder: &mut impl Holder,
-    hold: u64,
-    now: u64,
-    context: &mut Context<'_, '_>,
-    must_go: impl Fn(&Store<'_>, Id) -> bool,
+#[inline(never)]
+fn take_all(holder: &mut impl Holder, store: Store<'_>, output: &mut Output<'_>) {
+    run(holder, store, output, |holder, context| {
+        for (record, number) in context.store.batch.iter().zip(0..) {
+            context.store.current = number;
+            holder.take(record, context);
+        }
+    });
+}
+
+/// Lets `work` use the holder and the store, and then sends on what is ready.
+#[inline(always)]
+fn run<'a, H: Holder>(
+    holder: &mut H,
+    store: Store<'a>,
+    output: &'a mut Output<'_>,
+    work: impl FnOnce(&mut H, &mut Context<'a, '_>),
 ) {
-    while let Some(id) = context.store.oldest().filter(|&id| must_go(&context.store, id)) {
-        let since = context.store.since(id);
-        holder.force_out(id, since + (now - since).min(hold) / 2, context);
-        debug_assert_ne!(context.store.oldest(), Some(id));
+    let context = &mut Context { store, output, ready: ArrayVec::new() };
+    work(holder, context);
+    if !context.ready.is_empty() {
+        context.output.emit(&context.ready);
     }
+    holder.finish(context.output);
 }
 
 impl<H: Holder> Stage for Holding<H> {
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
         for batch in batch.chunks(BATCH) {
-            self.run(batch, None, output);
-            self.ring.keep(batch);
+            let length = batch.iter().map(|record| record.data.len()).sum();
+            if self.ring.slots.has_room(batch.len(), length) {
+                self.take(batch, output);
+            } else {
+                batch.iter().for_each(|record| self.take_into_full_ring(record, output));
+            }
         }
+    }
+
+    /// Joins the pieces in the ring, so that they need no second copy if the record has to wait.
+    fn process_pieces(
+        &mut self,
+        meta: Meta,
+        data: Pieces<'_>,
+        scratch: &mut Vec<u8>,
+        output: &mut Output<'_>,
+    ) {
+        let Self { holder, ring, loans, .. } = self;
+        let Some(place) = ring.slots.has_room(1, data.length()).then(|| ring.write(data)).flatten()
+        else {
+            return self.process(&[Record::new(data.contiguous(scratch), meta)], output);
+        };
+        let batch = [Record::new(&ring.bytes[place.clone()], meta)];
+        take_all(
+            holder,
+            Store::open(&mut ring.slots, &ring.bytes, loans, &batch, output.now()),
+            output,
+        );
+        loans.keep_in_place(place.start, &meta, output.now(), &mut ring.slots);
     }
 
     fn prefault(&mut self) {
         self.ring.prefault();
+        self.holder.prefault();
     }
 
     fn deadline(&self) -> Option<u64> {
-        self.ring.oldest_since().map(|since| since.saturating_add(self.hold))
+        self.ring.slots.oldest().map(|(_, since)| since.saturating_add(self.hold))
     }
 
     fn expire(&mut self, output: &mut Output<'_>) {
-        self.run(&[], Some(output.now()), output);
+        self.expire_until(output.now(), output);
     }
 
     fn flush(&mut self, output: &mut Output<'_>) {
-        self.run(&[], Some(units::NEVER), output);
+        self.expire_until(units::NEVER, output);
     }
 
     fn report(&self, report: &mut Report<'_>) {
-        report.held(self.ring.held());
+        report.held(self.ring.slots.held());
         counters::add(&mut report.0.dropped, "wild", 0);
         self.holder.report(report);
     }

@@ -70,6 +70,8 @@ pub struct Order {
     /// The source that [`Self::all`] last found not ready.
     blocker: usize,
     activity: usize,
+    /// The latest arrival of any record that has gone out in order.
+    last_out: u64,
     ballot: Ballot,
     log: Log,
 }
@@ -87,6 +89,7 @@ impl Order {
             stated: None,
             blocker: 0,
             activity: 0,
+            last_out: 0,
             ballot: Ballot::default(),
             log: Log::default(),
         }
@@ -117,7 +120,7 @@ impl Order {
     ) -> Option<(usize, Position)> {
         let index = self.sources.find(origin, context.output)?;
         claim.sequence = self.is_ordered.then_some(self.sources.all[index].received);
-        let id = context.store.put(bytes, context.output.now());
+        let id = context.store.put(bytes);
         Some((index, self.offer(index, id, &claim, context)?))
     }
 
@@ -130,17 +133,18 @@ impl Order {
         claim: &Claim,
         context: &mut Context<'_, '_>,
     ) -> Option<Position> {
-        let (now, floor, wrap) = (context.output.now(), self.floor.next, self.rules.wrap);
+        let (now, floor, rules) = (context.output.now(), self.floor.next, &self.rules);
         let Source { lane, state, .. } = &mut self.sources.all[index];
         let (before, heard_at) = (lane.track.latest, lane.heard_at);
-        let usual = if state.is_out_of_step { None } else { lane.advance(claim, floor, wrap, now) };
+        let usual =
+            if state.is_out_of_step { None } else { lane.advance(claim, floor, rules, now) };
         let position = match usual {
             Some(position) => position,
             None => self.place(index, id, claim, context)?,
         };
         let source = &mut self.sources.all[index];
         if usual.is_some() {
-            source.count(context.store.meta(id), false);
+            source.count(context.store.meta(id), position == before);
         }
         let item = Item::new(id, position, claim);
         source.lane.insert(index, item, floor, &mut context.store);
@@ -169,7 +173,7 @@ impl Order {
         let (now, floor, wrap) = (context.output.now(), self.floor.next, self.rules.wrap);
         let Source { lane: Lane { track, .. }, state, .. } = &self.sources.all[index];
         let is_left_behind =
-            wrap.near(track.level, claim.key) < floor - wrap.0 / 2 && track.level < floor;
+            wrap.near(track.level, claim.key) < floor - wrap.range / 2 && track.level < floor;
         let is_lost = track.count == 0 || state.is_out_of_step || is_left_behind;
         let (before, guide) = (track.latest, is_lost.then(|| self.nearest(claim.key)));
 
@@ -194,11 +198,18 @@ impl Order {
     }
 
     /// Waits for a source in place of the least busy one, if it is now the busier.
-    #[inline]
+    #[inline(always)]
     fn compare_activity(&mut self, index: usize, now: u64) {
-        let (all, hold) = (&mut self.sources.all, self.rules.hold);
-        all[index].state.activity += 1;
+        self.sources.all[index].state.activity += 1;
         self.activity += 1;
+        if self.activity >= 64 * self.sources.all.len() || self.awaited.get(index) != Some(&true) {
+            self.review_activity(index, now);
+        }
+    }
+
+    #[cold]
+    fn review_activity(&mut self, index: usize, now: u64) {
+        let (all, hold) = (&mut self.sources.all, self.rules.hold);
         if self.activity >= 64 * all.len() {
             self.activity = 0;
             all.iter_mut().for_each(|source| source.state.activity /= 2);
@@ -223,12 +234,20 @@ impl Order {
         self.stated.unwrap_or(self.sources.all.len())
     }
 
+    /// Whether the source that [`Self::all`] last found not ready is waited for, and has nothing.
+    #[inline(always)]
+    pub fn is_blocked(&self) -> bool {
+        let blocker = self.sources.all.get(self.blocker);
+        blocker.is_some_and(|source| source.lane.queue.is_empty()) && self.is_awaited(self.blocker)
+    }
+
     /// Whether every source that is waited for is `ready`.
     #[inline]
     pub fn all(&mut self, ready: impl Fn(&Lane) -> bool) -> bool {
         let all = &self.sources.all;
-        let mut in_turn = (self.blocker..all.len()).chain(0..self.blocker);
-        let blocker = in_turn.find(|&at| self.is_awaited(at) && !ready(&all[at].lane));
+        let blocks = |&at: &usize| self.is_awaited(at) && !ready(&all[at].lane);
+        let blocker =
+            (self.blocker..all.len()).find(blocks).or_else(|| (0..self.blocker).find(blocks));
         self.blocker = blocker.unwrap_or(0);
         blocker.is_none()
     }
@@ -273,6 +292,7 @@ impl Order {
     pub fn note_out(&mut self, index: usize, since: u64) {
         let state = &mut self.sources.all[index].state;
         (state.timing.last_out, state.is_out_of_step) = (since, false);
+        self.last_out = self.last_out.max(since);
     }
 
     /// Raises the floor past the records that were [noted](Self::note_out). The earliest of them
@@ -293,6 +313,9 @@ impl Order {
     /// Measures each source's lag against a record that is going out, and came at `since`.
     #[inline]
     pub fn measure_lags(&mut self, since: u64) {
+        if self.last_out <= since {
+            return;
+        }
         for Source { state: Member { timing, .. }, .. } in &mut self.sources.all {
             timing.lag = timing.lag.max(timing.last_out.saturating_sub(since));
         }
@@ -301,7 +324,8 @@ impl Order {
     /// Decides on a record whose hold has ended.
     #[inline]
     pub fn settle(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) -> Verdict {
-        let (index, position) = (context.store.place(id).source, context.store.place(id).order.0);
+        let (index, position) =
+            (context.store.place(id).source(), context.store.place(id).position);
         let (since, hold) = (context.store.since(id), self.rules.hold);
         let is_tie = position < self.floor.next && self.restart_if_most_are_behind(context);
         let is_restart = run_of(position) > run_of(self.floor.next);

@@ -1,8 +1,9 @@
 //! Records that a stage builds, gathered so that they go on in batches.
 
-use arrayvec::ArrayVec;
+use std::mem;
 
 use crate::record::BATCH;
+use crate::recycle::recycle;
 use crate::stage::{Meta, Output, Record};
 
 /// A batch goes on before it exceeds this, while its bytes are still in the first-level cache.
@@ -12,15 +13,15 @@ pub struct Outbox {
     /// The records, back to back up to `end`, and then room.
     bytes: Vec<u8>,
     end: usize,
-    lengths: ArrayVec<usize, BATCH>,
-    /// One for each of `lengths`. A push would copy it twice, by way of the stack.
-    metas: [Meta; BATCH],
+    /// They get their bytes when they are sent.
+    records: Vec<Record<'static>>,
+    lengths: [usize; BATCH],
 }
 
 impl Default for Outbox {
     fn default() -> Self {
-        let (lengths, metas) = (ArrayVec::new(), [Meta::NONE; BATCH]);
-        Self { bytes: vec![0; 4 * BATCH_BYTES], end: 0, lengths, metas }
+        let (bytes, records) = (vec![0; 4 * BATCH_BYTES], Vec::with_capacity(BATCH));
+        Self { bytes, end: 0, records, lengths: [0; BATCH] }
     }
 }
 
@@ -28,7 +29,7 @@ impl Outbox {
     /// Room for the next record. It holds old bytes.
     #[inline(always)]
     pub fn room(&mut self, length: usize, output: &mut Output<'_>) -> &mut [u8] {
-        if self.lengths.is_full() || self.end + length > BATCH_BYTES {
+        if self.records.len() == BATCH || self.end + length > BATCH_BYTES {
             self.send(output);
             self.bytes.resize(self.bytes.len().max(length), 0);
         }
@@ -40,24 +41,22 @@ impl Outbox {
     #[inline(always)]
     pub fn push(&mut self, length: usize, meta: &Meta) -> &mut Meta {
         self.end += length;
-        let own = &mut self.metas[self.lengths.len()];
-        *own = *meta;
-        self.lengths.push(length);
-        own
+        self.lengths[self.records.len()] = length;
+        // Without this, the record would wait on the stack in case the vector had to grow.
+        assert!(self.records.len() < self.records.capacity());
+        &mut self.records.push_mut(Record::new(&[], *meta)).meta
     }
 
     pub fn send(&mut self, output: &mut Output<'_>) {
-        if self.lengths.is_empty() {
+        if self.records.is_empty() {
             return;
         }
-        let (mut batch, mut rest) = (ArrayVec::<_, BATCH>::new(), &self.bytes[..]);
-        for (length, meta) in self.lengths.iter().zip(&self.metas) {
-            let data;
-            (data, rest) = rest.split_at(*length);
-            batch.push(Record::new(data, *meta));
+        let (mut batch, mut rest): (Vec<Record<'_>>, _) =
+            (mem::take(&mut self.records), &self.bytes[..]);
+        for (record, &length) in batch.iter_mut().zip(&self.lengths) {
+            (record.data, rest) = rest.split_at(length);
         }
         output.emit(&batch);
-        self.lengths.clear();
-        self.end = 0;
+        (self.records, self.end) = (recycle(batch), 0);
     }
 }

@@ -42,6 +42,8 @@ pub struct Source<T> {
     pub received: u64,
     /// Its records that had no place in the order, whether they were delivered or dropped.
     pub displaced: u64,
+    /// The source that sent next after it, the last time.
+    follower: Option<u16>,
     pub(super) repeats_across_destinations: bool,
     /// The stage's own state for it.
     pub state: T,
@@ -49,7 +51,7 @@ pub struct Source<T> {
 
 impl<T> Source<T> {
     /// Counts a well-formed record. `repeats` says whether it has the key of the one before.
-    #[inline]
+    #[inline(always)]
     pub fn count(&mut self, &Meta { channel, sender, destination, .. }: &Meta, repeats: bool) {
         self.repeats_across_destinations |=
             repeats && self.received > 0 && destination != self.latest.destination;
@@ -66,6 +68,8 @@ pub struct Sources<T> {
     pub stream: Option<Expression>,
     pub limit: usize,
     index: FxHashMap<Origin, usize>,
+    /// The source that sent last.
+    latest: usize,
     /// The entries that are kept for sources that have yet to send.
     unheard: Vec<usize>,
     /// The entry last considered for eviction. Once the table is full, each is tried in turn.
@@ -76,8 +80,8 @@ pub struct Sources<T> {
 impl<T: Default> Sources<T> {
     pub fn new(by: By, hold: u64) -> Self {
         let (all, ranked, index, unheard) = Default::default();
-        let (stream, limit, eviction_cursor) = (None, MAX_SOURCES, 0);
-        Self { all, ranked, by, stream, limit, index, unheard, eviction_cursor, hold }
+        let (stream, limit, latest, eviction_cursor) = (None, MAX_SOURCES, 0, 0);
+        Self { all, ranked, by, stream, limit, index, latest, unheard, eviction_cursor, hold }
     }
 
     /// Reads the `by` and `stream` keys.
@@ -103,13 +107,16 @@ impl<T: Default> Sources<T> {
     /// How many records each source remembers after they have gone out. Among many, it is fewer.
     #[inline]
     pub fn history(&self) -> usize {
-        (1 << 18 >> self.all.len().next_power_of_two().ilog2()).min(1024)
+        match self.all.len() {
+            ..=256 => 1024,
+            count => 1 << 18 >> count.next_power_of_two().ilog2(),
+        }
     }
 
     /// The origin of a record, or `None` if it is too short for `stream`.
     #[inline(always)]
     pub fn origin(&self, &Record { data, meta }: &Record<'_>) -> Option<Origin> {
-        let stream = self.stream.as_ref().map_or(Some(0), |stream| stream.evaluate(data))?;
+        let stream = if let Some(stream) = &self.stream { stream.evaluate(data)? } else { 0 };
         let mut origin = Origin { stream: stream as u64, ..Origin::default() };
         if self.by != By::Sender {
             origin.channel = meta.channel;
@@ -126,9 +133,21 @@ impl<T: Default> Sources<T> {
     /// The index of a source, which is added if it is new. If there is no room, counts the loss.
     #[inline(always)]
     pub fn find(&mut self, origin: Origin, output: &mut Output<'_>) -> Option<usize> {
+        // Sources tend to send in runs or in turns, so the last order spares most look-ups.
+        let guess = self.all.get(self.latest).and_then(|source| source.follower).map(usize::from);
+        self.latest = match guess {
+            Some(at) if self.all[at].origin == origin => at,
+            _ => self.look_up(origin, output)?,
+        };
+        Some(self.latest)
+    }
+
+    #[inline(never)]
+    fn look_up(&mut self, origin: Origin, output: &mut Output<'_>) -> Option<usize> {
         let found = self.index.get(&origin).copied().or_else(|| self.add(origin, output.now()));
-        if found.is_none() {
-            output.discard("too_many_sources", 1);
+        match found {
+            Some(at) => self.all[self.latest].follower = Some(at as u16),
+            None => output.discard("too_many_sources", 1),
         }
         found
     }

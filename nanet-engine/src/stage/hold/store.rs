@@ -1,239 +1,186 @@
-//! The held records, in one ring that is allocated once.
+//! The held records, during one batch.
 //!
-//! A record gets its room when it comes, but is copied there only if it outlasts its batch. Records
-//! are freed in any order, but room comes back in order of arrival. That wastes little, because
-//! none stays longer than the stage's `hold`.
+//! A record of the batch stays where the link put it, and goes into the [`Ring`] only if it is
+//! still held at the batch's end. So one that need not wait is copied once, as `pass` does it.
 
-use std::collections::{TryReserveError, VecDeque};
-use std::mem;
 use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
 use super::Position;
-use crate::prefault::touch;
-use crate::record::{Meta, Record};
-
-/// The store has one slot for this many bytes, which bounds the number of short records.
-pub const BYTES_PER_SLOT: usize = 128;
+use super::ring::{Ring, Slot, Slots};
+use crate::record::{BATCH, Meta, Record};
 
 /// Names a held record. Later arrivals have greater ids.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id(u64);
+pub struct Id(pub(super) u64);
 
 /// Where a held record is queued.
 #[derive(Clone, Copy, Debug, Default)]
+// The alignment of a position would pad this to 32 bytes.
+#[repr(C, packed(4))]
 pub struct Place {
-    pub source: usize,
-    pub order: (Position, u32),
+    pub position: Position,
+    pub slot: u32,
+    pub(super) source: u32,
 }
 
-/// Where the bytes of a record are that has not been copied.
-#[derive(Clone, Copy)]
-struct Loan {
-    /// Its place in the batch.
-    record: u8,
-    skip: u32,
-}
-
-struct Slot {
-    start: usize,
-    length: u32,
-    since: u64,
-    /// Not yet written while there is a `loan`.
-    meta: Meta,
-    loan: Option<Loan>,
-    position: Position,
-    slot: u32,
-    source: u16,
-    freed: bool,
-}
-
-/// Which bytes of the ring are taken, and by what.
-struct Slots {
-    capacity: usize,
-    /// In order of arrival. Freed slots are removed from the front, so the first is always live.
-    all: VecDeque<Slot>,
-    front_id: u64,
-    /// Where the newest record ends.
-    end: usize,
-    /// Whether the newest record lies before the oldest.
-    wrapped: bool,
-    held: u64,
-}
-
-pub struct Ring {
-    /// Grows within its capacity, so that a short replay touches little of it.
-    bytes: Vec<u8>,
-    slots: Slots,
-}
-
-impl Ring {
-    pub fn new(capacity: usize) -> Result<Self, TryReserveError> {
-        let (mut bytes, mut all) = (Vec::new(), VecDeque::new());
-        bytes.try_reserve_exact(capacity)?;
-        all.try_reserve_exact(capacity / BYTES_PER_SLOT)?;
-        let slots = Slots { capacity, all, front_id: 0, end: 0, wrapped: false, held: 0 };
-        Ok(Self { bytes, slots })
-    }
-
-    /// Touches the whole ring: it advances while anything is held, so a long run uses every page.
-    pub fn prefault(&mut self) {
-        self.bytes.resize(self.slots.capacity, 0);
-        if self.slots.all.is_empty() {
-            let mut all = Vec::from(mem::take(&mut self.slots.all));
-            touch(all.spare_capacity_mut());
-            self.slots.all = all.into();
-        }
-    }
-
-    pub fn held(&self) -> u64 {
-        self.slots.held
-    }
-
-    /// The time at which the oldest record was stored.
-    pub fn oldest_since(&self) -> Option<u64> {
-        self.slots.all.front().map(|slot| slot.since)
-    }
-
-    /// The store for one batch. [`Self::keep`] must follow.
+impl Place {
     #[inline]
-    pub fn open<'a>(&'a mut self, batch: &'a [Record<'a>]) -> Store<'a> {
-        Store { slots: &mut self.slots, bytes: &self.bytes, batch, current: 0 }
-    }
-
-    /// Copies the records of `batch` that are still held.
-    pub fn keep(&mut self, batch: &[Record<'_>]) {
-        let all = &mut self.slots.all;
-        for slot in all.iter_mut().rev() {
-            let Some(Loan { record, skip }) = slot.loan.take() else { break };
-            if !slot.freed {
-                let (record, length) = (&batch[usize::from(record)], slot.length as usize);
-                self.bytes.resize(self.bytes.len().max(slot.start + length), 0);
-                self.bytes[slot.start..][..length]
-                    .copy_from_slice(&record.data[skip as usize..][..length]);
-                slot.meta = record.meta;
-            }
-        }
-        // While few are held, the slots go back to their first cache lines instead of going round.
-        if all.len() <= 8 {
-            let few: ArrayVec<Slot, 8> = all.drain(..).collect();
-            all.clear();
-            all.extend(few);
-        }
+    pub fn source(self) -> usize {
+        self.source as usize
     }
 }
 
-/// The held records, during one batch. No byte of the ring changes meanwhile, so what it lends
-/// stays valid after its record is freed.
+/// A record of the batch.
+struct Loan {
+    /// Its index in the batch, and the part of its bytes that is held.
+    record: u32,
+    bytes: Range<u32>,
+    is_freed: bool,
+    place: Place,
+}
+
+impl Loan {
+    #[inline(always)]
+    fn data<'a>(&self, batch: &[Record<'a>]) -> &'a [u8] {
+        &batch[self.record as usize].data[self.bytes.start as usize..self.bytes.end as usize]
+    }
+
+    #[inline(always)]
+    fn slot(&self, start: usize, meta: &Meta, since: u64) -> Slot {
+        let Self { place, is_freed, .. } = *self;
+        Slot { start, length: self.bytes.len() as u32, since, meta: *meta, place, is_freed }
+    }
+}
+
+/// The records of a batch that were put into its store, in order.
+#[derive(Default)]
+pub struct Loans(ArrayVec<Loan, BATCH>);
+
+impl Loans {
+    /// Copies those that are still held into the ring.
+    #[inline]
+    pub fn keep(&mut self, batch: &[Record<'_>], now: u64, ring: &mut Ring) {
+        for loan in self.take_needed(&mut ring.slots) {
+            let data = loan.data(batch);
+            let start = match loan.is_freed {
+                true => ring.slots.start_for(data.len()),
+                false => ring.write(data.into()).map(|place| place.start),
+            };
+            let start = start.expect("room is made before a batch is taken");
+            ring.slots.push(loan.slot(start, &batch[loan.record as usize].meta, now));
+        }
+    }
+
+    /// [`Self::keep`], for a batch of one record that lies at `start` in the ring already.
+    pub fn keep_in_place(&mut self, start: usize, meta: &Meta, now: u64, slots: &mut Slots) {
+        for loan in self.take_needed(slots) {
+            slots.push(loan.slot(start + loan.bytes.start as usize, meta, now));
+        }
+    }
+
+    /// Empties the list. Returns the loans that need slots: all from the oldest held record on.
+    #[inline(always)]
+    fn take_needed(&mut self, slots: &mut Slots) -> impl Iterator<Item = Loan> + use<'_> {
+        let freed = self.0.iter().take_while(|loan| loan.is_freed && slots.held() == 0).count();
+        slots.skip(freed);
+        slots.rewind();
+        self.0.drain(..).skip(freed)
+    }
+}
+
+/// No byte of the ring changes while this lives, so what it lends stays valid after it is freed.
 pub struct Store<'a> {
     slots: &'a mut Slots,
     bytes: &'a [u8],
-    batch: &'a [Record<'a>],
+    loans: &'a mut Loans,
+    first_loan: Id,
+    pub(super) batch: &'a [Record<'a>],
+    now: u64,
     /// The record of the batch that is being taken.
-    pub(super) current: u8,
+    pub(super) current: u32,
 }
 
 impl<'a> Store<'a> {
+    /// The ring must have room for the batch, and [`Loans::keep`] must follow.
     #[inline]
-    pub fn capacity(&self) -> usize {
-        self.slots.capacity
+    pub fn open(
+        slots: &'a mut Slots,
+        bytes: &'a [u8],
+        loans: &'a mut Loans,
+        batch: &'a [Record<'a>],
+        now: u64,
+    ) -> Self {
+        Self { first_loan: slots.next_id(), slots, bytes, loans, batch, now, current: 0 }
     }
 
+    /// The records of earlier batches.
     #[inline]
-    pub fn has_room(&self, length: usize) -> bool {
-        self.slots.all.len() < self.capacity() / BYTES_PER_SLOT && self.start_for(length).is_some()
+    pub(super) fn slots(&self) -> &Slots {
+        self.slots
     }
 
-    /// Holds these bytes of the record that is being taken, for which it [has room](Self::has_room).
+    /// Holds these bytes of the record that is being taken.
     #[inline(always)]
-    pub fn put(&mut self, bytes: Range<usize>, now: u64) -> Id {
-        let start = self.start_for(bytes.len()).expect("room is made before a record is taken");
-        let slots = &mut *self.slots;
-        slots.wrapped |= !slots.all.is_empty() && start < slots.end;
-        slots.end = start + bytes.len();
-        slots.held += 1;
-        slots.all.push_back(Slot {
-            start,
-            length: bytes.len() as u32,
-            since: now,
-            meta: Meta::default(),
-            loan: Some(Loan { record: self.current, skip: bytes.start as u32 }),
-            position: 0,
-            slot: 0,
-            source: 0,
-            freed: false,
-        });
-        Id(slots.front_id + slots.all.len() as u64 - 1)
+    pub fn put(&mut self, bytes: Range<usize>) -> Id {
+        let (Loans(loans), bytes) = (&mut *self.loans, bytes.start as u32..bytes.end as u32);
+        let id = Id(self.first_loan.0 + loans.len() as u64);
+        loans.push(Loan { record: self.current, bytes, is_freed: false, place: Place::default() });
+        id
     }
 
     #[inline(always)]
     pub fn data(&self, id: Id) -> &'a [u8] {
-        let slot = self.slot(id);
-        let from = match slot.loan {
-            Some(Loan { record, skip }) => &self.batch[usize::from(record)].data[skip as usize..],
-            None => &self.bytes[slot.start..],
-        };
-        &from[..slot.length as usize]
+        if let Some(loan) = self.loan(id) {
+            return loan.data(self.batch);
+        }
+        let slot = self.slots.get(id);
+        &self.bytes[slot.start..][..slot.length as usize]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn meta(&self, id: Id) -> &Meta {
-        let slot = self.slot(id);
-        slot.loan.map_or(&slot.meta, |loan| &self.batch[usize::from(loan.record)].meta)
+        match self.loan(id) {
+            Some(loan) => &self.batch[loan.record as usize].meta,
+            None => &self.slots.get(id).meta,
+        }
     }
 
     /// The time at which the record was stored.
-    #[inline]
+    #[inline(always)]
     pub fn since(&self, id: Id) -> u64 {
-        self.slot(id).since
+        if id >= self.first_loan { self.now } else { self.slots.get(id).since }
     }
 
     #[inline]
     pub fn place(&self, id: Id) -> Place {
-        let &Slot { position, slot, source, .. } = self.slot(id);
-        Place { source: source.into(), order: (position, slot) }
+        self.loan(id).map_or_else(|| self.slots.get(id).place, |loan| loan.place)
     }
 
-    #[inline]
-    pub fn set_place(&mut self, id: Id, Place { source, order }: Place) {
-        let slot = &mut self.slots.all[(id.0 - self.slots.front_id) as usize];
-        (slot.source, (slot.position, slot.slot)) = (source as u16, order);
-    }
-
-    #[inline]
-    pub fn oldest(&self) -> Option<Id> {
-        (!self.slots.all.is_empty()).then_some(Id(self.slots.front_id))
+    #[inline(always)]
+    pub fn set_place(&mut self, id: Id, place: Place) {
+        match self.loan_mut(id) {
+            Some(loan) => loan.place = place,
+            None => self.slots.get_mut(id).place = place,
+        }
     }
 
     #[inline(always)]
     pub fn free(&mut self, id: Id) {
-        let slots = &mut *self.slots;
-        let slot = &mut slots.all[(id.0 - slots.front_id) as usize];
-        debug_assert!(!slot.freed);
-        slot.freed = true;
-        slots.held -= 1;
-        while let Some(gone) = slots.all.front().filter(|slot| slot.freed) {
-            let end = gone.start + gone.length as usize;
-            slots.all.pop_front();
-            slots.front_id += 1;
-            slots.wrapped =
-                slots.wrapped && slots.all.front().is_some_and(|next| next.start >= end);
+        match self.loan_mut(id) {
+            Some(loan) => loan.is_freed = true,
+            None => self.slots.free(id),
         }
     }
 
-    #[inline]
-    fn slot(&self, id: Id) -> &Slot {
-        &self.slots.all[(id.0 - self.slots.front_id) as usize]
+    #[inline(always)]
+    fn loan(&self, id: Id) -> Option<&Loan> {
+        self.loans.0.get(id.0.wrapping_sub(self.first_loan.0) as usize)
     }
 
-    #[inline]
-    fn start_for(&self, length: usize) -> Option<usize> {
-        let Slots { capacity, end, wrapped, .. } = *self.slots;
-        let Some(oldest) = self.slots.all.front() else { return (length <= capacity).then_some(0) };
-        if end + length <= if wrapped { oldest.start } else { capacity } {
-            return Some(end);
-        }
-        (!wrapped && length <= oldest.start).then_some(0)
+    #[inline(always)]
+    fn loan_mut(&mut self, id: Id) -> Option<&mut Loan> {
+        self.loans.0.get_mut(id.0.wrapping_sub(self.first_loan.0) as usize)
     }
 }

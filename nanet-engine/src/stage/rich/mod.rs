@@ -34,7 +34,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     for stream in 0..BOARDS as u64 {
         sources.add(Origin { stream, ..Origin::default() }, 0);
     }
-    let mut order = Order::new(sources, Wrap(1 << 32), Repeats::Shared, hold);
+    let mut order = Order::new(sources, Wrap::new(1 << 32), Repeats::Shared, hold);
     order.jump = options.get::<u32>("jump")?.map_or(order.jump, i128::from);
     let (boards, builder) = (std::array::from_fn(|_| Board::new()), Builder::new(window));
     Holding::new(Rich { window: window.into(), order, boards, builder }, bounds)
@@ -54,7 +54,9 @@ impl Rich {
     /// Emits the events that every board has gone past.
     fn release_complete(&mut self, context: &mut Context<'_, '_>) {
         if self.order.all(|lane| !lane.queue.is_empty())
-            && let Some(Some(until)) = (0..BOARDS).map(|board| self.complete_until(board)).min()
+            && let Some(until) = (0..BOARDS).try_fold(Position::MAX, |until, board| {
+                Some(until.min(self.complete_until(board)?))
+            })
         {
             self.builder.build(&mut self.order, until - self.window - 1, context);
         }
@@ -84,7 +86,7 @@ impl Holder for Rich {
         let Ok(packet) = mgp::Packet::parse(data) else {
             return context.output.discard("malformed", 1);
         };
-        let id = context.store.put(0..data.len(), now);
+        let id = context.store.put(0..data.len());
         let (index, tag, ticks) = (usize::from(packet.board()), packet.counter(), packet.ticks());
         let board = &mut self.boards[index];
         board.receive(tag, ticks.map(|_| id), now);
@@ -104,7 +106,7 @@ impl Holder for Rich {
     }
 
     fn force_out(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) {
-        let (board, since) = (context.store.place(id).source, context.store.since(id));
+        let (board, since) = (context.store.place(id).source(), context.store.since(id));
         self.boards.iter_mut().for_each(|board| board.expire_gaps(since));
         let verdict = self.order.settle(id, midpoint, context);
         if let Some(limit) = verdict.limit(|item| self.builder.build_stray(board, item, context)) {

@@ -8,6 +8,7 @@ use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters;
 use nanet_engine::engine::Engine;
 use nanet_engine::rdma::Shortage;
+use nanet_engine::record::Pieces;
 
 use super::{ClopSpec, Rig};
 use crate::Catalog;
@@ -116,10 +117,14 @@ pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcom
             }
         }
     };
-    for Datagram { at, channel, sender, data } in datagrams {
+    for (Datagram { at, channel, sender, data }, number) in datagrams.iter().zip(0..) {
         run_to(&mut rig, *at);
         let sender = address(*sender).into();
-        rig.engine.receive(|intake| intake.payload(*channel, sender, data[..].into()));
+        // Some come in two pieces, as jumbo frames do, which a stage takes in by another way.
+        let (head, tail) = data.split_at(if number % 3 == 0 { data.len() / 2 } else { data.len() });
+        let tail = [tail];
+        let payload = Pieces::new(head, &tail, data.len()).unwrap();
+        rig.engine.receive(|intake| intake.payload(*channel, sender, payload));
     }
     for _ in 0..2 {
         rig.engine.flush_stages();

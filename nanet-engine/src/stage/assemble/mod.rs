@@ -1,15 +1,15 @@
 //! `assemble`: puts each datagram's payload in its slot of a frame, which is a dense array.
 
+mod frame;
+
 use std::ops::Range;
 
-use clop_abi::frame::{MAGIC, Trailer, mask_length, mask_offset};
-use zerocopy::IntoBytes;
-
+use self::frame::{Frame, Mask};
 use super::hold::{
-    BYTES_PER_SLOT, Bounds, Claim, Context, DEFAULT_HOLD, DEFAULT_MEMORY, Gap, Holder, Holding, Id,
+    BYTES_PER_SLOT, Bounds, Claim, Context, DEFAULT_HOLD, DEFAULT_MEMORY, Holder, Holding, Id,
     Item, Key, Order, Position, Repeats, Sources,
 };
-use super::{Meta, Options, Record, Report, Sender, Stage};
+use super::{Options, Record, Report, Sender, Stage};
 use crate::counters::Warning;
 use crate::error::{Error, Result};
 use crate::field::Expression;
@@ -20,91 +20,6 @@ const MAX_SIZE: usize = 1 << 20;
 const MAX_FRAME: usize = 512 << 20;
 /// A stray frame goes out if one slot in this many came. Else one bad key would cost a whole frame.
 const SPARSEST_STRAY: usize = 8;
-
-/// A set of slots.
-struct Mask {
-    words: Vec<u64>,
-    count: usize,
-}
-
-impl Mask {
-    fn new(slots: usize) -> Self {
-        Self { words: vec![0; slots.div_ceil(64)], count: 0 }
-    }
-
-    fn contains(&self, slot: usize) -> bool {
-        self.words[slot / 64] >> (slot % 64) & 1 == 1
-    }
-
-    /// Returns whether the slot is new.
-    fn insert(&mut self, slot: usize) -> bool {
-        let is_new = !self.contains(slot);
-        self.words[slot / 64] |= 1 << (slot % 64);
-        self.count += usize::from(is_new);
-        is_new
-    }
-
-    fn clear(&mut self) {
-        self.words.fill(0);
-        self.count = 0;
-    }
-}
-
-/// The record that is being filled.
-struct Frame {
-    slots: usize,
-    size: usize,
-    bytes: Vec<u8>,
-    filled: Mask,
-    meta: Meta,
-}
-
-impl Frame {
-    /// Copies a held payload to its slot, with zeros after a short one, and frees it. Returns
-    /// false if other bytes were there.
-    fn put(&mut self, &Item { id, slot, .. }: &Item, context: &mut Context<'_, '_>) -> bool {
-        let (data, meta) = (context.store.data(id), *context.store.meta(id));
-        let row = &mut self.bytes[slot as usize * self.size..][..self.size];
-        let (place, rest) = row.split_at_mut(data.len());
-        if !self.filled.insert(slot as usize) {
-            let is_same = place == data;
-            context.discard(id, if is_same { "duplicate" } else { "extra_parts" });
-            return is_same;
-        }
-        place.copy_from_slice(data);
-        rest.fill(0);
-        if self.filled.count == 1 {
-            self.meta = meta
-        } else {
-            self.meta.join(&meta)
-        }
-        context.store.free(id);
-        true
-    }
-
-    /// Zeroes the holes, writes the mask and the trailer, and emits. A stray has no `gap`.
-    fn emit(&mut self, key: i128, gap: Option<Gap>, context: &mut Context<'_, '_>) {
-        let (array, rest) = self.bytes.split_at_mut(self.slots * self.size);
-        let holes = array.chunks_exact_mut(self.size).enumerate();
-        holes.filter(|&(slot, _)| !self.filled.contains(slot)).for_each(|(_, hole)| hole.fill(0));
-        let trailer = Trailer {
-            key: (key as u64).into(),
-            slots: (self.slots as u32).into(),
-            size: (self.size as u32).into(),
-            missing: ((self.slots - self.filled.count) as u32).into(),
-            length: (size_of::<Trailer>() as u16).into(),
-            magic: MAGIC,
-        };
-        let (mask, end) = rest.split_at_mut(rest.len() - size_of::<Trailer>());
-        for (bytes, word) in mask.as_rchunks_mut().1.iter_mut().zip(&self.filled.words) {
-            *bytes = word.to_le_bytes();
-        }
-        end.copy_from_slice(trailer.as_bytes());
-        Gap::mark(gap, &mut self.meta);
-        context.output.emit(&[Record::new(&self.bytes, self.meta)]);
-        self.filled.clear();
-    }
-}
 
 struct Assemble {
     key: Key,
@@ -151,8 +66,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         return Err(error.help("give `take` from 0 to `size`, or leave it out"));
     }
 
-    let length = mask_offset((slots * size) as u64) + mask_length(slots as u32);
-    let length = length as usize + size_of::<Trailer>();
+    let length = Frame::length(slots, size);
     // `memory` pays for the frame that is being filled, and for the datagrams that wait.
     let waiting = slots * size.max(BYTES_PER_SLOT);
     let mut bounds = Bounds::read(options, DEFAULT_HOLD, length + DEFAULT_MEMORY.max(4 * waiting))?;
@@ -164,13 +78,10 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         );
     }
     bounds.memory -= length;
-    let mut bytes = Vec::new();
-    bytes.try_reserve_exact(length).map_err(|_| Bounds::unavailable(length))?;
-    bytes.resize(length, 0);
 
     let sources = Sources::read(options, bounds.hold)?;
     let order = Order::new(sources, key.wrap, Repeats::Slots, bounds.hold).read(options)?;
-    let frame = Frame { slots, size, bytes, filled: Mask::new(slots), meta: Meta::default() };
+    let frame = Frame::new(slots, size).map_err(|_| Bounds::unavailable(length))?;
     let (next, held, stray) = (None, Mask::new(slots), Vec::new());
     let (owners, guests, misfit) = (vec![None; slots], Vec::new(), None);
     let stage = Assemble {
@@ -246,7 +157,7 @@ impl Assemble {
             self.owners[item.slot as usize].get_or_insert(index as u16);
             order.sources.all[index].state.collides |= !self.frame.put(&item, context);
         }
-        let missing = self.frame.slots - self.frame.filled.count;
+        let missing = self.frame.missing();
         if missing > 0 {
             context.output.count("missing_slots", missing as u64);
             context.output.count("incomplete", 1);
@@ -308,18 +219,22 @@ impl Holder for Assemble {
 
     fn force_out(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) {
         let place = context.store.place(id);
-        if Some(place.order.0) == self.next {
+        if Some(place.position) == self.next {
             // It may leave as a stray, so the held slots are counted afresh.
             self.next = Some(Position::MIN);
         }
         let limit = self.order.settle(id, midpoint, context).limit(|item| {
-            self.release_stray(place.source, item, context);
+            self.release_stray(place.source(), item, context);
         });
         self.release(limit, context);
     }
 
+    fn prefault(&mut self) {
+        self.frame.prefault();
+    }
+
     fn report(&self, report: &mut Report<'_>) {
-        report.0.record_bytes = Some(self.frame.bytes.len());
+        report.0.record_bytes = Some(Frame::length(self.frame.slots, self.frame.size));
         // A few are foreign datagrams. Most mean that the options do not fit the format.
         let malformed = report.0.dropped.get("malformed").copied().unwrap_or(0);
         if let Some((sender, length, slot)) = self.misfit

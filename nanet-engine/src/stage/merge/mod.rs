@@ -1,47 +1,24 @@
 //! `merge` and `na62-mep`: join the fragments whose keys agree, behind a table of them.
 
+mod writer;
+
 use std::mem;
 
-use clop_abi::merged::{ALIGN, Entry, Header, MAGIC, NO_CHANNEL};
+use clop_abi::merged::{Entry, NO_CHANNEL};
 use na62::mep;
-use zerocopy::{FromBytes, FromZeros};
+use zerocopy::FromZeros;
 
+use self::writer::{Part, Writer};
 use super::hold::{
     Bounds, By, Claim, Context, DEFAULT_HOLD, DEFAULT_MEMORY, Gap, Holder, Holding, Id, Item, Key,
-    Order, Origin, Outbox, Position, Repeats, Sources, Store, Wrap,
+    Order, Origin, Position, Repeats, Sources, Store, Wrap,
 };
-use super::{Meta, Options, Output, Record, Report, Sender, Stage};
+use super::{Options, Output, Record, Report, Sender, Stage};
 use crate::error::{Error, Result};
+use crate::recycle::recycle;
 
 /// The header counts an event's fragments in 16 bits.
 const MAX_FRAGMENTS: usize = u16::MAX as usize;
-
-/// A record with a fragment of each event that is being put together.
-struct Part {
-    source: usize,
-    id: Id,
-    /// Where its next fragment starts.
-    at: usize,
-    /// Whether it has no fragments beyond these events, and is freed with them.
-    is_last: bool,
-}
-
-impl Part {
-    /// Takes `events` fragments from a queued record.
-    #[inline]
-    fn of(source: usize, item: &mut Item, events: u32, is_mep: bool) -> Self {
-        let at = if is_mep { mep::HEADER + item.cursor as usize } else { 0 };
-        let is_last = item.span < events;
-        item.span = item.span.saturating_sub(events);
-        Self { source, id: item.id, at, is_last }
-    }
-
-    #[inline(always)]
-    fn fragment<'a>(&self, is_mep: bool, store: &Store<'a>) -> &'a [u8] {
-        let rest = &store.data(self.id)[self.at..];
-        if is_mep { mep::Fragment::parse(rest).map_or(&[], mep::Fragment::bytes) } else { rest }
-    }
-}
 
 struct Merge {
     /// `None` for MEPs, which hold the fragments of several consecutive events.
@@ -51,10 +28,9 @@ struct Merge {
     /// The most fragments that one source has under one key.
     parts_each: usize,
     order: Order,
-    parts: Vec<Part>,
-    /// An entry for each of `parts`, and then for each absent source.
-    table: Vec<Entry>,
-    outbox: Outbox,
+    /// Only its memory lasts from one event to the next.
+    parts: Vec<Part<'static>>,
+    writer: Writer,
 }
 
 pub fn by_key(options: &mut Options) -> Result<impl Stage + use<>> {
@@ -74,19 +50,24 @@ pub fn by_key(options: &mut Options) -> Result<impl Stage + use<>> {
 
 pub fn by_event_number(options: &mut Options) -> Result<impl Stage + use<>> {
     let bounds @ Bounds { hold, .. } = Bounds::read(options, DEFAULT_HOLD, DEFAULT_MEMORY)?;
-    let (sources, wrap) = (Sources::new(By::MepHeader, hold), Wrap(1 << mep::EVENT_NUMBER_BITS));
+    let (sources, wrap) =
+        (Sources::new(By::MepHeader, hold), Wrap::new(1 << mep::EVENT_NUMBER_BITS));
     Holding::new(Merge::new(Order::new(sources, wrap, Repeats::Event, hold).read(options)?), bounds)
 }
 
 impl Merge {
     fn new(order: Order) -> Self {
-        let (parts, table, outbox) = Default::default();
-        Self { key: None, tolerance: 0, step: Some(1), parts_each: 1, order, parts, table, outbox }
+        let (parts, writer) = Default::default();
+        Self { key: None, tolerance: 0, step: Some(1), parts_each: 1, order, parts, writer }
     }
 
     /// Whether no fragment can still precede or join the earliest event.
-    #[inline]
+    #[inline(always)]
     fn is_ready(&mut self) -> bool {
+        !self.order.is_blocked() && self.is_complete()
+    }
+
+    fn is_complete(&mut self) -> bool {
         let (order, parts) = (&mut self.order, self.parts_each);
         let next = order.floor.last.map(|last| last + self.step.unwrap_or(1));
         order.all(|lane| lane.queue.get(parts - 1).is_some_and(|item| Some(item.first()) <= next))
@@ -96,6 +77,7 @@ impl Merge {
     }
 
     /// Emits all events up to `limit`, and then those that are ready.
+    #[inline(always)]
     fn release(&mut self, mut limit: Option<Position>, context: &mut Context<'_, '_>) {
         while (limit.is_some() || self.is_ready())
             && let Some(earliest) = self.order.earliest()
@@ -124,27 +106,28 @@ impl Merge {
         let reach = if is_late { earliest } else { earliest + self.tolerance };
         let events = if is_mep && !is_late { self.events_in_common(earliest) } else { 1 };
         let (mut first_since, mut missing_parts) = (u64::MAX, 0);
+        let mut parts: Vec<Part<'_>> = recycle(mem::take(&mut self.parts));
         for rank in 0..self.order.sources.ranked.len() {
-            let (source, from) = (self.order.sources.ranked[rank], self.parts.len());
+            let (source, from) = (self.order.sources.ranked[rank], parts.len());
             let lane = &mut self.order.sources.all[source].lane;
             let Some(key) = lane.queue.front().map(Item::first).filter(|&key| key <= reach) else {
                 continue;
             };
             let mut since = 0;
-            while self.parts.len() - from < self.parts_each
+            while parts.len() - from < self.parts_each
                 && let Some(item) = lane.queue.front_mut().filter(|item| item.first() == key)
             {
-                since = context.store.since(item.id).max(since);
-                first_since = context.store.since(item.id).min(first_since);
-                if self.parts.push_mut(Part::of(source, item, events, is_mep)).is_last {
+                let own = context.store.since(item.id);
+                (since, first_since) = (since.max(own), first_since.min(own));
+                if parts.push_mut(Part::of(source, item, events, is_mep, &context.store)).is_last {
                     lane.pop(&self.order.rules, now);
                 }
             }
-            let (own, store) = (&mut self.parts[from..], &context.store);
+            let own = &mut parts[from..];
             if self.order.is_ordered {
                 own.sort_unstable_by_key(|part| part.id);
             } else {
-                own.sort_unstable_by_key(|part| store.data(part.id));
+                own.sort_unstable_by_key(|part| part.rest);
             }
             missing_parts += self.parts_each - own.len();
             self.order.note_out(source, since);
@@ -152,11 +135,9 @@ impl Merge {
 
         if is_late {
             let reason = if is_mep { "late_fragments" } else { "extra_parts" };
-            context.output.discard(reason, self.parts.len() as u64);
-            self.parts
-                .iter_mut()
-                .for_each(|own| own.at += own.fragment(is_mep, &context.store).len());
-            return self.free_parts(&mut context.store);
+            context.output.discard(reason, parts.len() as u64);
+            parts.iter_mut().for_each(|part| _ = part.next_fragment(is_mep));
+            return self.free(parts, &mut context.store);
         }
         if missing_parts > 0 {
             context.output.count("missing_parts", missing_parts as u64);
@@ -171,26 +152,26 @@ impl Merge {
                 context.output,
             );
         }
-        self.emit(earliest, events, Some(gap), context);
+        self.emit(parts, earliest, events, Some(gap), context);
     }
 
     /// Emits each fragment of a record as an event of its own.
     fn release_stray(&mut self, source: usize, mut item: Item, context: &mut Context<'_, '_>) {
         let (first, events) = (item.first(), item.span + 1);
-        self.parts.push(Part::of(source, &mut item, events, self.key.is_none()));
+        let mut parts = recycle(mem::take(&mut self.parts));
+        parts.push(Part::of(source, &mut item, events, self.key.is_none(), &context.store));
         context.output.count("strays", events.into());
-        self.emit(first, events, None, context);
+        self.emit(parts, first, events, None, context);
     }
 
-    /// Fills `table` for `parts`, which are in the order of their sources' ranks. Returns the
-    /// events' `Meta`.
-    fn fill_table(&mut self, is_stray: bool, store: &Store<'_>) -> Meta {
-        let Self { order, parts, table, .. } = self;
-        let (mut meta, mut present) = (*store.meta(parts[0].id), 0);
-        table.clear();
+    /// Gives the writer the table and `Meta` for `parts`, which are in the order of their sources' ranks.
+    #[inline(always)]
+    fn describe(&mut self, parts: &[Part<'_>], is_stray: bool, store: &Store<'_>) {
+        let (order, Writer { table, meta, .. }) = (&mut self.order, &mut self.writer);
+        *meta = *store.meta(parts[0].id);
         table.resize(parts.len(), Entry::new_zeroed());
 
-        let mut by_source = parts.chunk_by(|a, b| a.source == b.source).peekable();
+        let mut present = 0;
         // The awaited sources are numbered first, so that an intruder does not shift them.
         let mut numbers = [order.awaited_count(), 0];
         for rank in 0..order.sources.ranked.len() {
@@ -203,80 +184,57 @@ impl Merge {
                 _ => numbers[usize::from(is_awaited)] as u32,
             };
             numbers[usize::from(is_awaited)] += 1;
-            if let Some(own) = by_source.next_if(|own| own[0].source == index) {
-                for Part { id, .. } in own {
-                    let own = store.meta(*id);
-                    table[present] = entry(number, own.channel, own.sender);
-                    meta.join(own);
-                    present += 1;
-                }
-            } else if is_awaited {
+            let earlier = present;
+            while let Some(part) = parts.get(present).filter(|part| part.source == index) {
+                let own = store.meta(part.id);
+                table[present] = entry(number, own.channel, own.sender);
+                meta.join(own);
+                present += 1;
+            }
+            if present == earlier && is_awaited {
                 source.state.absent += u64::from(!is_stray);
                 table.push(entry(number, source.latest.channel, source.latest.sender));
             }
         }
-        meta
     }
 
     /// Emits `events` consecutive events of `parts`. `gap` is that of the first. Strays have none.
+    #[inline(always)]
     fn emit(
         &mut self,
+        mut parts: Vec<Part<'_>>,
         first: Position,
         events: u32,
-        mut gap: Option<Gap>,
+        gap: Option<Gap>,
         context: &mut Context<'_, '_>,
     ) {
-        let (meta, is_mep) = (self.fill_table(gap.is_none(), &context.store), self.key.is_none());
-        let Self { order, parts, table, outbox, .. } = self;
-        let absent = table.len() - parts.len();
-        if gap.is_some() && absent > 0 {
+        self.describe(&parts, gap.is_none(), &context.store);
+        if gap.is_some() && self.writer.table.len() > parts.len() {
             context.output.count("incomplete", 1);
         }
-        let start = size_of::<Header>() + size_of_val(&table[..]);
-        let lengths = parts.iter().map(|part| context.store.data(part.id).len() + ALIGN);
-        let most = start + lengths.sum::<usize>();
-        for position in first..first + Position::from(events) {
-            let (room, mut end) = (outbox.room(most, context.output), start);
-            let (header, rest) = Header::mut_from_prefix(room).expect("it has room for a header");
-            *header = Header {
-                magic: MAGIC,
-                entry_size: (size_of::<Entry>() as u16).into(),
-                fragments: (parts.len() as u16).into(),
-                absent: (absent as u16).into(),
-                key: (order.rules.wrap.key(position) as u64).into(),
-            };
-            let (entries, body) = <[Entry]>::mut_from_prefix_with_elems(rest, table.len())
-                .expect("it has room for the table");
-            entries.copy_from_slice(table);
-            for (part, entry) in parts.iter_mut().zip(entries) {
-                let (fragment, place) =
-                    (part.fragment(is_mep, &context.store), &mut body[end - start..]);
-                place[fragment.len()..][..ALIGN].fill(0);
-                place[..fragment.len()].copy_from_slice(fragment);
-                (entry.offset, entry.length) =
-                    ((end as u32).into(), (fragment.len() as u32).into());
-                part.at += fragment.len();
-                end += fragment.len().next_multiple_of(ALIGN);
-            }
-            let own = outbox.push(end, &meta);
-            Gap::mark(gap.as_mut().map(mem::take), own);
-            // Without a step, the gaps that an earlier stage found are all that is known.
-            if self.step.is_none() {
-                own.missing_before = meta.missing_before;
-            }
+        // Without a step, the gaps that an earlier stage found are all that is known.
+        let found = self.writer.meta.missing_before;
+        Gap::mark(gap, &mut self.writer.meta);
+        if self.step.is_none() {
+            self.writer.meta.missing_before = found;
         }
-        self.free_parts(&mut context.store);
+        let keys = (0..events)
+            .map(|event| self.order.rules.wrap.key(first + Position::from(event)) as u64);
+        self.writer.write(&mut parts, self.key.is_none(), keys, context.output);
+        self.free(parts, &mut context.store);
     }
 
     /// Frees the records that are used up, and moves the others on.
-    fn free_parts(&mut self, store: &mut Store<'_>) {
-        for Part { source, id, at, is_last } in self.parts.drain(..) {
+    #[inline(always)]
+    fn free(&mut self, parts: Vec<Part<'_>>, store: &mut Store<'_>) {
+        for &Part { source, id, rest, is_last } in &parts {
             if is_last {
                 store.free(id);
             } else if let Some(item) = self.order.sources.all[source].lane.queue.front_mut() {
-                item.cursor = (at - mep::HEADER) as u32;
+                item.cursor = (store.data(id).len() - rest.len() - mep::HEADER) as u32;
             }
         }
+        self.parts = recycle(parts);
     }
 }
 
@@ -288,6 +246,7 @@ fn entry(number: u32, channel: u16, sender: Sender) -> Entry {
 }
 
 impl Holder for Merge {
+    #[inline(always)]
     fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
         let (origin, claim) = if let Some(key) = &self.key {
             let Some((key, origin)) = key.of(record.data).zip(self.order.sources.origin(record))
@@ -317,7 +276,7 @@ impl Holder for Merge {
     }
 
     fn force_out(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) {
-        let source = context.store.place(id).source;
+        let source = context.store.place(id).source();
         let limit = self.order.settle(id, midpoint, context).limit(|item| {
             self.release_stray(source, item, context);
         });
@@ -325,7 +284,7 @@ impl Holder for Merge {
     }
 
     fn finish(&mut self, output: &mut Output<'_>) {
-        self.outbox.send(output);
+        self.writer.outbox.send(output);
     }
 
     fn report(&self, report: &mut Report<'_>) {
