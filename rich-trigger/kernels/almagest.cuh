@@ -10,10 +10,6 @@ struct Almagest {
 
     __device__ static float distance(Hit a, Hit b) { return sqrtf(square_distance(a, b)); }
 
-    // NVRTC has no <math.h> to name them.
-    __device__ static float infinity() { return __int_as_float(0x7F800000); }
-    __device__ static float not_a_number() { return __int_as_float(0x7FC00000); }
-
     // The hit furthest towards `side`, of those that lie short of `rim` and qualify.
     template <class Test>
     __device__ static Hit outermost(Hits hits, Hit side, float rim, Test qualifies) {
@@ -26,11 +22,11 @@ struct Almagest {
         return best;
     }
 
-    __device__ static Ring guess(Hits hits, unsigned scale, unsigned lane) {
-        Hit side = {SIDES[lane % 8], SIDES[(lane + 6) % 8]};
-        float apart = SPACINGS[scale] * SPACINGS[scale];
+    __device__ static Ring guess(Hits hits, unsigned round, unsigned lane) {
+        Hit side = {SIDES[lane], SIDES[(lane + 6) % 8]};
+        float apart = SPACINGS[round / 2] * SPACINGS[round / 2];
         auto any = [](Hit) { return true; };
-        float rim = lane < 8 ? infinity() : dot(outermost(hits, side, infinity(), any), side);
+        float rim = round % 2 == 0 ? infinity() : dot(outermost(hits, side, infinity(), any), side);
 
         Hit a = outermost(hits, side, rim, any);
         Hit b = outermost(hits, side, rim, [&](Hit b) { return square_distance(b, a) > apart; });
@@ -51,7 +47,8 @@ struct Almagest {
         return refit(fit.solve(), hits, LEFTOVER);
     }
 
-    __device__ static float convincing(float needed, float hits) {
-        return fmaxf(needed, hits / 2.0f);
+    __device__ static float margin(unsigned round, float hits) {
+        float among_many = MARGIN - float(round) + MARGIN_FOR_EACH_HIT * hits;
+        return fmaxf(fminf(among_many, MARGIN_AMONG_FEW * (hits - FEW_HITS)), 0.0f);
     }
 };

@@ -21,6 +21,11 @@ struct Hits {
     __device__ const Hit *end() const { return first + count; }
 };
 
+// An event's hits, by whether a ring explains them.
+struct Split {
+    Hits free, taken;
+};
+
 // A hit's position relative to a circle.
 struct Offset {
     float u, v, power;
@@ -30,6 +35,10 @@ __device__ inline Offset offset_of(Hit hit, Ring circle) {
     float u = hit.x - circle.x, v = hit.y - circle.y;
     return {u, v, u * u + v * v - circle.radius * circle.radius};
 }
+
+// NVRTC has no <math.h> to name them.
+__device__ inline float infinity() { return __int_as_float(0x7F800000); }
+__device__ inline float not_a_number() { return __int_as_float(0x7FC00000); }
 
 struct Band {
     float scale;
@@ -43,12 +52,15 @@ struct Band {
 };
 
 struct Fit {
+    static constexpr unsigned SUMS = 9;
+
     Ring guess;
-    float n = 0, su = 0, sv = 0, sp = 0, suu = 0, suv = 0, svv = 0, sup = 0, svp = 0;
+    float sums[SUMS] = {};
 
     __device__ explicit Fit(Ring around) : guess(around) {}
 
     __device__ void add(Offset offset, float weight) {
+        auto &[n, su, sv, sp, suu, suv, svv, sup, svp] = sums;
         float wu = weight * offset.u, wv = weight * offset.v;
         n += weight;
         su += wu;
@@ -62,6 +74,7 @@ struct Fit {
     }
 
     __device__ Ring solve() const {
+        auto [n, su, sv, sp, suu, suv, svv, sup, svp] = sums;
         float u = su / n, v = sv / n, power = sp / n;
         float uu = suu - su * u, uv = suv - su * v, vv = svv - sv * v;
         float up = sup - su * power, vp = svp - sv * power;
@@ -83,16 +96,21 @@ __device__ inline Ring refit(Ring circle, Hits hits, float window) {
     return fit.solve();
 }
 
-__device__ inline float score_of(Ring circle, Hits hits, float window) {
+__device__ inline float score_of(Ring circle, Split split, float window) {
     Band band(circle, window);
     float sum = 0, u = 0, v = 0;
-    for (Hit hit : hits) {
-        Offset offset = offset_of(hit, circle);
-        float weight = band.weight(offset);
-        sum += weight;
-        u += weight * offset.u;
-        v += weight * offset.v;
-    }
+    auto add = [&](Hits hits) {
+        for (Hit hit : hits) {
+            Offset offset = offset_of(hit, circle);
+            float weight = band.weight(offset);
+            sum += weight;
+            u += weight * offset.u;
+            v += weight * offset.v;
+        }
+    };
+    add(split.taken);
+    sum *= TAKEN_SHARE, u *= TAKEN_SHARE, v *= TAKEN_SHARE;
+    add(split.free);
     float lopsided = (u * u + v * v) / (sum * sum * circle.radius * circle.radius);
     return lopsided < QUARTER_CIRCLE ? sum - sum * lopsided * LOPSIDED_COST : 0.0f;
 }

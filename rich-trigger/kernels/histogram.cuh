@@ -35,15 +35,15 @@ struct Histogram {
         return NEAREST + BIN * (float(first) + float(run) / 2.0f - 1.5f);
     }
 
-    __device__ static Ring guess(Hits hits, unsigned scale, unsigned lane) {
-        float sum_x = 0, sum_y = 0, step = GRID_STEPS[scale];
+    __device__ static Ring guess(Hits hits, unsigned round, unsigned lane) {
+        float sum_x = 0, sum_y = 0, step = GRID_STEPS[round / 2];
         for (Hit hit : hits) sum_x += hit.x, sum_y += hit.y;
         auto line = [&](float sum, unsigned place) {
-            return sum / float(hits.count) + (float(place) - float(LANES - 1) / 2.0f) * step;
+            return sum / float(hits.count) + (float(place) - float(GRID - 1) / 2.0f) * step;
         };
-        float x = line(sum_x, lane), best_y = 0;
+        float x = line(sum_x, round % 2 * LANES + lane), best_y = 0;
         Peak best = {0, 0};
-        for (unsigned row = 0; row < LANES; row++) {
+        for (unsigned row = 0; row < GRID; row++) {
             float y = line(sum_y, row);
             Peak peak = peak_about(x, y, hits);
             if (peak.count > best.count) best = peak, best_y = y;
@@ -51,5 +51,5 @@ struct Histogram {
         return refit({x, best_y, radius_of(best.bins)}, hits, FIRST_WINDOW);
     }
 
-    __device__ static float convincing(float needed, float) { return needed; }
+    __device__ static float margin(unsigned round, float) { return round % 2 ? 0.0f : infinity(); }
 };

@@ -1,15 +1,15 @@
 //! Almagest: three hits from the rim of an event likely share a ring, and Ptolemy's theorem tells
 //! which others do.
 //!
-//! Eight lanes look from the eight sides. The other eight do the same without the outermost hit,
-//! which is often noise.
+//! The lanes look from the eight sides. Every other round does so without the outermost hit, which
+//! is often noise.
 
 use std::f32::consts::FRAC_1_SQRT_2 as DIAGONAL;
 
 use fearless_simd::prelude::*;
-use fearless_simd::{f32x16, mask32x16};
+use fearless_simd::{f32x8, mask32x8};
 
-use super::fit::{Circles, Fit, only};
+use super::fit::{Circles, Fit, Points, only};
 use super::{Hit, RADII};
 use crate::cuda_constants::declare;
 
@@ -17,49 +17,52 @@ use crate::cuda_constants::declare;
 const SIDES: [f32; 8] = [1.0, DIAGONAL, 0.0, -DIAGONAL, -1.0, -DIAGONAL, 0.0, DIAGONAL];
 /// The least distance between the three hits, in mm. The first value is the published one. The
 /// second is for events with many hits on the rim.
-pub const SPACINGS: [f32; 2] = [90.0, 180.0];
+const SPACINGS: [f32; 2] = [90.0, 180.0];
 /// By how much a hit may miss Ptolemy's equality, in mm².
 const PTOLEMY: f32 = 40.0;
 /// Leftover hits this near to the first fit join the second, in mm.
 const LEFTOVER: f32 = 29.0;
+/// A ring convinces if its score is this far above the needed one: a margin that falls with each
+/// round and rises with each free hit. Among few hits less will do, in proportion to their number
+/// beyond `FEW_HITS`.
+const MARGIN: f32 = 3.5;
+const MARGIN_FOR_EACH_HIT: f32 = 0.1;
+const FEW_HITS: f32 = 8.0;
+const MARGIN_AMONG_FEW: f32 = 0.45;
 
 pub fn constants() -> String {
     declare!(SIDES, SPACINGS, PTOLEMY, LEFTOVER)
+        + &declare!(MARGIN, MARGIN_FOR_EACH_HIT, FEW_HITS, MARGIN_AMONG_FEW)
 }
 
-/// A hit for each lane. NaN where none was found.
-#[derive(Clone, Copy)]
-struct Points<S: Simd> {
-    x: f32x16<S>,
-    y: f32x16<S>,
+/// By how much a ring must exceed the needed score for the search to end after this round.
+#[inline(always)]
+pub fn margin(round: usize, hits: usize) -> f32 {
+    let among_many = MARGIN - round as f32 + MARGIN_FOR_EACH_HIT * hits as f32;
+    among_many.min(MARGIN_AMONG_FEW * (hits as f32 - FEW_HITS)).max(0.0)
 }
 
 impl<S: Simd> Points<S> {
     #[inline(always)]
-    fn splat(simd: S, hit: Hit) -> Self {
-        Self { x: f32x16::splat(simd, hit.x), y: f32x16::splat(simd, hit.y) }
-    }
-
-    #[inline(always)]
-    fn square_distance(self, other: Self) -> f32x16<S> {
+    fn square_distance(self, other: Self) -> f32x8<S> {
         let (x, y) = (self.x - other.x, self.y - other.y);
         x * x + y * y
     }
 
     #[inline(always)]
-    fn dot(self, other: Self) -> f32x16<S> {
+    fn dot(self, other: Self) -> f32x8<S> {
         self.x * other.x + self.y * other.y
     }
 }
 
 /// Fits a circle for each lane, starting from its three hits.
 #[inline(always)]
-pub fn guesses<S: Simd>(simd: S, hits: &[Hit], spacing: f32) -> Circles<S> {
-    let [a, b, c] = triplets(simd, hits, spacing);
+pub fn guesses<S: Simd>(simd: S, hits: &[Hit], round: usize) -> Circles<S> {
+    let [a, b, c] = triplets(simd, hits, SPACINGS[round / 2], round % 2 == 1);
     let [ab, bc, ca] =
         [a.square_distance(b).sqrt(), b.square_distance(c).sqrt(), c.square_distance(a).sqrt()];
-    let guess = Circles { x: a.x, y: a.y, radius: f32x16::splat(simd, 0.0) };
-    let mut fit = Fit::around(simd, guess);
+    let guess = Circles { x: a.x, y: a.y, radius: f32x8::splat(simd, 0.0) };
+    let mut fit = Fit::around(guess);
     for &hit in hits {
         let d = Points::splat(simd, hit);
         let p = a.square_distance(d).sqrt() * bc;
@@ -67,30 +70,28 @@ pub fn guesses<S: Simd>(simd: S, hits: &[Hit], spacing: f32) -> Circles<S> {
         let r = c.square_distance(d).sqrt() * ab;
         // On a circle, the largest product is the sum of the others, whichever that is.
         let excess = p + q + r - p.max(q).max(r) * 2.0;
-        let weight = only(simd, excess.simd_lt(PTOLEMY), f32x16::splat(simd, 1.0));
-        fit.add(guess.offset(hit), weight);
+        let weight = only(excess.simd_lt(PTOLEMY), f32x8::splat(simd, 1.0));
+        fit.add(guess.offset(d), weight);
     }
-    fit.solve().refit(simd, hits, LEFTOVER)
+    fit.solve().refit(hits, LEFTOVER)
 }
 
 // Closures are inlined by force, or they would be compiled without the vector instructions.
 
 /// From each side, the outermost three hits that are far apart and on a small enough circle.
 #[inline(always)]
-fn triplets<S: Simd>(simd: S, hits: &[Hit], spacing: f32) -> [Points<S>; 3] {
+fn triplets<S: Simd>(simd: S, hits: &[Hit], spacing: f32, skips_first: bool) -> [Points<S>; 3] {
     let side = Points {
-        x: f32x16::from_fn(simd, |lane| SIDES[lane % 8]),
-        y: f32x16::from_fn(simd, |lane| SIDES[(lane + 6) % 8]),
+        x: f32x8::from_fn(simd, |lane| SIDES[lane]),
+        y: f32x8::from_fn(simd, |lane| SIDES[(lane + 6) % 8]),
     };
-    let first = outermost(
-        simd,
-        hits,
-        side,
-        #[inline(always)]
-        |_| mask32x16::splat(simd, true),
-    );
-    let skips_first = mask32x16::from_bitmask(simd, 0xFF00);
-    let rim = skips_first.select(first.dot(side), f32x16::splat(simd, f32::INFINITY));
+    let mut rim = f32x8::splat(simd, f32::INFINITY);
+    if skips_first {
+        rim = -rim;
+        for &hit in hits {
+            rim = rim.max(Points::splat(simd, hit).dot(side));
+        }
+    }
 
     let apart = spacing * spacing;
     let a = outermost(
@@ -131,10 +132,10 @@ fn outermost<S: Simd>(
     simd: S,
     hits: &[Hit],
     side: Points<S>,
-    qualify: impl Fn(Points<S>) -> mask32x16<S>,
+    qualify: impl Fn(Points<S>) -> mask32x8<S>,
 ) -> Points<S> {
     let mut best = Points::splat(simd, Hit { x: f32::NAN, y: f32::NAN });
-    let mut furthest = f32x16::splat(simd, f32::NEG_INFINITY);
+    let mut furthest = f32x8::splat(simd, f32::NEG_INFINITY);
     for &hit in hits {
         let point = Points::splat(simd, hit);
         let reach = point.dot(side);

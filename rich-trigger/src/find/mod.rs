@@ -1,13 +1,14 @@
 //! Finding an event's rings.
 //!
 //! The two algorithms differ in how they guess circles. Fitting the guesses and choosing among them
-//! is common to both, in [`search`]. Vectors have sixteen lanes on every processor, so every sum
+//! is common to both, in [`search`] and [`joint`]. Vectors have eight lanes on every processor, so every sum
 //! is taken in the same order, and gives the same bits. So do the CUDA kernels, whose files in
 //! `kernels/` mirror these: change both.
 
 mod almagest;
 mod fit;
 mod histogram;
+mod joint;
 mod search;
 
 use std::ops::RangeInclusive;
@@ -29,8 +30,15 @@ pub(crate) fn constants() -> String {
     const SMALLEST_RADIUS: f32 = *RADII.start();
     const LARGEST_RADIUS: f32 = *RADII.end();
     let own = declare!(MAX_RINGS, SMALLEST_RADIUS, LARGEST_RADIUS);
-    [own, fit::constants(), histogram::constants(), almagest::constants(), search::constants()]
-        .concat()
+    [
+        own,
+        fit::constants(),
+        histogram::constants(),
+        almagest::constants(),
+        joint::constants(),
+        search::constants(),
+    ]
+    .concat()
 }
 
 /// How circles are guessed.
@@ -85,7 +93,7 @@ impl Ring {
     #[inline(always)]
     pub fn explains(&self, hit: Hit) -> bool {
         let (u, v) = (hit.x - self.x, hit.y - self.y);
-        (u * u + v * v - self.radius * self.radius).abs() < 2.0 * search::EXPLAINED * self.radius
+        (u * u + v * v - self.radius * self.radius).abs() < 2.0 * joint::EXPLAINED * self.radius
     }
 }
 

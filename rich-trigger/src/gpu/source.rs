@@ -14,10 +14,11 @@ use crate::cuda_constants::declare;
 use crate::find;
 use crate::map::IDS;
 
-const FILES: [&str; 5] = [
+const FILES: [&str; 6] = [
     include_str!("../../kernels/fit.cuh"),
     include_str!("../../kernels/histogram.cuh"),
     include_str!("../../kernels/almagest.cuh"),
+    include_str!("../../kernels/joint.cuh"),
     include_str!("../../kernels/search.cuh"),
     include_str!("../../kernels/records.cu"),
 ];

@@ -77,7 +77,7 @@ fn strays_alone_seldom_make_a_ring() {
     let tubes: Vec<_> = map.positions().iter().flatten().copied().collect();
     for algorithm in Algorithm::ALL {
         // Of 1,000 events.
-        for (strays, most) in [(5, 50), (7, 130), (10, 50), (15, 180), (20, 450)] {
+        for (strays, most) in [(5, 30), (7, 30), (10, 30), (15, 80), (20, 220)] {
             let noise = || (0..strays).map(|_| tubes[rng.usize(..tubes.len())]).collect::<Hits>();
             let events = std::iter::repeat_with(noise).take(1000);
             let fooled = events.filter(|hits| !algorithm.rings(hits).is_empty()).count();
@@ -112,12 +112,12 @@ fn crowded_events_give_over_half_their_rings() {
 }
 
 #[test]
-fn about_a_quarter_at_most_of_the_rings_in_dirty_events_are_false() {
+fn two_thirds_of_the_rings_in_dirty_events_are_found_and_under_a_quarter_are_false() {
     let beam = Beam::new(9).rings(1..=7).ring_hits(10.0).stray_hits(5.0);
-    for (algorithm, most_false) in [(Algorithm::Histogram, 23), (Algorithm::Almagest, 27)] {
+    for (algorithm, most_false) in [(Algorithm::Histogram, 21), (Algorithm::Almagest, 24)] {
         let score = score(algorithm, &beam, tubes());
         assert!(100 * score.false_rings < most_false * score.reported, "{algorithm:?} {score:?}");
-        assert!(score.efficiency() > 0.61, "{algorithm:?} {score:?}");
+        assert!(score.efficiency() > 0.65, "{algorithm:?} {score:?}");
     }
 }
 
