@@ -8,7 +8,7 @@ use nanet_engine::units;
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger::Percentiles;
 
-use super::trial::{Network, Outcome, Priority, Trial};
+use super::trial::{GATHERING, Network, Outcome, Priority, Trial};
 use crate::testbed::{Cpus, Testbed};
 
 /// The packets and the answers are all kept in memory.
@@ -30,9 +30,12 @@ pub struct Demo {
     /// How the boards, the card and the trigger are scheduled [default: the highest allowed]
     #[arg(long)]
     priority: Option<Priority>,
+    /// The gathering time: a buffer closes this long after its first event [default: 30us]
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    timeout: Option<Duration>,
 }
 
-pub fn demo(&Demo { duration, rate, algorithm, priority }: &Demo) -> Result<()> {
+pub fn demo(&Demo { duration, rate, algorithm, priority, timeout }: &Demo) -> Result<()> {
     ensure!(
         (100.0..=MOST_EVENTS).contains(&(duration.as_secs_f64() * rate as f64))
             && duration <= LONGEST
@@ -56,7 +59,13 @@ pub fn demo(&Demo { duration, rate, algorithm, priority }: &Demo) -> Result<()> 
         "simulating {duration:?} of beam, at {rate} events a second and {} priority",
         priority.name()
     );
-    let trial = Trial { priority, rate: rate as u32, duration, seed: 62 };
+    let trial = Trial {
+        priority,
+        gathering: timeout.unwrap_or(GATHERING),
+        rate: rate as u32,
+        duration,
+        seed: 62,
+    };
     let Outcome { l0, trigger, ledger } =
         trial.run(algorithm, testbed.as_ref().map_or(Network::Loopback(cpus), Network::Wire))?;
 

@@ -14,7 +14,7 @@ use rich_trigger::find::Algorithm;
 use rich_trigger::trigger::{Percentiles, Report};
 
 pub use self::demo::{Demo, demo};
-use self::trial::{Network, Outcome, Priority, Trial};
+use self::trial::{GATHERING, Network, Outcome, Priority, Trial};
 use self::verdict::Verdicts;
 use crate::effort::Effort;
 use crate::progress::Progress;
@@ -24,6 +24,8 @@ use crate::testbed::Testbed;
 /// Events a second.
 const RATES: [u32; 5] = [25_000, 50_000, 75_000, 100_000, 125_000];
 const TRIAL: Duration = Duration::from_millis(1200);
+/// The default of `rich-trigger`, which suits a GPU.
+const LONG_GATHERING: Duration = Duration::from_micros(350);
 
 pub fn run(
     testbed: &Testbed,
@@ -35,20 +37,30 @@ pub fn run(
         skipped.push(format!("the chain at real-time priority: {cause}"));
         Priority::Normal
     });
-    let mut setups = vec![(Some(Algorithm::Almagest), best), (None, best)];
+    let mut setups =
+        vec![(Some(Algorithm::Almagest), best, GATHERING), (None, best, Duration::ZERO)];
     if !effort.quick {
-        setups.push((Some(Algorithm::Histogram), best));
-        let normal = (Some(Algorithm::Almagest), Priority::Normal);
+        setups.push((Some(Algorithm::Almagest), best, LONG_GATHERING));
+        setups.push((Some(Algorithm::Histogram), best, GATHERING));
+        let normal = (Some(Algorithm::Almagest), Priority::Normal, GATHERING);
         setups.extend((best != Priority::Normal).then_some(normal));
     }
     let rates = if effort.quick { &RATES[1..2] } else { &RATES };
     let duration = effort.scale(TRIAL);
-    let cases = setups.into_iter().flat_map(|(algorithm, priority)| {
-        rates.iter().map(move |&rate| (algorithm, Trial { priority, rate, duration, seed: 0 }))
+    let cases = setups.into_iter().flat_map(|(algorithm, priority, gathering)| {
+        rates
+            .iter()
+            .map(move |&rate| (algorithm, Trial { priority, gathering, rate, duration, seed: 0 }))
     });
 
     let label = |&(algorithm, trial): &(_, Trial)| {
-        format!("{}, {} at {}", name(algorithm), trial.priority.name(), trial.rate)
+        format!(
+            "{}, {} at {}, gathering {:?}",
+            name(algorithm),
+            trial.priority.name(),
+            trial.rate,
+            trial.gathering
+        )
     };
     let mut seed = 0;
     let rounds = progress.interleave("chain", effort, cases, label, |&(algorithm, trial)| {
@@ -84,6 +96,7 @@ fn row(
     Ok(ChainRow {
         algorithm: name(algorithm),
         priority: trial.priority.name(),
+        gathering_us: trial.gathering.as_micros() as u32,
         rate: trial.rate,
         sent_rate: rounds().map(|round| round.rate).fold(f64::INFINITY, f64::min),
         events,

@@ -24,6 +24,9 @@ use crate::testbed::{Cpus, PORT, Testbed, pinned};
 
 /// After a stall, a small buffer's answers need not wait for the whole backlog's.
 const BUFFERS: [&str; 4] = ["--size", "4k", "--buffers", "1024"];
+/// Gathering spreads the cost of a GPU's kernel launch. On a CPU it only spends the budget, so a
+/// buffer closes once the boards' packets of one period are in.
+pub const GATHERING: Duration = Duration::from_micros(30);
 
 /// How the boards, the card and the trigger are scheduled.
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -37,6 +40,8 @@ pub enum Priority {
 #[derive(Clone, Copy)]
 pub struct Trial {
     pub priority: Priority,
+    /// How long after its first event a buffer closes.
+    pub gathering: Duration,
     pub rate: u32,
     pub duration: Duration,
     pub seed: u64,
@@ -87,7 +92,13 @@ impl Trial {
         let (card, address) = self.priority.run(|| network.card())?;
         let mut detector = network.as_detector(|| Detector::new(address, self.events()))?;
         let mut trigger = self.priority.run(|| {
-            let trigger = start_trigger(algorithm, &card, detector.l0_address()?, network.cpus())?;
+            let trigger = start_trigger(
+                algorithm,
+                self.gathering,
+                &card,
+                detector.l0_address()?,
+                network.cpus(),
+            )?;
             network.as_detector(|| detector.run(self.count())).map(|()| trigger)
         })?;
 
@@ -121,9 +132,16 @@ impl Trial {
     }
 }
 
-fn start_trigger(algorithm: Algorithm, card: &Card, l0: SocketAddr, cpus: Cpus) -> Result<Piped> {
+fn start_trigger(
+    algorithm: Algorithm,
+    gathering: Duration,
+    card: &Card,
+    l0: SocketAddr,
+    cpus: Cpus,
+) -> Result<Piped> {
     let mut command = myself()?;
     command.arg0(TRIGGER).args(["run", "--json", "--algorithm", algorithm.name()]);
+    command.args(["--timeout", &format!("{}ns", gathering.as_nanos())]);
     command.args(BUFFERS).args(["--l0", &l0.to_string(), "--device"]).arg(card.path());
     let mut trigger = pinned(cpus.receiver, || Piped::spawn(&mut command))?;
     trigger.process.await_while_running("the trigger to register its CLOP", |_| {

@@ -2,27 +2,25 @@
 
 mod arrangements;
 mod probes;
+mod scrapes;
 
-use std::sync::mpsc::{self, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
 use clop::ClopConfig;
 use hdrhistogram::Histogram;
-use nanet_emu::sys::thread::join;
 
 use self::arrangements::{SIZE, Sender, apart, inline, relayed};
 use self::probes::{CardProbe, SocketProbe};
 use crate::bare::{BareXdp, FRAMES};
 use crate::effort::Effort;
-use crate::process::{Card, cpu_time};
+use crate::process::cpu_time;
 use crate::progress::Progress;
 use crate::report::{Latency, Samples};
 use crate::testbed::Testbed;
 
 pub const TRIAL: Duration = Duration::from_millis(600);
-const SCRAPE_INTERVAL: Duration = Duration::from_millis(100);
 const BUFFER_TIMEOUT: Duration = Duration::from_micros(350);
 
 #[derive(Clone, Copy)]
@@ -43,8 +41,6 @@ enum Arrangement {
     Direct,
     /// The sending thread polls for itself. Nothing crosses between cores, and nobody ever sleeps.
     OneThread,
-    /// Two parties, but the card has 100 CLOPs, and its ledger may be read ten times a second.
-    ManyClops { is_watched: bool },
     /// Not a latency: how long after its deadline a buffer closes.
     TimeoutLateness,
 }
@@ -56,8 +52,6 @@ impl Arrangement {
             Self::ThreeParties => "three-parties",
             Self::Direct => "direct",
             Self::OneThread => "one-thread",
-            Self::ManyClops { is_watched: false } => "100-clops",
-            Self::ManyClops { is_watched: true } => "100-clops-watched",
             Self::TimeoutLateness => "timeout-lateness",
         }
     }
@@ -84,15 +78,13 @@ pub fn run(
     use Receiver::*;
     let (cards, peers) =
         (["spin", "adaptive", "block"].map(Card), [Xdp, SpinningSocket, BlockingSocket]);
-    let groups: [(_, &[Receiver]); 8] = [
+    let groups: [(_, &[Receiver]); 6] = [
         (TwoParties, &cards),
         (TwoParties, &peers),
         // Beside a spinning card, the application would have no core.
         (ThreeParties, &cards[1..]),
         (Direct, &peers),
         (OneThread, &[Xdp, BlockingSocket]),
-        (ManyClops { is_watched: false }, &cards[..1]),
-        (ManyClops { is_watched: true }, &cards[..1]),
         (TimeoutLateness, &cards),
     ];
     let cases =
@@ -104,8 +96,21 @@ pub fn run(
     })?;
     let rows =
         rounds.iter().map(|((how, who), rounds)| Latency::new(how.name(), &who.name(), rounds));
+    let mut rows = rows.collect::<Result<Vec<_>>>()?;
+
+    let name = Card(scrapes::POLL).name();
+    let label = |_: &()| format!("{name}, {}", scrapes::ARRANGEMENTS.join(" and "));
+    let pairs = progress.interleave("scrapes", effort, [()], label, |()| {
+        scrapes::measure(testbed, one_each().spin(Duration::MAX), effort.scale(3 * TRIAL))
+    })?;
+    for ((), pairs) in pairs {
+        let (alone, watched): (Vec<_>, Vec<_>) = pairs.into_iter().map(Into::into).unzip();
+        for (how, rounds) in scrapes::ARRANGEMENTS.into_iter().zip([alone, watched]) {
+            rows.push(Latency::new(how, &name, &rounds)?);
+        }
+    }
     let idle = progress.wants("idle").then(|| idle_cpu(testbed)).transpose()?;
-    Ok((rows.collect::<Result<_>>()?, idle))
+    Ok((rows, idle))
 }
 
 fn measure(
@@ -117,22 +122,15 @@ fn measure(
     let sender = Sender::new(testbed, duration)?;
     let mut probe: Box<dyn probes::Probe> = match who {
         Receiver::Card(poll) => {
-            let card = match how {
-                Arrangement::ManyClops { .. } => testbed.card_apart(SIZE, poll)?,
-                _ => testbed.card(SIZE, poll)?,
-            };
-            let one_each = ClopConfig::new(4096, SIZE).max_records(1);
+            let card = testbed.card(SIZE, poll)?;
             return match how {
                 Arrangement::TimeoutLateness => lateness(&sender, &card.device, duration),
-                Arrangement::ManyClops { is_watched } => {
-                    among_many(&sender, &card, one_each.spin(Duration::MAX), is_watched)
-                }
                 Arrangement::ThreeParties => {
-                    apart(&sender, &mut CardProbe(card.device.register(one_each)?))
+                    apart(&sender, &mut CardProbe(card.device.register(one_each())?))
                 }
                 _ => inline(
                     &sender,
-                    &mut CardProbe(card.device.register(one_each.spin(Duration::MAX))?),
+                    &mut CardProbe(card.device.register(one_each().spin(Duration::MAX))?),
                 ),
             };
         }
@@ -149,29 +147,9 @@ fn measure(
     }
 }
 
-/// The scrapes run on the sender's core, which leaves the poll thread its own.
-fn among_many(
-    sender: &Sender<'_>,
-    card: &Card,
-    config: ClopConfig,
-    is_watched: bool,
-) -> Result<Samples> {
-    let mut probe = CardProbe(card.device.register(config)?);
-    let others = (1..100).map(|_| card.device.register(ClopConfig::new(8, 4096)));
-    let _others = others.collect::<Result<Vec<_>, _>>()?;
-    let (running, ended) = mpsc::channel::<()>();
-    let watch = move || {
-        while is_watched && ended.recv_timeout(SCRAPE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-            card.ledger()?;
-        }
-        Ok(())
-    };
-    thread::scope(|scope| {
-        let watcher = scope.spawn(|| sender.testbed.as_sender(watch));
-        let samples = inline(sender, &mut probe);
-        drop(running);
-        join(watcher).and(samples)
-    })
+/// A buffer for each datagram.
+fn one_each() -> ClopConfig {
+    ClopConfig::new(4096, SIZE).max_records(1)
 }
 
 fn lateness(sender: &Sender<'_>, device: &clop::Device, duration: Duration) -> Result<Samples> {

@@ -114,6 +114,7 @@ impl Report {
         let chain = self.chain.iter().map(|row| {
             vec![
                 format!("{}, {} at {}", row.algorithm, row.priority, row.rate),
+                row.gathering_us.to_string(),
                 format!("{:.2}", 100.0 * row.share_in_time),
                 figure(row.trigger_share_in_time.map(|share| 100.0 * share), 2),
                 format!("{:.1}", 100.0 * row.rounds.iter().copied().fold(1.0, f64::min)),
@@ -126,6 +127,7 @@ impl Report {
         });
         let columns = [
             "events a second",
+            "gathering, us",
             "% in 1 ms",
             "by the trigger",
             "worst round",

@@ -91,6 +91,8 @@ fn judge_capacity(rows: &[CapacityRow], engine: &[EngineRow], targets: &mut Targ
         (1.5, "nanet-emu", "af_xdp-memcpy"),
         (1.0, "nanet-emu", "recvmmsg-gro"),
         (1.0, "nanet-emu-udp-gro", "recvmmsg-gro"),
+        (1.0, "nanet-emu", "recvmmsg-gro-memcpy"),
+        (1.0, "nanet-emu-udp-gro", "recvmmsg-gro-memcpy"),
         (2.0, "nanet-emu-record", "nanet-emu"),
     ] {
         for size in distinct(rows.iter().map(|row| row.size)) {
@@ -201,6 +203,12 @@ fn judge_rings(rows: &[RingsRow], targets: &mut Targets) {
         targets.at_most(5.0, format!("% false rings, {algorithm}"), Some(100.0 * share));
         targets.at_most(2.0, format!("radius resolution in mm, {algorithm}"), Some(*radius_rms_mm));
     }
+    let dirty = rows.iter().find(|r| (r.algorithm, r.sample) == (better[0].algorithm, "dirty"));
+    if let Some(&RingsRow { algorithm, found_share, false_rings, reported, .. }) = dirty {
+        targets.at_least(80.0, format!("% found of dirty, {algorithm}"), Some(100.0 * found_share));
+        let share = false_rings as f64 / reported as f64;
+        targets.at_most(10.0, format!("% false of dirty, {algorithm}"), Some(100.0 * share));
+    }
     let mean = |rows: &[&RingsRow]| sum(rows, |row| row.event_us) / rows.len() as f64;
     let faster = mean(&better).min(mean(&other));
     targets.at_most(
@@ -217,10 +225,15 @@ fn judge_chain(rows: &[ChainRow], targets: &mut Targets) {
         let kept_up = row.sent_rate >= 0.98 * f64::from(row.rate);
         row.share_in_time >= 0.99 && row.out_of_order == 0 && kept_up
     };
-    for setup in rows.chunk_by(|a, b| (a.algorithm, a.priority) == (b.algorithm, b.priority)) {
-        let ChainRow { algorithm, priority, .. } = setup[0];
+    let setup_of = |row: &ChainRow| (row.algorithm, row.priority, row.gathering_us);
+    for setup in rows.chunk_by(|a, b| setup_of(a) == setup_of(b)) {
+        let (algorithm, priority, gathering) = setup_of(&setup[0]);
         let highest = setup.iter().take_while(holds).last().map_or(0, |row| row.rate);
-        let name = format!("thousand events a second with 99% in 1 ms, {algorithm}, {priority}");
+        let mut name =
+            format!("thousand events a second with 99% in 1 ms, {algorithm}, {priority}");
+        if gathering > rows[0].gathering_us {
+            name += &format!(", gathering {gathering} us");
+        }
         targets.at_least(100.0, name, Some(f64::from(highest) / 1000.0));
     }
     let share = |name| {

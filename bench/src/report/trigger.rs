@@ -52,6 +52,7 @@ impl RingsRow {
 pub struct ChainRow {
     pub algorithm: &'static str,
     pub priority: &'static str,
+    pub gathering_us: u32,
     /// Events a second, as asked of the boards.
     pub rate: u32,
     /// The lowest that they reached in a round.

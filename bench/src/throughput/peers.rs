@@ -31,6 +31,7 @@ pub enum Peer {
     XdpCopy,
     Recvmmsg,
     RecvmmsgGro,
+    RecvmmsgGroCopy,
     Dpdk,
     Spead2,
     Spead2Gro,
@@ -58,7 +59,7 @@ impl Peer {
     ];
 
     /// DPDK's rings are too small for a backlog, and it does not tell work from empty polls.
-    pub const OF_BACKLOGS: [Self; 10] = [
+    pub const OF_BACKLOGS: [Self; 11] = [
         Self::XdpDrop,
         Self::XdpCopy,
         Self::Card,
@@ -67,6 +68,7 @@ impl Peer {
         Self::CardUdpGro,
         Self::Recvmmsg,
         Self::RecvmmsgGro,
+        Self::RecvmmsgGroCopy,
         Self::Spead2,
         Self::Spead2Gro,
     ];
@@ -81,6 +83,7 @@ impl Peer {
             Self::XdpCopy => "af_xdp-memcpy",
             Self::Recvmmsg => "recvmmsg",
             Self::RecvmmsgGro => "recvmmsg-gro",
+            Self::RecvmmsgGroCopy => "recvmmsg-gro-memcpy",
             Self::Dpdk => "dpdk",
             Self::Spead2 => "spead2",
             Self::Spead2Gro => "spead2-gro",
@@ -146,6 +149,7 @@ impl Peer {
             Self::XdpCopy => command.args(["xdp-copy", interface, &frames]),
             Self::Recvmmsg => command.args(["recvmmsg", &size.to_string()]),
             Self::RecvmmsgGro => command.args(["recvmmsg-gro", &size.to_string()]),
+            Self::RecvmmsgGroCopy => command.args(["recvmmsg-gro-copy", &size.to_string()]),
             Self::Dpdk => {
                 // It does not wait for the previous receiver's queue to be freed.
                 thread::sleep(Duration::from_millis(100));
@@ -175,7 +179,10 @@ impl Peer {
 
     /// Whether it runs with GRO on.
     pub fn merges(self) -> bool {
-        matches!(self, Self::CardUdpGro | Self::RecvmmsgGro | Self::Spead2Gro)
+        matches!(
+            self,
+            Self::CardUdpGro | Self::RecvmmsgGro | Self::RecvmmsgGroCopy | Self::Spead2Gro
+        )
     }
 
     pub fn uses_af_xdp(self) -> bool {

@@ -40,6 +40,7 @@ enum Kind {
     XdpCopy { interface: String, frames: u32 },
     Recvmmsg { size: usize },
     RecvmmsgGro { size: usize },
+    RecvmmsgGroCopy { size: usize },
 }
 
 pub fn receive(options: &Receive) -> Result<()> {
@@ -50,8 +51,12 @@ pub fn receive(options: &Receive) -> Result<()> {
             spin(|count| xdp.socket.receive(|packets| *count = packets.count()) > 0)
         }
         Kind::XdpCopy { interface, frames } => copy(BareXdp::open(interface, *frames)?),
-        &Kind::Recvmmsg { size } => read_socket(size, false),
-        &Kind::RecvmmsgGro { size } => read_socket(size, true),
+        &Kind::Recvmmsg { size } => read_socket(size, false, |_| {}),
+        &Kind::RecvmmsgGro { size } => read_socket(size, true, |_| {}),
+        &Kind::RecvmmsgGroCopy { size } => {
+            let mut ring = PlainRing::new();
+            read_socket(size, true, |bundle| ring.append(bundle))
+        }
     }
 }
 
@@ -65,26 +70,40 @@ fn consume(device: &Device) -> Result<()> {
     Ok(())
 }
 
+/// As much memory as the card's consumer has, which the memcpy baselines fill in order.
+struct PlainRing {
+    bytes: Vec<u8>,
+    offset: usize,
+}
+
+impl PlainRing {
+    fn new() -> Self {
+        Self { bytes: vec![1; BUFFERS * BUFFER_SIZE], offset: 0 }
+    }
+
+    #[inline(always)]
+    fn append(&mut self, piece: &[u8]) {
+        let start = if self.offset + piece.len() > self.bytes.len() { 0 } else { self.offset };
+        self.offset = start + piece.len();
+        hint::black_box(&mut self.bytes[start..self.offset]).copy_from_slice(piece);
+    }
+}
+
 fn copy(mut xdp: BareXdp) -> Result<()> {
-    let (mut ring, mut offset) = (vec![1; BUFFERS * BUFFER_SIZE], 0);
+    let mut ring = PlainRing::new();
     spin(|count| {
         xdp.socket.receive(|packets| {
             for (head, tail) in packets {
-                for piece in [&head[HEADERS..]].iter().chain(tail) {
-                    offset = if offset + piece.len() > ring.len() { 0 } else { offset };
-                    ring[offset..][..piece.len()].copy_from_slice(piece);
-                    offset += piece.len();
-                }
+                [&head[HEADERS..]].iter().chain(tail).for_each(|piece| ring.append(piece));
                 *count += 1;
             }
-            hint::black_box(&mut ring);
         }) > 0
     })
 }
 
 /// The recvmmsg baseline. It spins, so the sender's core need not wake it, and it makes no copy
-/// beyond the kernel's.
-fn read_socket(size: usize, gro: bool) -> Result<()> {
+/// beyond the kernel's unless `deliver` does.
+fn read_socket(size: usize, gro: bool, mut deliver: impl FnMut(&[u8])) -> Result<()> {
     // Nanoseconds to leave a drained socket alone: each look contends with the sender for its lock.
     const REST: u64 = 50_000;
     let (socket, mut datagrams) = (bare::socket()?, Datagrams::<64>::new());
@@ -95,8 +114,11 @@ fn read_socket(size: usize, gro: bool) -> Result<()> {
             return false;
         }
         datagrams.receive(&socket);
-        *count = datagrams.iter().map(|(_, merged)| merged.len().div_ceil(size)).sum();
-        next_look = if *count < 64 { clop::now() + REST } else { 0 };
+        for (_, bundle) in datagrams.iter() {
+            deliver(bundle);
+            *count += bundle.len().div_ceil(size);
+        }
+        next_look = if *count < 64 && !datagrams.is_full() { clop::now() + REST } else { 0 };
         *count > 0
     })
 }
