@@ -111,8 +111,32 @@ pub fn all(effort: Effort) -> Vec<Workload> {
             is_about_scale: true,
             ..pass(64)
         },
+        scaled(keyed("sort, 40 sources", "sort:bits=64,ordered=true,sources=40", 40, |at| at)),
+        scaled(keyed("merge, 40 sources", "merge:bits=64,ordered=true,sources=40", 40, |at| {
+            at / 40
+        })),
+        shuffled("reorder, window of 100", "reorder:bits=64,window=100,hold=1s", 100),
+        shuffled("reorder, window of 1000", "reorder:bits=64,window=1000,hold=1s", 1000),
     ]);
     workloads
+}
+
+fn scaled(workload: Workload) -> Workload {
+    Workload { is_about_scale: true, ..workload }
+}
+
+/// One sender's keys, in random order within each `window`.
+fn shuffled(name: &str, spec: &'static str, window: usize) -> Workload {
+    let (mut keys, mut random) = (Vec::from_iter(0..STAGE_FRAMES), fastrand::Rng::with_seed(1));
+    // The first is in place, so that it shows the restart.
+    keys[1..].chunks_mut(window).for_each(|some| random.shuffle(some));
+    scaled(keyed(name, spec, 1, |at| keys[at as usize]))
+}
+
+/// A microsecond apart, with the key that `key` gives for each position, from the senders in turn.
+fn keyed(name: &str, spec: &'static str, senders: u64, key: impl Fn(u64) -> u64) -> Workload {
+    let datagram = |at| (at * 1000, (at % senders) as u8, payload(256, key(at)));
+    Workload::new(name, &[spec], (0..STAGE_FRAMES).map(datagram))
 }
 
 pub fn pass(size: usize) -> Workload {
@@ -139,14 +163,6 @@ fn split(name: &str, entries: u64, first_hit: u64, ring: (usize, usize)) -> Work
 }
 
 fn stages() -> Vec<Workload> {
-    // A microsecond apart, with the key that `key` gives for each position, from 4 senders in turn.
-    let keyed = |name, spec, senders: u64, key: fn(u64) -> u64| {
-        Workload::new(
-            name,
-            &[spec],
-            (0..STAGE_FRAMES).map(|at| (at * 1000, (at % senders) as u8, payload(256, key(at)))),
-        )
-    };
     let events: Vec<_> = beam().events().take(EVENTS).collect();
     let [mgp, mep] = [Format::Mgp, Format::Mep].map(|format| {
         let packets = Readout::new(format).packets(events.iter().cloned());

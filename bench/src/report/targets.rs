@@ -162,6 +162,9 @@ fn judge_engine(rows: &[EngineRow], targets: &mut Targets) {
         (2.0, "256 exact entries, all hit", "1 exact entry"),
         (1.2, "40 CLOPs", "4 CLOPs"),
         (1.2, "4000 buffers", "400 buffers"),
+        (1.3, "sort, 40 sources", "sort"),
+        (1.3, "merge, 40 sources", "merge"),
+        (1.3, "reorder, window of 1000", "reorder, window of 100"),
     ] {
         targets.at_most(
             bound,
