@@ -156,7 +156,8 @@ impl Sender {
 
 impl Ord for Sender {
     fn cmp(&self, other: &Self) -> Ordering {
-        self.to_parts().cmp(&other.to_parts())
+        let [ours, theirs] = [self, other].map(|end| (u128::from_be(end.address), end.port));
+        ours.cmp(&theirs)
     }
 }
 

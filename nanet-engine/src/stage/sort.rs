@@ -21,8 +21,8 @@ struct Head {
 struct Sort {
     key: Key,
     order: Order,
-    /// A tournament tree over the sources. Node 1 is the one whose next record goes first.
-    tree: Vec<usize>,
+    /// A tournament tree of the sources and their heads' positions. Node 1 is the one that goes first.
+    tree: Vec<(Position, usize)>,
     heads: Vec<Head>,
     /// A source whose matches have yet to be replayed. Its head often changes twice in a row.
     stale: Option<usize>,
@@ -73,15 +73,18 @@ impl Sort {
         self.stale = self.stale.or((new.position != old.position).then_some(index));
     }
 
-    /// Brings the tree up to date, and returns the source whose record goes first.
+    /// Brings the tree up to date, and returns its winner.
     #[inline(always)]
-    fn replay(&mut self) -> usize {
-        let mut node = self.stale.take().map_or(1, |index| self.heads.len() + index);
+    fn replay(&mut self) -> (Position, usize) {
+        let Some(index) = self.stale.take() else { return self.tree[1] };
+        let (mut node, mut winner) =
+            (self.heads.len() + index, (self.heads[index].position, index));
         while node > 1 {
-            node /= 2;
-            self.play(node);
+            self.tree[node] = winner;
+            (winner, node) = (self.play(winner, self.tree[node ^ 1]), node / 2);
         }
-        self.tree[1]
+        self.tree[1] = winner;
+        winner
     }
 
     #[cold]
@@ -90,19 +93,19 @@ impl Sort {
         self.heads.clear();
         self.heads.extend((0..count).map(|index| Self::head(&self.order, index)));
         self.blockers = self.heads.iter().filter(|head| head.is_blocking).count();
-        self.tree.clear();
-        self.tree.extend((0..count).chain(0..count));
-        (1..count).rev().for_each(|node| self.play(node));
+        self.tree.resize(count, (Position::MAX, 0));
+        self.tree.extend(self.heads.iter().map(|head| head.position).zip(0..));
+        for node in (1..count).rev() {
+            self.tree[node] = self.play(self.tree[2 * node], self.tree[2 * node + 1]);
+        }
         (self.generation, self.stale) = (self.order.generation, None);
     }
 
     #[inline(always)]
-    fn play(&mut self, node: usize) {
-        let (left, right) = (self.tree[2 * node], self.tree[2 * node + 1]);
-        let (ours, theirs) = (self.heads[left].position, self.heads[right].position);
+    fn play(&self, ours: (Position, usize), theirs: (Position, usize)) -> (Position, usize) {
         let origin = |at: usize| &self.order.sources.all[at].origin;
-        let wins = ours < theirs || ours == theirs && origin(left) <= origin(right);
-        self.tree[node] = if wins { left } else { right };
+        let wins = ours.0 < theirs.0 || ours.0 == theirs.0 && origin(ours.1) <= origin(theirs.1);
+        if wins { ours } else { theirs }
     }
 
     /// Emits the records that no source can still precede, and all up to `limit`.
@@ -110,8 +113,7 @@ impl Sort {
     fn release(&mut self, limit: Option<Position>, context: &mut Context<'_, '_>) {
         while let is_safe = (self.blockers == 0 && self.order.is_ordered)
             && (is_safe || limit.is_some())
-            && let index = self.replay()
-            && let position = self.heads[index].position
+            && let (position, index) = self.replay()
             && (Some(position) <= limit || is_safe && self.order.knows_all_sources())
             && let Some(item) = self.order.sources.all[index].lane.queue.pop_front()
         {

@@ -5,6 +5,7 @@
 
 use std::collections::VecDeque;
 
+use clop_abi::window;
 use rapidhash::v3::rapidhash_v3;
 
 use super::key::{Position, Wrap, in_run, run_of};
@@ -300,6 +301,8 @@ impl Lane {
             self.history.reserve(rules.history.saturating_sub(self.history.len()));
         }
         self.history.push_back(Past { order, hash, time });
+        // It is next to be overwritten, and the processor cannot follow many sources' histories.
+        self.history.get(2).into_iter().for_each(window::prefetch_to_write);
     }
 
     pub fn forget_history(&mut self) {

@@ -52,10 +52,12 @@ pub struct Source<T> {
 impl<T> Source<T> {
     /// Counts a well-formed record. `repeats` says whether it has the key of the one before.
     #[inline(always)]
-    pub fn count(&mut self, &Meta { channel, sender, destination, .. }: &Meta, repeats: bool) {
-        self.repeats_across_destinations |=
-            repeats && self.received > 0 && destination != self.latest.destination;
-        self.latest = Origin { channel, sender, destination, stream: 0 };
+    pub fn count(&mut self, meta: &Meta, repeats: bool) {
+        if repeats && self.received > 0 && meta.destination != self.latest.destination {
+            self.repeats_across_destinations = true;
+        }
+        let Origin { channel, sender, destination, .. } = &mut self.latest;
+        (*channel, *sender, *destination) = (meta.channel, meta.sender, meta.destination);
         self.received += 1;
     }
 }
