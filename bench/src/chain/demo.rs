@@ -15,6 +15,8 @@ use crate::testbed::{Cpus, Testbed};
 const MOST_EVENTS: f64 = 5e6;
 /// Timestamps wrap after 107 s.
 const LONGEST: Duration = Duration::from_secs(100);
+/// Well within the time for which L0 listens after the last packet.
+const LONGEST_GATHERING: Duration = Duration::from_millis(100);
 
 #[derive(clap::Args)]
 pub struct Demo {
@@ -43,6 +45,12 @@ pub fn demo(&Demo { duration, rate, algorithm, priority, timeout }: &Demo) -> Re
         "cannot simulate {duration:?} at {rate} events a second\n\
          help: ask for 100 to 5M events, within 100s, at a --rate of at most 1M"
     );
+    let gathering = timeout.unwrap_or(GATHERING);
+    ensure!(
+        gathering <= LONGEST_GATHERING,
+        "L0 would not wait for a buffer that gathers for {gathering:?}\n\
+         help: give a --timeout of at most {LONGEST_GATHERING:?}"
+    );
     let cpus = Cpus::pick()?;
     let testbed = Testbed::new(cpus).inspect_err(|refusal| {
         let cause = refusal.to_string();
@@ -59,13 +67,7 @@ pub fn demo(&Demo { duration, rate, algorithm, priority, timeout }: &Demo) -> Re
         "simulating {duration:?} of beam, at {rate} events a second and {} priority",
         priority.name()
     );
-    let trial = Trial {
-        priority,
-        gathering: timeout.unwrap_or(GATHERING),
-        rate: rate as u32,
-        duration,
-        seed: 62,
-    };
+    let trial = Trial { priority, gathering, rate: rate as u32, duration, seed: 62 };
     let Outcome { l0, trigger, ledger } =
         trial.run(algorithm, testbed.as_ref().map_or(Network::Loopback(cpus), Network::Wire))?;
 

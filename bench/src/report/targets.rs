@@ -234,7 +234,8 @@ fn judge_chain(rows: &[ChainRow], targets: &mut Targets) {
         let highest = setup.iter().take_while(holds).last().map_or(0, |row| row.rate);
         let mut name =
             format!("thousand events a second with 99% in 1 ms, {algorithm}, {priority}");
-        if gathering > rows[0].gathering_us {
+        // Only one that is neither the trigger's default nor none is named.
+        if ![0, 350].contains(&gathering) {
             name += &format!(", gathering {gathering} us");
         }
         targets.at_least(100.0, name, Some(f64::from(highest) / 1000.0));

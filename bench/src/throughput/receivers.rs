@@ -55,7 +55,7 @@ pub fn receive(options: &Receive) -> Result<()> {
         &Kind::RecvmmsgGro { size } => read_socket(size, true, |_| {}),
         &Kind::RecvmmsgGroCopy { size } => {
             let mut ring = PlainRing::new();
-            read_socket(size, true, |bundle| ring.append(bundle))
+            read_socket(size, true, |bundle| hint::black_box(&mut ring).append(bundle))
         }
     }
 }
@@ -85,7 +85,7 @@ impl PlainRing {
     fn append(&mut self, piece: &[u8]) {
         let start = if self.offset + piece.len() > self.bytes.len() { 0 } else { self.offset };
         self.offset = start + piece.len();
-        hint::black_box(&mut self.bytes[start..self.offset]).copy_from_slice(piece);
+        self.bytes[start..self.offset].copy_from_slice(piece);
     }
 }
 
@@ -97,6 +97,7 @@ fn copy(mut xdp: BareXdp) -> Result<()> {
                 [&head[HEADERS..]].iter().chain(tail).for_each(|piece| ring.append(piece));
                 *count += 1;
             }
+            hint::black_box(&mut ring);
         }) > 0
     })
 }

@@ -17,7 +17,7 @@ use crate::rdma::{Account, Clop, Shortage, Tlb};
 use crate::record::{BATCH, Meta, Pieces, Routable};
 use crate::units::NEVER;
 
-/// The longest that a wakeup is put off.
+/// A wakeup is put off for this long at most, and for the batch that is then under way.
 const WAKEUP_DELAY_NS: u64 = 100_000;
 
 /// A CLOP, and the records that it wants.

@@ -11,6 +11,8 @@ use crate::cuda_constants::declare;
 
 /// Sixteen would not fit the registers of AVX2. A CUDA kernel gives each lane a thread.
 pub const LANES: usize = 8;
+/// The window in which a guess is fitted and scored.
+pub const SCORING: f32 = 12.0;
 
 /// The lopsidedness (see [`Circles::score`]) of hits on a quarter circle. Shorter arcs score zero.
 const QUARTER_CIRCLE: f32 = 0.8;
@@ -19,7 +21,7 @@ const LOPSIDED_COST: f32 = 0.15;
 const TAKEN_SHARE: f32 = 0.4;
 
 pub fn constants() -> String {
-    declare!(LANES, QUARTER_CIRCLE, LOPSIDED_COST, TAKEN_SHARE)
+    declare!(LANES, SCORING, QUARTER_CIRCLE, LOPSIDED_COST, TAKEN_SHARE)
 }
 
 /// A position for each lane.

@@ -6,11 +6,13 @@ use fearless_simd::f32x8;
 use fearless_simd::prelude::*;
 use na62::m2egp::MAX_HITS;
 
-use super::fit::{Band, Circles, Fit, LANES, Points, total};
-use super::search::{CROWDED, SCORING};
+use super::fit::{Band, Circles, Fit, LANES, Points, SCORING, total};
 use super::{Hit, Hits, MAX_RINGS, RADII, Ring, Rings};
 use crate::cuda_constants::declare;
 
+/// With this many rings, the first is sought again: it was found among all the others' hits.
+/// With more, the weak ones are pruned.
+pub const CROWDED: usize = 3;
 /// The window in which a ring explains a hit. It is narrow, so that a crossing ring keeps its hits.
 pub const EXPLAINED: f32 = 11.0;
 /// The window of the joint fit. It can be wide, since the rings share the hits there.
@@ -26,9 +28,11 @@ const EVIDENCE_FOR_EACH_STRAY: f32 = 0.15;
 /// Fills the lanes after the last hit. It weighs nothing, and unlike NaN it adds nothing either.
 const NOWHERE: f32 = 1e9;
 const MAX_GROUPS: usize = MAX_HITS.div_ceil(LANES);
+// The joint fit is solved with a ring in each lane.
+const _: () = assert!(MAX_RINGS <= LANES);
 
 pub fn constants() -> String {
-    declare!(EXPLAINED, POLISHING, POLISHING_STEPS, NO_CLAIM)
+    declare!(CROWDED, EXPLAINED, POLISHING, POLISHING_STEPS, NO_CLAIM)
         + &declare!(LEAST_EVIDENCE, EVIDENCE_FOR_EACH_HIT, EVIDENCE_FOR_EACH_STRAY)
 }
 

@@ -4,18 +4,13 @@
 
 use fearless_simd::prelude::*;
 
-use super::fit::{Circles, only};
-use super::joint::{Event, Split};
+use super::fit::{Circles, SCORING, only};
+use super::joint::{CROWDED, Event, Split};
 use super::{Algorithm, Hits, RADII, Ring, Rings, almagest, histogram};
 use crate::cuda_constants::declare;
 
 /// Guesses are made eight at a time, in this many rounds, unless one convinces before.
-pub const ROUNDS: usize = 4;
-/// The window in which a guess is fitted and scored.
-pub const SCORING: f32 = 12.0;
-/// With this many rings, the first is sought again: it was found among all the others' hits.
-/// With more, the weak ones are pruned.
-pub const CROWDED: usize = 3;
+const ROUNDS: usize = 4;
 
 /// The fewest hits of a ring: any three lie on a circle, and four noise hits often do.
 const FEWEST_HITS: usize = 5;
@@ -26,7 +21,7 @@ const SCORE_FOR_EACH_HIT: f32 = 0.05;
 const BRIGHT: usize = 8;
 
 pub fn constants() -> String {
-    declare!(ROUNDS, SCORING, CROWDED, FEWEST_HITS, LEAST_SCORE, SCORE_FOR_EACH_HIT, BRIGHT)
+    declare!(ROUNDS, FEWEST_HITS, LEAST_SCORE, SCORE_FOR_EACH_HIT, BRIGHT)
 }
 
 #[derive(Clone, Copy)]

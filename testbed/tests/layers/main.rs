@@ -23,7 +23,7 @@ const CARD: &[&[&str]] = &[
 const ENGINE: &[&[&str]] = &[
     &["engine"],
     &["impair", "protocol", "rdma", "router", "stage"],
-    &["channels", "counters", "error", "field", "prefault", "record", "spool", "units"],
+    &["channels", "counters", "error", "field", "prefault", "record", "recycle", "spool", "units"],
 ];
 const FABRIC: &[&[&str]] = &[
     &["cli"],

@@ -9,7 +9,7 @@ use clop_abi::window;
 use rapidhash::v3::rapidhash_v3;
 
 use super::key::{Position, Wrap, in_run, run_of};
-use super::store::Place;
+use super::ring::Place;
 use super::{Id, Item, Queue, Store};
 
 /// What it means when a source sends one key twice. With the same bytes it is a duplicate, unless

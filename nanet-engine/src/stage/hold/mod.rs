@@ -26,11 +26,11 @@ pub use lane::{Claim, Lane, Repeats, Rules};
 pub use order::Order;
 pub use outbox::Outbox;
 pub use queue::{Item, Queue};
-pub use ring::BYTES_PER_SLOT;
+pub use ring::{BYTES_PER_SLOT, Id};
 use ring::{Ring, Slots};
 pub use sources::{By, Origin, Source, Sources};
 use store::Loans;
-pub use store::{Id, Store};
+pub use store::Store;
 
 use super::{Meta, Options, Output, Record, Report, Stage};
 use crate::error::{Error, Result};

@@ -1,5 +1,5 @@
 //! A sorted queue of held records. It is kept in short chunks, so that an insertion in the middle
-//! costs the same however long the queue is. Chunks are reused, and never freed.
+//! costs about the same however long the queue is. Chunks are reused, and never freed.
 
 use std::collections::VecDeque;
 use std::hint::cold_path;

@@ -9,13 +9,35 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::store::{Id, Place};
+use super::Position;
 use crate::prefault::touch;
 use crate::record::{Meta, Pieces};
 
 /// The ring has one slot for this many bytes, which bounds the number of short records.
 pub const BYTES_PER_SLOT: usize = 128;
 
+/// Names a held record. Later arrivals have greater ids.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Id(pub(super) u64);
+
+/// Where a held record is queued.
+#[derive(Clone, Copy, Debug, Default)]
+// The alignment of a position would pad this to 32 bytes.
+#[repr(C, packed(4))]
+pub struct Place {
+    pub position: Position,
+    pub slot: u32,
+    pub(super) source: u32,
+}
+
+impl Place {
+    #[inline]
+    pub fn source(self) -> usize {
+        self.source as usize
+    }
+}
+
+/// A record in the ring.
 pub struct Slot {
     pub start: usize,
     pub length: u32,

@@ -7,30 +7,8 @@ use std::ops::Range;
 
 use arrayvec::ArrayVec;
 
-use super::Position;
-use super::ring::{Ring, Slot, Slots};
+use super::ring::{Id, Place, Ring, Slot, Slots};
 use crate::record::{BATCH, Meta, Record};
-
-/// Names a held record. Later arrivals have greater ids.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id(pub(super) u64);
-
-/// Where a held record is queued.
-#[derive(Clone, Copy, Debug, Default)]
-// The alignment of a position would pad this to 32 bytes.
-#[repr(C, packed(4))]
-pub struct Place {
-    pub position: Position,
-    pub slot: u32,
-    pub(super) source: u32,
-}
-
-impl Place {
-    #[inline]
-    pub fn source(self) -> usize {
-        self.source as usize
-    }
-}
 
 /// A record of the batch.
 struct Loan {
