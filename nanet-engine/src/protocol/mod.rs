@@ -169,7 +169,7 @@ pub struct Datagram<'a> {
 }
 
 /// The datagram of the usual frame: untagged IPv4 without options, whole and well formed. It is
-/// what [`ethernet`] finds, at a third of the cost.
+/// what [`ethernet`] finds, in fewer steps.
 #[inline(always)]
 pub fn plain_udp(frame: &[u8]) -> Option<Datagram<'_>> {
     const IP: usize = 14;

@@ -1,9 +1,9 @@
 //! Finding an event's rings.
 //!
 //! The two algorithms differ in how they guess circles. Fitting the guesses and choosing among them
-//! is common to both, in [`search`] and [`joint`]. Vectors have eight lanes on every processor, so every sum
-//! is taken in the same order, and gives the same bits. So do the CUDA kernels, whose files in
-//! `kernels/` mirror these: change both.
+//! is common to both, in [`search`] and [`joint`]. Vectors have eight lanes on every processor, so
+//! every sum is taken in the same order, and gives the same bits. So do the CUDA kernels, whose
+//! files in `kernels/` mirror these: change both.
 
 mod almagest;
 mod fit;

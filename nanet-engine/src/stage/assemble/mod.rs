@@ -67,7 +67,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     }
 
     let length = Frame::length(slots, size);
-    // `memory` pays for the frame that is being filled, and for the datagrams that wait.
+    // `memory` pays for a frame joined for a later stage, and for the datagrams that wait.
     let waiting = slots * size.max(BYTES_PER_SLOT);
     let mut bounds = Bounds::read(options, DEFAULT_HOLD, length + DEFAULT_MEMORY.max(4 * waiting))?;
     let least = (length + waiting + 2 * size + (64 << 10)).next_multiple_of(1 << 10);

@@ -301,7 +301,7 @@ impl Lane {
             self.history.reserve(rules.history.saturating_sub(self.history.len()));
         }
         self.history.push_back(Past { order, hash, time });
-        // It is next to be overwritten, and the processor cannot follow many sources' histories.
+        // It will soon be overwritten, and the processor cannot follow many sources' histories.
         self.history.get(2).into_iter().for_each(window::prefetch_to_write);
     }
 
