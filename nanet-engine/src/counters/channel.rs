@@ -23,6 +23,10 @@ pub struct Channel {
     /// How many of an xdp channel's `received` came through the kernel's stack, to a UDP socket.
     #[serde(default)]
     pub by_kernel: u64,
+    /// Datagrams to an xdp channel's ports that were left to the kernel, since they were for
+    /// another address or group. Outside the sums.
+    #[serde(default)]
+    pub foreign: u64,
     /// Packets that a capture shows again on another interface, or in the other direction.
     #[serde(default)]
     pub copies: u64,
