@@ -8,7 +8,7 @@ use clop::{ClopConfig, Device};
 
 fn main() -> Result<(), clop::Error> {
     let device = Device::open_default()?;
-    let config = ClopConfig::new(8, 64 << 10).timeout(Duration::from_micros(350));
+    let config = ClopConfig::default().timeout(Duration::from_micros(350));
     let mut ring = device.register_all(config)?;
 
     while let Some(buffer) = ring.wait()? {

@@ -8,7 +8,7 @@ use clop::{ClopConfig, Device, Gpu};
 
 fn receive() -> Result<(), clop::Error> {
     let gpu = Gpu::open(0)?;
-    let mut ring = Device::open_default()?.register_gpu(ClopConfig::new(8, 64 << 10), &gpu)?;
+    let mut ring = Device::open_default()?.register_gpu(ClopConfig::default(), &gpu)?;
 
     let mut records = 0;
     while let Some(buffer) = ring.wait()? {

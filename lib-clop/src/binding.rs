@@ -4,12 +4,12 @@
 use std::ops::Deref;
 use std::os::fd::{AsRawFd, RawFd};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, Weak};
 use std::time::{Duration, Instant};
 
 use clop_abi::fork::ForkDetector;
 
-use crate::connection::refuse_in_child;
+use crate::connection::{Connection, refuse_in_child};
 pub use crate::ring::PerClop;
 pub use crate::sync::lock;
 use crate::sync::try_lock;
@@ -18,11 +18,13 @@ use crate::{AnyBuffer, Error, Meter, Poll, Ring, Totals};
 /// How often a wait checks whether another thread is closing one of its rings.
 const CLOSE_CHECK_PERIOD: Duration = Duration::from_millis(50);
 
-/// A [`Ring`] behind a shared reference. A wait keeps the ring locked, so the descriptor and the
-/// totals are kept outside the lock.
+/// A [`Ring`] behind a shared reference. A wait keeps the ring locked, so what other threads
+/// need is kept outside the lock.
 pub struct SharedRing {
     ring: Mutex<Option<Ring<AnyBuffer>>>,
     meter: Meter,
+    ids: Vec<u32>,
+    connection: Weak<Connection>,
     descriptor: OnceLock<Option<RawFd>>,
     closing: AtomicBool,
     /// In a forked child, the lock may be held for ever by a thread that only the parent has.
@@ -52,10 +54,13 @@ pub enum WaitError {
 
 impl<B> From<Ring<B>> for SharedRing {
     fn from(ring: Ring<B>) -> Self {
+        let (ids, connection) = (ring.ids().collect(), Arc::downgrade(ring.connection()));
         let (meter, ring) = (ring.meter(), Mutex::new(Some(ring.into_any())));
         Self {
             ring,
             meter,
+            ids,
+            connection,
             descriptor: OnceLock::new(),
             closing: AtomicBool::new(false),
             fork: ForkDetector::for_this_process(),
@@ -77,6 +82,16 @@ impl SharedRing {
     /// How many buffers its CLOPs have together.
     pub fn buffers(&self) -> usize {
         self.meter.0.iter().map(|clop| clop.geometry().buffers).sum()
+    }
+
+    /// How many buffers one of its CLOPs has.
+    pub fn buffers_of(&self, clop: usize) -> Option<usize> {
+        self.meter.0.get(clop).map(|clop| clop.geometry().buffers)
+    }
+
+    /// [`Ring::finish`], even while another thread waits.
+    pub fn finish(&self) -> Result<(), Error> {
+        self.connection.upgrade().map_or(Ok(()), |own| own.finish(self.ids.iter().copied()))
     }
 
     /// Ends any other thread's wait, and deregisters the ring.

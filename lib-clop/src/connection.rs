@@ -85,13 +85,17 @@ impl Connection {
         }
     }
 
-    /// Why a ring's stream has failed. `None` also if the card has gone, is too old to say, or does
-    /// not answer soon: this is part of a wait, which a stopped card must not hold up.
+    /// Why a ring's stream has failed. `None` also if the card has gone, or does not answer
+    /// soon: this is part of a wait, which a stopped card must not hold up.
     pub(crate) fn failure(&self, id: u32) -> Option<String> {
         self.check_process().ok()?;
         let reply = try_lock(&self.socket)?.request_briefly(&Request::Failure { id });
         self.send_start_if_wanted();
         if let Reply::Failure(why) = reply? { why } else { None }
+    }
+
+    pub(crate) fn finish(&self, mut ids: impl Iterator<Item = u32>) -> Result<(), Error> {
+        ids.try_for_each(|id| self.request(&Request::Finish { id }).map(drop))
     }
 
     /// Removes a ring, unless the card is dead or the ring is a parent process's.

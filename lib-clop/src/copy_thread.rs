@@ -90,7 +90,9 @@ impl CopyThread {
     }
 
     pub(crate) fn take(&mut self) -> Option<Held> {
-        lock(&self.state).copied.pop_front()
+        let mut held = lock(&self.state).copied.pop_front()?;
+        held.acknowledge();
+        Some(held)
     }
 
     pub(crate) fn failure(&self) -> Option<String> {
@@ -140,7 +142,7 @@ fn run(
 ) {
     let mut idle_since = None;
     while !stop.load(Ordering::Relaxed) {
-        if let Some(held) = reader.take() {
+        if let Some(held) = reader.fetch() {
             if let Err(why) = copy(&held) {
                 lock(shared).failure = Some(why);
                 return;

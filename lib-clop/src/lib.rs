@@ -10,7 +10,7 @@
 //! use std::time::Duration;
 //!
 //! let device = Device::open_default()?;
-//! let config = ClopConfig::new(8, 64 << 10).timeout(Duration::from_micros(350));
+//! let config = ClopConfig::default().timeout(Duration::from_micros(350));
 //! let mut ring = device.register_all(config)?;
 //! while let Some(buffer) = ring.wait()? {
 //!     trigger(buffer.data());
@@ -43,6 +43,7 @@ mod merged;
 mod own_memory;
 mod ring;
 mod signals;
+mod stamp;
 mod sync;
 mod totals;
 mod transmit;

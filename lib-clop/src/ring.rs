@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use crate::config::nanoseconds;
 use crate::connection::Connection;
 use crate::feed::{Feed, Take};
+use crate::stamp::ANSWERED;
 use crate::{AnyBuffer, Buffer, Error, Meter, Totals, now};
 
 /// How often a spinning wait makes the system call that would reveal a dead card, in nanoseconds.
@@ -38,7 +39,7 @@ pub enum Poll<T = Buffer> {
 
 /// A registered CLOP whose buffers are of type `B`, or the CLOPs of one
 /// [`register_all`](crate::Device::register_all). Dropping it deregisters them, and waits for any
-/// copy in flight.
+/// copy in flight. What it has not taken by then is lost: see [`finish`](Self::finish).
 ///
 /// For an event loop, [`AsFd`] gives a descriptor that becomes readable when there is news. Call
 /// [`try_wait`](Self::try_wait) until it answers [`Poll::Pending`], which arms the descriptor
@@ -123,6 +124,16 @@ impl<B> Ring<B> {
         self.wait_for(Duration::ZERO)
     }
 
+    /// Leaves without loss. The card stops matching records to this ring, closes its buffer and ends
+    /// its stream: wait on until the end. The next registration takes over at the next record.
+    pub fn finish(&self) -> Result<(), Error> {
+        self.connection().finish(self.ids())
+    }
+
+    pub(crate) fn ids(&self) -> impl Iterator<Item = u32> {
+        self.clops.iter().map(|clop| clop.registration.id)
+    }
+
     /// After [`Error::LinkFailed`]: a message to show in its place, with the channel, the cause and
     /// the remedy. It asks the card, so it is `None` if that does not answer within a second.
     pub fn failure(&self) -> Option<String> {
@@ -155,7 +166,7 @@ impl<B> Ring<B> {
         take_oldest(slice::from_mut(self)).map(without_position)
     }
 
-    fn connection(&self) -> &Connection {
+    pub(crate) fn connection(&self) -> &Arc<Connection> {
         &self.clops[0].registration.connection
     }
 
@@ -255,9 +266,10 @@ fn take_oldest<B, R: BorrowMut<Ring<B>>>(rings: &mut [R]) -> Result<Poll<(usize,
             }
         }
     }
-    let Some((_, position, number)) = oldest else {
+    let Some((closed_at, position, number)) = oldest else {
         return otherwise;
     };
+    ANSWERED.set(closed_at);
     let ring: &mut Ring<B> = rings[position].borrow_mut();
     let buffer = (ring.take)(&mut ring.clops[number].feed, number);
     Ok(buffer.map_or(Poll::Pending, |buffer| Poll::Ready((position, buffer))))

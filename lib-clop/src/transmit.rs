@@ -9,8 +9,11 @@ use clop_abi::control::Request;
 use clop_abi::doorbell::Doorbell;
 use clop_abi::send_queue::{Producer, Rejected, Shape};
 
-use crate::Error;
 use crate::connection::Connection;
+use crate::{Error, stamp};
+
+/// How often a wait for the card looks at the queue.
+const POLL_INTERVAL: Duration = Duration::from_micros(50);
 
 /// Describes a send queue. Checked when the [`Transmitter`] is made.
 #[derive(Clone, Debug)]
@@ -69,6 +72,7 @@ pub struct Transmitter {
     queue: Producer,
     doorbell: Doorbell,
     id: u32,
+    is_live: bool,
     is_card_gone: bool,
     connection: Arc<Connection>,
 }
@@ -77,20 +81,35 @@ impl Transmitter {
     pub(crate) fn open(
         connection: &Arc<Connection>,
         config: TransmitConfig,
+        is_live: bool,
     ) -> Result<Self, Error> {
         let TransmitConfig { channel, shape } = config;
         let request = Request::Transmit { channel, shape };
         let map = |memory, doorbell| Ok(((Producer::map(memory, shape)?, doorbell), 0));
         let ((queue, doorbell), id) = connection.exchange(|socket| socket.attach(&request, map))?;
-        Ok(Self { queue, doorbell, id, is_card_gone: false, connection: Arc::clone(connection) })
+        Ok(Self {
+            queue,
+            doorbell,
+            id,
+            is_live,
+            is_card_gone: false,
+            connection: Arc::clone(connection),
+        })
     }
 
-    /// Queues one datagram. It never blocks, and makes a system call only to wake a sleeping card,
-    /// or to tell [`Error::QueueFull`] from a dead one.
+    /// Queues one datagram. On a live card it never blocks, and makes a system call only to wake a
+    /// sleeping card, or to tell [`Error::QueueFull`] from a dead one. Under replay it waits for room.
     #[inline]
     pub fn send(&mut self, to: SocketAddr, payload: &[u8]) -> Result<(), Error> {
         self.connection.check_process()?;
-        match self.queue.push(to, payload) {
+        let stamp = (!self.is_live).then(stamp::next);
+        let mut outcome = self.queue.push(to, payload, stamp);
+        while outcome == Err(Rejected::Full) && !self.is_live {
+            self.check_card()?;
+            thread::sleep(POLL_INTERVAL);
+            outcome = self.queue.push(to, payload, stamp);
+        }
+        match outcome {
             Ok(must_ring) => {
                 self.is_card_gone |= must_ring && !self.doorbell.ring();
                 if self.is_card_gone { Err(Error::CardGone) } else { Ok(()) }
@@ -116,7 +135,7 @@ impl Transmitter {
             if start.elapsed() >= timeout {
                 return Ok(false);
             }
-            thread::sleep(Duration::from_micros(50));
+            thread::sleep(POLL_INTERVAL);
         }
     }
 

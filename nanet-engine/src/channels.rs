@@ -1,6 +1,6 @@
 //! Sets of channels, and the channel of a port.
 
-use std::ops::{BitAnd, BitOr};
+use std::ops::{BitAnd, BitOr, Not};
 use std::{fmt, iter};
 
 /// A set of the card's channels.
@@ -67,6 +67,14 @@ impl BitAnd for ChannelSet {
 
     fn bitand(self, other: Self) -> Self {
         Self(self.0 & other.0)
+    }
+}
+
+impl Not for ChannelSet {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        Self(!self.0)
     }
 }
 

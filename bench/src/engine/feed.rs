@@ -56,12 +56,7 @@ impl<'a> Bench<'a> {
             let pages =
                 PageTable::new(id, region.data_address(), frames).context("no page table")?;
             let clop = Clop::new(region, pages, doorbell, u64::MAX);
-            engine.router.add(Route {
-                clop,
-                filter: filter.clone(),
-                channels: engine.channels(),
-                pid: 0,
-            });
+            engine.router.add(0, Route::new(clop, filter.clone(), engine.channels(), 0));
             readers.push(reader);
         }
         let ports = PortMap::new([(PORT, 0)]);
@@ -78,9 +73,8 @@ impl<'a> Bench<'a> {
                     batch.iter().for_each(|frame| intake.frame(&ports, frame.head, &frame.tail))
                 });
             }
-            engine.flush_stages();
             // A reader that falls behind holds the engine up, as it does memcpy.
-            while !engine.resume() {
+            while !engine.flush_stages() {
                 release(unread);
             }
             Ok(clop::now() - start)

@@ -55,6 +55,11 @@ pub enum Request {
         /// From [`Reply::Offer`].
         id: u32,
     },
+    /// Stops a CLOP's matching, and ends its stream after the records that it has matched.
+    Finish {
+        /// From [`Reply::Offer`].
+        id: u32,
+    },
     /// This application has registered all its CLOPs, so a replay need not wait for it.
     Start,
     /// Answered by [`Reply::Ledger`].
@@ -74,9 +79,12 @@ pub enum Reply {
     Welcome {
         /// How many channels the card has.
         channels: u16,
-        /// The channels of each poll thread. A card of the first release leaves this out.
-        #[serde(default)]
+        /// The channels of each poll thread.
         threads: Vec<Vec<u16>>,
+        /// For each channel, a size of buffer that its records fit in.
+        sizes: Vec<usize>,
+        /// Whether its clock is the host's. Otherwise it replays, or is a test's.
+        is_live: bool,
     },
     /// Carries two descriptors: the memory, and the application's end of the doorbell.
     Offer {

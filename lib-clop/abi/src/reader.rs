@@ -90,12 +90,22 @@ impl Reader {
     /// Takes the next buffer, if it is ready.
     #[inline]
     pub fn take(&mut self) -> Option<Held> {
+        let mut held = self.fetch()?;
+        held.acknowledge();
+        Some(held)
+    }
+
+    /// Takes the next buffer on the application's behalf. To the card it is still unread, and it
+    /// is never released, until it is [acknowledged](Held::acknowledge).
+    #[inline]
+    pub fn fetch(&mut self) -> Option<Held> {
         let region = &self.shared.region;
         let (taken, mut event) = self.cursor.take(region.slots())?;
         let geometry = region.layout().geometry();
         event.bytes = event.bytes.min(geometry.size as u32);
         event.records = event.records.min(geometry.max_records as u32);
-        Some(Held { shared: Arc::clone(&self.shared), taken: ManuallyDrop::new(taken), event })
+        let (shared, taken) = (Arc::clone(&self.shared), ManuallyDrop::new(taken));
+        Some(Held { shared, taken, event, is_acknowledged: false })
     }
 
     /// Discards pending wake-ups, and records whether the card has died.
@@ -143,9 +153,17 @@ pub struct Held {
     shared: Arc<Shared>,
     taken: ManuallyDrop<Taken>,
     event: Event,
+    is_acknowledged: bool,
 }
 
 impl Held {
+    /// Tells the card that the application has the buffer.
+    #[inline]
+    pub fn acknowledge(&mut self) {
+        self.taken.acknowledge(self.shared.region.slots());
+        self.is_acknowledged = true;
+    }
+
     /// The buffer's position in the ring.
     #[inline]
     pub fn cursor(&self) -> &Cursor {
@@ -191,7 +209,7 @@ impl Drop for Held {
     #[inline]
     fn drop(&mut self) {
         let Shared { region, doorbell, fork } = &*self.shared;
-        if fork.is_child() {
+        if fork.is_child() || !self.is_acknowledged {
             return;
         }
         // SAFETY: `taken` is not used again.

@@ -5,14 +5,14 @@
 //!      '---------- the card ----------'            '----- the application -----'
 //! ```
 //!
-//! Buffer `sequence % count` owns one [`Slot`] with two stamps, each written by one side alone.
+//! Buffer `sequence % count` owns one [`Slot`] with three stamps, each written by one side alone.
 //! No other change of state is allowed:
 //!
 //! - ready or held to filling would change bytes that the application is reading;
 //! - filling to held would show bytes that are not written yet;
 //! - skipping a held buffer for a free one would break `index == sequence % count`.
 //!
-//! The card only ever compares the application's stamp for equality, so whatever is written there
+//! The card only ever compares the application's stamps for equality, so whatever is written there
 //! can stall or spoil that application's own ring and nothing else.
 
 use crate::sync::{AtomicU32, AtomicU64, Ordering};
@@ -52,7 +52,7 @@ pub struct Event {
 #[repr(C)]
 pub struct Slot {
     card: CardLine,
-    released: ApplicationLine,
+    application: ApplicationLine,
 }
 
 /// The stamp shares its line with the event, so one cache miss brings the reader both.
@@ -71,7 +71,11 @@ struct CardLine {
 
 #[derive(Debug, Default)]
 #[repr(C, align(64))]
-struct ApplicationLine(AtomicU64);
+struct ApplicationLine {
+    released: AtomicU64,
+    /// Tells the card what has been read. No memory changes hands by it, so it orders nothing.
+    taken: AtomicU64,
+}
 
 /// A position in the ring. The `Writer` and the `Reader` each keep one, in private memory.
 ///
@@ -98,14 +102,27 @@ impl Cursor {
     /// Card: whether the current buffer may be filled.
     #[inline]
     pub fn is_free(&self, slots: &[Slot]) -> bool {
-        self.slot(slots).released.0.load(Ordering::Acquire) == self.lap // RELEASED
+        self.slot(slots).application.released.load(Ordering::Acquire) == self.lap // RELEASED
+    }
+
+    /// Card: whether the application has taken the current buffer.
+    pub fn is_taken(&self, slots: &[Slot]) -> bool {
+        let ApplicationLine { released, taken } = &self.slot(slots).application;
+        [taken, released].iter().any(|stamp| stamp.load(Ordering::Relaxed) == self.lap + 1)
+    }
+
+    /// The position of buffer `sequence`.
+    pub(crate) fn at(sequence: u64, slots: &[Slot]) -> Self {
+        let count = slots.len() as u64;
+        Self { sequence, index: (sequence % count) as u32, lap: sequence / count }
     }
 
     /// Card: how many of the buffers before this one are ready or held. Only for statistics: it
     /// orders nothing.
     pub fn occupied(&self, slots: &[Slot]) -> usize {
         let is_occupied = |&(index, slot): &(u32, &Slot)| {
-            slot.released.0.load(Ordering::Relaxed) < self.lap + u64::from(index < self.index)
+            let released = slot.application.released.load(Ordering::Relaxed);
+            released < self.lap + u64::from(index < self.index)
         };
         (0..).zip(slots).filter(is_occupied).count()
     }
@@ -190,9 +207,16 @@ impl Taken {
         &self.0
     }
 
+    /// Tells the card that the application has the buffer.
+    #[inline]
+    pub fn acknowledge(&self, slots: &[Slot]) {
+        self.0.slot(slots).application.taken.store(self.0.lap + 1, Ordering::Relaxed);
+    }
+
     /// Gives the buffer back to the card.
     #[inline]
     pub fn release(self, slots: &[Slot]) {
-        self.0.slot(slots).released.0.store(self.0.lap + 1, Ordering::Release); // RELEASED
+        let released = &self.0.slot(slots).application.released;
+        released.store(self.0.lap + 1, Ordering::Release); // RELEASED
     }
 }

@@ -1,7 +1,7 @@
 //! The queue through which an application sends datagrams.
 //!
 //! ```text
-//! | Header | (SlotHeader, payload) x slots |
+//! | Header | (SlotHeader, payload) x slots | Stamp x slots |
 //! ```
 //!
 //! When the card is done with a datagram, it writes a [`Receipt`] over the slot's header.
@@ -38,7 +38,11 @@ impl Shape {
     pub fn total_bytes(self) -> Result<usize, GeometryError> {
         GeometryError::check("slots in a send queue", self.slots, MAX_SLOTS)?;
         GeometryError::check("bytes in a datagram", self.max_payload, MAX_PAYLOAD)?;
-        Ok(size_of::<Header>() + self.slots * self.stride())
+        Ok(self.stamp_at(self.slots))
+    }
+
+    fn stamp_at(self, index: usize) -> usize {
+        size_of::<Header>() + self.slots * self.stride() + index * size_of::<Stamp>()
     }
 
     fn stride(self) -> usize {
@@ -61,6 +65,16 @@ struct SlotHeader {
     address: [u8; 16],
     port: u16,
     length: u16,
+}
+
+/// What makes a replay's answers the same in every run, however far the card has run ahead.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C)]
+pub struct Stamp {
+    /// The datagram's place among all that its process has queued.
+    pub turn: u64,
+    /// When the buffer that it answers closed.
+    pub time: u64,
 }
 
 /// What the card did with a datagram.
@@ -110,6 +124,10 @@ impl Memory {
         self.slot_at(cursor.index())
     }
 
+    fn stamp(&self, cursor: &SendCursor) -> *mut Stamp {
+        self.mapping.at(self.shape.stamp_at(cursor.index()))
+    }
+
     fn slot_at(&self, index: usize) -> (*mut SlotHeader, *mut u8) {
         let start = size_of::<Header>() + index * self.shape.stride();
         (self.mapping.at(start), self.mapping.at(start + size_of::<SlotHeader>()))
@@ -142,7 +160,12 @@ impl Producer {
 
     /// Queues a datagram, and says whether the card must be woken.
     #[inline]
-    pub fn push(&mut self, to: SocketAddr, payload: &[u8]) -> Result<bool, Rejected> {
+    pub fn push(
+        &mut self,
+        to: SocketAddr,
+        payload: &[u8],
+        stamp: Option<Stamp>,
+    ) -> Result<bool, Rejected> {
         let Self { memory, cursor } = self;
         if payload.len() > memory.shape.max_payload {
             return Err(Rejected::TooLarge(memory.shape.max_payload));
@@ -163,6 +186,7 @@ impl Producer {
                 length: payload.len() as u16,
             });
             ptr::copy_nonoverlapping(payload.as_ptr(), bytes, payload.len());
+            stamp.into_iter().for_each(|stamp| memory.stamp(cursor).write(stamp));
         }
         cursor.publish(&memory.header().counts);
         Ok(memory.header().card_wakeup.take())
@@ -232,6 +256,12 @@ impl Consumer {
 pub struct Front<'q>(&'q mut Consumer);
 
 impl Front<'_> {
+    /// Its stamp, which only the applications of a replay write.
+    pub fn stamp(&self) -> Stamp {
+        // SAFETY: it is within the mapping, and any bits make a stamp.
+        unsafe { self.0.memory.stamp(&self.0.cursor).read_volatile() }
+    }
+
     /// Copies the payload into `room`, and returns it with its destination.
     pub fn read<'a>(
         &self,
@@ -282,6 +312,7 @@ mod tests {
     fn it_behaves_as_a_bounded_deque() {
         let ((mut producer, mut consumer), mut model) = (pair(), VecDeque::new());
         let (mut room, mut receipts) = ([0; MAX_PAYLOAD], Vec::new());
+        let stamp = |to: SocketAddr| Stamp { turn: to.port().into(), time: 7 };
         for step in 0..1000_u16 {
             let queued = receipts.len() + model.len();
             for number in queued.saturating_sub(SHAPE.slots + 2)..queued + 2 {
@@ -293,11 +324,12 @@ mod tests {
             if step % 11 < 6 {
                 let expected =
                     if model.len() < SHAPE.slots { Ok(false) } else { Err(Rejected::Full) };
-                assert_eq!(producer.push(to, &payload), expected);
+                assert_eq!(producer.push(to, &payload, Some(stamp(to))), expected);
                 model.extend(expected.map(|_| (to, payload)));
             } else if let Some((to, payload)) = model.pop_front() {
                 let front = consumer.front().unwrap();
                 assert_eq!(front.read(&mut room), Ok((to, &payload[..])));
+                assert_eq!(front.stamp(), stamp(to));
                 let receipt = Receipt { time: step.into(), was_dropped: step % 2 == 0 };
                 front.pop(receipt);
                 receipts.push(receipt);

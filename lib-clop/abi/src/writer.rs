@@ -87,6 +87,16 @@ impl Writer {
         self.cursor.is_free(self.region.slots())
     }
 
+    /// Whether buffer `sequence`, the current one or a later one, is free already.
+    pub fn is_free_at(&self, sequence: u64) -> bool {
+        Cursor::at(sequence, self.region.slots()).is_free(self.region.slots())
+    }
+
+    /// Whether the application has taken buffer `sequence`, one of the latest lap.
+    pub fn is_taken(&self, sequence: u64) -> bool {
+        Cursor::at(sequence, self.region.slots()).is_taken(self.region.slots())
+    }
+
     /// The buffers published so far, for another thread to count.
     pub fn published(&self) -> Published {
         Published { region: self.region.clone(), cursor: self.cursor.clone() }

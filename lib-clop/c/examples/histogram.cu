@@ -34,8 +34,6 @@ int main() {
     clop_ring *ring;
     clop_config config{};
     config.struct_size = sizeof config;
-    config.buffers = 8;
-    config.size = 64 << 10;
     check_clop(clop_open(nullptr, &device));
     check_clop(clop_register_gpu(device, &config, 0, &ring));
 

@@ -14,8 +14,8 @@ static int check(int result) {
 }
 
 int main() try {
-    constexpr size_t size = 64 << 10;
-    std::vector<std::vector<uint8_t>> memory(8, std::vector<uint8_t>(size));
+    constexpr size_t size = 1 << 20;
+    std::vector<std::vector<uint8_t>> memory(64, std::vector<uint8_t>(size));
     std::vector<void *> addresses;
     for (auto &piece : memory) addresses.push_back(piece.data());
 

@@ -5,7 +5,7 @@
 int main(void) {
     clop_device *device;
     clop_ring *ring;
-    clop_config config = {.struct_size = sizeof config, .buffers = 8, .size = 64 << 10};
+    clop_config config = {.struct_size = sizeof config};
     clop_event event = {.struct_size = sizeof event};
 
     int result = clop_open(NULL, &device);

@@ -217,16 +217,17 @@ typedef struct clop_source {
   uint32_t number;
 } clop_source;
 
-// A CLOP: its buffers, and which records it wants. Only the first three fields are needed.
+// A CLOP: its buffers, and which records it wants. Only `struct_size` is needed.
 typedef struct clop_config {
   size_t struct_size;
-  // The number of buffers.
+  // The number of buffers. Default: 64 MiB of them, from 8 to 1,024.
   size_t buffers;
-  // Bytes in each.
+  // Bytes in each. Default: 1 MiB, or room for the stage's record if its length is known.
   size_t size;
   // Closes a buffer this long after its first write, or CLOP_FOREVER. Default: 350 us.
   uint64_t timeout_ns;
   // Rows in a side table. Default: one for every 64 bytes of buffer, from 64 to 1,048,576.
+  // With the default size: one for every 256 bytes, up to 4,096.
   size_t max_records;
   // Records start at multiples of this from the buffer's start: a power of two up to 4096.
   size_t align;
@@ -235,6 +236,7 @@ typedef struct clop_config {
   // The address of each buffer in the application's own memory, which a library thread then
   // fills. Touch only held buffers until clop_deregister returns. Default: shared memory.
   // For clop_register_gpu these are device pointers, and by default the library allocates.
+  // It needs `buffers` and `size`.
   void *const *memory;
   // Takes records from these `channel_count` channels. Default: all.
   const uint16_t *channels;
@@ -370,6 +372,11 @@ int clop_register_all_gpu(struct clop_device *device,
                           unsigned int gpu,
                           struct clop_ring **ring);
 
+// Leaves without loss. The card stops matching records to this ring, closes its buffer and ends
+// its stream: wait on until CLOP_END. The next registration takes over at the next record. Any
+// thread may call it, though no signal handler.
+int clop_finish(struct clop_ring *ring);
+
 // Deregisters a CLOP. Another thread's wait on it ends with CLOP_ERROR_HANDLE. When this returns,
 // nothing more is written to the application's own memory. Held buffers still need releasing.
 int clop_deregister(struct clop_ring *ring);
@@ -408,7 +415,7 @@ int clop_open_transmitter(struct clop_device *device,
 // Gives the handle up, after waiting up to a second for what is still queued.
 int clop_close_transmitter(struct clop_transmitter *transmitter);
 
-// Queues one datagram for the IPv4 or IPv6 address `to`. It never waits for the card.
+// Queues one datagram for the IPv4 or IPv6 address `to`. Only a replay waits for room.
 int clop_send(struct clop_transmitter *transmitter,
               const void *payload,
               size_t length,

@@ -20,18 +20,19 @@ pub const CLOP_TAP: u16 = 2;
 /// Flag: keep a clop_detail for each record.
 pub const CLOP_DETAILS: u16 = 4;
 
-/// A CLOP: its buffers, and which records it wants. Only the first three fields are needed.
+/// A CLOP: its buffers, and which records it wants. Only `struct_size` is needed.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct clop_config {
     struct_size: usize,
-    /// The number of buffers.
+    /// The number of buffers. Default: 64 MiB of them, from 8 to 1,024.
     buffers: usize,
-    /// Bytes in each.
+    /// Bytes in each. Default: 1 MiB, or room for the stage's record if its length is known.
     size: usize,
     /// Closes a buffer this long after its first write, or CLOP_FOREVER. Default: 350 us.
     timeout_ns: u64,
     /// Rows in a side table. Default: one for every 64 bytes of buffer, from 64 to 1,048,576.
+    /// With the default size: one for every 256 bytes, up to 4,096.
     max_records: usize,
     /// Records start at multiples of this from the buffer's start: a power of two up to 4096.
     align: usize,
@@ -40,6 +41,7 @@ pub struct clop_config {
     /// The address of each buffer in the application's own memory, which a library thread then
     /// fills. Touch only held buffers until clop_deregister returns. Default: shared memory.
     /// For clop_register_gpu these are device pointers, and by default the library allocates.
+    /// It needs `buffers` and `size`.
     memory: *const *mut c_void,
     /// Takes records from these `channel_count` channels. Default: all.
     channels: *const u16,
@@ -72,12 +74,18 @@ impl clop_config {
         if self.match_mask == 0 && (self.match_bits != 0 || self.match_offset != 0) {
             return Err(Failure::argument("`match_mask` is zero: set the bits to compare"));
         }
-        let mut config = ClopConfig::new(self.buffers, self.size)
+        let mut config = ClopConfig::default()
             .align(self.align.max(1))
             .spin(duration(self.spin_ns))
             .huge_pages(self.flags & CLOP_HUGE_PAGES != 0)
             .details(self.flags & CLOP_DETAILS != 0)
             .tap(self.flags & CLOP_TAP != 0);
+        if self.buffers != 0 {
+            config = config.buffers(self.buffers);
+        }
+        if self.size != 0 {
+            config = config.size(self.size);
+        }
         if self.timeout_ns != 0 {
             config = config.timeout(duration(self.timeout_ns));
         }

@@ -149,6 +149,14 @@ unsafe fn register(
     Ok(CLOP_OK)
 }
 
+/// Leaves without loss. The card stops matching records to this ring, closes its buffer and ends
+/// its stream: wait on until CLOP_END. The next registration takes over at the next record. Any
+/// thread may call it, though no signal handler.
+#[unsafe(no_mangle)]
+pub extern "C" fn clop_finish(ring: *mut clop_ring) -> c_int {
+    guard(|| Ok(RINGS.get(ring)?.finish().map(|()| CLOP_OK)?))
+}
+
 /// Deregisters a CLOP. Another thread's wait on it ends with CLOP_ERROR_HANDLE. When this returns,
 /// nothing more is written to the application's own memory. Held buffers still need releasing.
 #[unsafe(no_mangle)]

@@ -105,7 +105,7 @@ pub extern "C" fn clop_close_transmitter(transmitter: *mut clop_transmitter) -> 
     guard(|| TRANSMITTERS.remove(transmitter).map(|_| CLOP_OK))
 }
 
-/// Queues one datagram for the IPv4 or IPv6 address `to`. It never waits for the card.
+/// Queues one datagram for the IPv4 or IPv6 address `to`. Only a replay waits for room.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_send(
     transmitter: *mut clop_transmitter,

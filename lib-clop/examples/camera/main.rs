@@ -53,8 +53,8 @@ impl Picture {
 }
 
 fn run() -> Result<(), Failure> {
-    // One frame to a buffer, with room for 255 packets.
-    let config = ClopConfig::new(64, 512 << 10).max_records(1);
+    // One frame to a buffer.
+    let config = ClopConfig::default().max_records(1);
     let mut ring = Device::open_default()?.register(config)?;
     let cores = thread::available_parallelism()?.get();
     let mut pictures: Vec<_> = (0..cores).map(|_| Picture::default()).collect();

@@ -35,8 +35,8 @@ class Device:
 
     def register(
         self,
-        buffers: int,
-        size: int,
+        buffers: int | None = None,
+        size: int | None = None,
         *,
         timeout: float | None = _TIMEOUT,
         max_records: int | None = None,
@@ -51,12 +51,15 @@ class Device:
         tap: bool = False,
         details: bool = False,
     ) -> Ring[Buffer]:
-        """Registers a CLOP of `buffers` buffers of `size` bytes. The earliest match gets a record.
+        """Registers a CLOP. Where registrations overlap, the earliest gets the record.
 
         Its channels must all be on one poll thread of the card: `register_all` takes any.
 
+        buffers, size: their number, and the bytes in each. By default the card chooses a size that
+            its records fit in, and 64 MiB of buffers. `memory` needs both.
         timeout: closes a buffer this long after its first write; None is never.
-        max_records: rows in a side table; by default one for every 64 bytes, from 64 to 2**20.
+        max_records: rows in a side table; by default one for every 64 bytes, from 64 to 2**20, or
+            up to 4096 if the card chooses the size.
         align: records start at multiples of this from the buffer's start.
         huge_pages: use 2 MiB pages, which the host must have reserved.
         spin: a wait spins this long before it sleeps; from 0.05 s on, it never sleeps.
@@ -88,8 +91,8 @@ class Device:
 
     def register_gpu(
         self,
-        buffers: int,
-        size: int,
+        buffers: int | None = None,
+        size: int | None = None,
         *,
         gpu: int = 0,
         memory: object = None,
@@ -108,11 +111,11 @@ class Device:
         """
         config = _config(buffers, size, **options)
         stream_handle(stream)  # A bad one is refused now, and not at the first release.
-        arrays = None if memory is None else device_arrays(memory, size)
+        arrays = None if memory is None else device_arrays(memory, size or 0)
         native = self._open().register_gpu(config, unsigned("gpu", gpu, 32), arrays)
         return Ring(native, lambda held: GpuBuffer(held, gpu, stream))
 
-    def register_all(self, buffers: int, size: int, **options: Any) -> Ring[Buffer]:
+    def register_all(self, buffers: int | None = None, size: int | None = None, **options: Any) -> Ring[Buffer]:
         """Registers a CLOP on each poll thread that has any of the channels, as one ring.
 
         The `options` are those of `register`, except `memory`. A wait takes the buffer that closed
@@ -121,7 +124,7 @@ class Device:
         return Ring(self._open().register_all(_config(buffers, size, **options), None), Buffer)
 
     def register_all_gpu(
-        self, buffers: int, size: int, *, gpu: int = 0, stream: object = None, **options: Any
+        self, buffers: int | None = None, size: int | None = None, *, gpu: int = 0, stream: object = None, **options: Any
     ) -> Ring[GpuBuffer]:
         """Like `register_all`, with each CLOP in CUDA device memory, as for `register_gpu`."""
         config = _config(buffers, size, **options)
@@ -162,8 +165,8 @@ class Device:
 
 
 def _config(
-    buffers: int,
-    size: int,
+    buffers: int | None,
+    size: int | None,
     *,
     timeout: float | None = _TIMEOUT,
     max_records: int | None = None,
@@ -178,8 +181,8 @@ def _config(
     details: bool = False,
 ) -> dict[str, Any]:
     return {
-        "buffers": unsigned("buffers", buffers),
-        "size": unsigned("size", size),
+        "buffers": None if buffers is None else unsigned("buffers", buffers),
+        "size": None if size is None else unsigned("size", size),
         "timeout": nanoseconds("timeout", timeout),
         "max_records": None if max_records is None else unsigned("max_records", max_records),
         "align": unsigned("align", align),

@@ -8,6 +8,7 @@ from . import _native
 from ._arguments import nanoseconds
 from ._buffer import Buffer
 from ._gpu import GpuBuffer
+from ._views import KeptViews
 
 if TYPE_CHECKING:
     from typing_extensions import Self, TypeVar
@@ -38,6 +39,7 @@ class Ring(Generic[_B]):
     def __init__(self, native: _native.Ring, wrap: Callable[[Any], _B]) -> None:
         self._wrap = wrap
         self._native: _native.Ring | None = native
+        self._views = KeptViews()
 
     def wait(self, timeout: float | None = None) -> _B | None:
         """The next buffer, or None at the end of the stream. Raises TimeoutError."""
@@ -61,6 +63,14 @@ class Ring(Generic[_B]):
         """The totals so far."""
         buffers, records, size, lost = self._open().totals()
         return Totals(buffers=buffers, records=records, bytes=size, lost=lost)
+
+    def finish(self) -> None:
+        """Leaves without loss: the stream ends after the records that the ring has matched so far.
+
+        Read on to its end. The next registration takes over at the next record. Any thread may
+        call this, and so may a signal handler.
+        """
+        self._open().finish()
 
     def close(self) -> None:
         """Deregisters the CLOP, and ends another thread's wait. Held buffers stay valid."""
@@ -94,9 +104,14 @@ def wait_any(rings: Sequence[Ring[_B]], timeout: float | None = None) -> tuple[i
         found, ended = _native.wait_any(natives, min(left, _SIGNAL_CHECK_NS))
         if found is not None:
             position, held = found
-            return position, rings[position]._wrap(held)
+            buffer = rings[position]._wrap(held)
+            if isinstance(buffer, Buffer):
+                rings[position]._views.note(buffer, held)
+            return position, buffer
         if ended:
             return None
+        for ring, native in zip(rings, natives, strict=True):
+            ring._views.warn_if_blocking(native)
         if left <= _SIGNAL_CHECK_NS:
             raise TimeoutError(f"no buffer closed within {timeout} s")
         left = max(deadline - _native.now(), 0)

@@ -39,7 +39,10 @@ class Transmitter:
         self._native = native
 
     def send(self, payload: BytesLike, to: tuple[str, int]) -> None:
-        """Queues one datagram for an IP address and port. Raises QueueFullError; never waits."""
+        """Queues one datagram for an IP address and port.
+
+        If the queue is full, a live card raises QueueFullError, and a replay waits.
+        """
         address, port = ip_address(to[0]), unsigned("a port", to[1], 16)
         self._native.send(exported(payload).tobytes(), address, port)
 

@@ -8,10 +8,9 @@ import numpy as np
 import clop
 
 with clop.Device() as device, h5py.File(sys.argv[1], "w") as file:
-    size = max(stage["record_bytes"] or 0 for stage in device.stats()["stages"])
-    if size == 0:
+    if not any(stage["record_bytes"] for stage in device.stats()["stages"]):
         sys.exit("error: the card makes no frames\nhelp: give it `--stage assemble:...`")
-    for buffer in device.register_all(min(8 + (64 << 20) // size, 1024), size, max_records=1):
+    for buffer in device.register_all(max_records=1):
         frame = clop.Frame(buffer.data)
         columns = {"data": frame.array, "present": frame.present, "key": np.uint64(frame.key)}
         for name, value in columns.items():

@@ -16,8 +16,8 @@ use crate::transmit::Transmitter;
 #[derive(FromPyObject)]
 #[pyo3(from_item_all)]
 struct Config {
-    buffers: usize,
-    size: usize,
+    buffers: Option<usize>,
+    size: Option<usize>,
     timeout: u64,
     max_records: Option<usize>,
     align: usize,
@@ -33,13 +33,15 @@ struct Config {
 
 impl From<Config> for ClopConfig {
     fn from(asked: Config) -> Self {
-        let mut config = Self::new(asked.buffers, asked.size)
+        let mut config = Self::default()
             .timeout(Duration::from_nanos(asked.timeout))
             .align(asked.align)
             .huge_pages(asked.huge_pages)
             .spin(Duration::from_nanos(asked.spin))
             .details(asked.details)
             .tap(asked.tap);
+        config = asked.buffers.into_iter().fold(config, Self::buffers);
+        config = asked.size.into_iter().fold(config, Self::size);
         if let Some(records) = asked.max_records {
             config = config.max_records(records);
         }

@@ -38,6 +38,14 @@ impl Ring {
         (totals.buffers, totals.records, totals.bytes, totals.lost)
     }
 
+    fn buffers_of(&self, clop: usize) -> Option<usize> {
+        self.ring.buffers_of(clop)
+    }
+
+    fn finish(&self, py: Python<'_>) -> PyResult<()> {
+        py.detach(|| self.ring.finish()).map_err(raise)
+    }
+
     fn close(&self, py: Python<'_>) {
         py.detach(|| {
             self.ring.close();
@@ -98,7 +106,7 @@ impl From<AnyBuffer> for Taken {
 }
 
 /// Every NumPy view refers to this object, so the buffer is released when the last one has gone.
-#[pyclass(frozen, module = "clop._native")]
+#[pyclass(frozen, weakref, module = "clop._native")]
 pub(crate) struct Held(clop::Buffer);
 
 #[pymethods]

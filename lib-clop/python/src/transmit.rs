@@ -10,7 +10,7 @@ use pyo3::prelude::*;
 use crate::detached::Detached;
 use crate::error::{closed, raise};
 
-/// Nothing waits with the lock held, so it is safe to take with the GIL.
+/// Whoever holds the lock waits for nothing that needs the GIL, so it is safe to take with it.
 #[pyclass(frozen, module = "clop._native")]
 pub(crate) struct Transmitter(Detached<Mutex<Option<clop::Transmitter>>>);
 

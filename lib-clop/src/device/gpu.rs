@@ -21,7 +21,7 @@ impl Device {
     /// # fn launch(_: u64, _: u64, _: usize) {}
     /// # let stream = std::ptr::null_mut();
     /// let (device, gpu) = (clop::Device::open_default()?, clop::Gpu::open(0)?);
-    /// let mut ring = device.register_gpu(clop::ClopConfig::new(8, 64 << 10), &gpu)?;
+    /// let mut ring = device.register_gpu(clop::ClopConfig::default(), &gpu)?;
     /// while let Some(buffer) = ring.wait()? {
     ///     launch(buffer.address(), buffer.side_table_address(), buffer.event().records);
     ///     unsafe { buffer.release_after(stream)? };
@@ -29,6 +29,7 @@ impl Device {
     /// # Ok::<(), clop::Error>(())
     /// ```
     pub fn register_gpu(&self, config: ClopConfig, gpu: &Gpu) -> Result<Ring<GpuBuffer>, Error> {
+        let config = self.fit(config, 1);
         let memory = GpuMemory::new(gpu, &config.layout()?, None, Box::new(()))?;
         self.register_on_gpu(config, memory)
     }

@@ -17,12 +17,18 @@ use crate::connection::{Connection, no_descriptors, unexpected};
 use crate::feed::{Feed, Take};
 use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 
+/// The default size of a CLOP, and of all that one call registers.
+const CLOP_BYTES: usize = 64 << 20;
+const RING_BYTES: usize = 256 << 20;
+
 /// A connection to a card. It stays open until the device and all its rings are dropped.
 #[derive(Debug)]
 pub struct Device {
     connection: Arc<Connection>,
     channels: u16,
     threads: Vec<Vec<u16>>,
+    sizes: Vec<usize>,
+    is_live: bool,
 }
 
 impl Device {
@@ -47,10 +53,10 @@ impl Device {
         let connection =
             Connection::open(path).map_err(|cause| Error::Open { path: path.into(), cause })?;
         let reply = connection.request(&Request::Hello { version: VERSION })?;
-        let (Reply::Welcome { channels, threads }, _) = reply else {
+        let (Reply::Welcome { channels, threads, sizes, is_live }, _) = reply else {
             return Err(unexpected());
         };
-        Ok(Self { connection: Arc::new(connection), channels, threads })
+        Ok(Self { connection: Arc::new(connection), channels, threads, sizes, is_live })
     }
 
     /// How many channels the card has. They are numbered from 0.
@@ -69,7 +75,7 @@ impl Device {
     /// One poll thread of the card writes a CLOP, so its channels must all be on that thread.
     /// [`register_all`](Self::register_all) takes any channels.
     pub fn register(&self, config: ClopConfig) -> Result<Ring, Error> {
-        self.register_with(config, Feed::take_host, |reader| Ok(Feed::Shared(reader)))
+        self.register_with(self.fit(config, 1), Feed::take_host, |reader| Ok(Feed::Shared(reader)))
     }
 
     /// Registers a CLOP like `config` on each poll thread that has any of its channels, and returns
@@ -86,20 +92,31 @@ impl Device {
         config: ClopConfig,
         register: impl Fn(ClopConfig) -> Result<Ring<B>, Error>,
     ) -> Result<Ring<B>, Error> {
-        let groups = self.split_by_thread(&config.registration.filter.channels);
+        let groups = self.split_by_thread(&config.filter.channels);
+        let clops = groups.len();
         let mut rings = groups.into_iter().map(|channels| {
             let mut config = config.clone();
-            config.registration.filter.channels = channels;
-            register(config)
+            config.filter.channels = channels;
+            register(self.fit(config, clops))
         });
         let first = rings.next().ok_or_else(unexpected)??;
         rings.try_fold(first, |all, ring| Ok(all.join(ring?)?))
     }
 
+    /// Fills in what `config` leaves to the card, for one of a ring's `clops` CLOPs.
+    fn fit(&self, config: ClopConfig, clops: usize) -> ClopConfig {
+        let wanted = &config.filter.channels;
+        let sizes =
+            (0..).zip(&self.sizes).filter(|(at, _)| wanted.is_empty() || wanted.contains(at));
+        // Without any, the card refuses the channels.
+        let size = sizes.map(|(_, &size)| size).max().unwrap_or(1);
+        config.fit(size, CLOP_BYTES.min(RING_BYTES / clops))
+    }
+
     /// The `wanted` channels, in one list for each poll thread that has any.
     fn split_by_thread(&self, wanted: &[u16]) -> Vec<Vec<u16>> {
-        // An old card does not name its threads. An unknown channel is for the card to refuse.
-        if self.threads.is_empty() || wanted.iter().any(|&channel| channel >= self.channels) {
+        // An unknown channel is for the card to refuse.
+        if wanted.iter().any(|&channel| channel >= self.channels) {
             return vec![wanted.to_vec()];
         }
         let mut groups = self.threads.clone();
@@ -116,8 +133,8 @@ impl Device {
         take: Take<B>,
         feed: impl FnOnce(Reader) -> Result<Feed, Error>,
     ) -> Result<Ring<B>, Error> {
-        let layout = config.layout()?;
-        let request = Request::Register(config.registration);
+        let (layout, spin) = (config.layout()?, config.spin);
+        let request = Request::Register(config.registration(*layout.geometry()));
         let map = |memory, doorbell| {
             let reader = Reader::map(memory, layout, doorbell)?;
             if reader.header().version.load(Ordering::Relaxed) != VERSION {
@@ -129,12 +146,12 @@ impl Device {
             Ok((feed(reader)?, address))
         };
         let (feed, id) = self.connection.exchange(|socket| socket.attach(&request, map))?;
-        Ok(Ring::new(feed, take, id, config.spin, Arc::clone(&self.connection)))
+        Ok(Ring::new(feed, take, id, spin, Arc::clone(&self.connection)))
     }
 
     /// Opens a queue for sending UDP through the card.
     pub fn transmitter(&self, config: TransmitConfig) -> Result<Transmitter, Error> {
-        Transmitter::open(&self.connection, config)
+        Transmitter::open(&self.connection, config, self.is_live)
     }
 
     /// Tells a replaying card that this application has registered all its CLOPs.

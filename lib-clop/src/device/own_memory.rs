@@ -21,18 +21,18 @@ impl Device {
     ///
     /// ```no_run
     /// # let device = clop::Device::open_default()?;
-    /// let memory = vec![vec![0_u8; 4096]; 8];
-    /// let ring = device.register_in(clop::ClopConfig::new(8, 4096), memory)?;
+    /// let memory = vec![vec![0_u8; 1 << 20]; 64];
+    /// let ring = device.register_in(clop::ClopConfig::new(64, 1 << 20), memory)?;
     /// # Ok::<(), clop::Error>(())
     /// ```
     pub fn register_in<M>(&self, config: ClopConfig, mut memory: Vec<M>) -> Result<Ring, Error>
     where
         M: AsMut<[u8]> + Send + 'static,
     {
+        let layout = config.layout()?;
         let pieces = memory.iter_mut().map(|piece| ptr::from_mut(piece.as_mut())).collect();
         // SAFETY: the vector's elements stay in place, untouched until it is dropped.
-        let memory =
-            unsafe { OwnMemory::new(pieces, Box::new(memory), &config.registration.geometry)? };
+        let memory = unsafe { OwnMemory::new(pieces, Box::new(memory), layout.geometry())? };
         self.register_own(config, memory)
     }
 
@@ -47,11 +47,11 @@ impl Device {
         config: ClopConfig,
         addresses: &[*mut u8],
     ) -> Result<Ring, Error> {
-        let size = config.registration.geometry.size;
+        let layout = config.layout()?;
+        let size = layout.geometry().size;
         let pieces = addresses.iter().map(|&at| ptr::slice_from_raw_parts_mut(at, size)).collect();
         // SAFETY: the caller's promise.
-        let memory =
-            unsafe { OwnMemory::new(pieces, Box::new(()), &config.registration.geometry)? };
+        let memory = unsafe { OwnMemory::new(pieces, Box::new(()), layout.geometry())? };
         self.register_own(config, memory)
     }
 

@@ -25,18 +25,31 @@ pub(super) struct Inbox<'a, B> {
 struct Source<'a, B> {
     ring: &'a mut Ring<B>,
     taken: u64,
+    /// `None` once the ring has been finished.
+    finish: Option<Stop<'a>>,
+}
+
+impl<B> Source<'_, B> {
+    fn ring(&mut self) -> &mut Ring<B> {
+        if self.finish.take_if(|finish| finish()).is_some() {
+            // If the card has gone, the wait says so, after the buffers that had closed.
+            let _ = self.ring.finish();
+        }
+        self.ring
+    }
 }
 
 impl<'a, B> Inbox<'a, B> {
-    pub(super) fn new(ring: &'a mut Ring<B>, stop: Stop<'a>) -> Self {
-        Self { source: Mutex::new(Source { ring, taken: 0 }), is_closed: false.into(), stop }
+    pub(super) fn new(ring: &'a mut Ring<B>, stop: Stop<'a>, finish: Stop<'a>) -> Self {
+        let source = Mutex::new(Source { ring, taken: 0, finish: Some(finish) });
+        Self { source, is_closed: false.into(), stop }
     }
 
     /// Waits for the next buffer. `None` once there will be no more.
     pub(super) fn wait(&self) -> Option<Numbered<B>> {
         let mut source = lock(&self.source);
         while self.is_open() {
-            let found = source.ring.wait_for(STOP_CHECK_PERIOD);
+            let found = source.ring().wait_for(STOP_CHECK_PERIOD);
             if let Some(numbered) = self.number(&mut source, found) {
                 return Some(numbered);
             }
@@ -47,7 +60,7 @@ impl<'a, B> Inbox<'a, B> {
     /// The next buffer, if it is ready and no other worker is taking one.
     pub(super) fn poll(&self) -> Option<Numbered<B>> {
         let mut source = try_lock(&self.source).filter(|_| self.is_open())?;
-        let found = source.ring.take_ready();
+        let found = source.ring().take_ready();
         self.number(&mut source, found)
     }
 

@@ -12,6 +12,7 @@ use std::{fmt, panic, thread};
 
 use self::inbox::{Inbox, Stop};
 use self::turns::Turns;
+use crate::stamp::ANSWERED;
 use crate::{Error, Ring};
 
 /// Threads that take buffers from one ring, and each write into an output of their own.
@@ -21,7 +22,7 @@ use crate::{Error, Ring};
 /// time, so when the workers fall behind, the ring fills and nothing else grows.
 ///
 /// ```no_run
-/// # let mut ring = clop::Device::open_default()?.register(clop::ClopConfig::new(8, 4096))?;
+/// # let mut ring = clop::Device::open_default()?.register(clop::ClopConfig::default())?;
 /// let mut outputs = vec![Vec::new(); 4];
 /// clop::Workers::new(&mut outputs).map(
 ///     &mut ring,
@@ -41,16 +42,23 @@ use crate::{Error, Ring};
 pub struct Workers<'a, T> {
     outputs: &'a mut [T],
     stop: Stop<'a>,
+    finish: Stop<'a>,
 }
 
 impl<'a, T: Send> Workers<'a, T> {
     /// One worker for each of `outputs`.
     pub fn new(outputs: &'a mut [T]) -> Self {
-        Self { outputs, stop: &|| false }
+        Self { outputs, stop: &|| false, finish: &|| false }
+    }
+
+    /// [Finishes](Ring::finish) the ring once `finish` says so, and works on to the end of its
+    /// stream. It is asked before each buffer, and every 50 ms while there is none.
+    pub fn finish_when(self, finish: &'a (dyn Fn() -> bool + Sync)) -> Self {
+        Self { finish, ..self }
     }
 
     /// Takes no more buffers once `stop` says so. It is asked before each buffer, and every 50 ms
-    /// while there is none. The buffers already taken are finished.
+    /// while there is none. The buffers already taken are finished, and the rest stay in the ring.
     pub fn stop_when(self, stop: &'a (dyn Fn() -> bool + Sync)) -> Self {
         Self { stop, ..self }
     }
@@ -82,10 +90,10 @@ impl<'a, T: Send> Workers<'a, T> {
         finish: impl Fn(&mut T) -> Result<(), E> + Sync,
         deliver: impl FnMut(&mut T) -> Result<(), E> + Send,
     ) -> Result<(), E> {
-        let (inbox, turns) = (Inbox::new(ring, self.stop), Turns::new(deliver));
+        let (inbox, turns) = (Inbox::new(ring, self.stop, self.finish), Turns::new(deliver));
         let on_panic = || turns.abandon();
         run_each(self.outputs, depth, &inbox, on_panic, |outputs| {
-            // Each started buffer's number, its output's index, and how its start went.
+            // Each started buffer's number and time, its output's index, and how its start went.
             let mut started = VecDeque::with_capacity(outputs.len());
             let mut free = 0;
             loop {
@@ -96,11 +104,18 @@ impl<'a, T: Send> Workers<'a, T> {
                     _ => None,
                 };
                 if let Some((number, buffer)) = next {
+                    let closed_at = ANSWERED.get();
                     let outcome =
                         buffer.map_err(E::from).and_then(|b| start(b, &mut outputs[free]));
-                    started.push_back((number, free, outcome.inspect_err(|_| inbox.close())));
+                    started.push_back((
+                        number,
+                        closed_at,
+                        free,
+                        outcome.inspect_err(|_| inbox.close()),
+                    ));
                     free = (free + 1) % outputs.len();
-                } else if let Some((number, index, outcome)) = started.pop_front() {
+                } else if let Some((number, closed_at, index, outcome)) = started.pop_front() {
+                    ANSWERED.set(closed_at);
                     let output = &mut outputs[index];
                     let outcome = outcome.and_then(|()| finish(output));
                     if !turns.take(number, |deliver| outcome.and_then(|()| deliver(output))) {
@@ -125,7 +140,7 @@ impl<'a, T: Send> Workers<'a, T> {
         fold: impl Fn(B, &mut T) -> Result<(), E> + Sync,
         mut join: impl FnMut(&mut T, &T),
     ) -> Result<&'a mut T, E> {
-        let inbox = Inbox::new(ring, self.stop);
+        let inbox = Inbox::new(ring, self.stop, self.finish);
         let work = |outputs: &mut [T]| {
             while let Some((number, buffer)) = inbox.wait() {
                 if let Err(error) = buffer.map_err(E::from).and_then(|b| fold(b, &mut outputs[0])) {

@@ -11,7 +11,7 @@
 //! use clop_testing::{Card, CardConfig};
 //!
 //! let card = Card::start(CardConfig::new().stage("strip:bytes=2"))?;
-//! let mut ring = card.device()?.register(ClopConfig::new(4, 4096))?;
+//! let mut ring = card.device()?.register(ClopConfig::default())?;
 //! card.send(b"..hits")?;
 //!
 //! card.advance(Duration::from_micros(349))?;

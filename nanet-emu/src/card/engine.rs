@@ -10,7 +10,11 @@ use crate::stage::{Catalog, Chain};
 
 pub fn build(config: &Config, catalog: &Catalog, plan: &ThreadPlan) -> Result<Engine> {
     let shortage = if config.is_replay() { Shortage::Wait } else { Shortage::Drop };
-    build_with(config, catalog, plan, shortage)
+    let mut engine = build_with(config, catalog, plan, shortage)?;
+    if config.is_replay() && config.wait_clients.is_none() {
+        engine.router.await_takers();
+    }
+    Ok(engine)
 }
 
 /// [`build`], with a choice of what happens to a record that finds no free buffer.

@@ -8,13 +8,14 @@ use std::sync::atomic::AtomicBool;
 use log::{debug, warn};
 use nanet_engine::counters;
 use nanet_engine::engine::Engine;
+use nanet_engine::router::Early;
 
 use super::engine;
 use super::ready::ReadyCard;
 use super::running::Card;
 use crate::config::Config;
 use crate::control::{Access, Device};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
 use crate::link::pcap::{self, ReadAhead, Recorder};
 use crate::link::{LiveLinks, Parts};
 use crate::monitor::{Upstream, Watcher, metrics};
@@ -22,7 +23,10 @@ use crate::poll::{self, Live, PollThread, Replay, Source, Transmit};
 use crate::stage::Catalog;
 use crate::sys::ethtool::Ethtool;
 use crate::sys::netlink::Netlink;
-use crate::sys::{cpu, numa, privilege};
+use crate::sys::{self, cpu, numa, privilege};
+
+/// The most that is kept for a command that has yet to register.
+const MOST_EARLY_BYTES: usize = 256 << 20;
 
 pub struct OpenCard {
     config: Config,
@@ -54,6 +58,10 @@ impl OpenCard {
         let engines =
             plans.iter().map(|plan| Ok((engine::build(config, catalog, plan)?, plan.cpu)));
         let mut engines = engines.collect::<Result<Vec<_>>>()?;
+        if config.fail_on_gaps && !engines.iter().any(|(engine, _)| engine.sees_gaps()) {
+            return Err(Error::new("--fail-on-gaps cannot fail, since no stage can see a gap")
+                .help("add one that reads a counter, such as `--stage reorder:key=u32be@0`"));
+        }
         let device = Device::path(config.device.as_deref())?;
         Device::check(&device, access)?;
         let metrics = config.metrics.map(metrics::listen).transpose()?;
@@ -86,6 +94,17 @@ impl OpenCard {
         Ok(Self { config, device, access, engines, links, channels, host, recorder, metrics })
     }
 
+    /// Has a live card keep what arrives before its command has registered.
+    pub fn expect_command(&mut self) {
+        let memory = (sys::memory_to_take() / 4).min(MOST_EARLY_BYTES) / self.engines.len();
+        for (engine, _) in self.engines.iter_mut().filter(|_| !self.config.is_replay()) {
+            match Early::new(memory) {
+                Some(early) => engine.router.keep_early(early),
+                None => warn!("no memory to keep what arrives early\nhelp: raise `ulimit -v`"),
+            }
+        }
+    }
+
     /// Attaches to the interfaces, which resets many NICs, and waits for their carriers unless told
     /// to `stop`. Then the device appears.
     pub fn attach(self, stop: &AtomicBool) -> Result<ReadyCard> {
@@ -104,7 +123,7 @@ impl OpenCard {
         });
         let threads = threads.collect::<Result<_>>()?;
         let device = Device::publish(&self.device, self.access)?;
-        let wait_clients = config.wait_clients;
+        let wait_clients = config.wait_clients.unwrap_or(1);
         Ok(ReadyCard { parts, threads, device, channels, host, recorder, metrics, wait_clients })
     }
 

@@ -1,14 +1,21 @@
 //! A card at work, and its orderly stop.
 
 use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
 
-use nanet_engine::counters::Ledger;
+use nanet_engine::counters::{Clop, Ledger};
+use rustix::io::Errno;
+use rustix::process::{Pid, test_kill_process};
 
 use crate::control::{self, SharedState};
 use crate::error::Result;
 use crate::link::pcap::Recording;
 use crate::monitor::{Watch, metrics};
-use crate::poll::{BlockedClop, PollHandle};
+use crate::poll::{Obstacle, PollHandle};
+
+/// How long the last reading waits for the rings of applications that have exited to be removed.
+const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 
 /// A running card. If it is dropped without [`Card::stop`], applications see it as having died.
 pub struct Card {
@@ -24,9 +31,25 @@ impl Card {
         self.shared.ledger.read()
     }
 
-    /// Logs the stages' new warnings, if it is time to look. Reading the ledger logs them too.
-    pub fn check_stages(&self) {
-        self.shared.ledger.check_stages();
+    /// The ledger, if it is time for the card to look at it unasked.
+    pub fn ledger_if_due(&self) -> Option<Ledger> {
+        self.shared.ledger.read_if_due()
+    }
+
+    /// The ledger of a card that has stopped, with what its departed applications left behind.
+    pub fn last_ledger(&self) -> Result<Ledger> {
+        let is_orphan = |clop: &Clop| {
+            Pid::from_raw(clop.pid as i32).map(test_kill_process) == Some(Err(Errno::SRCH))
+        };
+        let start = Instant::now();
+        loop {
+            let ledger = self.ledger()?;
+            let is_settled = ledger.transmit.pending == 0 && !ledger.clops.iter().any(is_orphan);
+            if is_settled || start.elapsed() >= LONGEST_SETTLING {
+                return Ok(ledger);
+            }
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 
     /// Whether every stream has ended by itself, or a poll thread has died.
@@ -40,9 +63,9 @@ impl Card {
         self.shared.has_started_clients()
     }
 
-    /// The CLOPs that have kept a replay waiting for seconds, since none of their buffers is free.
-    pub fn blocked_clops(&self) -> Vec<BlockedClop> {
-        self.shared.data_path.threads().iter().flat_map(PollHandle::blocked_clops).collect()
+    /// What a replay is waiting for: an application, or for seconds a free buffer.
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        self.shared.data_path.threads().iter().flat_map(PollHandle::obstacles).collect()
     }
 
     /// Takes in what has arrived, flushes, and ends every stream. The device goes on answering.

@@ -2,13 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter, Write};
+use std::mem;
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use clop::{Buffer, ClopConfig, Device, Frame, Poll, Ring};
-use nanet_engine::counters::Ledger;
+use clop::{Buffer, ClopConfig, Frame, Poll, Ring};
 use nanet_engine::units;
 use serde_json::json;
 
@@ -24,7 +24,6 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 /// How long the files may fall behind while data keeps coming.
 const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
-const DEFAULT_SIZE: usize = 64 << 10;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,7 +46,7 @@ pub struct Arguments {
     /// more than four threads; from 8 to 1024]
     #[arg(long, value_name = "N")]
     buffers: Option<usize>,
-    /// Bytes in each buffer [default: 64k, or one frame of `assemble` if that is more]
+    /// Bytes in each buffer [default: 1M, or one frame of `assemble`]
     #[arg(long, value_name = "BYTES", value_parser = units::size)]
     size: Option<usize>,
     /// Close a buffer this long after its first write
@@ -80,58 +79,39 @@ pub struct Arguments {
 pub fn main(arguments: &Arguments) -> Result<()> {
     let stop = stop_flag()?;
     let device = arguments.device.open()?;
-    // Asked at the start, since by the end the card may be gone. It only refines the defaults.
-    let ledger = device.stats_json().ok().and_then(|json| serde_json::from_str(&json).ok());
-    let ledger: Ledger = ledger.unwrap_or_default();
-    let remedy = remedy_for_loss(&ledger);
     let claims = arguments.claim_files()?;
-    let mut ring = device.register_all(arguments.clop(&device, &ledger))?;
+    let mut ring = device.register_all(arguments.clop())?;
     let mut outputs = Outputs::create(arguments, claims)?;
 
-    let mut last_data = None;
-    let (mut signalled, mut last_buffer) = (None, None);
-    let mut taken = 0;
-    while last_buffer.is_none_or(|last| taken < last) {
+    let (mut last_data, mut signalled, mut is_finished) = (None, None, false);
+    loop {
         let polled = match ring.wait_for(CHECK_INTERVAL) {
             Ok(news) => news,
             Err(failure) => {
                 // What came before it still has its summary, and its verdict.
-                if let Err(error) = outputs.finish(&ring, remedy) {
+                if let Err(error) = outputs.finish(&ring) {
                     print_error(&error);
                 }
                 return Err(ring.failure().map_or(failure.into(), Error::new));
             }
         };
+        let is_idle = matches!(polled, Poll::Pending)
+            && last_data
+                .zip(arguments.idle_exit)
+                .is_some_and(|(at, idle): (Instant, _)| at.elapsed() >= idle);
         match polled {
             Poll::Ready(buffer) => {
                 outputs.write(&buffer)?;
-                (taken, last_data) = (taken + 1, Some(Instant::now()));
-            }
-            Poll::Pending
-                if last_data
-                    .zip(arguments.idle_exit)
-                    .is_some_and(|(at, idle)| at.elapsed() >= idle) =>
-            {
-                break;
+                last_data = Some(Instant::now());
             }
             Poll::Pending => outputs.flush()?,
-            Poll::End => break,
+            Poll::End => return outputs.finish(&ring),
         }
-        // The buffers that have closed by the end of that wait are still taken.
-        if stop.load(Ordering::Relaxed)
-            && signalled.get_or_insert_with(Instant::now).elapsed() > DRAIN_TIMEOUT
-        {
-            last_buffer.get_or_insert(ring.totals().buffers);
-        }
-    }
-    outputs.finish(&ring, remedy)
-}
-
-fn remedy_for_loss(ledger: &Ledger) -> &'static str {
-    match ledger.channels.first().is_some_and(|channel| channel.link == "pcap") {
-        true => "a replay loses only what is waiting when it is stopped, or is larger than --size",
-        false => {
-            "records are lost when no buffer is free, or none is large enough: raise --buffers or --size"
+        let is_stopped = stop.load(Ordering::Relaxed)
+            && signalled.get_or_insert_with(Instant::now).elapsed() > DRAIN_TIMEOUT;
+        if (is_idle || is_stopped) && !mem::replace(&mut is_finished, true) {
+            // If the card has gone, the wait says so, after the buffers that had closed.
+            let _ = ring.finish();
         }
     }
 }
@@ -144,16 +124,10 @@ impl Arguments {
         Ok([claim(out)?, claim(mask)?, claim(keys)?, claim(events)?, claim(records)?])
     }
 
-    fn clop(&self, device: &Device, ledger: &Ledger) -> ClopConfig {
-        let is_wanted = |channel| self.channel.is_empty() || self.channel.contains(channel);
-        let stages = ledger.stages.iter().filter(|stage| stage.channels.iter().any(is_wanted));
-        let fitting = stages.filter_map(|stage| stage.record_bytes).fold(DEFAULT_SIZE, usize::max);
-        let size = self.size.unwrap_or(fitting);
-        let bytes = (256 << 20) / device.clops_for(&self.channel).max(4);
-        let buffers = self.buffers.unwrap_or((bytes / size.max(1)).clamp(8, 1024));
-        let config = ClopConfig::new(buffers, size).timeout(self.timeout).tap(self.tap);
-        // A buffer that was enlarged for one frame needs no larger side table.
-        let config = if self.size.is_none() { config.max_records(1024) } else { config };
+    fn clop(&self) -> ClopConfig {
+        let config = ClopConfig::default().timeout(self.timeout).tap(self.tap);
+        let config = self.buffers.into_iter().fold(config, ClopConfig::buffers);
+        let config = self.size.into_iter().fold(config, ClopConfig::size);
         let config = config.details(self.records.is_some());
         let (address, port) = self.from.unwrap_or_default();
         let config = self.channel.iter().copied().fold(config, ClopConfig::channel);
@@ -256,7 +230,7 @@ impl Outputs {
         self.files().try_for_each(|output| output.write(Write::flush))
     }
 
-    fn finish(mut self, ring: &Ring, remedy: &str) -> Result<()> {
+    fn finish(mut self, ring: &Ring) -> Result<()> {
         self.flush()?;
         let ([buffers, records, bytes], lost) = (self.totals, ring.totals().lost);
         let mut summary =
@@ -268,7 +242,7 @@ impl Outputs {
             None => print(summary)?,
         }
         if lost > 0 {
-            print_aside(format!("help: {remedy}"));
+            print_aside("help: the card's log names each loss, with its remedy");
         }
         if let count @ 1.. = self.arrays.left_out {
             return Err(Error::new(format!("{count} records did not fit the arrays")).help(

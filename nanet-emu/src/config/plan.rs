@@ -62,7 +62,7 @@ impl Config {
             Err(Conflict::LiveTransmitCapture)
         } else if self.channels.iter().any(is_promiscuous_socket) {
             Err(Conflict::PromiscuousSocket)
-        } else if self.wait_clients > MAX_CLIENTS {
+        } else if self.wait_clients > Some(MAX_CLIENTS) {
             Err(Conflict::TooManyClients)
         } else {
             Ok(())

@@ -29,7 +29,7 @@ use super::quota::Share;
 use super::ring_ids::RingId;
 use super::shared::SharedState;
 use crate::error::{Context, Error, Result};
-use crate::poll::{PollHandle, SendQueue};
+use crate::poll::{PollHandle, PollThread, SendQueue};
 
 /// How long a client may take to say hello, or to make room for a reply.
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
@@ -47,17 +47,23 @@ struct Ring<'a> {
     id: RingId<'a>,
     channels: ChannelSet,
     thread: &'a PollHandle,
+    is_send_queue: bool,
     _shares: [Share; 3],
 }
 
 impl Drop for Ring<'_> {
     fn drop(&mut self) {
         let id = self.id.value;
+        // What was queued is still sent, for as long as that gets any further.
+        let mut waiting = if self.is_send_queue { u64::MAX } else { 0 };
+        while waiting > 0 {
+            let left = self.thread.call(move |own| own.transmit.drain(own.engine.now(), id));
+            waiting = left.ok().filter(|&left| left < waiting).unwrap_or(0);
+        }
         // The ring is returned to be unmapped here, which is too slow for a poll thread.
-        drop(
-            self.thread
-                .call(move |thread| (thread.engine.router.remove(id), thread.transmit.remove(id))),
-        );
+        drop(self.thread.call(move |PollThread { engine, transmit, .. }| {
+            (engine.router.remove(engine.now(), id), transmit.remove(id))
+        }));
     }
 }
 
@@ -86,10 +92,7 @@ impl<'a> Client<'a> {
         sockopt::set_socket_send_buffer_size(self.socket, MAX_MESSAGE)?;
         let refusal = match self.receive(Some(HANDSHAKE_TIMEOUT))? {
             Ok(Request::Hello { version: VERSION }) => {
-                let threads = self.shared.data_path.threads().iter();
-                let threads = threads.map(|thread| thread.channels().iter().collect()).collect();
-                let channels = self.shared.channel_count();
-                return self.send(&Reply::Welcome { channels, threads }, &[]);
+                return self.send(&self.shared.welcome, &[]);
             }
             Ok(Request::Hello { version }) => {
                 format!(
@@ -108,6 +111,12 @@ impl<'a> Client<'a> {
             Request::Transmit { channel, shape } => self.open_send_queue(channel, shape)?,
             Request::Deregister { id } => {
                 self.rings.remove(&id).ok_or_else(|| no_ring(id))?;
+            }
+            Request::Finish { id } => {
+                let thread = self.rings.get(&id).ok_or_else(|| no_ring(id))?.thread;
+                thread.call(move |PollThread { engine, .. }| {
+                    engine.router.finish(engine.now(), id)
+                })?;
             }
             Request::Failure { id } => {
                 let &Ring { channels, thread, .. } =
@@ -153,8 +162,8 @@ impl<'a> Client<'a> {
             .ok_or_else(|| Error::new(format!("no CLOP can start at address {address:#x}")))?;
 
         let clop = Clop::new(region, pages, doorbell, timeout);
-        let route = Route { clop, filter, channels, pid: self.application.pid };
-        thread.call(|thread| thread.engine.router.add(route))?;
+        let route = Route::new(clop, filter, channels, self.application.pid);
+        thread.call(|PollThread { engine, .. }| engine.router.add(engine.now(), route))?;
         debug!(
             "process {} has CLOP {id} on channels {channels}: {geometry:?}",
             self.application.pid
@@ -166,7 +175,8 @@ impl<'a> Client<'a> {
     fn open_send_queue(&mut self, channel: u16, shape: Shape) -> Result<()> {
         let bytes = shape.total_bytes().map_err(Error::new)?;
         let (channels, thread) = self.shared.locate(&[channel])?;
-        let ring = self.admit(channels, thread, bytes)?;
+        let mut ring = self.admit(channels, thread, bytes)?;
+        ring.is_send_queue = true;
         let id = ring.id.value;
 
         let no_memory =
@@ -191,7 +201,13 @@ impl<'a> Client<'a> {
     ) -> Result<Ring<'a>> {
         let of_its_own = self.application.admit_ring()?;
         let (id, [of_all, memory]) = self.shared.admit(bytes)?;
-        Ok(Ring { id, channels, thread, _shares: [of_its_own, of_all, memory] })
+        Ok(Ring {
+            id,
+            channels,
+            thread,
+            is_send_queue: false,
+            _shares: [of_its_own, of_all, memory],
+        })
     }
 
     /// Lets the client map `memfd`, and seals it. Returns its address there and our end of the

@@ -11,6 +11,7 @@ mod refusal;
 mod ring_ids;
 mod shared;
 mod shortage;
+mod welcome;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};

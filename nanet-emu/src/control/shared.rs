@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
+use clop_abi::control::Reply;
 use nanet_engine::channels::ChannelSet;
 
 use super::quota::{Quota, Share};
 use super::refusal::{MAX_RINGS, Refusal};
 use super::ring_ids::{RingId, RingIds};
 use super::shortage::ShortageLog;
+use super::welcome::welcome;
 use crate::error::Result;
 use crate::monitor::LedgerReader;
 use crate::poll::{DataPath, PollHandle};
@@ -18,6 +20,7 @@ use crate::sys;
 pub struct SharedState {
     pub data_path: Arc<DataPath>,
     pub ledger: Arc<LedgerReader>,
+    pub(super) welcome: Reply,
     pub(super) shortages: ShortageLog,
     rings: Quota,
     memory: Quota,
@@ -34,12 +37,14 @@ impl SharedState {
         ledger: Arc<LedgerReader>,
         wait_clients: usize,
     ) -> Result<Self> {
+        let welcome = welcome(&ledger.read()?);
         if wait_clients == 0 {
             data_path.start()?;
         }
         Ok(Self {
             data_path,
             ledger,
+            welcome,
             shortages: ShortageLog::default(),
             rings: Quota::new(MAX_RINGS),
             memory: Quota::new(sys::memory_to_take()),
@@ -49,7 +54,7 @@ impl SharedState {
         })
     }
 
-    pub fn channel_count(&self) -> u16 {
+    fn channel_count(&self) -> u16 {
         self.data_path.threads().iter().flat_map(|thread| thread.channels().iter()).count() as u16
     }
 

@@ -4,7 +4,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nanet_engine::counters::{Channel, Ledger, Stage};
+use nanet_engine::counters::{Channel, Ledger};
 
 use super::silence::Silences;
 use super::upstream::Upstream;
@@ -16,7 +16,7 @@ use crate::poll::DataPath;
 /// sources a reading takes milliseconds, and a client that asks in a loop would starve the links.
 const PAUSE_FACTOR: u32 = 9;
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
-/// The same for the checks of the stages, which nobody has asked for. With thousands of sources
+/// The same for the readings that nobody has asked for. With thousands of sources
 /// they become rare, so that they take 0.2% of a poll thread.
 const CHECK_PAUSE_FACTOR: u32 = 500;
 const SHORTEST_CHECK_PAUSE: Duration = Duration::from_secs(1);
@@ -27,27 +27,15 @@ pub struct LedgerReader {
     /// Each channel's entry, without its counts.
     channels: Vec<Channel>,
     state: Mutex<State>,
-    stages: Mutex<StageState>,
+    next_check: Mutex<Instant>,
 }
 
 struct State {
     upstream: Option<Upstream>,
-    next_reading: Instant,
-}
-
-struct StageState {
     warnings: WarningLog,
     /// `None` under replay, whose ledger must not depend on the host's clock.
     silences: Option<Silences>,
-    /// `None` if the card has no stages.
-    next_check: Option<Instant>,
-}
-
-impl StageState {
-    fn note(&mut self, stages: &mut [Stage]) {
-        self.warnings.log_new(stages);
-        self.silences.iter_mut().for_each(|silences| silences.measure(stages, Instant::now()));
-    }
+    next_reading: Instant,
 }
 
 impl LedgerReader {
@@ -56,41 +44,41 @@ impl LedgerReader {
         channels: Vec<Channel>,
         upstream: Option<Upstream>,
     ) -> Self {
-        let state = Mutex::new(State { upstream, next_reading: Instant::now() });
-        let next_check = Some(Instant::now());
+        let (now, warnings) = (Instant::now(), WarningLog::default());
         let silences =
             channels.iter().any(|channel| channel.link != "pcap").then(Silences::default);
-        let stages =
-            Mutex::new(StageState { warnings: WarningLog::default(), silences, next_check });
-        Self { data_path, channels, state, stages }
+        let state = Mutex::new(State { upstream, warnings, silences, next_reading: now });
+        Self { data_path, channels, state, next_check: Mutex::new(now) }
     }
 
     /// Reads the ledger, and logs the stages' new warnings.
     pub fn read(&self) -> Result<Ledger> {
-        let mut state = self.state.lock().unwrap_or_else(PoisonError::into_inner);
+        self.timed_read().map(|(ledger, _)| ledger)
+    }
+
+    /// [`Self::read`], if it is time to look for warnings, silent sources and losses. Call it often.
+    pub fn read_if_due(&self) -> Option<Ledger> {
+        let mut next = Some(lock(&self.next_check)).filter(|next| **next <= Instant::now())?;
+        // An error means that a poll thread has died, which `Card::stop` reports.
+        let (ledger, held_up) = self.timed_read().ok()?;
+        let pause = (held_up * CHECK_PAUSE_FACTOR).clamp(SHORTEST_CHECK_PAUSE, LONGEST_CHECK_PAUSE);
+        *next = Instant::now() + pause;
+        Some(ledger)
+    }
+
+    fn timed_read(&self) -> Result<(Ledger, Duration)> {
+        let mut state = lock(&self.state);
         thread::sleep(state.next_reading.saturating_duration_since(Instant::now()));
         let upstream = state.upstream.as_mut().map(Upstream::since_start).unwrap_or_default();
         let blank = Ledger { channels: self.channels.clone(), upstream, ..Ledger::default() };
         let (mut ledger, held_up) = self.data_path.report(blank)?;
         state.next_reading = Instant::now() + (held_up * PAUSE_FACTOR).min(LONGEST_PAUSE);
-        self.stage_state().note(&mut ledger.stages);
-        Ok(ledger)
+        state.warnings.log_new(&ledger.stages);
+        state.silences.iter_mut().for_each(|own| own.measure(&mut ledger.stages, Instant::now()));
+        Ok((ledger, held_up))
     }
+}
 
-    /// Looks for new warnings and for silent sources, if it is time to. Call it often.
-    pub fn check_stages(&self) {
-        let mut state = self.stage_state();
-        if state.next_check.is_some_and(|time| time <= Instant::now()) {
-            // An error means that a poll thread has died, which `Card::stop` reports.
-            let (mut stages, held_up) = self.data_path.stages().unwrap_or_default();
-            state.note(&mut stages);
-            let pause =
-                (held_up * CHECK_PAUSE_FACTOR).clamp(SHORTEST_CHECK_PAUSE, LONGEST_CHECK_PAUSE);
-            state.next_check = (!stages.is_empty()).then(|| Instant::now() + pause);
-        }
-    }
-
-    fn stage_state(&self) -> MutexGuard<'_, StageState> {
-        self.stages.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

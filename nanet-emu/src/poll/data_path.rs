@@ -1,14 +1,20 @@
 //! All of a card's poll threads, and the steps that they must take together with the links.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
-use nanet_engine::counters::{Ledger, Stage};
+use nanet_engine::counters::Ledger;
 
 use super::handle::PollHandle;
 use super::thread::PollThread;
 use crate::error::Result;
 use crate::link::Diversion;
 use crate::link::health::Health;
+
+/// How long a stopping card waits for its applications to make room: in all, and since they last did.
+const LONGEST_FLUSH: Duration = Duration::from_secs(5);
+const LONGEST_STALL: Duration = Duration::from_secs(1);
+const FLUSH_INTERVAL: Duration = Duration::from_micros(200);
 
 pub struct DataPath {
     /// First, so that on a drop the XDP program is detached before its sockets close.
@@ -44,9 +50,24 @@ impl DataPath {
         // A thread that has died is reported by the last step.
         self.threads.iter().for_each(|thread| drop(thread.call(PollThread::shut_sockets)));
         self.diversions.iter().for_each(|diversion| diversion.stop());
+        self.threads.iter().for_each(|thread| drop(thread.call(PollThread::begin_stop)));
+        self.flush();
         let outcomes: Vec<_> =
             self.threads.iter().map(|thread| thread.call(PollThread::stop)).collect();
         outcomes.into_iter().try_for_each(Result::flatten)
+    }
+
+    fn flush(&self) {
+        let start = Instant::now();
+        let (mut progress, mut moved) = (None, start);
+        while start.elapsed() < LONGEST_FLUSH && moved.elapsed() < LONGEST_STALL {
+            let left = self.threads.iter().filter_map(|own| own.call(PollThread::flush).ok()?);
+            match left.reduce(u64::wrapping_add) {
+                None => return,
+                now if now != progress => (progress, moved) = (now, Instant::now()),
+                Some(_) => thread::sleep(FLUSH_INTERVAL),
+            }
+        }
     }
 
     /// Tells the poll threads that serve a link how it is doing, and closes it if it has failed.
@@ -65,29 +86,17 @@ impl DataPath {
         Ok(())
     }
 
-    /// The entries of the stages but `pass`, and the longest that they held up a poll thread.
-    pub fn stages(&self) -> Result<(Vec<Stage>, Duration)> {
-        let (mut all, mut longest) = (Vec::new(), Duration::ZERO);
-        for thread in &self.threads {
-            let (own, held_up) = thread.call(|thread| {
-                let start = Instant::now();
-                (thread.engine.stages().collect::<Vec<_>>(), start.elapsed())
-            })?;
-            all.extend(own);
-            longest = longest.max(held_up);
-        }
-        Ok((all, longest))
-    }
-
     /// Adds all counts to `ledger`. Also returns the longest that this held up a poll thread.
     pub fn report(&self, mut ledger: Ledger) -> Result<(Ledger, Duration)> {
         let mut longest = Duration::ZERO;
         for thread in &self.threads {
-            let records;
-            (ledger, records, longest) = thread.call(move |thread| {
-                let start = Instant::now();
+            // The spent queue of early records is freed here, which is too slow for the thread.
+            let (records, _spent);
+            (ledger, records, _spent, longest) = thread.call(move |thread| {
+                let (start, now) = (Instant::now(), thread.engine.now());
                 thread.report(&mut ledger);
-                (ledger, thread.engine.router.snapshot(), longest.max(start.elapsed()))
+                let router = &mut thread.engine.router;
+                (ledger, router.snapshot(), router.take_spent(now), longest.max(start.elapsed()))
             })?;
             records.report(&mut ledger);
         }

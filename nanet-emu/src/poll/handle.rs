@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, Sender};
 use nanet_engine::channels::ChannelSet;
 use rustix::event::{EventfdFlags, eventfd};
 
-use super::replay::BlockedClop;
+use super::replay::Obstacle;
 use super::sleeper::Sleeper;
 use super::thread::PollThread;
 use crate::error::{Context, Error, Result};
@@ -26,7 +26,7 @@ struct Shared {
     quit: AtomicBool,
     /// Set by the thread when its stream has ended.
     is_over: AtomicBool,
-    /// Set by the thread while its replay has waited long for a buffer.
+    /// Set by the thread while its replay has waited long for a buffer, or waits for an application.
     is_blocked: AtomicBool,
 }
 
@@ -69,12 +69,12 @@ impl PollHandle {
         self.shared.is_over.load(Ordering::Relaxed)
     }
 
-    /// The CLOPs that block the thread's replay. If there are none, asking does not disturb the thread.
-    pub fn blocked_clops(&self) -> Vec<BlockedClop> {
+    /// What blocks the thread's replay. If nothing does, asking does not disturb the thread.
+    pub fn obstacles(&self) -> Vec<Obstacle> {
         if !self.shared.is_blocked.load(Ordering::Relaxed) {
             return Vec::new();
         }
-        self.call(|thread| thread.blocked_clops()).unwrap_or_default()
+        self.call(|thread| thread.obstacles()).unwrap_or_default()
     }
 
     pub fn has_died(&self) -> bool {

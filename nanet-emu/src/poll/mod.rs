@@ -16,7 +16,7 @@ mod wait_set;
 pub use self::data_path::DataPath;
 pub use self::handle::{PollHandle, check_cpu};
 pub use self::live::Live;
-pub use self::replay::{BlockedClop, Replay};
+pub use self::replay::{Obstacle, Replay, TAKER_WAIT};
 pub use self::script::{Script, Step};
 pub use self::thread::{PollThread, Source};
 pub use self::transmit::{SendQueue, Transmit};

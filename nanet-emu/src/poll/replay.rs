@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
-use std::iter;
 use std::os::fd::AsFd;
 use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
+use std::{iter, mem};
 
 use nanet_engine::counters::Ledger;
 use nanet_engine::engine::Engine;
@@ -21,13 +21,17 @@ use crate::link::pcap::{ReadAhead, Turn};
 const LONG_WAIT: Duration = Duration::from_secs(2);
 /// How often a replay checks for a free buffer, if the application has closed its doorbell.
 const RELEASE_POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// How long it waits for an application to read a channel that it has met.
+pub const TAKER_WAIT: Duration = Duration::from_secs(5);
 const RECORDER_WAIT: Duration = Duration::from_millis(1);
 
-/// A CLOP that holds a replay up, and the process that has it.
-#[derive(Clone, Copy, Debug)]
-pub struct BlockedClop {
-    pub id: u32,
-    pub pid: u32,
+/// What holds a replay up.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Obstacle {
+    /// A CLOP without a free buffer, and the process that has it.
+    Clop { id: u32, pid: u32 },
+    /// A channel that no application reads.
+    Channel(u16),
 }
 
 pub struct Replay {
@@ -37,7 +41,8 @@ pub struct Replay {
     unknown: Vec<usize>,
     /// How the replay will end, once the last records have found their buffers.
     outcome: Option<Result<()>>,
-    waiting_since: Option<Instant>,
+    /// What it was waiting for and how far it had got, when it last began to wait.
+    waiting: Option<((Option<u16>, u64), Instant)>,
     is_blocked: bool,
 }
 
@@ -45,7 +50,7 @@ impl Replay {
     pub fn new(captures: Vec<ReadAhead>) -> Self {
         let due = BinaryHeap::with_capacity(captures.len());
         let unknown = (0..captures.len()).rev().collect();
-        Self { captures, due, unknown, outcome: None, waiting_since: None, is_blocked: false }
+        Self { captures, due, unknown, outcome: None, waiting: None, is_blocked: false }
     }
 
     /// Replays one batch, or waits for a buffer. Returns the outcome once all is delivered.
@@ -58,7 +63,7 @@ impl Replay {
         for _ in 0..BATCH {
             let Poll::Ready(next) = self.earliest(engine) else { return None };
             let Some(time) = next else {
-                if engine.resume() {
+                if engine.flush_stages() {
                     return self.outcome.take();
                 }
                 return self.await_buffer(engine, transmit, sleeper);
@@ -74,7 +79,7 @@ impl Replay {
                 self.captures[capture].deliver(engine);
                 self.unknown.push(capture);
             }
-            (self.waiting_since, self.is_blocked) = (None, false);
+            (self.waiting, self.is_blocked) = (None, false);
         }
         None
     }
@@ -90,7 +95,6 @@ impl Replay {
             Ok(None) if engine.held_until() != NEVER => Some(engine.held_until()),
             outcome => {
                 self.outcome = Some(outcome.map(drop));
-                engine.flush_stages();
                 None
             }
         })
@@ -111,9 +115,18 @@ impl Replay {
         transmit: &mut Transmit,
         sleeper: &mut Sleeper,
     ) -> Option<Result<()>> {
-        let since = *self.waiting_since.get_or_insert_with(Instant::now);
-        if await_release(engine, transmit, sleeper) {
-            self.is_blocked = since.elapsed() >= LONG_WAIT;
+        let awaited = engine.router.awaited_channel();
+        let progress = (awaited, engine.router.progress());
+        self.waiting.take_if(|(earlier, _)| *earlier != progress);
+        let waited = self.waiting.get_or_insert_with(|| (progress, Instant::now())).1.elapsed();
+        if awaited.is_none() {
+            self.is_blocked = waited >= LONG_WAIT;
+            await_release(engine, transmit, sleeper);
+        } else if waited >= TAKER_WAIT {
+            engine.router.stop_awaiting();
+        } else if mem::replace(&mut self.is_blocked, true) {
+            // A registration is a job, which ends the sleep.
+            sleeper.sleep(transmit, engine.now(), iter::empty(), TAKER_WAIT - waited);
         }
         None
     }
@@ -127,20 +140,15 @@ impl Replay {
     }
 }
 
-/// Sleeps until a CLOP with a backlog may have a free buffer. False if there was no need to.
-pub(super) fn await_release(
-    engine: &mut Engine,
-    transmit: &mut Transmit,
-    sleeper: &mut Sleeper,
-) -> bool {
+/// Sleeps until a CLOP with a backlog may have a free buffer.
+pub(super) fn await_release(engine: &mut Engine, transmit: &mut Transmit, sleeper: &mut Sleeper) {
     let hung_up = engine.router.backed_up().filter(|route| !route.clop.await_release()).count();
-    if engine.resume() {
-        return false;
+    if engine.resume() || engine.router.awaited_channel().is_some() {
+        return;
     }
     let doorbells = engine.router.backed_up().map(|route| route.clop.doorbell().as_fd());
     match hung_up {
         0 => sleeper.sleep(transmit, engine.now(), doorbells, LONG_WAIT),
         _ => sleeper.sleep(transmit, engine.now(), iter::empty(), RELEASE_POLL_INTERVAL),
     }
-    true
 }

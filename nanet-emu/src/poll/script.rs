@@ -119,10 +119,7 @@ impl Script {
                 self.failed = *channels;
                 engine.fail(*channels);
             }
-            Step::End => {
-                engine.flush_stages();
-                return engine.resume();
-            }
+            Step::End => return engine.flush_stages(),
         }
         true
     }

@@ -9,10 +9,11 @@ use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{self, Ledger};
 use nanet_engine::engine::Engine;
 use nanet_engine::record::BATCH;
+use nanet_engine::router::Route;
 use nanet_engine::units::NEVER;
 
 use super::live::Live;
-use super::replay::{BlockedClop, Replay};
+use super::replay::{Obstacle, Replay};
 use super::script::{Script, Step};
 use super::sleeper::Sleeper;
 use super::transmit::Transmit;
@@ -35,6 +36,8 @@ enum Phase {
     /// A replay waits until its applications have started.
     Waiting,
     Running,
+    /// No more comes in, and what the card holds goes out as the applications make room.
+    Stopping,
     /// The stream is over. Jobs are still done, and the last answers sent.
     Ended(Result<()>),
 }
@@ -56,14 +59,18 @@ impl PollThread {
     pub fn new(
         mut engine: Engine,
         source: Source,
-        transmit: Transmit,
+        mut transmit: Transmit,
         cpu: usize,
         mode: PollMode,
     ) -> Self {
         let mut phase = Phase::Waiting;
-        if matches!(source, Source::Live(_)) {
-            phase = Phase::Running;
-            engine.router.moderate_wakeups();
+        match source {
+            Source::Live(_) => {
+                phase = Phase::Running;
+                engine.router.moderate_wakeups();
+            }
+            Source::Replay(_) => transmit.follow_stamps(),
+            Source::Script(_) => {}
         }
         Self { engine, transmit, cpu, source, phase, mode, last_work: 0, busy: 0, was_busy: false }
     }
@@ -107,10 +114,11 @@ impl PollThread {
                     self.end(outcome);
                 }
             }
-            (Phase::Waiting | Phase::Ended(_), source) => {
+            (Phase::Waiting | Phase::Stopping | Phase::Ended(_), source) => {
                 sleeper.sleep(transmit, engine.now(), iter::empty(), Duration::MAX);
                 if matches!(source, Source::Live(_)) {
                     engine.advance(clop::now());
+                    engine.router.wake_applications(NEVER);
                 }
             }
         }
@@ -173,17 +181,31 @@ impl PollThread {
         retired
     }
 
-    /// Takes in what has arrived, flushes, and ends the stream, unless it has ended. The error is
-    /// that of a failed link.
+    /// Takes in what has arrived, and no more.
+    pub fn begin_stop(&mut self) {
+        if !self.has_ended() {
+            if let Source::Live(live) = &mut self.source {
+                live.drain(&mut self.engine);
+            }
+            self.phase = Phase::Stopping;
+        }
+    }
+
+    /// Delivers what the applications have room for. If more is left, returns a number that changes
+    /// for as long as they make room.
+    pub fn flush(&mut self) -> Option<u64> {
+        self.engine.router.stop_awaiting();
+        let is_done = self.has_ended() || self.engine.flush_stages();
+        self.engine.router.wake_applications(NEVER);
+        (!is_done).then(|| self.engine.router.progress())
+    }
+
+    /// Ends the stream, unless it has ended. The error is that of a failed link.
     pub fn stop(&mut self) -> Result<()> {
         if let Phase::Ended(outcome) = &self.phase {
             return outcome.clone();
         }
-        let mut outcome = Ok(());
-        if let Source::Live(live) = &mut self.source {
-            live.drain(&mut self.engine);
-            outcome = live.failure(self.engine.channels()).map_or(Ok(()), Err);
-        }
+        let outcome = self.failure(self.engine.channels()).map_or(Ok(()), Err);
         // For the channels that are left, this is an orderly end.
         self.engine.end(Ending::Complete);
         self.phase = Phase::Ended(outcome.clone());
@@ -204,15 +226,19 @@ impl PollThread {
         matches!(self.phase, Phase::Ended(_))
     }
 
-    /// Whether this is a replay that has waited long for a buffer.
+    /// Whether this is a replay that has waited long for a buffer, or waits for an application.
     #[inline]
     pub fn is_blocked(&self) -> bool {
         matches!(&self.source, Source::Replay(replay) if replay.is_blocked())
     }
 
-    pub fn blocked_clops(&self) -> Vec<BlockedClop> {
-        let backed_up = self.engine.router.backed_up();
-        backed_up.map(|route| BlockedClop { id: route.clop.id(), pid: route.pid }).collect()
+    pub fn obstacles(&self) -> Vec<Obstacle> {
+        let router = &self.engine.router;
+        let clop = |route: &Route| Obstacle::Clop { id: route.clop.id(), pid: route.pid };
+        match router.awaited_channel() {
+            Some(channel) => vec![Obstacle::Channel(channel)],
+            None => router.backed_up().map(clop).collect(),
+        }
     }
 
     /// Adds all counts but the router's, which the caller takes a snapshot of.

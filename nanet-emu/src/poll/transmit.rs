@@ -3,7 +3,7 @@
 use std::os::fd::{AsFd, BorrowedFd};
 
 use clop_abi::doorbell::Doorbell;
-use clop_abi::send_queue::{Consumer, Garbled, MAX_PAYLOAD, Receipt};
+use clop_abi::send_queue::{Consumer, Garbled, MAX_PAYLOAD, Receipt, Stamp};
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{Ledger, SendLoss, State, Tally};
 use nanet_engine::record::BATCH;
@@ -38,6 +38,9 @@ pub struct Transmit {
     is_held_up: bool,
     sent: u64,
     dropped: Tally<SendLoss>,
+    /// Under replay, the time of the latest answer. The clock would not do, since it runs ahead of
+    /// the applications.
+    answered_at: Option<u64>,
 }
 
 impl Transmit {
@@ -56,7 +59,13 @@ impl Transmit {
             is_held_up: false,
             sent: 0,
             dropped: Tally::default(),
+            answered_at: None,
         }
+    }
+
+    /// Sends in the order in which a process queued, and at the times that it gives.
+    pub(super) fn follow_stamps(&mut self) {
+        self.answered_at = Some(0);
     }
 
     pub fn begin(&mut self) -> Result<()> {
@@ -65,6 +74,13 @@ impl Transmit {
 
     pub fn add(&mut self, queue: SendQueue) {
         self.queues.push(queue);
+    }
+
+    /// Sends a batch, and returns how many datagrams of queue `id` still wait.
+    pub fn drain(&mut self, now: u64, id: u32) -> u64 {
+        self.serve(now);
+        let queue = self.queues.iter_mut().find(|queue| queue.id == id);
+        queue.map_or(0, |queue| queue.consumer.waiting())
     }
 
     /// Takes a queue out, for the caller to unmap. What it still holds is lost.
@@ -98,37 +114,17 @@ impl Transmit {
     fn serve_queues(&mut self, now: u64) -> bool {
         let mut moved = false;
         self.is_held_up = false;
-        for SendQueue { channel, consumer, .. } in &mut self.queues {
-            let mut outlet =
-                self.outlets.iter_mut().find(|outlet| outlet.channels.contains(*channel));
-            for _ in 0..consumer.waiting().min(BATCH as u64) {
-                let Some(front) = consumer.front() else { break };
-                // `now` can be old: the thread may have given its core away since it was read.
-                let time = clop::now();
-                let outcome = match (front.read(&mut self.payload), &mut outlet) {
-                    (Err(Garbled), _) => Err(SendLoss::Malformed.into()),
-                    (Ok((to, _)), _) if to.port() == 0 || to.ip().is_unspecified() => {
-                        Err(SendLoss::Malformed.into())
-                    }
-                    (Ok(_), None) => Err(SendLoss::NoCapture.into()),
-                    (Ok(_), Some(Outlet { has_failed: true, .. })) => {
-                        Err(SendLoss::LinkDown.into())
-                    }
-                    (Ok((to, payload)), Some(outlet)) => {
-                        outlet.needs_flush = true;
-                        outlet.egress.send(now, *channel, to, payload)
-                    }
-                };
-                match outcome {
-                    Ok(()) => self.sent += 1,
-                    Err(Unsent::Lost(loss)) => self.dropped.add(loss, 1),
-                    Err(Unsent::Later) => {
-                        self.is_held_up = true;
-                        break;
-                    }
-                }
-                front.pop(Receipt { time, was_dropped: outcome.is_err() });
-                moved = true;
+        if let Some(mut time) = self.answered_at {
+            for _ in 0..BATCH {
+                let Some((stamp, queue)) = self.next_in_turn() else { break };
+                time = time.max(stamp.time.min(now));
+                moved |= self.send_first(queue, time);
+            }
+            self.answered_at = Some(time);
+        } else {
+            for queue in 0..self.queues.len() {
+                let batch = self.queues[queue].consumer.waiting().min(BATCH as u64);
+                moved |= (0..batch).take_while(|_| self.send_first(queue, now)).count() > 0;
             }
         }
         for outlet in self.outlets.iter_mut().filter(|outlet| outlet.needs_flush) {
@@ -139,6 +135,48 @@ impl Transmit {
             self.is_held_up |= is_unfinished;
         }
         moved
+    }
+
+    /// The stamp of the datagram that was queued first, and its queue.
+    fn next_in_turn(&mut self) -> Option<(Stamp, usize)> {
+        let mut earliest = || {
+            let queues = self.queues.iter_mut().enumerate();
+            let firsts = queues.filter_map(|(at, own)| Some((own.consumer.front()?.stamp(), at)));
+            firsts.min_by_key(|(stamp, _)| stamp.turn)
+        };
+        // An earlier one may have been queued during the first look, but not after it.
+        earliest().and_then(|_| earliest())
+    }
+
+    /// Sends or drops a queue's oldest datagram. False if it has none, or that must wait.
+    fn send_first(&mut self, queue: usize, now: u64) -> bool {
+        let SendQueue { channel, consumer, .. } = &mut self.queues[queue];
+        let Some(front) = consumer.front() else { return false };
+        let outlet = self.outlets.iter_mut().find(|outlet| outlet.channels.contains(*channel));
+        // `now` can be old: the thread may have given its core away since it was read.
+        let time = clop::now();
+        let outcome = match (front.read(&mut self.payload), outlet) {
+            (Err(Garbled), _) => Err(SendLoss::Malformed.into()),
+            (Ok((to, _)), _) if to.port() == 0 || to.ip().is_unspecified() => {
+                Err(SendLoss::Malformed.into())
+            }
+            (Ok(_), None) => Err(SendLoss::NoCapture.into()),
+            (Ok(_), Some(Outlet { has_failed: true, .. })) => Err(SendLoss::LinkDown.into()),
+            (Ok((to, payload)), Some(outlet)) => {
+                outlet.needs_flush = true;
+                outlet.egress.send(now, *channel, to, payload)
+            }
+        };
+        match outcome {
+            Ok(()) => self.sent += 1,
+            Err(Unsent::Lost(loss)) => self.dropped.add(loss, 1),
+            Err(Unsent::Later) => {
+                self.is_held_up = true;
+                return false;
+            }
+        }
+        front.pop(Receipt { time, was_dropped: outcome.is_err() });
+        true
     }
 
     /// Whether a sleep must be short.

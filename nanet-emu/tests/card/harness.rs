@@ -198,6 +198,15 @@ impl Exit {
         self
     }
 
+    /// Asserts the exit after a loss, whose one line has `words`.
+    #[track_caller]
+    pub fn lost(self, words: &str) -> Self {
+        let verdict =
+            self.stderr.lines().last().and_then(|line| line.split_once("data was lost: "));
+        assert!(self.code == Some(3) && verdict.unwrap().1.contains(words), "{self:#?}");
+        self
+    }
+
     /// Asserts an ordinary error exit, whose message has `words` and a remedy.
     #[track_caller]
     pub fn failed_with(&self, words: &str) {
@@ -290,6 +299,14 @@ impl Card {
     pub fn stop(&mut self) -> Ledger {
         self.process.signal(Signal::TERM);
         self.process.wait().succeeded();
+        self.final_ledger()
+    }
+
+    /// [`Self::stop`], for a card that has lost data in a way that `words` name.
+    #[track_caller]
+    pub fn stop_after_loss(&mut self, words: &str) -> Ledger {
+        self.process.signal(Signal::TERM);
+        self.process.wait().lost(words);
         self.final_ledger()
     }
 

@@ -11,6 +11,7 @@ mod capabilities;
 mod capture_files;
 mod captures;
 mod clients;
+mod defaults;
 mod destinations;
 mod details;
 mod faulty_clients;

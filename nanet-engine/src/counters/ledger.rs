@@ -42,6 +42,42 @@ pub struct Records {
     pub delivered: u64,
     pub pending: u64,
     pub dropped: Counts,
+    /// Of those `unmatched`, the ones on a channel that an application was reading.
+    #[serde(default)]
+    pub left_out: u64,
+    /// The length of the longest that was `too_large`.
+    #[serde(default)]
+    pub too_large_bytes: usize,
+    #[serde(skip)]
+    pub absences: Absences,
+}
+
+/// When records found no application, which tells a hole in a run from what follows its end.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Absences {
+    /// Whether records were lost on a channel before any application had read it.
+    pub has_unread_channel: bool,
+    /// When a record was first lost because its application had left.
+    pub first_stranded: Option<u64>,
+    /// When the latest buffer that a departed application took had closed.
+    pub last_taken: u64,
+}
+
+impl Absences {
+    pub(crate) fn note_stranded(&mut self, now: u64) {
+        self.first_stranded.get_or_insert(now);
+    }
+
+    pub(crate) fn absorb(&mut self, other: Self) {
+        self.has_unread_channel |= other.has_unread_channel;
+        self.first_stranded = self.first_stranded.into_iter().chain(other.first_stranded).min();
+        self.last_taken = self.last_taken.max(other.last_taken);
+    }
+
+    /// Whether no application read anything later than what the applications left behind.
+    pub fn are_at_the_end(&self) -> bool {
+        self.first_stranded.is_none_or(|first| first >= self.last_taken)
+    }
 }
 
 /// From the applications to the wire: `queued = sent + pending + dropped`.

@@ -74,12 +74,14 @@ pub enum RecordLoss {
     Unmatched,
     #[strum(message = "the application fell behind: release sooner, or register more buffers")]
     NoBuffer,
-    #[strum(message = "larger than a buffer: register larger buffers")]
+    #[strum(message = "larger than a buffer: leave the size to the card, or give a larger one")]
     TooLarge,
     #[strum(message = "its address lay outside the registration: a fault of the card's")]
     TranslationFault,
-    #[strum(message = "its application left before the buffer closed, or a waiting replay stopped")]
+    #[strum(message = "its application left, or stalled at the stop, before its buffer closed")]
     Abandoned,
+    #[strum(message = "its application left without taking it: call `finish`, and read to the end")]
+    Unread,
 }
 
 impl Loss for RecordLoss {
@@ -192,6 +194,19 @@ pub fn upstream_advice(name: &str) -> Option<&'static str> {
             "captured twice, or all that is left of a datagram that reused an IP id"
         }
         _ => return Unreadable::advice(name),
+    })
+}
+
+/// The advice for what a stage drops, cuts or cannot place. A user's stage has its own reasons.
+pub fn stage_advice(name: &str) -> Option<&'static str> {
+    Some(match name {
+        "late" => "it came after its place had gone out: give the stage a longer `hold`",
+        "malformed" => "it does not have the layout that the stage was given: check its options",
+        "too_large" => "larger than the stage can keep: raise its `memory` or `max`",
+        "too_many_sources" => "check `by`, or keep other senders off the channel",
+        "trimmed" => "beyond the end of a slot: give `take` if that is meant, or check `size`",
+        "strays" => "its key has no place in the order: check `key`, or give a longer `hold`",
+        _ => return None,
     })
 }
 

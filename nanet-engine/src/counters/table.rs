@@ -5,7 +5,7 @@ use std::fmt::{self, Display, Formatter};
 use super::tally::total;
 use super::{
     Advice, Channel, Counts, DatagramLoss, Hold, Ledger, Loss, OVERRUN_ADVICE, RecordLoss,
-    RecordingLoss, SendLoss, Stage, Warning, upstream_advice,
+    RecordingLoss, SendLoss, Stage, Warning, stage_advice, upstream_advice,
 };
 use crate::units::{show_duration, show_exact_duration, show_size};
 
@@ -32,10 +32,13 @@ impl Display for Ledger {
 
         self.stages.iter().try_for_each(|entry| stage(out, entry))?;
 
-        let super::Records { emitted, delivered, pending, dropped } = &self.records;
+        let super::Records { emitted, delivered, pending, dropped, .. } = &self.records;
         write!(out, "records    {emitted} emitted = {delivered} delivered + ")?;
         writeln!(out, "{pending} pending + {} dropped", total(dropped))?;
         reasons(out, dropped, RecordLoss::advice)?;
+        if let bytes @ 1.. = self.records.too_large_bytes {
+            writeln!(out, "{INDENT}the longest record had {bytes} bytes")?;
+        }
 
         for clop in &self.clops {
             let super::Clop { pid, buffers, delivered, events, dropped, .. } = clop;
@@ -86,7 +89,7 @@ fn stage(out: &mut Formatter<'_>, entry: &Stage) -> fmt::Result {
     let Stage { name, received, emitted, held, dropped, .. } = entry;
     write!(out, "stage      {name}: {received} in, {emitted} out, ")?;
     writeln!(out, "{held} held, {} dropped", total(dropped))?;
-    reasons(out, dropped, |_| None)?;
+    reasons(out, dropped, stage_advice)?;
     counters(out, "seen", &entry.counters)?;
     if let Some(Hold { given_ns, needed_ns: needed_ns @ 1.. }) = entry.hold {
         let (given, needed) = (show_exact_duration(given_ns), show_duration(needed_ns));

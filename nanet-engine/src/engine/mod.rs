@@ -116,7 +116,7 @@ impl Engine {
         self.now = self.now.max(now);
         self.router.expire(self.now);
         if self.now >= self.catching_up_until {
-            self.chains.iter_mut().for_each(|chain| chain.expire(self.now, &mut self.router));
+            self.chains.iter_mut().for_each(|chain| _ = chain.expire(self.now, &mut self.router));
         }
         if self.is_impaired {
             self.release_delayed(self.channels, self.now);
@@ -151,12 +151,24 @@ impl Engine {
     /// Returns false if it stopped early for want of a free buffer: call it again after a release.
     pub fn replay_to(&mut self, time: u64) -> bool {
         while self.resume() {
+            // What a stage has begun to release comes first, so that the order of events does not
+            // depend on where it had to wait.
+            if !self.chains.iter_mut().all(|chain| chain.expire(self.now, &mut self.router)) {
+                continue;
+            }
+            if !self.resume() {
+                break;
+            }
             let deadline = self.deadline();
             if deadline == NEVER || deadline > time.max(self.now) {
                 self.now = self.now.max(time);
                 return true;
             }
-            self.advance(deadline);
+            self.now = self.now.max(deadline);
+            self.router.expire(self.now);
+            if self.is_impaired && self.chains.iter().all(|chain| chain.deadline() > self.now) {
+                self.release_delayed(self.channels, self.now);
+            }
         }
         false
     }
@@ -166,10 +178,15 @@ impl Engine {
         self.router.resume(self.now)
     }
 
-    /// Flushes every record that a fault or a stage holds.
-    pub fn flush_stages(&mut self) {
-        self.release_delayed(self.channels, NEVER);
-        self.chains.iter_mut().for_each(|chain| chain.flush(self.now, &mut self.router));
+    /// Delivers every record that a fault, a stage or the router holds, as far as the applications
+    /// have room. False if it must be called again.
+    pub fn flush_stages(&mut self) -> bool {
+        self.resume() && {
+            self.release_delayed(self.channels, NEVER);
+            self.chains.iter_mut().all(|chain| chain.flush(self.now, &mut self.router))
+                && self.resume()
+                && !self.router.is_catching_up()
+        }
     }
 
     /// Ends the stream of each CLOP that reads one of `failed`, all channels that have failed.
@@ -177,12 +194,15 @@ impl Engine {
     pub fn fail(&mut self, failed: ChannelSet) {
         self.release_delayed(failed, NEVER);
         let idle = self.chains.iter_mut().filter(|chain| chain.channels().is_within(failed));
-        idle.for_each(|chain| chain.flush(self.now, &mut self.router));
+        let was_patient = self.router.set_patient(false);
+        idle.for_each(|chain| _ = chain.flush(self.now, &mut self.router));
+        self.router.set_patient(was_patient);
         self.router.fail(self.now, failed);
     }
 
-    /// Flushes everything, and ends the stream.
+    /// Flushes everything without waiting for room, and ends the stream.
     pub fn end(&mut self, ending: Ending) {
+        self.router.give_up(self.now);
         self.flush_stages();
         self.router.end(self.now, ending);
     }
@@ -218,6 +238,11 @@ impl Engine {
         self.mirror.iter().for_each(|mirror| mirror.report(ledger));
         ledger.stages.extend((!pass.channels.is_empty()).then_some(pass));
         ledger.stages.extend(self.stages());
+    }
+
+    /// Whether any stage can tell that data is missing.
+    pub fn sees_gaps(&self) -> bool {
+        self.chains.iter().any(Chain::sees_gaps)
     }
 
     /// The ledger's entry for each stage but `pass`.

@@ -1,7 +1,7 @@
-//! Records that a replay could not deliver yet, for want of a free buffer.
+//! Records that a replay could not deliver yet, for want of a free buffer or of an application.
 //!
-//! The replay's clock stands still until they are gone. So a stage never has to stop halfway, and
-//! a backlog is never more than what the stages emit at one instant.
+//! The replay's clock stands still until they are gone, and the stages that hold records back keep
+//! them meanwhile. So a backlog is never much more than what one datagram brings about.
 
 use std::collections::VecDeque;
 use std::ops::Range;
@@ -29,6 +29,10 @@ impl Backlog {
         let start = self.bytes.len();
         data.append_to(&mut self.bytes);
         self.records.push_back((*meta, start..self.bytes.len()));
+    }
+
+    pub fn first(&self) -> Option<&Meta> {
+        self.records.front().map(|(meta, _)| meta)
     }
 
     /// Offers the records in order, until `place` refuses one.

@@ -1,7 +1,7 @@
 //! The card's end of one CLOP: its state, and the closing of its buffers. `fill.rs` fills them.
 //!
 //! The application is not trusted, so all state is in private memory. From shared memory the card
-//! reads only the release stamps and the application's request to be woken.
+//! reads only the application's stamps and its request to be woken.
 
 use std::os::fd::AsFd;
 use std::sync::atomic::Ordering::Relaxed;
@@ -17,11 +17,14 @@ use super::backlog::Backlog;
 use super::copy::Memory;
 use super::latency::Latency;
 use super::page_table::PageTable;
+use super::room::Room;
 use crate::counters::{self, RecordLoss, Tally};
 use crate::units::NEVER;
 
 /// A full buffer of this size shows an application that wants throughput, and can wait to be woken.
 const BULK_BYTES: usize = 16 << 10;
+/// How often a buffer whose timeout was passed over is looked at again.
+const TIMEOUT_RETRY_NS: u64 = 500_000;
 
 /// The buffer being filled. It is still free while `records` is zero.
 #[derive(Debug)]
@@ -51,12 +54,38 @@ impl Filling {
 pub(crate) struct Account {
     pub delivered: u64,
     pub dropped: Tally<RecordLoss>,
+    /// The length of the longest record that was too large.
+    pub too_large_bytes: usize,
+}
+
+impl Account {
+    pub fn absorb(&mut self, other: &Self) {
+        self.delivered += other.delivered;
+        self.dropped.absorb(&other.dropped);
+        self.too_large_bytes = self.too_large_bytes.max(other.too_large_bytes);
+    }
+}
+
+/// What the card remembers of a closed buffer, in case the application leaves without it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Closed {
+    records: u32,
+    at: u64,
+}
+
+/// What an application has left behind.
+pub(crate) struct Retired {
+    pub account: Account,
+    /// Whether any of its records were unread or under way.
+    pub left_records: bool,
+    /// When the last buffer that it took had closed.
+    pub last_taken: u64,
 }
 
 /// A CLOP's counters at one moment. Taking it is quick; [`Self::report`] is not.
 pub(crate) struct ClopSnapshot {
     id: u32,
-    account: Account,
+    pub account: Account,
     pending: u64,
     bytes: u64,
     published: Published,
@@ -66,7 +95,7 @@ pub(crate) struct ClopSnapshot {
 impl ClopSnapshot {
     pub fn report(&self) -> counters::Clop {
         let Geometry { buffers, size, .. } = *self.published.layout().geometry();
-        let Account { delivered, dropped } = self.account;
+        let Account { delivered, dropped, .. } = self.account;
         let mut report = counters::Clop {
             id: self.id,
             buffers,
@@ -91,13 +120,17 @@ pub struct Clop {
     pub(super) memory: Memory,
     pub(super) backlog: Backlog,
     pub(super) timeout: u64,
+    pub(super) room: Room,
+    pub(super) account: Account,
+    /// The latest lap of buffers and the one before it, by sequence number modulo their count.
+    closed: Box<[Closed]>,
     doorbell: Doorbell,
     /// How many buffers have closed since the application was last woken, and how many may.
     unannounced: usize,
     most_unannounced: usize,
-    account: Account,
     bytes_delivered: u64,
     lost_since_event: u64,
+    has_ended: bool,
     latency: Box<Latency>,
 }
 
@@ -113,6 +146,8 @@ impl Clop {
     pub fn new(region: Writer, pages: PageTable, doorbell: Doorbell, timeout: u64) -> Self {
         Self {
             filling: Filling::NONE,
+            closed: vec![Closed::default(); region.layout().geometry().buffers + 1].into(),
+            room: Room::default(),
             memory: Memory { region, pages },
             backlog: Backlog::default(),
             timeout,
@@ -122,6 +157,7 @@ impl Clop {
             account: Account::default(),
             bytes_delivered: 0,
             lost_since_event: 0,
+            has_ended: false,
             latency: Latency::new(),
         }
     }
@@ -142,16 +178,39 @@ impl Clop {
         !self.backlog.is_empty()
     }
 
+    /// Closes the filling buffer, whose time is up, unless half of the ring waits to be taken. The
+    /// other half then fills to the brim, so that a stall is bounded by its bytes and not its count.
+    pub(crate) fn time_out_unless_behind(&mut self, now: u64) {
+        let region = &self.memory.region;
+        let half = region.layout().geometry().buffers.div_ceil(2) as u64;
+        match region.cursor().sequence().checked_sub(half) {
+            Some(earlier) if !region.is_taken(earlier) => {
+                self.filling.deadline = now + TIMEOUT_RETRY_NS
+            }
+            _ => self.close(now, Reason::Timeout),
+        }
+    }
+
+    /// How many buffers have closed.
+    pub(crate) fn sequence(&self) -> u64 {
+        self.memory.region.cursor().sequence()
+    }
+
+    fn closed(&mut self, sequence: u64) -> &mut Closed {
+        &mut self.closed[(sequence % self.closed.len() as u64) as usize]
+    }
+
     /// Hands the filling buffer to the application. An empty one raises no event.
     pub(crate) fn close(&mut self, now: u64, reason: Reason) {
         let filled = mem::replace(&mut self.filling, Filling::NONE);
         if filled.records == 0 {
             return;
         }
+        *self.closed(self.sequence()) = Closed { records: filled.records as u32, at: now };
         self.account.delivered += filled.records as u64;
         self.bytes_delivered += filled.bytes as u64;
         let totals = &self.memory.region.header().totals;
-        totals.buffers.store(self.memory.region.cursor().sequence() + 1, Relaxed);
+        totals.buffers.store(self.sequence() + 1, Relaxed);
         totals.records.store(self.account.delivered, Relaxed);
         totals.bytes.store(self.bytes_delivered, Relaxed);
 
@@ -174,20 +233,39 @@ impl Clop {
         self.latency.record(now.saturating_sub(filled.first_arrival));
     }
 
-    /// Flushes, and tells the application that the stream is over.
+    /// Flushes, and tells the application that the stream is over, unless it has been told.
     pub(crate) fn end(&mut self, now: u64, ending: Ending) {
+        if mem::replace(&mut self.has_ended, true) {
+            return;
+        }
         self.abandon_backlog();
         self.close(now, Reason::Flush);
         self.memory.region.header().end(ending);
         self.wake_application();
     }
 
-    /// Counts what is undelivered as abandoned, once the application has left. Returns the totals.
-    pub(crate) fn retire(&mut self) -> Account {
+    /// Once the application has left: counts the buffers that it never took as unread, and what
+    /// had not closed as abandoned.
+    pub(crate) fn retire(&mut self) -> Retired {
+        let dropped = self.account.dropped.total();
         self.abandon_backlog();
         let unclosed = mem::replace(&mut self.filling, Filling::NONE).records;
         self.count_lost(RecordLoss::Abandoned, unclosed as u64);
-        self.account
+
+        // Buffers are taken in order, so the unread ones are the latest.
+        let mut taken = self.sequence();
+        let lap_start = taken.saturating_sub(self.memory.region.layout().geometry().buffers as u64);
+        while taken > lap_start && !self.memory.region.is_taken(taken - 1) {
+            taken -= 1;
+            let records = self.closed(taken).records.into();
+            self.account.delivered -= records;
+            self.count_lost(RecordLoss::Unread, records);
+        }
+        Retired {
+            account: self.account,
+            left_records: self.account.dropped.total() > dropped,
+            last_taken: taken.checked_sub(1).map_or(0, |last| self.closed(last).at),
+        }
     }
 
     /// Asks for the next release to make the [doorbell](Self::doorbell) readable.
@@ -213,13 +291,13 @@ impl Clop {
         }
     }
 
-    fn abandon_backlog(&mut self) {
+    pub(crate) fn abandon_backlog(&mut self) {
         let waiting = mem::take(&mut self.backlog).records();
         self.count_lost(RecordLoss::Abandoned, waiting);
     }
 
     #[cold]
-    pub(super) fn count_lost(&mut self, loss: RecordLoss, records: u64) {
+    pub(crate) fn count_lost(&mut self, loss: RecordLoss, records: u64) {
         self.account.dropped.add(loss, records);
         self.lost_since_event += records;
         self.memory.region.header().totals.lost.store(self.account.dropped.total(), Relaxed);

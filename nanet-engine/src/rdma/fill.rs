@@ -106,14 +106,18 @@ impl Clop {
     /// Places as much of the backlog as there are buffers for.
     pub(crate) fn resume(&mut self, tlb: &mut Tlb, now: u64) {
         let mut backlog = mem::take(&mut self.backlog);
-        backlog.drain(|meta, data| match self.place(tlb, now, meta, data.into(), 0) {
-            Err(RecordLoss::NoBuffer) => false,
-            outcome => {
-                outcome.unwrap_or_else(|loss| self.count_lost(loss, 1));
-                true
-            }
-        });
+        backlog.drain(|meta, data| self.offer(tlb, now, meta, data.into()));
         self.backlog = backlog;
+    }
+
+    /// Places a record or counts it as lost, unless it can wait for a free buffer: then false.
+    pub(crate) fn offer(&mut self, tlb: &mut Tlb, now: u64, meta: &Meta, data: Pieces<'_>) -> bool {
+        match self.place(tlb, now, meta, data, 0) {
+            Ok(()) => {}
+            Err(RecordLoss::NoBuffer) => return false,
+            Err(loss) => self.count_lost(loss, 1),
+        }
+        true
     }
 
     #[inline(always)]
@@ -129,6 +133,7 @@ impl Clop {
         let aligned = |bytes: usize| (bytes + align - 1) & !(align - 1);
 
         let mut offset = aligned(self.filling.bytes);
+        self.room.note(data.length(), self.memory.region.layout().geometry());
         if self.filling.records == 0 || offset + data.length() > size {
             self.begin_buffer(now, meta, data.length())?;
             offset = 0;
@@ -152,6 +157,7 @@ impl Clop {
     /// Closes the filling buffer, if any, and takes the next for a record of `length` bytes.
     fn begin_buffer(&mut self, now: u64, meta: &Meta, length: usize) -> Result<(), RecordLoss> {
         if length > self.memory.region.layout().geometry().size {
+            self.account.too_large_bytes = self.account.too_large_bytes.max(length);
             return Err(RecordLoss::TooLarge);
         }
         self.close(now, Reason::Full);

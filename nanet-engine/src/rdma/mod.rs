@@ -6,8 +6,10 @@ mod copy;
 mod fill;
 mod latency;
 mod page_table;
+mod room;
 mod tlb;
 
+pub(crate) use self::backlog::Backlog;
 pub use self::clop::Clop;
 pub(crate) use self::clop::{Account, ClopSnapshot};
 pub use self::fill::Shortage;

@@ -42,6 +42,8 @@ pub struct MatchList {
     /// Sorted by their earliest entries.
     groups: Vec<Group>,
     taps: Vec<Group>,
+    /// For each entry, the channels of which it can get records, and not just copies.
+    takes_from: Vec<ChannelSet>,
 }
 
 const NO_ENTRY: usize = usize::MAX;
@@ -49,10 +51,13 @@ const NO_ENTRY: usize = usize::MAX;
 impl MatchList {
     /// Builds the list from entries in order of registration. An entry is known by its position.
     pub fn new<'a>(entries: impl IntoIterator<Item = (&'a Filter, ChannelSet)>) -> Self {
-        let mut list =
-            Self { catch_all: [NO_ENTRY; ChannelSet::CAPACITY], groups: vec![], taps: vec![] };
+        let (groups, taps, takes_from) = Default::default();
+        let mut list = Self { catch_all: [NO_ENTRY; _], groups, taps, takes_from };
         for (position, (filter, channels)) in entries.into_iter().enumerate() {
             let (mask, key) = Mask::of(filter);
+            let is_open = |&channel: &u16| list.catch_all[usize::from(channel)] == NO_ENTRY;
+            let open = channels.iter().filter(is_open).filter(|_| !filter.tap).collect();
+            list.takes_from.push(open);
             if mask == Mask::default() && !filter.tap {
                 for channel in channels.iter() {
                     let earliest = &mut list.catch_all[usize::from(channel)];
@@ -96,6 +101,11 @@ impl MatchList {
     #[inline(always)]
     fn catch_all_of(&self, meta: &Meta) -> usize {
         self.catch_all[usize::from(meta.channel) % ChannelSet::CAPACITY]
+    }
+
+    #[inline]
+    pub fn takes_from(&self, position: usize) -> ChannelSet {
+        self.takes_from[position]
     }
 
     #[inline(always)]

@@ -1,5 +1,7 @@
 //! Sends each record to the CLOP that matches it, and counts the ledger's `records`.
 
+mod absence;
+mod early;
 mod match_list;
 mod snapshot;
 
@@ -8,17 +10,20 @@ use clop_abi::layout::Ending;
 use clop_abi::ring::Reason;
 use fearless_simd::{Level, dispatch};
 
+pub use self::early::Early;
 use self::match_list::MatchList;
 use self::snapshot::RouteSnapshot;
 pub use self::snapshot::Snapshot;
 use crate::channels::ChannelSet;
-use crate::counters::RecordLoss;
-use crate::rdma::{Account, Clop, Shortage, Tlb};
+use crate::counters::Absences;
+use crate::rdma::{Account, Backlog, Clop, Shortage, Tlb};
 use crate::record::{BATCH, Meta, Pieces, Routable};
 use crate::units::NEVER;
 
 /// A wakeup is put off for this long at most, and for the batch that is then under way.
 const WAKEUP_DELAY_NS: u64 = 100_000;
+/// How soon a live card looks again at a full ring, for which it has records.
+const RETRY_NS: u64 = 200_000;
 
 /// A CLOP, and the records that it wants.
 #[derive(Debug)]
@@ -29,9 +34,17 @@ pub struct Route {
     pub channels: ChannelSet,
     /// The process that registered it.
     pub pid: u32,
+    /// While it is catching up with the early records: the number of the next.
+    next_early: Option<u64>,
+    /// It matches nothing more, and its stream ends once it has no backlog.
+    is_finished: bool,
 }
 
 impl Route {
+    pub fn new(clop: Clop, filter: Filter, channels: ChannelSet, pid: u32) -> Self {
+        Self { clop, filter, channels, pid, next_early: None, is_finished: false }
+    }
+
     fn failure(&self, failed: ChannelSet) -> Option<Ending> {
         self.channels.overlaps(failed).then_some(Ending::Failed)
     }
@@ -44,8 +57,10 @@ pub struct Router {
     list: MatchList,
     tlb: Tlb,
     shortage: Shortage,
+    /// Whether stages and timeouts wait for an application that is behind.
+    is_patient: bool,
     level: Level,
-    /// No buffer times out before this. It is too early if the buffer that set it has filled up.
+    /// Nothing is due before this. It is too early if the buffer that set it has filled up.
     next_timeout: u64,
     is_moderated: bool,
     /// When the earliest wakeup that has been put off is due.
@@ -56,6 +71,18 @@ pub struct Router {
     ending: Option<Ending>,
     /// The channels that have failed. The stream of any route that reads one has ended.
     failed: ChannelSet,
+    /// The channels that an application reads, and those that one ever has.
+    read: ChannelSet,
+    ever_read: ChannelSet,
+    early: Early,
+    /// Unmatched records join `early` until then.
+    keeps_until: u64,
+    awaits_takers: bool,
+    /// What a replay waits for an application with, and the channels that it has given up on.
+    unclaimed: Backlog,
+    unawaited: ChannelSet,
+    left_out: u64,
+    absences: Absences,
 }
 
 impl Router {
@@ -65,6 +92,7 @@ impl Router {
             list: MatchList::new([]),
             tlb: Tlb::default(),
             shortage,
+            is_patient: true,
             level: Level::new(),
             next_timeout: NEVER,
             is_moderated: false,
@@ -73,6 +101,15 @@ impl Router {
             other_records: Account::default(),
             ending: None,
             failed: ChannelSet::default(),
+            read: ChannelSet::default(),
+            ever_read: ChannelSet::default(),
+            early: Early::default(),
+            keeps_until: 0,
+            awaits_takers: false,
+            unclaimed: Backlog::default(),
+            unawaited: ChannelSet::default(),
+            left_out: 0,
+            absences: Absences::default(),
         }
     }
 
@@ -118,8 +155,8 @@ impl Router {
         records: &[impl Routable],
         earlier_bytes: usize,
     ) {
-        let Some(Route { clop, .. }) = self.routes.get_mut(position) else {
-            return self.other_records.dropped.add(RecordLoss::Unmatched, records.len() as u64);
+        let Some(Route { clop, next_early: None, .. }) = self.routes.get_mut(position) else {
+            return self.set_aside(now, records, position < self.routes.len());
         };
         clop.deliver_all(&mut self.tlb, now, records, earlier_bytes, self.shortage);
         self.next_timeout = self.next_timeout.min(clop.deadline());
@@ -142,19 +179,67 @@ impl Router {
         self.next_timeout
     }
 
-    /// Closes the buffers whose time is up.
+    /// Does what is due.
     #[inline]
     pub(crate) fn expire(&mut self, now: u64) {
-        if now < self.next_timeout {
-            return;
+        if now >= self.next_timeout {
+            self.serve(now);
         }
-        self.next_timeout = NEVER;
+    }
+
+    fn serve(&mut self, now: u64) {
+        self.next_timeout = self.serve_early(now);
         for Route { clop, .. } in &mut self.routes {
-            if clop.deadline() <= now {
-                clop.close(now, Reason::Timeout);
+            match self.shortage {
+                _ if clop.deadline() > now => {}
+                Shortage::Drop if self.is_patient => clop.time_out_unless_behind(now),
+                _ => clop.close(now, Reason::Timeout),
             }
             self.next_timeout = self.next_timeout.min(clop.deadline());
+            if clop.owes_wakeup() {
+                self.next_wakeup = self.next_wakeup.min(now.saturating_add(WAKEUP_DELAY_NS));
+            }
         }
+    }
+
+    /// How many more records of `channels` should be emitted now.
+    ///
+    /// It goes by the CLOP with the most room, so that a full one never delays another's records.
+    /// Taps, and rings whose application has stalled, are not waited for on a live card.
+    pub(crate) fn room(&mut self, now: u64, channels: ChannelSet) -> usize {
+        if !self.is_patient {
+            return usize::MAX;
+        }
+        let is_replay = self.shortage == Shortage::Wait;
+        if is_replay && self.has_backlog() {
+            return 0;
+        }
+        let mut most = None;
+        for (position, route) in self.routes.iter_mut().enumerate() {
+            if self.list.takes_from(position).overlaps(channels) {
+                most = most.max(route.next_early.map_or(route.clop.room(now), |_| Some(BATCH)));
+                if most >= Some(BATCH) {
+                    break;
+                }
+            }
+        }
+        match most {
+            // A replay finds out by trying, and its backlog takes the one record.
+            Some(room) if is_replay => room.clamp(1, BATCH),
+            None if is_replay && (self.list.has_taps() || self.awaited().overlaps(channels)) => 1,
+            most => most.unwrap_or(usize::MAX),
+        }
+    }
+
+    /// When to ask for [room](Self::room) again. A replay's clock stands still meanwhile.
+    pub(crate) fn retry_at(&self, now: u64) -> u64 {
+        if self.shortage == Shortage::Wait { now } else { now + RETRY_NS }
+    }
+
+    /// Says whether stages and timeouts wait for an application that is behind, as they do at
+    /// first. Returns the earlier answer.
+    pub fn set_patient(&mut self, is_patient: bool) -> bool {
+        std::mem::replace(&mut self.is_patient, is_patient)
     }
 
     /// Puts off the wakeups of CLOPs that are added from now on, until [`Self::wake_applications`].
@@ -175,13 +260,21 @@ impl Router {
 
     /// Delivers a replay's backlog. Returns true once it is empty.
     pub(crate) fn resume(&mut self, now: u64) -> bool {
-        let mut clear = true;
-        for Route { clop, .. } in self.routes.iter_mut().filter(|route| route.clop.has_backlog()) {
-            clop.resume(&mut self.tlb, now);
-            self.next_timeout = self.next_timeout.min(clop.deadline());
-            clear &= !clop.has_backlog();
+        if !self.unclaimed.is_empty() {
+            self.route_unclaimed(now);
         }
-        clear
+        for route in self.routes.iter_mut().filter(|route| route.clop.has_backlog()) {
+            route.clop.resume(&mut self.tlb, now);
+            if route.is_finished && !route.clop.has_backlog() {
+                route.clop.end(now, Ending::Complete);
+            }
+            self.next_timeout = self.next_timeout.min(route.clop.deadline());
+        }
+        !self.has_backlog()
+    }
+
+    fn has_backlog(&self) -> bool {
+        !self.unclaimed.is_empty() || self.backed_up().next().is_some()
     }
 
     /// The routes that a replay is waiting for.
@@ -189,37 +282,78 @@ impl Router {
         self.routes.iter().filter(|route| route.clop.has_backlog())
     }
 
-    pub fn add(&mut self, mut route: Route) {
+    /// Whether a CLOP has yet to get early records.
+    pub fn is_catching_up(&self) -> bool {
+        self.routes.iter().any(|route| route.next_early.is_some())
+    }
+
+    /// A number that changes whenever a buffer closes.
+    pub fn progress(&self) -> u64 {
+        self.routes.iter().map(|route| route.clop.sequence()).sum()
+    }
+
+    pub fn add(&mut self, now: u64, mut route: Route) {
         if let Some(ending) = route.failure(self.failed).or(self.ending) {
             route.clop.end(0, ending);
         }
-        if self.is_moderated && !route.filter.tap {
+        let (position, is_tap) = (self.routes.len(), route.filter.tap);
+        if self.is_moderated && !is_tap {
             route.clop.moderate_wakeups();
         }
         self.routes.push(route);
-        self.rebuild_list();
+        self.rebuild_list(position);
+        if is_tap {
+            self.show_early_to_tap(position, now);
+        } else {
+            self.keeps_until = self.keeps_until.min(now.saturating_add(absence::KEEP_NS));
+        }
+    }
+
+    /// Stops a route's matching, and ends its stream after the records that it has matched.
+    pub fn finish(&mut self, now: u64, id: u32) {
+        let Some(position) = self.position(id) else { return };
+        let route = &mut self.routes[position];
+        (route.is_finished, route.next_early) = (true, None);
+        if !route.clop.has_backlog() {
+            route.clop.end(now, Ending::Complete);
+        }
+        self.rebuild_list(position);
     }
 
     /// Takes a route out, for the caller to unmap. Its TLB lines are invalidated.
-    pub fn remove(&mut self, id: u32) -> Option<Route> {
-        let position = self.routes.iter().position(|route| route.clop.id() == id)?;
+    pub fn remove(&mut self, now: u64, id: u32) -> Option<Route> {
+        let position = self.position(id)?;
         let mut route = self.routes.remove(position);
-        self.rebuild_list();
+        self.rebuild_list(position);
         self.tlb.invalidate(id);
-        let account = route.clop.retire();
+        let retired = route.clop.retire();
         if !route.filter.tap {
-            self.other_records.delivered += account.delivered;
-            self.other_records.dropped.absorb(&account.dropped);
+            self.other_records.absorb(&retired.account);
+            self.absences.last_taken = self.absences.last_taken.max(retired.last_taken);
+            if retired.left_records {
+                self.absences.note_stranded(now);
+            }
         }
         Some(route)
+    }
+
+    fn position(&self, id: u32) -> Option<usize> {
+        self.routes.iter().position(|route| route.clop.id() == id)
+    }
+
+    /// Waits for no application any more: what was waiting, or finds no buffer, is lost.
+    pub(crate) fn give_up(&mut self, now: u64) {
+        (self.is_patient, self.awaits_takers) = (false, false);
+        self.drop_early(now);
+        self.resume(now);
+        self.routes.iter_mut().for_each(|route| route.clop.abandon_backlog());
+        self.shortage = Shortage::Drop;
     }
 
     /// Ends the stream for every CLOP, including any registered later.
     pub(crate) fn end(&mut self, now: u64, ending: Ending) {
         let ending = *self.ending.get_or_insert(ending);
-        for route in &mut self.routes {
-            route.clop.end(now, route.failure(self.failed).unwrap_or(ending));
-        }
+        self.routes.iter_mut().for_each(|route| route.clop.end(now, ending));
         self.next_timeout = NEVER;
     }
 
@@ -229,7 +363,7 @@ impl Router {
         for route in self.routes.iter_mut().filter(|route| route.failure(failed).is_some()) {
             route.clop.end(now, Ending::Failed);
         }
-        self.rebuild_list();
+        self.rebuild_list(0);
     }
 
     pub fn tlb(&self) -> &Tlb {
@@ -237,23 +371,41 @@ impl Router {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        let route = |Route { clop, filter, channels, pid }: &Route| RouteSnapshot {
+        let route = |Route { clop, filter, channels, pid, .. }: &Route| RouteSnapshot {
             clop: clop.snapshot(),
             channels: *channels,
             pid: *pid,
             is_tap: filter.tap,
         };
-        let routes = self.routes.iter().map(route).collect();
-        Snapshot { emitted: self.emitted, other_records: self.other_records, routes }
+        Snapshot {
+            emitted: self.emitted,
+            pending: self.early.pending() + self.unclaimed.records(),
+            other_records: self.other_records,
+            left_out: self.left_out,
+            absences: self.absences,
+            routes: self.routes.iter().map(route).collect(),
+        }
     }
 
-    fn rebuild_list(&mut self) {
+    /// The routes from `changed` on may now match early records, and so look through them anew.
+    fn rebuild_list(&mut self, changed: usize) {
         // A route that has ended keeps its position, and matches nothing.
-        let channels = |route: &Route| match route.failure(self.failed) {
-            Some(_) => ChannelSet::default(),
-            None => route.channels,
+        let failed = self.failed;
+        let channels = |route: &Route| match route.is_finished || route.failure(failed).is_some() {
+            true => ChannelSet::default(),
+            false => route.channels,
         };
         self.list =
             MatchList::new(self.routes.iter().map(|route| (&route.filter, channels(route))));
+        self.read =
+            self.routes.iter().map(channels).fold(ChannelSet::default(), |all, own| all | own);
+        self.ever_read = self.ever_read | self.read;
+        self.unawaited = self.unawaited & !self.read;
+        if self.early.pending() > 0 {
+            for route in &mut self.routes[changed..] {
+                route.next_early = (!route.filter.tap && !channels(route).is_empty()).then_some(0);
+            }
+            self.next_timeout = 0;
+        }
     }
 }

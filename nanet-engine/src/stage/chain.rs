@@ -42,47 +42,102 @@ struct Step {
     name: String,
     stage: Box<dyn Stage>,
     counts: StepCounters,
-    /// The time of the last call to `expire`, if the stage has had no input since.
-    expired_at: Option<u64>,
+    /// What its last `expire` or `flush` came to, if it has had no input since.
+    pause: Option<Pause>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Pause {
+    /// It has emitted all that was due at this time.
+    Expired(u64),
+    /// It waits for room, which is looked for again at this time.
+    Blocked(u64),
+    Flushed,
 }
 
 impl Step {
-    /// A deadline that `expire` did not move is ignored, or it would stop a replay's clock.
     fn deadline(&self) -> u64 {
-        let deadline = self.stage.deadline();
-        deadline.filter(|&deadline| Some(deadline) > self.expired_at).unwrap_or(NEVER)
+        let deadline = self.stage.deadline().unwrap_or(NEVER);
+        match self.pause {
+            // A deadline that `expire` did not move would stop a replay's clock.
+            Some(Pause::Expired(at)) if deadline <= at => NEVER,
+            Some(Pause::Blocked(until)) => deadline.max(until),
+            _ => deadline,
+        }
     }
+
+    /// Has the stage `emit`, and pauses it as `done` unless it may have stopped short.
+    fn release(
+        &mut self,
+        emit: fn(&mut dyn Stage, &mut Output<'_>),
+        done: Pause,
+        following: &mut [Step],
+        exit: &mut Exit<'_>,
+    ) {
+        let emitted = self.counts.emitted;
+        let mut output = Output::new(&mut self.counts, following, exit);
+        emit(&mut *self.stage, &mut output);
+        self.pause = match output.has_asked_for_room.then(|| output.room()) {
+            Some(0) => Some(Pause::Blocked(exit.router.retry_at(exit.now))),
+            Some(_) if self.counts.emitted > emitted => None,
+            _ => Some(done),
+        };
+    }
+}
+
+/// The end of a chain, at one moment.
+struct Exit<'a> {
+    now: u64,
+    channels: ChannelSet,
+    router: &'a mut Router,
 }
 
 /// Where a stage puts its records, and counts what it could not use.
 pub struct Output<'a> {
-    now: u64,
     counts: &'a mut StepCounters,
     following: &'a mut [Step],
-    router: &'a mut Router,
+    exit: Exit<'a>,
+    has_asked_for_room: bool,
 }
 
-impl Output<'_> {
+impl<'a> Output<'a> {
+    #[inline]
+    fn new(
+        counts: &'a mut StepCounters,
+        following: &'a mut [Step],
+        exit: &'a mut Exit<'_>,
+    ) -> Self {
+        let exit = Exit { router: exit.router, ..*exit };
+        Self { counts, following, exit, has_asked_for_room: false }
+    }
+
     /// The card's time, in nanoseconds.
     #[inline]
     pub fn now(&self) -> u64 {
-        self.now
+        self.exit.now
     }
 
     /// Passes records on. Their bytes are not needed once this returns.
     #[inline]
     pub fn emit(&mut self, batch: &[Record<'_>]) {
         self.counts.emitted += batch.len() as u64;
-        feed(self.following, self.now, batch, self.router);
+        feed(self.following, batch, &mut self.exit);
     }
 
     /// Passes on a record that lies in pieces. Another stage may join them in `scratch`.
     pub(super) fn emit_pieces(&mut self, meta: Meta, data: Pieces<'_>, scratch: &mut Vec<u8>) {
         self.counts.emitted += 1;
-        match enter(self.following, self.now, 1, self.router) {
+        match enter(self.following, 1, &mut self.exit) {
             Some((stage, mut output)) => stage.process_pieces(meta, data, scratch, &mut output),
-            None => self.router.route(self.now, &[(meta, data)], 0),
+            None => self.exit.router.route(self.exit.now, &[(meta, data)], 0),
         }
+    }
+
+    /// How many more records the applications have buffers for. A stage that asks may keep the
+    /// rest: its `expire` or `flush` is then called again, until it has room and emits nothing.
+    pub(crate) fn room(&mut self) -> usize {
+        self.has_asked_for_room = true;
+        self.exit.router.room(self.exit.now, self.exit.channels)
     }
 
     /// Counts input that is lost here, under a reason such as `"late"` or `"malformed"`.
@@ -106,7 +161,7 @@ pub struct Chain {
 impl Chain {
     pub(crate) fn new(channels: ChannelSet, stages: Vec<(String, Box<dyn Stage>)>) -> Self {
         let step =
-            |(name, stage)| Step { name, stage, counts: StepCounters::default(), expired_at: None };
+            |(name, stage)| Step { name, stage, counts: StepCounters::default(), pause: None };
         Self { channels, steps: stages.into_iter().map(step).collect() }
     }
 
@@ -119,7 +174,7 @@ impl Chain {
     }
 
     pub(crate) fn process(&mut self, now: u64, batch: &[Record<'_>], router: &mut Router) {
-        feed(&mut self.steps, now, batch, router);
+        feed(&mut self.steps, batch, &mut Exit { now, channels: self.channels, router });
     }
 
     pub(crate) fn process_pieces(
@@ -130,8 +185,8 @@ impl Chain {
         scratch: &mut Vec<u8>,
         router: &mut Router,
     ) {
-        let (stage, mut output) =
-            enter(&mut self.steps, now, 1, router).expect("a chain has a stage");
+        let exit = &mut Exit { now, channels: self.channels, router };
+        let (stage, mut output) = enter(&mut self.steps, 1, exit).expect("a chain has a stage");
         stage.process_pieces(meta, data, scratch, &mut output);
     }
 
@@ -139,23 +194,41 @@ impl Chain {
         self.steps.iter().map(Step::deadline).fold(NEVER, u64::min)
     }
 
-    pub(crate) fn expire(&mut self, now: u64, router: &mut Router) {
+    /// False if a stage has more that is due. Those after it then wait for that.
+    pub(crate) fn expire(&mut self, now: u64, router: &mut Router) -> bool {
+        let exit = &mut Exit { now, channels: self.channels, router };
         let mut steps = &mut self.steps[..];
         while let [step, following @ ..] = steps {
             if step.deadline() <= now {
-                step.stage.expire(&mut Output { now, counts: &mut step.counts, following, router });
-                step.expired_at = Some(now);
+                let expire = |stage: &mut dyn Stage, output: &mut Output<'_>| stage.expire(output);
+                step.release(expire, Pause::Expired(now), following, exit);
+                if step.deadline() <= now {
+                    return false;
+                }
             }
             steps = following;
         }
+        true
     }
 
-    pub(crate) fn flush(&mut self, now: u64, router: &mut Router) {
+    /// False if a stage waits for room, and this must be called again.
+    pub(crate) fn flush(&mut self, now: u64, router: &mut Router) -> bool {
+        let exit = &mut Exit { now, channels: self.channels, router };
         let mut steps = &mut self.steps[..];
         while let [step, following @ ..] = steps {
-            step.stage.flush(&mut Output { now, counts: &mut step.counts, following, router });
+            while step.pause != Some(Pause::Flushed) {
+                step.release(|stage, output| stage.flush(output), Pause::Flushed, following, exit);
+                if let Some(Pause::Blocked(_)) = step.pause {
+                    return false;
+                }
+            }
             steps = following;
         }
+        true
+    }
+
+    pub(crate) fn sees_gaps(&self) -> bool {
+        self.steps.iter().any(|step| step.stage.sees_gaps())
     }
 
     pub(crate) fn report(&self) -> impl Iterator<Item = counters::Stage> {
@@ -175,10 +248,10 @@ impl Chain {
     }
 }
 
-fn feed(steps: &mut [Step], now: u64, batch: &[Record<'_>], router: &mut Router) {
-    match enter(steps, now, batch.len(), router) {
+fn feed(steps: &mut [Step], batch: &[Record<'_>], exit: &mut Exit<'_>) {
+    match enter(steps, batch.len(), exit) {
         Some((stage, mut output)) => stage.process(batch, &mut output),
-        None => router.route(now, batch, 0),
+        None => exit.router.route(exit.now, batch, 0),
     }
 }
 
@@ -186,12 +259,11 @@ fn feed(steps: &mut [Step], now: u64, batch: &[Record<'_>], router: &mut Router)
 #[inline]
 fn enter<'a>(
     steps: &'a mut [Step],
-    now: u64,
     count: usize,
-    router: &'a mut Router,
+    exit: &'a mut Exit<'_>,
 ) -> Option<(&'a mut dyn Stage, Output<'a>)> {
     let (step, following) = steps.split_first_mut()?;
     step.counts.received += count as u64;
-    step.expired_at = None;
-    Some((&mut *step.stage, Output { now, counts: &mut step.counts, following, router }))
+    step.pause = None;
+    Some((&mut *step.stage, Output::new(&mut step.counts, following, exit)))
 }

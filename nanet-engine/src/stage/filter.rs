@@ -21,6 +21,10 @@ impl Filter {
 }
 
 impl Stage for Filter {
+    fn sees_gaps(&self) -> bool {
+        false
+    }
+
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
         for batch in batch.chunks(BATCH) {
             let mut kept = ArrayVec::<_, BATCH>::new();

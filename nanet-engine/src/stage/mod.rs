@@ -62,6 +62,11 @@ pub trait Stage: Send {
     /// Emits everything that the stage holds, at the end of the stream. It may be called again.
     fn flush(&mut self, _output: &mut Output<'_>) {}
 
+    /// Whether it can ever count something as `missing`, as `--fail-on-gaps` needs.
+    fn sees_gaps(&self) -> bool {
+        true
+    }
+
     /// Adds to the stage's entry in the ledger. This is off the data path, and may allocate.
     fn report(&self, _report: &mut Report<'_>) {}
 }

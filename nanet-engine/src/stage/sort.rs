@@ -157,6 +157,10 @@ impl Holder for Sort {
         self.release(limit, context);
     }
 
+    fn sees_gaps(&self) -> bool {
+        false
+    }
+
     fn report(&self, report: &mut Report<'_>) {
         self.order.report(report, |_, _, _| {});
     }

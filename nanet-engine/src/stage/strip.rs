@@ -20,6 +20,10 @@ impl Strip {
 }
 
 impl Stage for Strip {
+    fn sees_gaps(&self) -> bool {
+        false
+    }
+
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
         for batch in batch.chunks(BATCH) {
             let mut stripped = ArrayVec::<_, BATCH>::new();

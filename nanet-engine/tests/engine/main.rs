@@ -1,6 +1,7 @@
 //! The engine on a virtual clock.
 #![allow(clippy::unwrap_used)]
 
+mod absence;
 mod allocation;
 mod buffers;
 mod frames;

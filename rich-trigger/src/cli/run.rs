@@ -56,9 +56,9 @@ pub struct Arguments {
     /// With --gpu: where the kernel reads events [default: host, for a --size up to 64k]
     #[arg(long, value_name = "WHERE", requires = "gpu")]
     gpu_memory: Option<GpuMemory>,
-    /// Buffers in each poll thread's CLOP
-    #[arg(long, value_name = "N", default_value_t = 256)]
-    buffers: usize,
+    /// Buffers in each poll thread's CLOP [default: left to the card]
+    #[arg(long, value_name = "N")]
+    buffers: Option<usize>,
     /// The size of each
     #[arg(long, value_name = "BYTES", default_value = "16k", value_parser = buffer_size)]
     size: usize,
@@ -158,10 +158,12 @@ impl Arguments {
     }
 
     fn clop(&self) -> ClopConfig {
-        let config = ClopConfig::new(self.buffers, self.size)
+        let config = ClopConfig::default()
+            .size(self.size)
             .timeout(self.timeout)
             .details(true)
             .spin(if self.spin { Duration::MAX } else { Duration::ZERO });
+        let config = self.buffers.into_iter().fold(config, ClopConfig::buffers);
         self.channel.iter().copied().fold(config, ClopConfig::channel)
     }
 }

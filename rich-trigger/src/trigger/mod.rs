@@ -40,7 +40,7 @@ pub fn run<P: Processor>(
         stop.load(Ordering::Relaxed) && stopping_since.get_or_init(Instant::now).elapsed() >= LINGER
     };
     let mut outputs: Vec<_> = processors.iter_mut().map(|own| (own, Answers::default())).collect();
-    let outcome = Workers::new(&mut outputs).stop_when(&has_lingered).map_pipelined(
+    let outcome = Workers::new(&mut outputs).finish_when(&has_lingered).map_pipelined(
         &mut ring,
         depth,
         |buffer, (processor, answers)| processor.start(buffer, answers),

@@ -1,7 +1,7 @@
 """A card inside a test: the real engine and the real rings, on a clock that the test moves.
 
     with Card(stages=["reorder:hold=5ms"]) as card, card.device() as device:
-        ring = device.register(4, 4096, timeout=0.001)
+        ring = device.register(timeout=0.001)
         card.send(b"\\0\\0\\0\\1")
         card.advance(0.010)
         buffer = ring.wait(1.0)

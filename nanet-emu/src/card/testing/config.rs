@@ -100,7 +100,9 @@ impl CardConfig {
             config.faults.push(fault.parse()?);
         }
         config.profile = self.profile.as_deref().map(profile).transpose()?.or(config.profile);
-        config.wait_clients *= usize::from(self.replay && !self.keep_records);
+        if !self.replay || self.keep_records {
+            config.wait_clients = Some(0);
+        }
         Ok(config)
     }
 }

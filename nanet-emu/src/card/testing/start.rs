@@ -25,7 +25,9 @@ pub fn start(
 ) -> Result<running::Card> {
     // A replay always has one thread. A script's is not pinned, so its CPU means nothing.
     let plan = config.plan(&[0])?.remove(0);
-    let engine = engine::build_with(config, catalog, &plan, shortage)?;
+    let mut engine = engine::build_with(config, catalog, &plan, shortage)?;
+    // A live card waits a little for a slow application. Here all is done when a call returns.
+    engine.router.set_patient(shortage == Shortage::Wait);
     let transmit = Transmit::new(vec![(plan.channels, Box::new(egress))]);
     let source = Source::Script(Script::default());
     let entry = |channel| counters::Channel {
@@ -46,7 +48,7 @@ pub fn start(
         host: None,
         recorder: None,
         metrics: None,
-        wait_clients: config.wait_clients,
+        wait_clients: config.wait_clients.unwrap_or(1),
     };
     // Serving drops the capabilities of the thread that does it, and the test keeps its own.
     sys::thread::on_own_thread(|| ready.serve())

@@ -62,8 +62,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         info!("help: run the demo as root to see the fast path");
         Setup::on_loopback(&device)
     })?;
-    let ring =
-        Device::open(&device)?.register(ClopConfig::new(1024, 64 << 10).timeout(BUFFER_TIMEOUT))?;
+    let ring = Device::open(&device)?.register(ClopConfig::default().timeout(BUFFER_TIMEOUT))?;
     // With the application connected, nothing need be left on disk, however the demo ends.
     drop(folder);
 

@@ -36,14 +36,18 @@ pub struct Arguments {
     /// Stop after this long
     #[arg(long, value_name = "D", value_parser = units::duration)]
     duration: Option<Duration>,
-    /// Exit with status 1 if anything was lost, or the ledger does not add up
+    /// Exit with status 0, and not 3, even if data was lost
+    #[arg(long, conflicts_with = "fail_on_loss")]
+    allow_loss: bool,
+    /// Exit with status 1 if anything at all was dropped, even on purpose
     #[arg(long)]
     fail_on_loss: bool,
     /// Exit with status 1 if a stage found sequence numbers, slots, parts or sources missing, or a
     /// link had an outage
     #[arg(long)]
     fail_on_gaps: bool,
-    /// Start a replay once this many applications have [default: 1]
+    /// Start a replay once this many applications have, and wait for no other [default: 1, and 5s
+    /// for a channel that none reads]
     #[arg(long, value_name = "N")]
     wait_clients: Option<usize>,
     /// Under replay, write what applications send here, as pcapng
@@ -133,7 +137,8 @@ impl Arguments {
             duration: self.duration.or(config.duration),
             fail_on_loss: self.fail_on_loss || config.fail_on_loss,
             fail_on_gaps: self.fail_on_gaps || config.fail_on_gaps,
-            wait_clients: self.wait_clients.unwrap_or(config.wait_clients),
+            allow_loss: self.allow_loss || config.allow_loss,
+            wait_clients: self.wait_clients.or(config.wait_clients),
             transmit_capture: self.transmit_capture.clone().or(config.transmit_capture),
             xdp_mode: self.xdp_mode.unwrap_or(config.xdp_mode),
             frames: self.frames.or(config.frames),

@@ -2,6 +2,8 @@
 
 mod arguments;
 mod child;
+mod losses;
+mod strict;
 mod systemd;
 
 use std::fs::File;
@@ -13,24 +15,27 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use log::{debug, info, warn};
-use nanet_engine::counters::{Ledger, OVERRUN_ADVICE, State};
+use nanet_engine::counters::{Ledger, State};
 use nanet_engine::units;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::arguments::Arguments;
 use self::child::Child;
+use self::losses::Losses;
 use super::{logging, print, print_aside, print_error, stop_flag};
 use crate::card::{Card, OpenCard, ReadyCard};
 use crate::config::{Config, Spec};
 use crate::error::{Context, Error, Result};
 use crate::link::pcap;
-use crate::poll::BlockedClop;
+use crate::poll::{Obstacle, TAKER_WAIT};
 use crate::stage::Catalog;
 use crate::sys::output::{self, Claim};
 use crate::sys::privilege::Invoker;
 use crate::sys::shortage;
 use crate::sys::syscall::{keep_arenas_small, release_free_memory};
 
+/// The exit status after a loss that nobody asked for.
+const LOST: u8 = 3;
 /// How soon a reason to stop is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// How soon the memory of departed clients returns to the host.
@@ -60,7 +65,10 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     keep_arenas_small();
 
     let invoker = Invoker::find().filter(|_| !arguments.command.is_empty());
-    let card = OpenCard::open(&config, catalog, invoker.map(|invoker| invoker.uid))?;
+    let mut card = OpenCard::open(&config, catalog, invoker.map(|invoker| invoker.uid))?;
+    if !arguments.command.is_empty() {
+        card.expect_command();
+    }
     let ledger_file = arguments.ledger.as_deref().map(Claim::new).transpose()?;
     // Only now, since opening a pipe can take for ever.
     let stop = stop_flag()?;
@@ -74,13 +82,15 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     let ledger_file = ledger_file.map(Claim::replace).transpose()?;
     systemd::notify("READY=1");
 
-    let status = supervise(&card, &config, child.as_mut(), &stop);
+    let mut losses = Losses::new(child.is_some() && config.record.is_none());
+    let status = supervise(&card, &config, child.as_mut(), &stop, &mut losses);
+    let has_command_ended = child.is_some() && status.is_some();
     debug!("stopping");
     systemd::notify("STOPPING=1");
     let outcome = card.stop();
     let status = status.or_else(|| child.map(Child::terminate)).unwrap_or(0);
 
-    let ledger = card.ledger()?;
+    let ledger = card.last_ledger()?;
     // Each is tried whatever becomes of the other: the disk may be full, or the terminal gone.
     let saved = ledger_file.map_or(Ok(()), |file| save(&ledger, file));
     warn_of_unfinished_captures(&config, &ledger);
@@ -97,10 +107,17 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
         return if is_logged { Ok(status_after(&error, arguments)) } else { Err(error) };
     }
     if status == 0 && config.fail_on_loss {
-        check_nothing_lost(&ledger)?;
+        strict::check_nothing_lost(&ledger)?;
     }
     if status == 0 && config.fail_on_gaps {
-        check_no_gaps(&ledger)?;
+        strict::check_no_gaps(&ledger)?;
+    }
+    if status == 0
+        && !config.allow_loss
+        && let Some(loss) = losses.verdict(&ledger, has_command_ended)
+    {
+        print_error(&loss);
+        return Ok(LOST.into());
     }
     Ok(status.into())
 }
@@ -127,6 +144,7 @@ fn supervise(
     config: &Config,
     mut child: Option<&mut Child>,
     stop: &AtomicBool,
+    losses: &mut Losses,
 ) -> Option<u8> {
     let start = Instant::now();
     let is_told_to_stop = || {
@@ -134,24 +152,24 @@ fn supervise(
             || config.duration.is_some_and(|limit| start.elapsed() >= limit)
     };
     let (mut status, mut trimmed, mut has_reported_failure) = (None, start, false);
-    let mut has_been_blocked = false;
+    let mut logged = Vec::new();
     while status.is_none() && !is_told_to_stop() {
         thread::sleep(CHECK_INTERVAL);
-        card.check_stages();
+        card.ledger_if_due().iter().for_each(|ledger| losses.log_new(ledger));
         if trimmed.elapsed() >= TRIM_INTERVAL {
             release_free_memory();
             trimmed = Instant::now();
-        }
-        if !has_been_blocked {
-            for BlockedClop { id, pid } in card.blocked_clops() {
-                has_been_blocked = true;
-                warn!("the replay is waiting for CLOP {id} of process {pid} to release a buffer");
-            }
         }
         status = match &mut child {
             Some(child) => child.status(),
             None => (card.is_over() && !card.is_in_use()).then_some(0),
         };
+        for obstacle in card.obstacles() {
+            if status.is_none() && !logged.contains(&obstacle) {
+                logged.push(obstacle);
+                log_obstacle(obstacle);
+            }
+        }
         // A live stream ends by itself only by failing.
         if status.is_none() && !has_reported_failure && !config.is_replay() && card.is_over() {
             has_reported_failure = true;
@@ -163,6 +181,18 @@ fn supervise(
         }
     }
     status.filter(|_| !stop.load(Ordering::Relaxed))
+}
+
+fn log_obstacle(obstacle: Obstacle) {
+    match obstacle {
+        Obstacle::Clop { id, pid } => {
+            warn!("the replay is waiting for CLOP {id} of process {pid} to release a buffer")
+        }
+        Obstacle::Channel(channel) => warn!(
+            "no application reads channel {channel}, so the replay waits up to {TAKER_WAIT:?} for \
+             one\nhelp: if none is to come, give --wait-clients"
+        ),
+    }
 }
 
 fn warn_of_unfinished_captures(config: &Config, ledger: &Ledger) {
@@ -181,40 +211,6 @@ fn without_what_is_logged(mut ledger: Ledger) -> Ledger {
         channel.problem = Some("the log has the cause".into());
     }
     ledger
-}
-
-/// The verdict of `--fail-on-gaps` on a final ledger.
-fn check_no_gaps(ledger: &Ledger) -> Result<()> {
-    let gaps = ledger.stages.iter().flat_map(|stage| {
-        let seen = stage.gaps().into_iter().filter(|&(_, count)| count > 0);
-        seen.map(|(kind, count)| format!("{count} {kind} in {}", stage.name))
-    });
-    let outages = (ledger.channels.iter().filter(|channel| channel.outages > 0))
-        .map(|channel| format!("{} outage(s) of channel {}", channel.outages, channel.channel));
-    match gaps.chain(outages).collect::<Vec<_>>().join(", ") {
-        none if none.is_empty() => Ok(()),
-        found => Err(Error::new(format!("the data has gaps: {found}")).help(
-            "the ledger above shows whose; if it has no drops, look at the senders and the wire",
-        )),
-    }
-}
-
-/// The verdict of `--fail-on-loss` on a final ledger.
-fn check_nothing_lost(ledger: &Ledger) -> Result<()> {
-    if ledger.lost() > 0 {
-        Err(Error::new(format!("{} datagrams or records were dropped", ledger.lost()))
-            .help("the ledger above gives the reasons"))
-    } else if ledger.channels.iter().any(|channel| channel.overruns > 0) {
-        Err(Error::new("there was an overrun of unknown size").help(OVERRUN_ADVICE))
-    } else if !ledger.balances() {
-        Err(Error::new("the ledger does not add up, so data may be lost uncounted")
-            .help("`nanet-emu doctor IFACE` may know why; please report the ledger above"))
-    } else if ledger.channels.iter().any(|channel| channel.unfinished) {
-        Err(Error::new("a capture was not replayed to its end")
-            .help("an application must wait until the stream ends"))
-    } else {
-        Ok(())
-    }
 }
 
 fn announce(card: &ReadyCard, config: &Config, is_alone: bool) {
@@ -240,55 +236,8 @@ fn announce(card: &ReadyCard, config: &Config, is_alone: bool) {
         info!("metrics on http://{address}/metrics");
     }
     info!("ready on {}", card.device().display());
-    if config.is_replay() && config.wait_clients > usize::from(!is_alone) {
-        info!("the replay waits for {} application(s) to start", config.wait_clients);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use nanet_engine::counters::{self, Channel};
-
-    use super::*;
-
-    #[test]
-    fn every_kind_of_gap_fails_the_run_and_other_counters_do_not() {
-        let verdict = |counter: &str, is_a_sources: bool| {
-            let mut stage = counters::Stage { name: "merge".into(), ..Default::default() };
-            let of_source = stage.sources.entry("board 1".into()).or_default();
-            counters::add(if is_a_sources { of_source } else { &mut stage.counters }, counter, 3);
-            check_no_gaps(&Ledger { stages: vec![stage], ..Ledger::default() })
-        };
-        for is_a_sources in [false, true] {
-            for gap in ["missing", "missing_parts", "missing_slots", "incomplete"] {
-                let error = verdict(gap, is_a_sources).unwrap_err().to_string();
-                assert!(error.contains(&format!(": 3 {gap} in merge\n")), "{error}");
-            }
-            for other in ["restarts", "strays", "filtered", "absent", "lag_ns"] {
-                assert_eq!(verdict(other, is_a_sources), Ok(()));
-            }
-        }
-    }
-
-    #[test]
-    fn a_loss_before_the_hook_or_a_sum_that_is_off_fails_the_run() {
-        let verdict = |spoil: fn(&mut Ledger)| {
-            let mut ledger = Ledger { channels: vec![Channel::default()], ..Ledger::default() };
-            spoil(&mut ledger);
-            check_nothing_lost(&ledger).map_or_else(|error| error.to_string(), |()| "passed".into())
-        };
-        assert_eq!(
-            verdict(|ledger| counters::add(&mut ledger.upstream, "nic_errors", 3)),
-            "passed"
-        );
-        assert!(
-            verdict(|ledger| counters::add(&mut ledger.upstream, "nic_overrun", 3))
-                .starts_with("3 ")
-        );
-        assert!(
-            verdict(|ledger| counters::add(&mut ledger.upstream, "oversize", 4)).starts_with("4 ")
-        );
-        assert!(verdict(|ledger| ledger.channels[0].overruns = 1).contains("unknown size"));
-        assert!(verdict(|ledger| ledger.datagrams.received = 1).contains("does not add up"));
+    let awaited = config.wait_clients.unwrap_or(1);
+    if config.is_replay() && awaited > usize::from(!is_alone) {
+        info!("the replay waits for {awaited} application(s) to start");
     }
 }

@@ -24,7 +24,7 @@ impl<'a> Monitor<'a> {
         assert!((self.scraped..=good.received).contains(&scraped), "{scraped} against {ledger}");
         self.scraped = scraped;
         assert_eq!((good.state, good.outages), (State::Up, 0), "{ledger}");
-        let Records { emitted, delivered, pending, dropped } = &ledger.records;
+        let Records { emitted, delivered, pending, dropped, .. } = &ledger.records;
         assert_eq!(*emitted, delivered + pending + dropped.values().sum::<u64>(), "{ledger}");
         assert_no_capabilities(&self.setup.card.process.threads());
         self.setup.figures.add(READINGS, 1);

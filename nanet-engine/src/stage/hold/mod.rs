@@ -124,6 +124,11 @@ pub trait Holder: Send {
     /// See [`Stage::prefault`].
     fn prefault(&mut self) {}
 
+    /// See [`Stage::sees_gaps`].
+    fn sees_gaps(&self) -> bool {
+        true
+    }
+
     fn report(&self, report: &mut Report<'_>);
 }
 
@@ -161,7 +166,7 @@ impl<H: Holder> Holding<H> {
         }
         if !self.ring.slots.has_room(1, length) {
             output.count("memory_full", 1);
-            self.force_while(output.now(), output, &|slots, _| !slots.has_room(1, length));
+            self.force_while(output.now(), output, &|slots, _, _| !slots.has_room(1, length));
         }
         self.take(slice::from_ref(record), output);
     }
@@ -172,13 +177,13 @@ impl<H: Holder> Holding<H> {
         &mut self,
         now: u64,
         output: &mut Output<'_>,
-        must_go: &dyn Fn(&Slots, u64) -> bool,
+        must_go: &dyn Fn(&Slots, u64, &mut Output<'_>) -> bool,
     ) {
         let Self { holder, ring, loans, hold } = self;
         let store = Store::open(&mut ring.slots, &ring.bytes, loans, &[], output.now());
         run(holder, store, output, |holder, context| {
             while let Some((id, since)) = context.store.slots().oldest()
-                && must_go(context.store.slots(), since)
+                && must_go(context.store.slots(), since, context.output)
             {
                 holder.force_out(id, since + (now - since).min(*hold) / 2, context);
                 debug_assert_ne!(context.store.slots().oldest(), Some((id, since)));
@@ -186,10 +191,12 @@ impl<H: Holder> Holding<H> {
         });
     }
 
-    /// Ends the waits that are over by `until`.
+    /// Ends the waits that are over by `until`, as far as the applications have room.
     fn expire_until(&mut self, until: u64, output: &mut Output<'_>) {
         let hold = self.hold;
-        self.force_while(until, output, &|_, since| since.saturating_add(hold) <= until);
+        self.force_while(until, output, &|_, since, output| {
+            since.saturating_add(hold) <= until && output.room() > 0
+        });
     }
 }
 
@@ -268,6 +275,10 @@ impl<H: Holder> Stage for Holding<H> {
 
     fn flush(&mut self, output: &mut Output<'_>) {
         self.expire_until(units::NEVER, output);
+    }
+
+    fn sees_gaps(&self) -> bool {
+        self.holder.sees_gaps()
     }
 
     fn report(&self, report: &mut Report<'_>) {

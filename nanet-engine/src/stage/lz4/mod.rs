@@ -67,6 +67,10 @@ pub fn decompress(options: &mut Options) -> Result<impl Stage + use<>> {
 }
 
 impl<F: FnMut(&[u8], &mut [u8]) -> Result<usize, &'static str> + Send> Stage for Converter<F> {
+    fn sees_gaps(&self) -> bool {
+        false
+    }
+
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
         for record in batch {
             let meta = self.carry.apply(record.meta);

@@ -78,12 +78,10 @@ impl Rig {
         let region = Clop::prepare(&memfd, layout).unwrap();
         // Every application has its ring at the same address, as forked ones may.
         let pages = PageTable::new(id, 0x7f00_0000_0000, frames).unwrap();
-        self.engine.router.add(Route {
-            clop: Clop::new(region, pages, cards_end, spec.timeout),
-            channels: spec.filter.channels.iter().copied().collect(),
-            filter: spec.filter.clone(),
-            pid: 1,
-        });
+        let clop = Clop::new(region, pages, cards_end, spec.timeout);
+        let channels = spec.filter.channels.iter().copied().collect();
+        let route = Route::new(clop, spec.filter.clone(), channels, 1);
+        self.engine.router.add(self.engine.now(), route);
         (id, Reader::map(&memfd, layout, applications_end).unwrap())
     }
 

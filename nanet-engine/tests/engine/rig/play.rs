@@ -126,10 +126,11 @@ pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcom
         let payload = Pieces::new(head, &tail, data.len()).unwrap();
         rig.engine.receive(|intake| intake.payload(*channel, sender, payload));
     }
-    for _ in 0..2 {
-        rig.engine.flush_stages();
+    run_to(&mut rig, 0);
+    while !rig.engine.flush_stages() {
         run_to(&mut rig, 0);
     }
+    run_to(&mut rig, 0);
     let mut ledger = rig.ledger();
     assert!(ledger.stages.iter().all(|stage| stage.held == 0), "the flush left something");
     Outcome { records, ledger: ledger.stages.pop().unwrap() }

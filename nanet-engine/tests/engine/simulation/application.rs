@@ -40,6 +40,8 @@ pub struct Application {
     busy: Vec<u64>,
     closed: u64,
     lost: u64,
+    /// When a timeout that was passed over is looked at again.
+    postponed: Option<u64>,
     /// What became of its records, by the ledger's names.
     pub outcomes: Counts,
 }
@@ -47,15 +49,25 @@ pub struct Application {
 impl Application {
     pub fn register(rig: &mut Rig, spec: ClopSpec) -> Self {
         let (id, reader) = rig.register(&spec);
-        let (held, filling, ready, busy, closed, lost, outcomes) = Default::default();
-        Self { id, spec, reader, held, filling, ready, busy, closed, lost, outcomes }
+        let (held, filling, ready, busy, closed, lost, postponed, outcomes) = Default::default();
+        Self { id, spec, reader, held, filling, ready, busy, closed, lost, postponed, outcomes }
     }
 
     pub fn deadline(&self) -> Option<u64> {
-        self.filling.rows.first().map(|first| first.3.saturating_add(self.spec.timeout))
+        let first = self.filling.rows.first();
+        self.postponed.or(first.map(|first| first.3.saturating_add(self.spec.timeout)))
+    }
+
+    pub fn time_out(&mut self, now: u64, shortage: Shortage) {
+        if shortage == Shortage::Drop && 2 * self.ready.len() >= self.spec.geometry.buffers {
+            self.postponed = Some(now + 500_000);
+        } else {
+            self.close(now, Reason::Timeout);
+        }
     }
 
     pub fn close(&mut self, now: u64, reason: Reason) {
+        self.postponed = None;
         let content = mem::take(&mut self.filling);
         let (Some(first), Some(last)) = (content.rows.first(), content.rows.last()) else { return };
         let event = Event {

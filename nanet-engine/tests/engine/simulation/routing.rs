@@ -48,7 +48,7 @@ impl World {
                 max_records: random.usize(1..9),
                 align: random.choice([1, 1, 8, 256]).unwrap(),
             },
-            timeout: random.choice([0, 50, 400, u64::MAX]).unwrap(),
+            timeout: random.choice([0, 250_000, 2_000_000, u64::MAX]).unwrap(),
             filter: Filter {
                 channels: (0..CHANNELS).filter(|_| random.bool()).collect(),
                 tap: random.u8(..4) == 0,
@@ -61,7 +61,10 @@ impl World {
 
     fn deregister(&mut self, position: usize) {
         let mut application = self.present.remove(position);
-        self.rig.engine.router.remove(application.id).unwrap();
+        self.rig.engine.router.remove(self.now, application.id).unwrap();
+        let unread: u64 = application.ready.iter().map(|(_, event)| u64::from(event.records)).sum();
+        *application.outcomes.entry("delivered".into()).or_default() -= unread;
+        counters::add(&mut application.outcomes, "unread", unread);
         let unclosed = mem::take(&mut application.filling).rows.len();
         counters::add(&mut application.outcomes, "abandoned", unclosed as u64);
         self.gone.push(application);
@@ -69,13 +72,13 @@ impl World {
 
     fn pass_time(&mut self) {
         let before = self.now;
-        self.now += self.random.u64(..200);
+        self.now += self.random.u64(..1_000_000);
         for application in &mut self.present {
             if let Some(deadline) = application.deadline().filter(|&deadline| deadline <= self.now)
             {
                 let closed_at =
                     if self.shortage == Shortage::Wait { deadline.max(before) } else { self.now };
-                application.close(closed_at, Reason::Timeout);
+                application.time_out(closed_at, self.shortage);
             }
         }
         match self.shortage {
@@ -197,10 +200,11 @@ fn simulate(shortage: Shortage) -> Vec<String> {
 
 #[test]
 fn live_each_record_is_delivered_once_or_counted_once() {
-    assert_eq!(simulate(Shortage::Drop), ["abandoned", "no_buffer", "too_large", "unmatched"]);
+    let reasons = ["abandoned", "no_buffer", "too_large", "unmatched", "unread"];
+    assert_eq!(simulate(Shortage::Drop), reasons);
 }
 
 #[test]
 fn a_replay_gives_the_same_buffers_however_slowly_they_are_released() {
-    assert_eq!(simulate(Shortage::Wait), ["abandoned", "too_large", "unmatched"]);
+    assert_eq!(simulate(Shortage::Wait), ["abandoned", "too_large", "unmatched", "unread"]);
 }

@@ -123,6 +123,8 @@ impl Run {
     fn new(Setup { faults, stages, .. }: Setup<'_>, pace: Pace, seed: u64) -> Self {
         let stages: Vec<_> = stages.iter().map(String::as_str).collect();
         let mut rig = Rig::with_stages(pace.shortage, &stages);
+        // A live stage that waits for a slow ring sees another stream. `absence.rs` tests that.
+        rig.engine.router.set_patient(pace.shortage == Shortage::Wait);
         let injector =
             |(channel, text): &(u16, String)| Injector::new(*channel, text.parse().unwrap());
         rig.engine.impair(Impairments::new(None, faults.iter().map(injector).collect()));
@@ -194,9 +196,7 @@ impl Run {
     }
 
     fn finish(mut self) -> Outcome {
-        self.wait_until(|rig| rig.engine.resume());
-        self.rig.engine.flush_stages();
-        self.wait_until(|rig| rig.engine.resume());
+        self.wait_until(|rig| rig.engine.flush_stages());
         self.rig.engine.end(Ending::Complete);
         let ledger = self.ledger();
         assert!(ledger.records.pending == 0 && ledger.stages.iter().all(|stage| stage.held == 0));

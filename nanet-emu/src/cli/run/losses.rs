@@ -1,0 +1,216 @@
+//! The losses that nobody asked for: the log names each kind once, and they decide the exit status.
+
+use std::collections::HashSet;
+
+use log::warn;
+use nanet_engine::counters::{
+    self, Advice, CAUSED_UPSTREAM, Counts, DUPLICATE, DatagramLoss, Ledger, Loss as _,
+    OVERRUN_ADVICE, RecordLoss, RecordingLoss, SendLoss, stage_advice, upstream_advice,
+};
+
+use crate::error::Error;
+
+/// What faults and profiles drop.
+const ON_PURPOSE: [DatagramLoss; 4] = {
+    use DatagramLoss::{DelayFull, FaultDrop, LinkRate, RouterRate};
+    [FaultDrop, DelayFull, LinkRate, RouterRate]
+};
+/// A stage's counters of what it passed on cut short, or out of order.
+const DAMAGE: [&str; 2] = ["trimmed", "strays"];
+
+/// One kind of loss.
+struct Loss {
+    count: u64,
+    /// Its reason and place, such as `late in merge`.
+    kind: String,
+    advice: Option<String>,
+}
+
+pub struct Losses {
+    /// Whether every record is meant for an application.
+    expects_readers: bool,
+    logged: HashSet<String>,
+}
+
+impl Losses {
+    pub fn new(expects_readers: bool) -> Self {
+        Self { expects_readers, logged: HashSet::new() }
+    }
+
+    pub fn log_new(&mut self, ledger: &Ledger) {
+        for Loss { count, kind, advice } in self.so_far(ledger, false) {
+            if self.logged.insert(kind.clone()) {
+                let help = advice.map(|advice| format!("\nhelp: {advice}")).unwrap_or_default();
+                warn!("data is being lost: {count} {kind} so far{help}");
+            }
+        }
+    }
+
+    /// What a run has lost, in one line. A command that ends by itself has had all that it wants.
+    pub fn verdict(&self, ledger: &Ledger, has_command_ended: bool) -> Option<Error> {
+        let is_rest_unwanted = has_command_ended && ledger.records.absences.are_at_the_end();
+        let losses = self.so_far(ledger, is_rest_unwanted).into_iter();
+        let mut lost: Vec<_> = losses.map(|loss| format!("{} {}", loss.count, loss.kind)).collect();
+        // Leaving some data out is a choice. Leaving all of it out is a mistake.
+        for stage in &ledger.stages {
+            let count = counters::count(&stage.counters, "filtered");
+            if count > 0 && stage.emitted == 0 {
+                lost.push(format!("all {count} filtered in {}", stage.name));
+            }
+        }
+        for channel in ledger.channels.iter().filter(|own| own.foreign > 0 && own.received == 0) {
+            lost.push(format!("all {} foreign on channel {}", channel.foreign, channel.channel));
+        }
+        lost.extend((!ledger.balances()).then(|| "some that the ledger cannot account for".into()));
+        (!lost.is_empty()).then(|| Error::new(format!("data was lost: {}", lost.join(", "))))
+    }
+
+    fn so_far(&self, ledger: &Ledger, is_rest_unwanted: bool) -> Vec<Loss> {
+        let mut losses = Vec::new();
+        let mut add = |place: &str, counts: Counts, advice: Advice| {
+            losses.extend(counts.into_iter().filter(|&(_, count)| count > 0).map(
+                |(name, count)| {
+                    let advice = advice(&name).map(String::from);
+                    Loss { count, kind: format!("{name} {place}"), advice }
+                },
+            ));
+        };
+        let only = |counts: &Counts, keep: &dyn Fn(&str) -> bool| -> Counts {
+            counts.clone().into_iter().filter(|(name, _)| keep(name)).collect()
+        };
+
+        let upstream = only(&ledger.upstream, &|name| CAUSED_UPSTREAM.contains(&name));
+        add("at the NIC", upstream, upstream_advice);
+        let overruns = ledger.channels.iter().map(|channel| channel.overruns).sum();
+        add("of the NIC's queues", [("overruns".into(), overruns)].into(), |_| {
+            Some(OVERRUN_ADVICE)
+        });
+        let on_purpose = ON_PURPOSE.map(<&str>::from);
+        let datagrams = only(&ledger.datagrams.dropped, &|name| !on_purpose.contains(&name));
+        add("in the links", datagrams, DatagramLoss::advice);
+        for stage in &ledger.stages {
+            let mut counts = only(&stage.dropped, &|name| name != DUPLICATE);
+            counts.extend(only(&stage.counters, &|name| DAMAGE.contains(&name)));
+            add(&format!("in {}", stage.name), counts, stage_advice);
+        }
+        add("records", self.lost_records(ledger, is_rest_unwanted), RecordLoss::advice);
+        add("in transmit", ledger.transmit.dropped.clone(), SendLoss::advice);
+        if let Some(recording) = &ledger.recording {
+            add("in the recording", recording.dropped.clone(), RecordingLoss::advice);
+        }
+
+        let too_large = losses.iter_mut().find(|loss| loss.kind == "too_large records");
+        if let Some(Loss { advice: Some(advice), .. }) = too_large {
+            *advice += &format!("; the longest had {} bytes", ledger.records.too_large_bytes);
+        }
+        losses
+    }
+
+    fn lost_records(&self, ledger: &Ledger, is_rest_unwanted: bool) -> Counts {
+        let records = &ledger.records;
+        let mut lost = records.dropped.clone();
+        let mut excuse = |loss: RecordLoss, count: u64| {
+            lost.get_mut::<str>(loss.into()).into_iter().for_each(|all| *all -= count.min(*all));
+        };
+        excuse(RecordLoss::Unmatched, records.left_out);
+        if !self.expects_readers || is_rest_unwanted && !records.absences.has_unread_channel {
+            excuse(RecordLoss::Unmatched, u64::MAX);
+        }
+        if is_rest_unwanted {
+            excuse(RecordLoss::Unread, u64::MAX);
+            excuse(RecordLoss::Abandoned, u64::MAX);
+        }
+        lost
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nanet_engine::counters::{Channel, Recording, Stage, add};
+
+    use super::*;
+
+    fn verdict(has_command_ended: bool, spoil: impl Fn(&mut Ledger)) -> String {
+        let mut ledger = Ledger {
+            channels: vec![Channel::default()],
+            stages: vec![Stage { name: "merge".into(), ..Stage::default() }],
+            recording: Some(Recording::default()),
+            ..Ledger::default()
+        };
+        spoil(&mut ledger);
+        ledger.datagrams.received += ledger.datagrams.dropped.values().sum::<u64>();
+        ledger.records.emitted += ledger.records.dropped.values().sum::<u64>();
+        let error = Losses::new(true).verdict(&ledger, has_command_ended);
+        error.map_or(String::new(), |error| error.to_string().replace("data was lost: ", ""))
+    }
+
+    #[test]
+    fn each_part_of_the_card_can_lose_data_and_some_of_its_counters_are_no_loss() {
+        type Part = fn(&mut Ledger) -> &mut Counts;
+        let parts: [(Part, &str, &[&str], &[&str]); 7] = [
+            (|own| &mut own.upstream, "at the NIC", &["nic_overrun", "oversize"], &["nic_errors"]),
+            (
+                |own| &mut own.datagrams.dropped,
+                "in the links",
+                &["ring_full", "socket_full", "bad_checksum", "incomplete"],
+                &["fault_drop", "delay_full", "link_rate", "router_rate"],
+            ),
+            (|own| &mut own.stages[0].dropped, "in merge", &["late", "mine"], &["duplicate"]),
+            (|own| &mut own.stages[0].counters, "in merge", &DAMAGE, &["missing", "restarts"]),
+            (|own| &mut own.records.dropped, "records", &["no_buffer", "unread", "unmatched"], &[]),
+            (|own| &mut own.transmit.dropped, "in transmit", &["no_route"], &[]),
+            (
+                |own| &mut own.recording.as_mut().unwrap().dropped,
+                "in the recording",
+                &["overrun"],
+                &[],
+            ),
+        ];
+        for (part, place, losses, others) in parts {
+            let of = |name| verdict(false, |ledger| add(part(ledger), name, 3));
+            losses.iter().for_each(|name| assert_eq!(of(name), format!("3 {name} {place}")));
+            others.iter().for_each(|name| assert_eq!(of(name), ""));
+        }
+        assert!(verdict(false, |ledger| ledger.channels[0].overruns = 1).contains("1 overruns"));
+        assert!(verdict(false, |ledger| ledger.datagrams.received = 1).contains("cannot account"));
+    }
+
+    #[test]
+    fn what_is_left_out_is_a_loss_only_if_it_is_everything() {
+        for (kept, is_lost) in [(1, false), (0, true)] {
+            let filtered = verdict(false, |ledger| {
+                add(&mut ledger.stages[0].counters, "filtered", 3);
+                ledger.stages[0].emitted = kept;
+            });
+            let foreign = verdict(false, |ledger| {
+                (ledger.channels[0].foreign, ledger.channels[0].received) = (3, kept);
+            });
+            assert_eq!([filtered, foreign].map(|line| line.starts_with("all 3 ")), [is_lost; 2]);
+        }
+    }
+
+    #[test]
+    fn a_command_that_ends_by_itself_is_excused_only_what_it_left_at_the_end() {
+        let left = |spoil: fn(&mut Ledger)| {
+            verdict(true, |ledger| {
+                add(&mut ledger.records.dropped, "unread", 1);
+                add(&mut ledger.records.dropped, "unmatched", 2);
+                ledger.records.absences.first_stranded = Some(10);
+                spoil(ledger);
+            })
+        };
+        assert_eq!(left(|own| own.records.absences.last_taken = 10), "");
+        assert_eq!(
+            left(|own| own.records.absences.has_unread_channel = true),
+            "2 unmatched records"
+        );
+        assert_eq!(
+            left(|own| add(&mut own.records.dropped, "no_buffer", 4)),
+            "4 no_buffer records"
+        );
+        assert_eq!(
+            left(|own| own.records.absences.last_taken = 11),
+            "2 unmatched records, 1 unread records"
+        );
+    }
+}

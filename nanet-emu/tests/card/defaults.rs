@@ -1,0 +1,194 @@
+//! With no option given, nothing is lost that can be kept, and no loss can be missed.
+
+use std::fs;
+use std::time::Duration;
+
+use clop::{ClopConfig, Poll, TransmitConfig, Workers};
+use nanet_engine::counters::Ledger;
+use tempfile::TempDir;
+
+use crate::harness::{
+    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, folder, nanet_emu, next, spawn, take,
+};
+
+/// A folder with the capture `in`.
+fn generated(options: &str) -> TempDir {
+    let place = folder();
+    Exit::of(nanet_emu(&format!("gen --out in {options}")).current_dir(&place)).succeeded();
+    place
+}
+
+/// Replays `in` to a shell script, in which `$0` is this program.
+fn replay(place: &TempDir, options: &str, script: &str) -> Exit {
+    let line = format!("run --device device --ledger ledger --channel pcap:in {options} -- sh -c");
+    Exit::of(nanet_emu(&line).args([script, NANET_EMU]).current_dir(place))
+}
+
+fn ledger(place: &TempDir) -> Ledger {
+    serde_json::from_slice(&fs::read(place.path().join("ledger")).unwrap()).unwrap()
+}
+
+#[test]
+fn the_status_tells_of_a_loss_unless_it_was_asked_for_or_the_command_failed() {
+    let place = generated("--count 100");
+    let exit = replay(&place, "", "$0 recv --size 512").lost("100 too_large records");
+    assert!(exit.stderr.contains("had 1024 bytes"), "{exit:?}");
+    for (options, script, status) in [
+        ("--allow-loss", "$0 recv --size 512", 0),
+        ("--fail-on-loss", "$0 recv --size 512", 1),
+        ("", "$0 recv --size 512; exit 7", 7),
+        ("--fault drop=10%", "$0 recv", 0),
+        ("--fault duplicate=10% --stage reorder:bits=64", "$0 recv", 0),
+        ("", "$0 recv --match 7:01", 0),
+        ("", "$0 recv --tap", 0),
+    ] {
+        assert_eq!(replay(&place, options, script).code, Some(status), "{options} {script}");
+    }
+}
+
+#[test]
+fn a_channel_that_no_application_reads_is_a_loss_unless_it_is_recorded() {
+    let place = generated("--count 100");
+    let (both, one) = ("--channel pcap:in --wait-clients 1", "$0 recv --channel 0");
+    let exit = replay(&place, both, one).lost("100 unmatched records");
+    assert!(!exit.stderr.contains("the replay waits"));
+    replay(&place, &format!("{both} --record out"), one).succeeded();
+}
+
+#[test]
+fn a_replay_says_that_a_channel_has_no_taker_and_waits_for_one() {
+    let place = generated("--count 100");
+    let line = "run --device device --ledger ledger --channel pcap:in --channel pcap:in";
+    let mut card = spawn(nanet_emu(line).current_dir(&place));
+    card.await_log("ready");
+    let recv = |channel| {
+        spawn(nanet_emu(&format!("recv --device device --channel {channel}")).current_dir(&place))
+    };
+    let _first = recv(0);
+    card.await_log("no application reads channel 1");
+    recv(1).wait().succeeded();
+    card.wait().succeeded();
+    assert_eq!(ledger(&place).records.delivered, 200);
+
+    replay(&place, "--channel pcap:in", "$0 recv --channel 0").lost("100 unmatched records");
+}
+
+#[test]
+fn what_an_application_leaves_unread_is_a_loss_only_if_the_run_went_on() {
+    let place = generated("--count 2000 --rate 1k");
+    let leaves = "$0 recv --out - | head -c 1 > /dev/null";
+    let read_back = || ledger(&place).records;
+    replay(&place, "", leaves).succeeded();
+    assert!(read_back().dropped["unread"] > 0 && read_back().delivered < 1000);
+    replay(&place, "--fail-on-loss", leaves).failed_with("dropped");
+    replay(&place, "", &format!("{leaves}; $0 recv")).lost("unread records");
+}
+
+#[test]
+fn buffers_that_only_the_copying_thread_took_are_unread() {
+    let (mut card, socket) = Card::on_loopback("");
+    let memory = vec![[0_u8]; 8];
+    let mut ring = card.open().register_in(ClopConfig::new(8, 1), memory).unwrap();
+    (0..5).for_each(|byte| drop(socket.send(&[byte])));
+    card.until("all have closed", |ledger| ledger.records.delivered == 5);
+    let _held = [next(&mut ring), next(&mut ring)];
+    drop(ring);
+    card.process.await_log("3 unread records so far\nhelp: its application left");
+    assert_eq!(card.stop_after_loss("3 unread records").records.delivered, 2);
+}
+
+#[test]
+fn what_arrives_while_the_command_starts_is_kept_for_it() {
+    let script =
+        "until [ -e go ]; do sleep 0.01; done; exec $0 recv --buffers 2 --size 64 --out out";
+    let place = folder();
+    let path = place.path().to_owned();
+    let mut card = Card::start_with(place, |start| {
+        let mut card = nanet_emu(&format!("{start} --channel udp:127.0.0.1:0 -- sh -c"));
+        card.args([script, NANET_EMU]).current_dir(path);
+        card
+    });
+    let socket = card.socket_to(0);
+    (0..200_u32).for_each(|number| drop(socket.send(&number.to_be_bytes())));
+    card.until("they wait", |ledger| ledger.records.pending == 200);
+    fs::write(card.path("go"), "").unwrap();
+    card.until("it registers", |ledger| !ledger.clops.is_empty());
+    card.stop();
+    let sent: Vec<u8> = (0..200).flat_map(u32::to_be_bytes).collect();
+    assert_eq!(fs::read(card.path("out")).unwrap(), sent);
+}
+
+#[test]
+fn one_application_takes_over_from_another_without_loss() {
+    let (mut card, socket) = Card::on_loopback("");
+    let config = ClopConfig::default().timeout(Duration::MAX);
+    let (mut first, mut second) = (card.register(config.clone()), card.register(config));
+    socket.send(b"first").unwrap();
+    card.until("it arrives", |ledger| ledger.records.pending == 1);
+    let mut got = [Vec::new()];
+    let keep = |buffer: clop::Buffer, got: &mut Vec<u8>| {
+        got.extend(buffer.data());
+        Ok::<_, clop::Error>(())
+    };
+    Workers::new(&mut got).finish_when(&|| true).map_reduce(&mut first, keep, |_, _| {}).unwrap();
+    assert!(got == [b"first"] && matches!(first.try_wait(), Ok(Poll::End)));
+    socket.send(b"second").unwrap();
+    card.until("it arrives", |ledger| ledger.records.pending == 1);
+    drop(first);
+    card.stop();
+    assert_eq!(take(&mut second, 1), [b"second"]);
+}
+
+#[test]
+fn the_card_sizes_the_buffers_for_its_records() {
+    let frames = |slots| format!("--stage assemble:key=u8@0,slot=u16be@1,slots={slots},size=8k");
+    for (options, least, buffers) in [
+        (String::new(), 1 << 20, 64),
+        ("--stage merge".into(), 1 << 20, 64),
+        (frames(2), 64 << 10, 1024),
+        (frames(2048), 16 << 20, 8),
+        (frames(2048) + " --stage strip:head=1", 16 << 20, 8),
+    ] {
+        let (card, _) = Card::on_loopback(&options);
+        let _ring = card.register(ClopConfig::default());
+        let clop = card.ledger().clops.remove(0);
+        assert!((least..least * 9 / 8).contains(&clop.size) && clop.buffers == buffers, "{clop:?}");
+    }
+}
+
+#[test]
+fn a_gap_check_that_cannot_fail_is_refused() {
+    let place = generated("--count 100");
+    for stage in ["", "--stage sort:bits=64", "--stage strip:head=8 --stage lz4"] {
+        let options = format!("--fail-on-gaps {stage}");
+        replay(&place, &options, "$0 recv").failed_with("no stage can see a gap");
+    }
+    replay(&place, "--fail-on-gaps --stage reorder:bits=64 --stage lz4", "$0 recv").succeeded();
+}
+
+#[test]
+fn a_replays_answers_are_the_same_bytes_in_every_run() {
+    let place = generated("--count 3000 --size 16 --rate 20k");
+    let answer = |buffers, workers| {
+        let (input, output) = (place.path().join("in"), place.path().join("answers"));
+        let options =
+            format!("--channel pcap:{} --transmit-capture {}", input.display(), output.display());
+        let mut card = Card::start(&options);
+        let device = card.open();
+        let mut ring = device.register(ClopConfig::default().buffers(buffers).size(4096)).unwrap();
+        let mut queues =
+            [2, 1024].map(|slots| device.transmitter(TransmitConfig::new(0).slots(slots)).unwrap());
+        let keep = |buffer: clop::Buffer, own: &mut Vec<u8>| Ok(buffer.data().clone_into(own));
+        let send = |own: &mut Vec<u8>| {
+            let mut parts = own.chunks(8).enumerate();
+            parts.try_for_each(|(at, part)| queues[at % 2].send(([10, 0, 0, 9], 9).into(), part))
+        };
+        Workers::new(&mut vec![Vec::new(); workers]).map(&mut ring, keep, send).unwrap();
+        assert!(queues.iter_mut().all(|queue| queue.flush(TIMEOUT).unwrap()));
+        drop((queues, ring, device));
+        card.process.wait().succeeded();
+        assert_eq!(card.final_ledger().transmit.sent, 6000);
+        fs::read(&output).unwrap()
+    };
+    assert!(answer(1, 1) == answer(512, 3));
+}

@@ -1,0 +1,203 @@
+//! What becomes of a record whose application is not there.
+//!
+//! A live card keeps it for an application that is still starting, which then catches up at its own
+//! pace. A replay waits. Only then is the record `unmatched`.
+
+use std::mem;
+
+use super::Router;
+use super::early::{Early, Entry, Fate};
+use crate::channels::ChannelSet;
+use crate::counters::RecordLoss;
+use crate::record::{Meta, Pieces, Record, Routable};
+use crate::units::NEVER;
+
+/// How long an early record is kept, and how long after the first registration any is.
+pub(super) const KEEP_NS: u64 = 5_000_000_000;
+/// The most bytes that one step goes through, so that the links are served in between.
+const STEP_BYTES: usize = 1 << 20;
+/// What a short record counts for in that.
+const LEAST_BYTES: usize = 1 << 10;
+
+impl Router {
+    /// Keeps unmatched records in `early`, for the application that the card is starting.
+    pub fn keep_early(&mut self, early: Early) {
+        (self.early, self.keeps_until) = (early, NEVER);
+    }
+
+    /// The queue of early records once it is of no more use, for the caller to free.
+    pub fn take_spent(&mut self, now: u64) -> Option<Early> {
+        let is_spent = now >= self.keeps_until
+            && self.early.is_empty()
+            && self.routes.iter().all(|route| route.next_early.is_none());
+        is_spent.then(|| mem::take(&mut self.early))
+    }
+
+    /// Makes a replay wait at a record of a channel that no application reads.
+    pub fn await_takers(&mut self) {
+        self.awaits_takers = true;
+    }
+
+    /// The channel for which a replay is waiting.
+    pub fn awaited_channel(&self) -> Option<u16> {
+        self.unclaimed.first().map(|meta| meta.channel)
+    }
+
+    /// Waits no longer for any channel that is not read now, unless it is read and left again.
+    pub fn stop_awaiting(&mut self) {
+        self.unawaited = !self.read;
+    }
+
+    pub(super) fn awaited(&self) -> ChannelSet {
+        if self.awaits_takers { !(self.read | self.unawaited) } else { ChannelSet::default() }
+    }
+
+    /// Takes records that match nothing, or whose CLOP is still catching up.
+    #[inline(never)]
+    pub(super) fn set_aside(&mut self, now: u64, records: &[impl Routable], has_taker: bool) {
+        for record in records {
+            let (meta, data) = (record.meta(), record.data());
+            let is_left_out = !has_taker && self.read.contains(meta.channel);
+            let fate = if is_left_out { Fate::LeftOut } else { Fate::Waiting };
+            if has_taker || now < self.keeps_until {
+                self.keep(now, meta, data, fate);
+            } else if self.awaited().contains(meta.channel) {
+                self.unclaimed.push(meta, data);
+            } else {
+                self.count_unplaced(now, None, meta.channel, fate);
+            }
+        }
+    }
+
+    /// The oldest make room, so that what an application gets has no hole.
+    fn keep(&mut self, now: u64, meta: &Meta, data: Pieces<'_>, fate: Fate) {
+        self.next_timeout = self.next_timeout.min(now + KEEP_NS);
+        while !self.early.push(*meta, data, fate) {
+            if !self.drop_first_if(now, |_, _| true) {
+                return self.count_unplaced(now, self.list.first(meta, data), meta.channel, fate);
+            }
+        }
+    }
+
+    /// Drops the oldest early record if it has been taken, or `is_due` given its taker.
+    fn drop_first_if(&mut self, now: u64, is_due: impl Fn(&Meta, Option<usize>) -> bool) -> bool {
+        let look = |entry: &Entry, data: Pieces<'_>| (*entry, self.list.first(&entry.meta, data));
+        match self.early.read(self.early.first(), look) {
+            Some((Entry { fate: Fate::Taken, .. }, _)) => {}
+            Some((Entry { meta, fate, .. }, taker)) if is_due(&meta, taker) => {
+                self.count_unplaced(now, taker, meta.channel, fate);
+            }
+            _ => return false,
+        }
+        self.early.pop();
+        true
+    }
+
+    fn count_unplaced(&mut self, now: u64, taker: Option<usize>, channel: u16, fate: Fate) {
+        if let Some(position) = taker {
+            return self.routes[position].clop.count_lost(RecordLoss::NoBuffer, 1);
+        }
+        self.other_records.dropped.add(RecordLoss::Unmatched, 1);
+        if fate == Fate::LeftOut {
+            self.left_out += 1;
+        } else if self.ever_read.contains(channel) {
+            self.absences.note_stranded(now);
+        } else {
+            self.absences.has_unread_channel = true;
+        }
+    }
+
+    /// Takes each CLOP that is catching up a step further, and drops what has been kept too long.
+    /// Returns when that should next be done.
+    pub(super) fn serve_early(&mut self, now: u64) -> u64 {
+        let mut next = NEVER;
+        for position in 0..self.routes.len() {
+            if self.routes[position].next_early.is_some() {
+                next = next.min(self.catch_up(position, now));
+            }
+        }
+        let is_stale = |meta: &Meta, taker: Option<_>| {
+            taker.is_none() && now.saturating_sub(meta.arrival) >= KEEP_NS
+        };
+        if (0..2 * STEP_BYTES / LEAST_BYTES).all(|_| self.drop_first_if(now, is_stale)) {
+            return now;
+        }
+        // A steady stream grows stale record by record, and is dropped in fewer steps than that.
+        let stale_at = |entry: &Entry, _: Pieces<'_>| entry.meta.arrival + KEEP_NS + KEEP_NS / 1000;
+        let stale_at = self.early.read(self.early.first(), stale_at).unwrap_or(NEVER);
+        next.min(stale_at.max(self.retry_at(now)))
+    }
+
+    /// Gives a CLOP its next early records. Returns when it should be given more.
+    fn catch_up(&mut self, position: usize, now: u64) -> u64 {
+        let retry_at = self.retry_at(now);
+        let Self { routes, list, tlb, early, .. } = self;
+        let route = &mut routes[position];
+        let (mut number, mut bytes) = (route.next_early.take().unwrap_or(0).max(early.first()), 0);
+        let next = loop {
+            let offer = |entry: &Entry, data: Pieces<'_>| {
+                bytes += data.length().max(LEAST_BYTES);
+                match list.first(&entry.meta, data) {
+                    _ if entry.fate == Fate::Taken => Some(Fate::Taken),
+                    Some(taker) if taker == position => {
+                        route.clop.offer(tlb, now, &entry.meta, data).then_some(Fate::Taken)
+                    }
+                    None if route.channels.contains(entry.meta.channel) => Some(Fate::LeftOut),
+                    _ => Some(entry.fate),
+                }
+            };
+            match early.read(number, offer) {
+                Some(Some(fate)) => early.mark(number, fate),
+                Some(None) => break retry_at,
+                None => return NEVER,
+            }
+            number += 1;
+            if bytes >= STEP_BYTES {
+                break now;
+            }
+        };
+        route.next_early = Some(number);
+        next
+    }
+
+    /// A new tap gets at once what its ring can hold of the early records.
+    pub(super) fn show_early_to_tap(&mut self, position: usize, now: u64) {
+        let Self { routes, list, tlb, early, shortage, .. } = self;
+        let (route, mut number) = (&mut routes[position], early.first());
+        while let Some(fate) = early.read(number, |entry, data| {
+            if list.taps(&entry.meta, data).any(|tap| tap == position) {
+                route.clop.deliver(tlb, now, &entry.meta, data, 0, *shortage);
+            }
+            let is_read = route.channels.contains(entry.meta.channel);
+            if is_read && list.first(&entry.meta, data).is_none() {
+                Fate::LeftOut
+            } else {
+                entry.fate
+            }
+        }) {
+            early.mark(number, fate);
+            number += 1;
+        }
+    }
+
+    /// Routes what a replay was waiting with, as far as it is no longer waited with.
+    pub(super) fn route_unclaimed(&mut self, now: u64) {
+        let mut unclaimed = mem::take(&mut self.unclaimed);
+        unclaimed.drain(|meta, data| {
+            let is_awaited = self.awaited().contains(meta.channel);
+            if !is_awaited {
+                self.emitted -= 1;
+                self.route(now, &[Record::new(data, *meta)], 0);
+            }
+            !is_awaited
+        });
+        self.unclaimed = unclaimed;
+    }
+
+    /// Counts all that is still kept as lost.
+    pub(super) fn drop_early(&mut self, now: u64) {
+        while self.drop_first_if(now, |_, _| true) {}
+        self.routes.iter_mut().for_each(|route| route.next_early = None);
+        self.keeps_until = 0;
+    }
+}
