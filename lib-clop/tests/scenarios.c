@@ -119,6 +119,26 @@ static void tap_and_wait_any(void) {
     OK(clop_deregister(rings[1]));
 }
 
+// The first ring finishes after one buffer, and the second, which the card sizes, takes over.
+static void hand_over(void) {
+    clop_ring *rings[2] = {registered()};
+    config.buffers = config.size = 0, config.memory = NULL;
+    rings[1] = registered();
+    for (int i = 0; i < 2; i++) {
+        int result;
+        while ((result = clop_wait(rings[i], WAIT_TIMEOUT_NS, &event)) == CLOP_OK) {
+            EXPECT(fwrite(event.data, 1, event.bytes, stdout), event.bytes);
+            OK(clop_release(event.buffer));
+            if (i == 0) OK(clop_finish(rings[0]));
+        }
+        EXPECT(result, CLOP_END);
+        clop_totals totals = {.struct_size = sizeof totals};
+        OK(clop_get_totals(rings[i], &totals));
+        EXPECT(totals.records > 0, 1);
+        OK(clop_deregister(rings[i]));
+    }
+}
+
 static void bad_handles(void) {
     clop_ring *ring = registered(), *other;
     OK(clop_wait(ring, WAIT_TIMEOUT_NS, &event));
@@ -138,6 +158,7 @@ static void bad_handles(void) {
         EXPECT(clop_deregister(bad[i]), CLOP_ERROR_HANDLE);
         EXPECT(clop_wait(bad[i], 0, &event), CLOP_ERROR_HANDLE);
         EXPECT(clop_fd(bad[i]), CLOP_ERROR_HANDLE);
+        EXPECT(clop_finish(bad[i]), CLOP_ERROR_HANDLE);
         EXPECT(clop_get_totals(bad[i], &totals), CLOP_ERROR_HANDLE);
     }
     OK(clop_release(event.buffer));
@@ -172,7 +193,7 @@ static void bad_arguments(void) {
     (bad = config, bad.change, REFUSED(clop_register(device, &bad, &ring), code, words))
     BAD(struct_size = 0, CLOP_ERROR_ARGUMENT, "sizeof");
     BAD(struct_size = -1, CLOP_ERROR_ARGUMENT, "sizeof");
-    BAD(buffers = 0, CLOP_ERROR_REFUSED, "0 buffers");
+    BAD(buffers = 1 << 20, CLOP_ERROR_REFUSED, "buffers in a CLOP");
     BAD(size = -1, CLOP_ERROR_REFUSED, "bytes in a buffer");
     BAD(align = 3, CLOP_ERROR_REFUSED, "power of two");
     BAD(flags = 0x80, CLOP_ERROR_ARGUMENT, "`flags`");
@@ -368,7 +389,8 @@ int main(int count, char **arguments) {
 #define SCENARIO(name) if (!strcmp(arguments[1], #name)) name(); else
     SCENARIO(dump) SCENARIO(tap_and_wait_any) SCENARIO(bad_handles) SCENARIO(bad_arguments)
     SCENARIO(newer_header) SCENARIO(event_loop) SCENARIO(threads) SCENARIO(signals)
-    SCENARIO(no_allocation) SCENARIO(failed_ring) SCENARIO(merged) EXPECT(0, 1);
+    SCENARIO(no_allocation) SCENARIO(failed_ring) SCENARIO(merged) SCENARIO(hand_over)
+    EXPECT(0, 1);
     OK(clop_close(device));
     for (int i = 0; i < BUFFERS && memory[i]; i++) free((char *)memory[i] - 1);
     return 0;

@@ -99,6 +99,13 @@ def test_geometry_and_timeout(replay: Card, scenarios: Path) -> None:
 
 
 @either_memory
+def test_a_ring_finishes_and_the_next_takes_over(
+    replay: Card, scenarios: Path, memory: str
+) -> None:
+    assert run(scenarios, "hand_over", memory) == PAYLOADS
+
+
+@either_memory
 def test_a_tap_gets_a_copy(replay: Card, scenarios: Path, memory: str) -> None:
     channels, taken, tapped, ledger = json.loads(run(scenarios, "tap_and_wait_any", memory))
     assert channels == 2

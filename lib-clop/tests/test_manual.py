@@ -44,6 +44,7 @@ RECEIVERS = [
     ("Receiving", "rust"),
     ("Receiving", "c"),
     ("Receiving", "python"),
+    ("Leaving", "python"),
     ("Your own memory", "python"),
 ]
 

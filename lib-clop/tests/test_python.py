@@ -46,6 +46,53 @@ def test_the_example(replay: Card) -> None:
     assert run(sys.executable, ROOT / "lib-clop/python/examples/receive.py") == PAYLOADS
 
 
+def test_a_ring_finishes_and_the_next_takes_over(replay: Card, register: Register) -> None:
+    first, second = register(), clop.Device().register()
+    parts = []
+    for buffer in first:
+        parts.append(bytes(buffer.data))
+        first.finish()
+    assert 0 < len(b"".join(parts)) < len(PAYLOADS)
+    assert b"".join(parts + [bytes(buffer.data) for buffer in second]) == PAYLOADS
+
+
+def test_finish_ends_another_threads_wait(live: Card) -> None:
+    with clop.Device().register() as ring, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(ring.wait, WAIT_TIMEOUT)
+        time.sleep(0.1)
+        ring.finish()
+        assert waiting.result() is None
+
+
+def test_own_memory_needs_its_sizes(live: Card) -> None:
+    with pytest.raises(clop.RefusedError, match="give the number of buffers"):
+        clop.Device().register(memory=np.zeros((8, 64), np.uint8))
+
+
+@pytest.mark.filterwarnings("error")
+def test_only_a_view_that_blocks_the_ring_is_warned_of(card: testing.Card) -> None:
+    ring = card.device().register(2, 1)
+
+    def pass_one() -> clop.Buffer:
+        card.send(b"x")
+        return take(ring)
+
+    def wait_in_vain() -> None:
+        with pytest.raises(TimeoutError):
+            ring.wait(0)
+
+    first = pass_one()
+    view = first.data
+    pass_one().release()
+    wait_in_vain()  # The application holds the buffer on purpose.
+    first.release()
+    with pytest.warns(RuntimeWarning, match="blocked by a view"):
+        wait_in_vain()
+    del view
+    _harmless = pass_one().data
+    wait_in_vain()
+
+
 def test_every_record_and_row_arrives(replay: Card, register: Register) -> None:
     received, events = [], []
     with register() as ring:
