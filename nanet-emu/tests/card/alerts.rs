@@ -69,7 +69,7 @@ fn pages(bench: &Bench) -> (Vec<String>, [String; 2]) {
     bench.lab.card.tool("ip link set card0 down").unwrap();
     card.until("it is down", |ledger| ledger.channels[0].state == State::Down);
     turn_page();
-    card.stop();
+    card.stop_after_loss("no_buffer records");
 
     let name = |socket: UdpSocket| {
         format!("{}:{}", bench.wire.detector.ipv4, socket.local_addr().unwrap().port())

@@ -35,7 +35,7 @@ fn beside_a_good_client(work: impl FnOnce(&Card, &Target<'_>, &Heap) + Send) {
         let verified = GoodClient::during(&card, 0, &good, |good_client| {
             work(&card, &Target::new(&card, 1, &bad, good_client), &heap);
         });
-        assert_eq!(card.stop().channels[0].received, verified);
+        assert_eq!(card.stop_after_loss("unread records").channels[0].received, verified);
         println!("the good client verified {verified} records");
     };
     namespace.run(inside).unwrap();

@@ -42,7 +42,7 @@ impl Setup {
         for size in [8000, 100] {
             frames.check(&self.card, &self.raw, &mut self.rest, size);
         }
-        self.card.stop()
+        self.card.stop_after_loss("no_frame in the links")
     }
 }
 

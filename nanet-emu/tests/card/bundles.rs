@@ -34,7 +34,7 @@ fn only_without_bundles_is_each_dropped_datagram_counted() {
         card.process.freeze();
         (0..BUNDLES).for_each(|_| assert_eq!(socket.send(&[0; 64_000]).unwrap(), 64_000));
         card.process.signal(Signal::CONT);
-        let datagrams = card.stop().datagrams;
+        let datagrams = card.stop_after_loss("socket_full in the links").datagrams;
         (datagrams.accepted, datagrams.dropped["socket_full"])
     };
     let (accepted, dropped) = received("");

@@ -24,7 +24,7 @@ fn the_earliest_registration_gets_the_record_until_its_owner_dies() {
     card.until("its CLOP goes", |ledger| ledger.clops.len() == 1);
     socket.send(b"for the second").unwrap();
     assert_eq!(take(&mut second, 1), [b"for the second"]);
-    let ledger = card.stop();
+    let ledger = card.stop_after_loss("1 abandoned records");
     assert_eq!((ledger.records.dropped["abandoned"], ledger.lost()), (1, 1));
 }
 

@@ -147,7 +147,7 @@ fn the_card_sizes_the_buffers_for_its_records() {
         ("--stage merge".into(), 1 << 20, 64),
         (frames(2), 64 << 10, 1024),
         (frames(2048), 16 << 20, 8),
-        (frames(2048) + " --stage strip:head=1", 16 << 20, 8),
+        (frames(2048) + " --stage strip:bytes=1", 16 << 20, 8),
     ] {
         let (card, _) = Card::on_loopback(&options);
         let _ring = card.register(ClopConfig::default());
@@ -159,11 +159,12 @@ fn the_card_sizes_the_buffers_for_its_records() {
 #[test]
 fn a_gap_check_that_cannot_fail_is_refused() {
     let place = generated("--count 100");
-    for stage in ["", "--stage sort:bits=64", "--stage strip:head=8 --stage lz4"] {
+    for stage in ["", "--stage sort:bits=64", "--stage strip:bytes=8 --stage lz4-compress"] {
         let options = format!("--fail-on-gaps {stage}");
         replay(&place, &options, "$0 recv").failed_with("no stage can see a gap");
     }
-    replay(&place, "--fail-on-gaps --stage reorder:bits=64 --stage lz4", "$0 recv").succeeded();
+    replay(&place, "--fail-on-gaps --stage reorder:bits=64 --stage lz4-compress", "$0 recv")
+        .succeeded();
 }
 
 #[test]

@@ -81,7 +81,7 @@ fn a_running_card_warns_unasked_and_shows_the_lag_in_stats_and_metrics() {
     ] {
         assert!(page.lines().any(|own| own == line), "{line}: {page}");
     }
-    card.stop();
+    card.stop_after_loss("in merge");
     assert_eq!(card.process.stderr().matches("warning: merge").count(), 1);
 }
 
@@ -151,7 +151,7 @@ fn senders_that_take_turns_at_whole_frames_leave_no_gap() {
 #[test]
 fn fail_on_gaps_sees_an_outage() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let options = format!("--channel udp:{} --fail-on-gaps", bench.target());
+    let options = format!("--channel udp:{} --stage reorder --fail-on-gaps", bench.target());
     let mut card = Card::start_in(&bench.lab.card, &options);
     for (how, state) in [("down", State::Down), ("up", State::Up)] {
         bench.lab.card.tool(&format!("ip link set card0 {how}")).unwrap();

@@ -207,6 +207,11 @@ impl Exit {
         self
     }
 
+    #[track_caller]
+    pub fn lost_if(self, has_lost: bool) -> Self {
+        if has_lost { self.lost("") } else { self.succeeded() }
+    }
+
     /// Asserts an ordinary error exit, whose message has `words` and a remedy.
     #[track_caller]
     pub fn failed_with(&self, words: &str) {

@@ -94,7 +94,8 @@ fn options_at_their_limits_work() {
         ("--stage lz4-compress:max=4M --stage lz4-decompress:max=4M".into(), 9),
     ] {
         let recv = format!("{NANET_EMU} recv --buffers 2 --timeout 100years");
-        let said = run(&place, &format!("{REPLAY} {options} -- {recv}")).succeeded().stdout;
+        let exit = run(&place, &format!("{REPLAY} {options} -- {recv}"));
+        let said = exit.lost_if(records == 0).stdout;
         assert!(said.contains(&format!("received {records} records")), "{options}: {said}");
     }
     for (arguments, result) in [

@@ -105,7 +105,7 @@ fn a_cut_off_last_packet_is_a_warning_and_costs_only_itself() {
         for cut in [1, 60, 150] {
             let Replayed { exit, data, ledger, .. } = replay(&file[..file.len() - cut]);
             assert_eq!((&data[..], ledger.datagrams.dropped["cut_off"]), (&b"onetwo"[..], 1));
-            assert!(exit.succeeded().stderr.contains("warning: 0 ends in mid-packet"));
+            assert!(exit.lost("1 cut_off").stderr.contains("warning: 0 ends in mid-packet"));
         }
     }
 }
@@ -118,7 +118,7 @@ fn a_cut_off_gzip_gives_all_that_it_holds() {
     let Replayed { exit, data, ledger, .. } = replay(&file[..file.len() - 200]);
     assert_eq!(
         (exit.code, &data[..], ledger.datagrams.dropped["cut_off"]),
-        (Some(0), &b"onetwo"[..], 1)
+        (Some(3), &b"onetwo"[..], 1)
     );
 }
 
@@ -273,5 +273,5 @@ fn a_replay_waits_for_its_applications_and_names_the_one_that_holds_it_up() {
 fn recv_does_not_advise_more_buffers_for_what_a_replay_loses() {
     let capture = Format::PLAIN.save(&[ethernet(&[], &ipv4(7, &[0; 100]))]);
     let said = replay_with(&[&capture], "--channel pcap:0", "--size 64").exit.stderr;
-    assert!(said.contains("when it is stopped") && !said.contains("--buffers"), "{said}");
+    assert!(said.contains("larger than a buffer") && !said.contains("more buffers"), "{said}");
 }

@@ -18,7 +18,9 @@ const PACKINGS: [(&str, &str); 4] =
 /// The payloads that a capture replays as, and the card's log.
 fn replay(place: &Path, capture: &str) -> (Vec<u8>, String) {
     let run = format!("emu run --device device --channel pcap:{capture}");
-    let exit = shell(place, &format!("{run} -- {NANET_EMU} recv --out payloads")).succeeded();
+    let exit = shell(place, &format!("{run} -- {NANET_EMU} recv --out payloads"));
+    let is_cut = exit.stderr.contains("ends in mid-packet");
+    let exit = exit.lost_if(is_cut);
     (fs::read(place.join("payloads")).unwrap(), exit.stderr)
 }
 

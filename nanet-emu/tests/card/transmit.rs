@@ -113,7 +113,13 @@ fn what_cannot_be_sent_is_counted_by_name() {
         bench.lab.card.tool("ip link show card0").unwrap().contains("NO-CARRIER").then_some(())
     });
     is_lost_as("link_down", "198.18.0.4:7", 1);
-    assert_eq!((transmitter.totals().dropped, card.stop().transmit.sent), (6, 0));
+    assert_eq!(
+        (
+            transmitter.totals().dropped,
+            card.stop_after_loss("1 no_route in transmit").transmit.sent
+        ),
+        (6, 0)
+    );
 }
 
 #[test]
@@ -128,7 +134,7 @@ fn frames_that_the_driver_drops_are_not_counted_as_sent() {
     bench.lab.detector.tool("ip link set detector0 down").unwrap();
     (0..100).for_each(|_| transmitter.send(to, b"lost").unwrap());
     assert!(transmitter.flush(TIMEOUT).unwrap());
-    let transmit = card.stop().transmit;
+    let transmit = card.stop_after_loss("link_dropped in transmit").transmit;
     assert_eq!(
         (transmit.sent, transmit.dropped["link_dropped"] + transmit.dropped["link_down"]),
         (1, 100)

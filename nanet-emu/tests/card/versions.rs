@@ -136,7 +136,9 @@ fn register_with(replies: &[Value], header: u32) -> Result<(), Error> {
 
 #[test]
 fn the_library_works_with_a_later_card_or_says_why_not() {
-    let welcome = json!({"welcome": {"channels": 1, "later": true}});
+    let welcome = json!({"welcome": {
+        "channels": 1, "threads": [[0]], "sizes": [64], "is_live": true, "later": true,
+    }});
     let agreeing = [welcome.clone(), json!({"offer": {"id": 0, "later": true}}), json!("done")];
     register_with(&agreeing, VERSION).unwrap();
 

@@ -143,14 +143,18 @@ fn gen_and_recv_carry_verified_traffic_over_a_udp_channel() {
             .stdout
             .starts_with("sent 1001 datagrams of 300 bytes")
     );
-    card.until("all are delivered", |ledger| ledger.records.delivered == 1001);
+    card.until("all have come", |ledger| ledger.records.emitted == 1001);
     recv.signal(Signal::CONT);
     assert!(recv.wait().succeeded().stdout.contains("1001 intact, 0 corrupt, 0 missing"));
 
     let too_fast =
         Exit::of(&mut nanet_emu(&format!("gen --to {to} --rate 1G --count 50k"))).succeeded();
     assert!(too_fast.stderr.contains("less than the 1000000000 asked"));
-    assert_eq!(card.stop().datagrams.received, 51_001, "read, or counted as dropped by the socket");
+    card.process.signal(Signal::TERM);
+    let exit = card.process.wait();
+    let ledger = card.final_ledger();
+    exit.lost_if(ledger.datagrams.dropped["socket_full"] > 0);
+    assert_eq!(ledger.datagrams.received, 51_001, "read, or counted as dropped by the socket");
 }
 
 #[test]
@@ -159,7 +163,7 @@ fn a_socket_that_overflows_is_in_the_ledger() {
     card.process.freeze();
     Generator::new(socket.peer_addr().unwrap(), 60_000, 3000).run(&false.into()).unwrap();
     card.process.signal(Signal::CONT);
-    let datagrams = card.stop().datagrams;
+    let datagrams = card.stop_after_loss("socket_full in the links").datagrams;
     assert!(datagrams.received == 3000 && datagrams.dropped["socket_full"] > 0, "{datagrams:?}");
 }
 

@@ -130,7 +130,7 @@ fn a_stalled_application_loses_only_its_own_and_is_told_how_many() {
     assert_eq!((take(&mut stalled, 40).len(), stalled.totals().lost), (40, 4960));
 
     bench.generate(&Generator::new(bench.target(), 100, 1));
-    let ledger = card.stop();
+    let ledger = card.stop_after_loss("no_buffer records");
     let last = next(&mut stalled).event();
     assert_eq!((last.lost, last.records, last.reason), (4960, 1, Reason::Flush));
     assert_eq!((ledger.records.dropped["no_buffer"], ledger.lost()), (4960, 4960));
@@ -155,7 +155,7 @@ fn the_ledger_balances_after_the_card_stood_still_under_flood() {
     let dropped = card.until("it balances", |ledger| ledger.balances()).datagrams.dropped;
     assert!(dropped["no_frame"] + dropped["ring_full"] > 0);
     // It must also balance when it stops in mid-flood.
-    under_flood(&bench, || card.stop());
+    under_flood(&bench, || card.stop_after_loss("in the links"));
 }
 
 #[test]
@@ -181,7 +181,7 @@ fn options_tags_jumbo_frames_and_malformed_ones_come_through_the_driver() {
 
         let expected = [&b"options"[..], b"one tag", b"two tags", b"padded", &jumbo];
         assert_eq!(take(&mut ring, 5), expected, "{mode}");
-        let ledger = card.stop();
+        let ledger = card.stop_after_loss("1 malformed in the links");
         assert_eq!((ledger.datagrams.dropped["malformed"], ledger.lost()), (1, 1));
         assert_eq!(ledger.channels[0].mode, format!("{mode}-copy"));
     }

@@ -57,9 +57,11 @@ impl Router {
     pub(super) fn set_aside(&mut self, now: u64, records: &[impl Routable], has_taker: bool) {
         for record in records {
             let (meta, data) = (record.meta(), record.data());
-            let is_left_out = !has_taker && self.read.contains(meta.channel);
-            let fate = if is_left_out { Fate::LeftOut } else { Fate::Waiting };
-            if has_taker || now < self.keeps_until {
+            let is_read = self.read.contains(meta.channel);
+            let fate = if is_read && !has_taker { Fate::LeftOut } else { Fate::Waiting };
+            // What follows one application's end is not the start of the next one's data.
+            let is_deserted = !is_read && self.ever_read.contains(meta.channel);
+            if has_taker || now < self.keeps_until && !is_deserted {
                 self.keep(now, meta, data, fate);
             } else if self.awaited().contains(meta.channel) {
                 self.unclaimed.push(meta, data);

@@ -108,8 +108,10 @@ fn early_records_that_an_application_leaves_behind_are_not_left_out() {
     rig.engine.advance(MS);
     rig.send(0, b"behind the others");
     rig.engine.router.remove(MS, id);
+    rig.send(0, b"not early");
+    assert_eq!(rig.ledger().records.dropped["unmatched"], 1);
     rig.engine.end(Ending::Complete);
-    let ledger = rig.balanced_ledger(101).records;
+    let ledger = rig.balanced_ledger(102).records;
     assert_eq!([ledger.delivered, ledger.left_out, ledger.pending], [0; 3]);
 }
 

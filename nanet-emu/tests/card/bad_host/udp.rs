@@ -31,7 +31,7 @@ fn a_channel_waits_for_its_interface_and_its_address_to_come_back() {
     await_path(&bench.lab, &bench.wire);
     await_up(&card);
     traffic.verify(1000);
-    let ledger = card.stop();
+    let ledger = card.stop_after_loss("no_route in transmit");
     assert_eq!((ledger.transmit.dropped["no_route"], ledger.lost()), (100, 100));
     assert_eq!(ledger.channels[0].outages, 2);
 }

@@ -40,7 +40,7 @@ fn a_link_that_goes_down_at_either_end_is_reported_and_comes_back_in_each_poll_m
             traffic.verify(1000);
         }
         card.process.await_log("channel 0 is up again");
-        let ledger = card.stop();
+        let ledger = card.stop_after_loss("in transmit");
         assert_eq!(ledger.channels[0].outages, 2);
         assert_eq!(ledger.records.delivered, traffic.stream.sent());
     }
@@ -85,7 +85,7 @@ fn both_directions_follow_the_mtu_and_a_new_name() {
     await_up(&card);
     traffic.verify(1000);
     await_idle(&card);
-    let ledger = card.stop();
+    let ledger = card.stop_after_loss("too_large in transmit");
     assert_eq!((ledger.transmit.dropped["too_large"], ledger.lost()), (3, 3));
 }
 

@@ -40,13 +40,13 @@ fn a_file_cut_short_gives_all_that_its_decompressor_gets_from_it_and_a_warning()
         let Some(compressed) = tool(&format!("{compressor} -c in"), &file) else { continue };
         for cut in [1, 200, 200_001] {
             let left = &compressed[..compressed.len() - cut];
-            let Replayed { exit, data: ours, .. } = replay(left);
+            let Replayed { exit, data: ours, ledger, .. } = replay(left);
             // Tabs keep the script one argument. The decompressor itself ends with an error.
             let decompress = format!("sh -c {compressor}\t-dc\t<in;true");
             let theirs = replay(&tool(&decompress, left).unwrap()).data;
             assert!(!theirs.is_empty() && ours.starts_with(&theirs), "{compressor}, {cut}");
             assert!(data.starts_with(&ours), "{compressor}, {cut}");
-            let said = exit.succeeded().stderr;
+            let said = exit.lost_if(ledger.datagrams.dropped["cut_off"] > 0).stderr;
             let warnings = ["warning: 0 ends in mid-packet", "warning: 0 lacks the end"];
             assert!(warnings.iter().any(|warning| said.contains(warning)), "{compressor}: {said}");
         }

@@ -38,10 +38,10 @@ pub fn start_and_stop(bench: &Bench, round: usize) {
         card.ledger().clops.iter().all(|clop| clop.matched > 0).then_some(())
     });
     card.process.signal([Signal::TERM, Signal::INT][round % 2]);
-    let said = card.process.wait().succeeded().stderr;
+    let (exit, ledger) = (card.process.wait(), card.final_ledger());
+    let said = exit.lost_if(ledger.lost() > ledger.records.dropped["unmatched"]).stderr;
     assert!(!said.contains("XDP program"), "{said}");
 
-    let ledger = card.final_ledger();
     let [flood, last] =
         rings.each_mut().map(|ring| iter::from_fn(|| ring.wait().unwrap()).collect::<Vec<_>>());
     let mut verifier = Verifier::default();
