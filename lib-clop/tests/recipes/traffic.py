@@ -74,7 +74,9 @@ class Outcome:
 
 
 def play(recipe: str, traffic: Path | Iterable[Datagram], folder: Path) -> Outcome:
-    """Replays through a recipe as it is installed. The card may drop nothing but duplicates."""
+    """Replays through a recipe as it is installed. The card must exit with status 0, having
+    trimmed nothing, and dropped nothing but duplicates.
+    """
     if not isinstance(traffic, Path):
         traffic = write_capture(folder / "traffic.pcap", traffic)
     config = CARD.parents[1] / f"share/doc/nanet-emu/recipes/{recipe}.toml"
@@ -90,7 +92,11 @@ def play(recipe: str, traffic: Path | Iterable[Datagram], folder: Path) -> Outco
         assert event["lost"] == 0
         starts.append(starts[-1] + event["bytes"])
     records = [memoryview(data)[starts[r["sequence"]] + r["offset"] :][: r["length"]] for r in rows]
-    stages = json.loads((folder / "ledger").read_text())["stages"]
-    dropped = {reason: n for stage in stages for reason, n in stage["dropped"].items() if n}
+    ledger = json.loads((folder / "ledger").read_text())
+    stages = ledger["stages"]
+    parts = ledger["datagrams"], *stages, ledger["records"]
+    dropped = {reason: n for part in parts for reason, n in part["dropped"].items() if n}
     assert set(dropped) <= {"duplicate"}, dropped
+    for name in "trimmed", "strays":
+        assert not any(stage["counters"].get(name) for stage in stages), stages
     return Outcome(list(map(bytes, records)), [row["missing_before"] for row in rows], stages[-1])
