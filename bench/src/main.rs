@@ -14,17 +14,17 @@ mod testbed;
 mod throughput;
 mod workers;
 
+use std::env;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
 use nanet_emu::config::socket_address;
 use nanet_emu::stage::Catalog;
-use nanet_emu::sys::output::Claim;
+use nanet_output::{Claim, Folder, Policy};
 
 use crate::effort::Effort;
 use crate::progress::Progress;
@@ -77,6 +77,9 @@ struct Run {
     /// Where the SVG plots go
     #[arg(long, value_name = "DIR", default_value = "bench-plots")]
     plots: PathBuf,
+    /// Write over old results, which are otherwise kept as NAME.~1~ and so on
+    #[arg(long)]
+    overwrite: bool,
     /// Measure the `nanet-bench serve` at this address, over the real network
     #[arg(long, value_name = "ADDR:PORT", value_parser = socket_address)]
     peer: Option<SocketAddr>,
@@ -125,23 +128,25 @@ fn main() -> ExitCode {
 
 fn run(options: &Run) -> Result<()> {
     // Before minutes are spent on what could then not be saved.
-    let plots = options.plots.display();
-    fs::create_dir_all(&options.plots).with_context(|| format!("cannot create {plots}"))?;
+    let policy = Policy::new(options.overwrite);
+    let plots = Folder::create(&options.plots, policy)?;
     let json_file = options.json.as_ref().filter(|path| path.as_os_str() != "-");
-    let json_file = json_file.map(|path| Claim::new(path)).transpose()?;
+    let json_file = json_file.map(|path| Claim::new(path, policy)).transpose()?;
 
     let report = measure(options)?;
     ensure!(
         !report.is_empty(),
         "no case was measured\nhelp: --only takes part of a name such as `recvmmsg at 64 bytes`, `two-parties` or `na62-rich`, and --quick has fewer cases"
     );
-    report.plot(&options.plots).with_context(|| format!("cannot write the plots to {plots}"))?;
-    let json = serde_json::to_string_pretty(&report)?;
-    if options.json.is_some() && json_file.is_none() {
-        return Ok(writeln!(io::stdout(), "{json}")?);
-    }
-    write!(io::stdout(), "{report}")?;
-    json_file.map_or(Ok(()), |file| Ok(writeln!(file.replace()?, "{json}")?))
+    // Each is tried whatever becomes of the others.
+    let json = serde_json::to_string_pretty(&report)? + "\n";
+    let printed = match options.json.is_some() && json_file.is_none() {
+        true => write!(io::stdout(), "{json}"),
+        false => write!(io::stdout(), "{report}"),
+    };
+    let (saved, plotted) = (json_file.map(|file| file.write(json)), report.plot(&plots));
+    saved.transpose()?;
+    plotted.and(printed.context("cannot write to stdout"))
 }
 
 fn measure(options: &Run) -> Result<Report> {

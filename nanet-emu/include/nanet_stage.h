@@ -65,6 +65,9 @@ typedef struct nanet_setup {
     uint64_t channels;      /* bit n is set if channel n feeds this stage's chain */
     char *error;            /* room to say why create fails, and what to do */
     size_t error_size;
+    /* What a relative path in the descriptor should count from: the folder of the configuration
+     * file that names this stage, or else the working directory. */
+    const char *folder;
 } nanet_setup;
 
 /* Only process is required. The other functions may be NULL. */

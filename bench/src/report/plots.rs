@@ -1,9 +1,9 @@
 //! The results as SVG.
 
 use std::ops::Range;
-use std::path::Path;
 
 use anyhow::Result;
+use nanet_output::Folder;
 use plotters::prelude::*;
 
 use super::summary::distinct;
@@ -31,12 +31,12 @@ const COLOURS: [RGBColor; 8] = [
 ];
 
 impl Report {
-    pub fn plot(&self, folder: &Path) -> Result<()> {
-        self.plot_throughput(&folder.join("throughput.svg"))?;
-        self.plot_latency(&folder.join("latency.svg"))
+    pub fn plot(&self, folder: &Folder) -> Result<()> {
+        self.plot_throughput(folder)?;
+        self.plot_latency(folder)
     }
 
-    fn plot_throughput(&self, path: &Path) -> Result<()> {
+    fn plot_throughput(&self, folder: &Folder) -> Result<()> {
         let sizes = distinct(self.throughput.iter().map(|row| row.size));
         let series =
             distinct(self.throughput.iter().map(|row| &row.receiver)).into_iter().map(|receiver| {
@@ -48,11 +48,18 @@ impl Report {
             });
         let marks =
             Marks { title: "payload bytes", labels: sizes.iter().map(usize::to_string).collect() };
-        draw(path, "Zero-loss rate", &marks, "Mpps", |rate| rate, series.collect())
+        draw(
+            (folder, "throughput.svg"),
+            "Zero-loss rate",
+            &marks,
+            "Mpps",
+            |rate| rate,
+            series.collect(),
+        )
     }
 
     /// Against the number of nines, and on a logarithmic scale, so that the tail shows.
-    fn plot_latency(&self, path: &Path) -> Result<()> {
+    fn plot_latency(&self, folder: &Folder) -> Result<()> {
         let shown = self.latency.iter().filter(|row| {
             matches!(&*row.arrangement, "two-parties" | "three-parties" | "round-trip")
                 && row.received > 0
@@ -72,7 +79,7 @@ impl Report {
             labels: ["0", "90", "99", "99.9"].map(String::from).into(),
         };
         draw(
-            path,
+            (folder, "latency.svg"),
             "Latency, all rounds together",
             &marks,
             "microseconds",
@@ -84,7 +91,7 @@ impl Report {
 
 /// `unscale` turns a point's height into the value to show for it.
 fn draw(
-    path: &Path,
+    (folder, name): (&Folder, &str),
     title: &str,
     marks: &Marks,
     unit: &str,
@@ -97,7 +104,8 @@ fn draw(
     let heights = || series.iter().flat_map(|(_, points)| points).map(|point| point.1);
     let span: Range<f64> = heights().fold(0.0, f64::min)..1.05 * heights().fold(0.1, f64::max);
 
-    let page = SVGBackend::new(path, (900, 440)).into_drawing_area();
+    let mut svg = String::new();
+    let page = SVGBackend::with_string(&mut svg, (900, 440)).into_drawing_area();
     page.fill(&WHITE)?;
     let (area, legend) = page.split_horizontally(650);
     let mut chart = ChartBuilder::on(&area)
@@ -131,5 +139,8 @@ fn draw(
         legend.draw(&PathElement::new([(0, y), (24, y)], style))?;
         legend.draw(&Text::new(name, (32, y - 6), ("sans-serif", 15)))?;
     }
-    Ok(page.present()?)
+    page.present()?;
+    drop((chart, legend));
+    drop((area, page));
+    Ok(folder.claim(name)?.write(svg)?)
 }

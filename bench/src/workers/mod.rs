@@ -79,7 +79,13 @@ fn write_capture(path: &Path, bytes: usize) -> Result<()> {
         random.fill(&mut payload);
         (time, 0, payload)
     });
-    saved::save(path, saved::CARD, datagrams, &AtomicBool::new(false))?;
+    saved::save(
+        path,
+        nanet_output::Policy::default(),
+        saved::CARD,
+        datagrams,
+        &AtomicBool::new(false),
+    )?;
     Ok(())
 }
 

@@ -117,7 +117,7 @@ fn check(bytes: &[u8]) {
         }
         _ => {
             let file = MemoryFile::new(&[]);
-            let mut writer = CaptureWriter::create(&file.path()).unwrap();
+            let mut writer = CaptureWriter::create(&file.path(), Default::default()).unwrap();
             for (time, source, destination, payload) in &datagrams {
                 writer.write(*time, *source, *destination, payload).unwrap();
             }

@@ -14,7 +14,7 @@ use super::engine;
 use super::ready::ReadyCard;
 use super::running::Card;
 use crate::config::Config;
-use crate::control::{Access, Device};
+use crate::control::Device;
 use crate::error::{Context, Error, Result};
 use crate::link::pcap::{self, ReadAhead, Recorder};
 use crate::link::{LiveLinks, Parts};
@@ -23,6 +23,7 @@ use crate::poll::{self, Live, PollThread, Replay, Source, Transmit};
 use crate::stage::Catalog;
 use crate::sys::ethtool::Ethtool;
 use crate::sys::netlink::Netlink;
+use crate::sys::output::{Access, Policy};
 use crate::sys::{self, cpu, numa, privilege};
 
 /// The most that is kept for a command that has yet to register.
@@ -69,8 +70,9 @@ impl OpenCard {
         let mut outputs = config.record.iter().chain(&config.transmit_capture);
         outputs.try_for_each(|file| pcap::check_output(config, file))?;
         let rotation = config.rotation()?;
-        let record =
-            |file| Recorder::claim(file, rotation, config.channels.len(), !config.is_replay());
+        let policy = Policy { overwrite: config.overwrite, access: Some(access) };
+        let is_live = !config.is_replay();
+        let record = |file| Recorder::claim(file, policy, rotation, config.channels.len(), is_live);
         let mut recorder = config.record.as_deref().map(record).transpose()?;
         if let Some(recorder) = &mut recorder {
             engines.iter_mut().for_each(|(engine, _)| engine.mirror_to(Box::new(recorder.feed())));
@@ -85,7 +87,7 @@ impl OpenCard {
             })
             .collect();
         let (links, host) = if config.is_replay() {
-            let (captures, parts) = pcap::open(config, &mut channels)?;
+            let (captures, parts) = pcap::open(config, policy, &mut channels)?;
             (Links::Replay(captures, parts), None)
         } else {
             (Links::Live(LiveLinks::open(config, &plans, &mut channels)?), watch_host(config)?)

@@ -14,7 +14,7 @@ use crate::link::Parts;
 use crate::link::pcap::{Recorder, Standby};
 use crate::monitor::{LedgerReader, Upstream, Watcher, metrics};
 use crate::poll::{DataPath, PollThread};
-use crate::sys::privilege::{self, FileUser};
+use crate::sys::privilege;
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
 pub struct ReadyCard {
@@ -48,15 +48,12 @@ impl ReadyCard {
         self.metrics.as_ref()?.local_addr().ok()
     }
 
-    /// Drops this thread's capabilities first, so that the card's threads inherit none.
+    /// Drops this thread's capabilities. None of the card's threads starts with any.
     pub fn serve(self) -> Result<Card> {
-        let standby = {
-            let _user = self.recorder.as_ref().and_then(Recorder::owner).map(FileUser::assume);
-            privilege::drop_capabilities().cannot("drop capabilities")?;
-            self.recorder.map(Recorder::spawn).transpose()?
-        };
+        let standby = self.recorder.map(Recorder::spawn).transpose()?;
         let Parts { workers, monitors, diversions, .. } = self.parts;
         workers.into_iter().try_for_each(|worker| worker.spawn())?;
+        privilege::drop_capabilities().cannot("drop capabilities")?;
         let data_path = Arc::new(DataPath::spawn(diversions, self.threads)?);
 
         let (upstream, watcher) = self.host.unzip();
@@ -68,7 +65,7 @@ impl ReadyCard {
         let shared = Arc::new(SharedState::new(data_path, ledger, self.wait_clients)?);
         let _control = control::Server::spawn(self.device, Arc::clone(&shared))?;
 
-        // Nothing else can refuse the start now, so the files' old contents may go.
+        // Nothing else can refuse the start now, so the files are the card's for good.
         let recording = standby.map(Standby::begin).transpose()?;
         shared.data_path.begin()?;
         Ok(Card { _control, _metrics, watch, shared, recording })

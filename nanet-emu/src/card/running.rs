@@ -76,4 +76,11 @@ impl Card {
         self.recording.iter().for_each(Recording::finish);
         outcome
     }
+
+    /// Fails unless the captures have all that was meant for them. It comes last, since applications
+    /// may send after the stop.
+    pub fn confirm_captures(&self) -> Result<()> {
+        let sent = self.shared.data_path.confirm();
+        self.recording.iter().try_for_each(Recording::outcome).and(sent)
+    }
 }

@@ -8,7 +8,7 @@ use log::warn;
 use na62::sim::{self, Beam, Readout};
 use nanet_engine::units;
 
-use super::{print, print_aside, stop_flag};
+use super::{OverwriteArgument, print, print_aside, stop_flag};
 use crate::cli::traffic::{Generator, Outcome, saved, send_boards};
 use crate::config::socket_address;
 use crate::error::{Error, Result};
@@ -31,6 +31,8 @@ pub struct Arguments {
     /// `-` is stdout; .gz, .zst and .xz compress
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
+    #[command(flatten)]
+    old_files: OverwriteArgument,
     /// What to send. For the NA62 formats, --rate and --count are in events
     #[arg(long, default_value = "pattern")]
     format: Format,
@@ -120,7 +122,8 @@ impl Arguments {
         };
         if let Some(file) = &self.out {
             let planned = saved::planned(&generator, self.together)?;
-            let count = saved::save(file, self.to(), planned, &*stop_flag()?)?;
+            let count =
+                saved::save(file, self.old_files.policy(), self.to(), planned, &*stop_flag()?)?;
             return report_saved(file, format!("wrote {count} datagrams of {size} bytes"));
         }
         let outcome = generator.run(&*stop_flag()?)?;
@@ -180,7 +183,8 @@ impl Arguments {
         let packets = readout.packets(wanted).inspect(|packet| last_due = packet.at);
         if let Some(file) = &self.out {
             let planned = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
-            let count = saved::save(file, self.to(), planned, &*stop_flag()?)?;
+            let count =
+                saved::save(file, self.old_files.policy(), self.to(), planned, &*stop_flag()?)?;
             return report_saved(file, format!("wrote {events} events in {count} datagrams"));
         }
         let outcome = send_boards(self.to(), packets, &*stop_flag()?)?;

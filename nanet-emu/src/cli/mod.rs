@@ -27,7 +27,11 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::error::{Context, Error, Result};
 use crate::stage::Catalog;
+use crate::sys::output::Policy;
 use crate::sys::syscall::is_ignored;
+
+/// The exit status after a loss that nobody asked for.
+const LOST: u8 = 3;
 
 /// A software stand-in for the NaNet network card
 #[derive(Parser)]
@@ -75,7 +79,7 @@ pub fn main_with(catalog: Catalog) -> ExitCode {
         Command::Stats(arguments) => stats::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Gen(arguments) => generate::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Top(arguments) => top::main(arguments).map(|()| ExitCode::SUCCESS),
-        Command::Replay(arguments) => replay::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Replay(arguments) => replay::main(&arguments),
         #[cfg(feature = "xdp")]
         Command::Doctor(arguments) => doctor::main(&arguments),
         Command::Demo(arguments) => demo::main(&arguments).map(|()| ExitCode::SUCCESS),
@@ -98,6 +102,19 @@ struct DeviceArgument {
 impl DeviceArgument {
     fn open(&self) -> Result<clop::Device> {
         Ok(self.device.as_ref().map_or_else(clop::Device::open_default, clop::Device::open)?)
+    }
+}
+
+#[derive(clap::Args)]
+struct OverwriteArgument {
+    /// Write over old files, which are otherwise kept as NAME.~1~ and so on
+    #[arg(long)]
+    overwrite: bool,
+}
+
+impl OverwriteArgument {
+    fn policy(&self) -> Policy {
+        Policy::new(self.overwrite)
     }
 }
 

@@ -12,10 +12,10 @@ use clop::{Buffer, ClopConfig, Frame, Poll, Ring};
 use nanet_engine::units;
 use serde_json::json;
 
-use super::{DeviceArgument, npy, print, print_aside, print_error, stop_flag};
+use super::{DeviceArgument, OverwriteArgument, npy, print, print_aside, print_error, stop_flag};
 use crate::cli::traffic::pattern::Verifier;
 use crate::error::{Context, Error, Result};
-use crate::sys::output::Claim;
+use crate::sys::output::{self, Claim};
 
 /// How soon a signal or silence is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -68,6 +68,8 @@ pub struct Arguments {
     /// Write a JSON line for each record here
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
+    #[command(flatten)]
+    old_files: OverwriteArgument,
     /// Exit after this much silence following data
     #[arg(long, value_name = "D", value_parser = units::duration)]
     idle_exit: Option<Duration>,
@@ -119,7 +121,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 impl Arguments {
     /// Those of `--out`, `--mask`, `--keys`, `--events` and `--records`.
     fn claim_files(&self) -> Result<[Option<Claim>; 5]> {
-        let claim = |path: &Option<PathBuf>| path.as_deref().map(Claim::new).transpose();
+        let policy = self.old_files.policy();
+        let claim = |path: &Option<PathBuf>| {
+            path.as_ref().map(|own| output::claim(own, policy)).transpose()
+        };
         let Self { out, mask, keys, events, records, .. } = self;
         Ok([claim(out)?, claim(mask)?, claim(keys)?, claim(events)?, claim(records)?])
     }
@@ -232,6 +237,7 @@ impl Outputs {
 
     fn finish(mut self, ring: &Ring) -> Result<()> {
         self.flush()?;
+        self.files().try_for_each(|own| own.write(|file| output::confirm(file.get_ref())))?;
         let ([buffers, records, bytes], lost) = (self.totals, ring.totals().lost);
         let mut summary =
             format!("received {records} records, {bytes} bytes, in {buffers} buffers; {lost} lost");
@@ -317,11 +323,13 @@ struct Output {
 impl Output {
     fn create(claim: Claim) -> Result<Self> {
         let path = claim.path().into();
-        Ok(Self { file: BufWriter::with_capacity(256 << 10, claim.replace()?), path })
+        let file = claim.commit().map_err(output::error)?;
+        Ok(Self { file: BufWriter::with_capacity(256 << 10, file), path })
     }
 
     fn write(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
-        write(&mut self.file).cannot(format_args!("write to {}", self.path.display()))
+        (write(&mut self.file).cannot(format_args!("write to {}", self.path.display())))
+            .map_err(|error| error.help("make room, or name another file"))
     }
 }
 

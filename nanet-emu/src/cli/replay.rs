@@ -1,10 +1,11 @@
 use std::net::{IpAddr, SocketAddr};
 use std::path::PathBuf;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use log::warn;
 
-use super::{generate, print, stop_flag};
+use super::{LOST, generate, print, print_error, stop_flag};
 use crate::cli::traffic::playback::{Pace, Playback};
 use crate::cli::traffic::sockets::{OrdinarySockets, RawSockets, Sockets};
 use crate::config::{file_and_interface, socket_address};
@@ -22,12 +23,13 @@ pub struct Arguments {
     file: PathBuf,
     /// Where to send. Without a port, each datagram keeps its own
     #[arg(long, value_name = "ADDR[:PORT]", value_parser = destination)]
-    #[arg(required_unless_present = "keep_addresses")]
+    #[arg(required_unless_present = "interface")]
     to: Option<SocketAddr>,
-    /// Send from each datagram's own address and port, and without --to, to its own. Needs CAP_NET_RAW
+    /// Send from each datagram's own address and port. Needs CAP_NET_RAW
     #[arg(long)]
     keep_addresses: bool,
-    /// With --keep-addresses, send on this interface, whatever the routes say
+    /// With --keep-addresses, send on this interface, whatever the routes say. Without --to, each
+    /// datagram then goes to its own address
     #[arg(long, value_name = "IFACE", requires = "keep_addresses")]
     interface: Option<String>,
     /// Send only what the capture has for this port; repeat for several [default: all its UDP]
@@ -39,16 +41,20 @@ pub struct Arguments {
     /// Send this many datagrams a second, whatever the capture's times
     #[arg(long, value_name = "PPS", value_parser = generate::rate, conflicts_with = "speed")]
     rate: Option<u64>,
+    /// Exit with status 0, not 3, after leaving out datagrams that cannot be sent
+    #[arg(long)]
+    allow_loss: bool,
 }
 
-pub fn main(arguments: &Arguments) -> Result<()> {
-    let Arguments { file, to, keep_addresses, interface, port, speed, rate } = arguments;
-    let (file, only) = file_and_interface(file);
+pub fn main(arguments: &Arguments) -> Result<ExitCode> {
+    let Arguments { file, to, keep_addresses, interface, port, speed, rate, allow_loss } =
+        arguments;
+    let (file, only) = file_and_interface(file, "".as_ref());
     let _protected = output::protect(file);
     let capture = Capture::to_send(file, port)?.only(only);
     let sockets = match keep_addresses {
         true => Sockets::Raw(RawSockets::open(interface.as_deref())?),
-        false => Sockets::Ordinary(OrdinarySockets::default()),
+        false => Sockets::Ordinary(OrdinarySockets::new()),
     };
     let playback = Playback { to: *to, pace: rate.map_or(Pace::Scaled(*speed), Pace::Rate) };
     let outcome = playback.run(capture, sockets, &*stop_flag()?)?;
@@ -66,13 +72,18 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         );
     }
     if outcome.left_out > 0 {
-        warn!(
-            "{} datagrams were left out: cut, malformed, too large, or with an address or port that cannot be used\n\
-             help: the ledger of `nanet-emu run --channel pcap:FILE` names what is damaged",
+        let loss = Error::new(format!(
+            "{} datagrams were left out: cut, malformed, too large, or with an address or port that cannot be used",
             outcome.left_out
-        );
+        ))
+        .help("the ledger of `nanet-emu run --channel pcap:FILE` names what is damaged");
+        if !allow_loss {
+            print_error(&loss);
+            return Ok(LOST.into());
+        }
+        warn!("{loss}");
     }
-    Ok(())
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Port 0 stands for none.

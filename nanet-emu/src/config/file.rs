@@ -10,16 +10,16 @@ use nanet_engine::units;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
+use super::spec::within;
 use super::{Config, Spec, socket_address};
 use crate::error::{Context, Error, Result};
-use crate::sys::output::is_dash;
 
 /// The format of the file. Every later release must read this one.
 pub const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 
 impl Config {
-    /// Reads a TOML file. Its capture and device paths count from the file's own folder.
+    /// Reads a TOML file. Its paths count from the file's own folder.
     pub fn load(path: &Path) -> Result<Self> {
         let name = path.display();
         let text = File::open(path).and_then(|file| io::read_to_string(file.take(MAX_BYTES + 1)));
@@ -31,18 +31,23 @@ impl Config {
                 .help("give the path of a TOML file; a capture goes in `--channel pcap:FILE`"));
         }
         let mut config: Self = toml::from_str(&text).map_err(|cause| {
-            let error = Error::new(cause.to_string().trim_end()).within(name);
+            let error = Error::new(cause.to_string().trim_end()).within(&name);
             error.help("docs/reference/configuration.md lists the keys and their forms")
         })?;
 
         let folder = path.parent().unwrap_or(Path::new(""));
         config.device = config.device.map(|device| folder.join(device));
-        let captures = config.channels.iter_mut().filter_map(|channel| match &mut channel.spec {
-            Spec::Pcap { file, .. } => Some(file),
-            _ => None,
-        });
-        let files = captures.chain(&mut config.transmit_capture).chain(&mut config.record);
-        files.filter(|file| !is_dash(file)).for_each(|file| *file = folder.join(&file));
+        for file in config.transmit_capture.iter_mut().chain(&mut config.record) {
+            *file = within(folder, file);
+        }
+        for channel in &mut config.channels {
+            if let Spec::Pcap { file: whole, .. } = &channel.spec {
+                let spec = Spec::parse(&format!("pcap:{}", whole.display()), folder);
+                channel.spec = spec.map_err(|error| error.within(&name))?;
+            }
+        }
+        let chained = config.chains.iter_mut().flat_map(|chain| &mut chain.stages);
+        chained.chain(&mut config.stages).for_each(|stage| stage.folder = folder.into());
         Ok(config)
     }
 }
@@ -58,8 +63,13 @@ pub fn version<'de, D: Deserializer<'de>>(value: D) -> Result<u32, D::Error> {
     }
 }
 
+/// A capture's is left whole for [`Config::load`], which knows in what folder to look.
 pub fn spec<'de, D: Deserializer<'de>>(value: D) -> Result<Spec, D::Error> {
-    String::deserialize(value)?.parse().map_err(D::Error::custom)
+    let text = String::deserialize(value)?;
+    match text.strip_prefix("pcap:") {
+        Some(whole) => Ok(Spec::Pcap { file: whole.into(), only: None, ports: Vec::new() }),
+        None => text.parse().map_err(D::Error::custom),
+    }
 }
 
 pub fn address<'de, D: Deserializer<'de>>(value: D) -> Result<Option<SocketAddr>, D::Error> {

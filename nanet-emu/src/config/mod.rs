@@ -8,6 +8,7 @@ mod plan;
 mod profile;
 mod rotation;
 mod spec;
+mod stage;
 
 use std::collections::BTreeSet;
 use std::net::SocketAddr;
@@ -23,6 +24,7 @@ pub use self::plan::ThreadPlan;
 pub use self::profile::Profile;
 pub use self::rotation::Rotation;
 pub use self::spec::{Spec, file_and_interface, socket_address};
+pub use self::stage::StageSpec;
 
 /// The fields are the keys of the configuration file, and docs/reference/configuration.md explains them.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -58,11 +60,12 @@ pub struct Config {
     pub record_time: Option<Duration>,
     #[serde(deserialize_with = "file::some_size")]
     pub record_keep: Option<usize>,
+    pub overwrite: bool,
     pub profile: Option<Profile>,
     #[serde(deserialize_with = "file::address")]
     pub metrics: Option<SocketAddr>,
     /// One chain over every channel that is in none of `chains`.
-    pub stages: Vec<String>,
+    pub stages: Vec<StageSpec>,
     #[serde(rename = "channel")]
     pub channels: Vec<Channel>,
     #[serde(rename = "chain")]
@@ -87,7 +90,7 @@ pub struct Channel {
 #[serde(deny_unknown_fields)]
 pub struct Chain {
     pub channels: Vec<u16>,
-    pub stages: Vec<String>,
+    pub stages: Vec<StageSpec>,
 }
 
 /// What a poll thread does when it finds nothing.
@@ -160,6 +163,7 @@ impl Default for Config {
             record_size: None,
             record_time: None,
             record_keep: None,
+            overwrite: false,
             profile: None,
             metrics: None,
             stages: Vec::new(),

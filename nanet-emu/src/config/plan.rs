@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use nanet_engine::channels::ChannelSet;
 
 use super::conflict::{Conflict, MAX_CLIENTS, MAX_STAGES};
-use super::{Channel, Config, Spec};
+use super::{Channel, Config, Spec, StageSpec};
 
 /// What one poll thread owns.
 #[derive(Debug, PartialEq)]
 pub struct ThreadPlan {
     pub cpu: usize,
     pub channels: ChannelSet,
-    pub chains: Vec<(ChannelSet, Vec<String>)>,
+    pub chains: Vec<(ChannelSet, Vec<StageSpec>)>,
 }
 
 impl Config {
@@ -71,7 +71,7 @@ impl Config {
 
     /// Each channel's thread. Without a `thread` key that is the first, unless the channel names its
     /// queues. Then it gets a thread of its own, or that of a channel with which it must share one.
-    fn assign_threads(&self, chains: &[(ChannelSet, &[String])]) -> Vec<usize> {
+    fn assign_threads(&self, chains: &[(ChannelSet, &[StageSpec])]) -> Vec<usize> {
         let given =
             |channel: &Channel| channel.thread.or(channel.spec.queues().is_empty().then_some(0));
         let mut threads: Vec<_> = self.channels.iter().map(given).collect();
@@ -122,7 +122,7 @@ impl Config {
         Ok(self.cpus[..threads].to_vec())
     }
 
-    fn all_chains(&self) -> Result<Vec<(ChannelSet, &[String])>, Conflict> {
+    fn all_chains(&self) -> Result<Vec<(ChannelSet, &[StageSpec])>, Conflict> {
         let mut chains: Vec<(ChannelSet, _)> = Vec::new();
         let mut taken = Vec::new();
         for chain in &self.chains {
@@ -141,7 +141,7 @@ impl Config {
             self.numbered().map(|(number, _)| number).filter(|number| !taken.contains(number));
         chains.push((rest.collect(), &self.stages));
         chains.retain(|(channels, stages)| {
-            !channels.is_empty() && stages.iter().any(|stage| stage != "pass")
+            !channels.is_empty() && stages.iter().any(|stage| stage.text != "pass")
         });
         if chains.iter().any(|(_, stages)| stages.len() > MAX_STAGES) {
             return Err(Conflict::TooManyStages);

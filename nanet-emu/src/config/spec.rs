@@ -9,6 +9,7 @@ use std::str::FromStr;
 use nanet_engine::units;
 
 use crate::error::{Error, Result};
+use crate::sys::output::is_dash;
 
 /// Each port of an xdp channel takes a side socket.
 const MAX_PORTS: usize = 64;
@@ -73,10 +74,17 @@ impl FromStr for Spec {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
+        Self::parse(text, Path::new(""))
+    }
+}
+
+impl Spec {
+    /// A capture's name counts from `folder`, whose files also settle how the name is to be read.
+    pub fn parse(text: &str, folder: &Path) -> Result<Self> {
         let spec = match text.split_once(':') {
             Some(("xdp", rest)) => xdp(rest),
             Some(("udp", rest)) => socket_address(rest).map(|address| Self::Udp { address }),
-            Some(("pcap", rest)) if !rest.is_empty() => pcap(rest),
+            Some(("pcap", rest)) if !rest.is_empty() => pcap(rest, folder),
             _ => Err(Error::new("it names no link")),
         };
         spec.map_err(|error| {
@@ -112,26 +120,32 @@ fn xdp(text: &str) -> Result<Spec> {
     })
 }
 
-fn pcap(text: &str) -> Result<Spec> {
+fn pcap(text: &str, folder: &Path) -> Result<Spec> {
     let numeric = |list: &str| list.bytes().all(|byte| byte.is_ascii_digit() || byte == b',');
     // File names have colons too, often from a time of day.
     let listed =
-        text.rsplit_once(':').filter(|(_, list)| numeric(list) && !Path::new(text).exists());
+        text.rsplit_once(':').filter(|(_, list)| numeric(list) && !folder.join(text).exists());
     let (text, ports) = match listed {
         Some((file, list)) => (file, ports(list)?),
         None => (text, Vec::new()),
     };
-    let (file, only) = file_and_interface(text.as_ref());
-    Ok(Spec::Pcap { file: file.into(), only, ports })
+    let (file, only) = file_and_interface(text.as_ref(), folder);
+    Ok(Spec::Pcap { file: within(folder, file), only, ports })
 }
 
-/// Splits `FILE[@N]`, unless a file has that whole name.
-pub fn file_and_interface(name: &Path) -> (&Path, Option<u32>) {
+/// Splits `FILE[@N]`, unless a file in `folder` has that whole name.
+pub fn file_and_interface<'a>(name: &'a Path, folder: &Path) -> (&'a Path, Option<u32>) {
     let split = || {
-        let (file, number) = name.to_str()?.rsplit_once('@').filter(|_| !name.exists())?;
+        let (file, number) =
+            name.to_str()?.rsplit_once('@').filter(|_| !folder.join(name).exists())?;
         Some((Path::new(file), Some(number.parse().ok()?)))
     };
     split().unwrap_or((name, None))
+}
+
+/// Where `file` is, if it counts from `folder`. `-` stays a stream.
+pub fn within(folder: &Path, file: &Path) -> PathBuf {
+    if is_dash(file) { file.into() } else { folder.join(file) }
 }
 
 fn ports(list: &str) -> Result<Vec<u16>> {

@@ -13,14 +13,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
 use crate::error::{Context, Error, Result, cannot};
-
-/// Who may open the device.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Access {
-    /// In place of the card's own user.
-    pub owner: Option<u32>,
-    pub group: Option<u32>,
-}
+use crate::sys::output::Access;
 
 pub struct Device {
     listener: OwnedFd,

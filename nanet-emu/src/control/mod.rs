@@ -23,7 +23,7 @@ use rustix::net::{self, RecvFlags, Shutdown, SocketFlags};
 
 use self::application::ClientSlots;
 use self::client::Client;
-pub use self::device::{Access, Device};
+pub use self::device::Device;
 pub use self::shared::SharedState;
 use crate::error::{Context, Error, Result};
 use crate::sys::listener::{await_connection, back_off};

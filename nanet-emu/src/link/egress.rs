@@ -13,6 +13,11 @@ pub trait Egress: Send {
         Ok(())
     }
 
+    /// Called once the card has stopped. It fails if a file has not taken all that was sent.
+    fn confirm(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     fn send(
         &mut self,
         now: u64,

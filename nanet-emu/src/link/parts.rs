@@ -1,7 +1,6 @@
 //! What a link hands to the card when it starts.
 
 use std::sync::atomic::AtomicBool;
-use std::thread;
 
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{Channel, Ledger};
@@ -10,7 +9,8 @@ use super::egress::Egress;
 use super::health::LinkMonitor;
 use super::queue::Queue;
 use crate::config::Config;
-use crate::error::{Context, Result};
+use crate::error::Result;
+use crate::sys::privilege::{self, FileUser};
 
 /// The channels of one kind of link, which have passed every check and take no traffic yet.
 pub trait OpenLink: Send {
@@ -81,20 +81,23 @@ pub trait Diversion: Send + Sync {
     fn report(&self, ledger: &mut Ledger);
 }
 
-/// A thread that a link needs. It is started once the card has dropped its privilege, and must end
-/// by itself when the link is dropped.
+/// A thread that a link needs. It has no capabilities, and must end by itself when the link is dropped.
 pub struct Worker {
     name: &'static str,
+    user: FileUser,
     work: Box<dyn FnOnce() + Send>,
 }
 
 impl Worker {
     pub fn new(name: &'static str, work: impl FnOnce() + Send + 'static) -> Self {
-        Self { name, work: Box::new(work) }
+        Self { name, user: FileUser::default(), work: Box::new(work) }
+    }
+
+    pub fn with_user(self, user: FileUser) -> Self {
+        Self { user, ..self }
     }
 
     pub fn spawn(self) -> Result<()> {
-        let thread = thread::Builder::new().name(self.name.into()).spawn(self.work);
-        thread.map(drop).cannot(format!("start the thread {}", self.name))
+        privilege::spawn_thread(self.name, self.user, self.work).map(drop)
     }
 }

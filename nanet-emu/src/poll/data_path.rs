@@ -37,6 +37,11 @@ impl DataPath {
         self.threads.iter().try_for_each(|thread| thread.call(|own| own.transmit.begin())?)
     }
 
+    /// Fails if an egress could not write its file.
+    pub fn confirm(&self) -> Result<()> {
+        self.threads.iter().try_for_each(|thread| thread.call(|own| own.transmit.confirm())?)
+    }
+
     /// Lets a replay run that was waiting for its applications.
     pub fn start(&self) -> Result<()> {
         self.threads.iter().try_for_each(|thread| thread.call(PollThread::start))

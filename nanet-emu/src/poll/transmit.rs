@@ -72,6 +72,10 @@ impl Transmit {
         self.outlets.iter_mut().try_for_each(|outlet| outlet.egress.begin())
     }
 
+    pub fn confirm(&mut self) -> Result<()> {
+        self.outlets.iter_mut().try_for_each(|outlet| outlet.egress.confirm())
+    }
+
     pub fn add(&mut self, queue: SendQueue) {
         self.queues.push(queue);
     }

@@ -4,6 +4,8 @@
 
 mod plugin;
 
+use std::path::Path;
+
 use nanet_engine::channels::ChannelSet;
 #[doc(hidden)]
 pub use nanet_engine::stage::Chain;
@@ -36,5 +38,14 @@ impl Catalog {
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
         self.0.chain(channels, specs)
+    }
+
+    /// The same, with the folder that each spec's paths count from.
+    pub(crate) fn chain_in<'a>(
+        &self,
+        channels: ChannelSet,
+        specs: impl Iterator<Item = (&'a Path, &'a str)>,
+    ) -> Result<Option<Chain>> {
+        self.0.chain_in(channels, specs)
     }
 }

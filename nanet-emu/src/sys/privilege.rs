@@ -5,9 +5,10 @@
 
 use std::ffi::CString;
 use std::process::{Child, Command};
+use std::thread::{self, JoinHandle};
 use std::{env, io};
 
-use nix::unistd::{Group, User, setfsuid};
+use nix::unistd::{Group, User, setfsgid, setfsuid};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{self as credentials, CapabilitySet, CapabilitySets};
 
@@ -28,20 +29,42 @@ pub fn drop_capabilities() -> io::Result<()> {
     Ok(credentials::set_capabilities(None, sets)?)
 }
 
-/// While it lives, this thread uses files as another user. Threads that it starts meanwhile do so
-/// for good. Without root's `CAP_SETUID` nothing changes.
-pub struct FileUser(nix::unistd::Uid);
+/// As whom a thread opens files. Root cannot enter other users' as itself, once it has no
+/// capabilities. Without `CAP_SETUID` and `CAP_SETGID` this changes nothing.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct FileUser {
+    pub uid: Option<u32>,
+    pub gid: Option<u32>,
+}
 
 impl FileUser {
-    pub fn assume(uid: u32) -> Self {
-        Self(setfsuid(uid.into()))
+    /// Does `work` as this user. Threads that it starts stay so.
+    pub fn run<T: Send>(self, work: impl FnOnce() -> T + Send) -> T {
+        on_own_thread(|| {
+            if let Some(gid) = self.gid {
+                setfsgid(gid.into());
+            }
+            if let Some(uid) = self.uid {
+                setfsuid(uid.into());
+            }
+            work()
+        })
     }
 }
 
-impl Drop for FileUser {
-    fn drop(&mut self) {
-        setfsuid(self.0);
-    }
+/// Starts a thread that has no capabilities, whatever the caller has.
+pub fn spawn_thread(
+    name: &str,
+    user: FileUser,
+    work: impl FnOnce() + Send + 'static,
+) -> Result<JoinHandle<()>> {
+    user.run(|| {
+        drop_capabilities().cannot("drop capabilities")?;
+        thread::Builder::new()
+            .name(name.into())
+            .spawn(work)
+            .cannot(format!("start the thread {name}"))
+    })
 }
 
 /// A group, by name or number.

@@ -1,12 +1,14 @@
-//! No command destroys a file by mistake: not on a refused start, nor one that is in use.
+//! No command destroys a file by mistake, nor hides that it could not write one.
 
 use std::fs;
 use std::net::UdpSocket;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 
+use rustix::process::Signal;
 use tempfile::TempDir;
 
+use crate::compile::compile;
 use crate::harness::{
     Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, command, folder, nanet_emu, spawn,
 };
@@ -80,16 +82,143 @@ fn a_refused_start_leaves_old_files_alone_and_makes_no_new_ones() {
 }
 
 #[test]
-fn a_good_start_replaces_all_of_a_longer_file() {
-    let place = with_capture(10);
-    let line = format!(
-        "for file in a b c d; do head -c 1M /dev/zero > $file; done
-         emu run --device device --channel pcap:in --record a --ledger b --transmit-capture c \
-             -- {NANET_EMU} recv --out d && cmp a in && ! grep -qaP '\\x00' b && wc -c < c && wc -c < d"
+fn every_output_keeps_the_old_file_unless_told_to_overwrite_it() {
+    let card = "emu run --device device --channel pcap:in";
+    let frames = "--stage assemble:key=u64be@0,slot=0,slots=1,size=1024";
+    let recv = |option| format!("{card} {frames} -- {NANET_EMU} recv {option}");
+    let own = |option| format!("emu {REPLAY} {option}");
+    for (line, name) in [
+        ("emu gen --count 10 --out".into(), "a"),
+        ("emu gen --count 10 --format na62-rich --out".into(), "a.zst"),
+        (own("--record"), "a"),
+        (own("--record"), "a.gz"),
+        (own("--transmit-capture"), "a"),
+        (own("--ledger"), "a"),
+        (recv("--out"), "a"),
+        (recv("--out"), "a.npy"),
+        (recv("--mask"), "a"),
+        (recv("--keys"), "a"),
+        (recv("--events"), "a"),
+        (recv("--records"), "a"),
+    ] {
+        let place = with_capture(10);
+        let read = |suffix: &str| fs::read(place.path().join(format!("{name}{suffix}"))).unwrap();
+        for (old, options) in [(1, ""), (2, ""), (3, "--overwrite")] {
+            // Longer than any of the new files.
+            fs::write(place.path().join(name), vec![old; 1 << 20]).unwrap();
+            let log = shell(place.path(), &format!("{line} {name} {options}")).succeeded().stderr;
+            assert!((1..1 << 20).contains(&read("").len()), "{line}");
+            assert_eq!(log.contains(&format!("kept as {name}.~{old}~")), old < 3, "{line}: {log}");
+        }
+        assert!(read(".~1~") == [1; 1 << 20] && read(".~2~") == [2; 1 << 20], "{line}");
+        assert_eq!(names(place.path()).len(), 4, "{line}");
+    }
+}
+
+#[test]
+fn a_typo_in_the_commands_arguments_costs_no_recording() {
+    for (record, old) in [
+        ("run.pcapng", "run.pcapng.~1~"),
+        ("run.zst", "run.zst.~1~"),
+        ("run.zst --record-keep 256k", "run.zst"),
+    ] {
+        let place = with_capture(100);
+        let card = format!("emu run --device device --channel pcap:in --record {record} --");
+        shell(place.path(), &format!("{card} {NANET_EMU} recv")).succeeded();
+        for _ in 0..2 {
+            shell(place.path(), &format!("{card} {NANET_EMU} recv --verfy")).failed_with("--verfy");
+        }
+        let replay = format!("emu run --device device --channel pcap:{old} -- {NANET_EMU} recv");
+        let said = shell(place.path(), &format!("{replay} --verify")).succeeded().stdout;
+        assert!(said.contains("100 intact"), "{record}: {said}");
+    }
+}
+
+#[test]
+fn a_failed_write_is_printed_and_fails_the_command() {
+    let place = with_capture(100);
+    let card = "emu run --device device --channel pcap:in";
+    let frames = "--stage assemble:key=u64be@0,slot=0,slots=1,size=1024";
+    let recv = |option| format!("{card} {frames} -- {NANET_EMU} recv {option}");
+    let (live, _) = Card::on_loopback("");
+    let sink = UdpSocket::bind("127.0.0.1:0").unwrap();
+    for line in [
+        "emu gen --count 1 --out /dev/full".into(),
+        "emu gen --count 1 --out a > /dev/full".into(),
+        format!("emu replay in --to {} > /dev/full", sink.local_addr().unwrap()),
+        format!("emu stats --device {} > /dev/full", live.path("device").display()),
+        format!("emu {REPLAY} > /dev/full"),
+        format!("emu {REPLAY} --ledger /dev/full"),
+        recv("> /dev/full"),
+        recv("--out - > /dev/full"),
+        recv("--out /dev/full"),
+        recv("--mask /dev/full"),
+        recv("--keys /dev/full"),
+        recv("--events /dev/full"),
+        recv("--records /dev/full"),
+    ] {
+        let exit = shell(place.path(), &line);
+        let is_told = |line: &str| line.starts_with("error: ") && line.contains("No space left");
+        assert!(exit.code == Some(1) && exit.stderr.lines().any(is_told), "{line}: {exit:#?}");
+    }
+}
+
+#[test]
+fn a_write_that_fails_only_at_the_close_fails_the_command() {
+    // As on a network file system whose disk is full.
+    let (library, _) = compile(
+        r#"#define _GNU_SOURCE
+        #include <errno.h>
+        #include <stdio.h>
+        #include <string.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int close(int fd) {
+            char link[64], name[4096] = "";
+            snprintf(link, sizeof link, "/proc/self/fd/%d", fd);
+            int is_remote = readlink(link, name, sizeof name - 1) > 0 && strstr(name, "/remote");
+            int result = syscall(SYS_close, fd);
+            return is_remote ? (errno = EDQUOT, -1) : result;
+        }"#,
     );
-    let sizes = shell(place.path(), &line).succeeded().stdout;
-    let sizes: Vec<u64> = sizes.lines().map(|size| size.parse().unwrap()).collect();
-    assert!(sizes[0] < 100 && sizes[1] == 10 * 1024, "{sizes:?}");
+    let place = with_capture(10);
+    for line in [
+        "gen --count 1 --out remote".into(),
+        format!("{REPLAY} --record remote"),
+        format!("{REPLAY} --record remote-set --record-keep 1M"),
+        format!("{REPLAY} --transmit-capture remote"),
+        format!("{REPLAY} --ledger remote"),
+        format!("run --device device --channel pcap:in -- {NANET_EMU} recv --out remote"),
+    ] {
+        let mut command = nanet_emu(&line);
+        let exit = Exit::of(
+            command.env("LD_PRELOAD", library.path().join("stage.so")).current_dir(&place),
+        );
+        assert!(
+            exit.code != Some(0) && exit.stderr.contains("quota exceeded"),
+            "{line}: {exit:#?}"
+        );
+    }
+}
+
+#[test]
+fn a_capture_of_answers_whose_reader_has_left_fails_the_run() {
+    let place = with_capture(1);
+    let pipe = place.path().join("pipe");
+    shell(place.path(), "mkfifo pipe").succeeded();
+    // For writing too, or the opening would wait.
+    let reader = fs::File::options().read(true).write(true).open(&pipe).unwrap();
+    let input = place.path().join("in");
+    let options =
+        format!("--channel pcap:{} --transmit-capture {}", input.display(), pipe.display());
+    let mut card = Card::start(&options);
+    let mut transmitter = card.open().transmitter(clop::TransmitConfig::new(0)).unwrap();
+    drop(reader);
+    transmitter.send("192.0.2.1:7".parse().unwrap(), b"answer").unwrap();
+    card.until("it is lost", |ledger| ledger.transmit.dropped.get("link_dropped") == Some(&1));
+    card.process.signal(Signal::TERM);
+    let exit = card.process.wait();
+    assert!(exit.code != Some(0) && exit.stderr.contains("pipe: Broken pipe"), "{exit:#?}");
 }
 
 #[test]

@@ -1,15 +1,17 @@
 //! `--record`.
 
 use std::fs;
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 use std::time::SystemTime;
 
 use nanet_emu::cli::traffic::Generator;
 
 use crate::harness::{
-    Bench, Card, Exit, NANET_EMU, PORT, ProcessExt, command, folder, is_root, large_clop,
-    nanet_emu, next, spawn, take,
+    Bench, Card, Exit, NANET_EMU, NOBODY, PORT, ProcessExt, command, folder, is_root, large_clop,
+    nanet_emu, next, public_copy, spawn, take,
 };
+use crate::outputs::{names, shell, with_capture};
 use crate::replay::replay_with;
 
 #[test]
@@ -93,7 +95,63 @@ fn a_full_disk_stops_the_recording_and_not_the_card() {
     socket.send(b"still here").unwrap();
     assert_eq!(take(&mut ring, 41)[40], b"still here");
 
-    let recording = card.stop().recording.unwrap();
+    card.process.signal(rustix::process::Signal::TERM);
+    let exit = card.process.wait();
+    assert!(exit.code != Some(0) && exit.stderr.contains("is incomplete: No space"), "{exit:#?}");
+    let recording = card.final_ledger().recording.unwrap();
     assert!(recording.written < 16 && recording.written + recording.dropped["write_failed"] == 41);
     assert!(card.process.stderr().contains("has stopped: No space left on device"));
+}
+
+#[test]
+fn a_recording_is_for_those_who_may_open_the_device() {
+    if !is_root() {
+        return;
+    }
+    let programs = folder();
+    let program = public_copy(programs.path());
+    const GROUP: u32 = 4242;
+    let sudo = format!("SUDO_UID={NOBODY} SUDO_GID={NOBODY}");
+    let group = format!("--group {GROUP}");
+    for (environment, options, access) in [
+        ("", "", (0, 0, 0o600)),
+        ("", &*group, (0, GROUP, 0o640)),
+        (&*sudo, "", (NOBODY, 0, 0o600)),
+        (&*sudo, &*group, (NOBODY, GROUP, 0o640)),
+    ] {
+        for (before, record) in [
+            ("true", "--record data/run"),
+            ("true", "--record data/run --record-size 128k"),
+            ("true", "--transmit-capture data/run"),
+            ("touch data/run", "--record data/run"),
+            ("echo old > data/run", "--record data/run --overwrite"),
+        ] {
+            let place = with_capture(300);
+            let line = format!(
+                "umask 0; mkdir data; {before}; {environment} {NANET_EMU} run \
+                 --device device --channel pcap:in {options} {record} -- {} recv",
+                program.display()
+            );
+            shell(place.path(), &line).succeeded();
+            let data = place.path().join("data");
+            assert!(!names(&data).is_empty(), "{line}");
+            for name in names(&data) {
+                let found = data.join(&name).metadata().unwrap();
+                assert_eq!((found.uid(), found.gid(), found.mode() & 0o7777), access, "{line}");
+            }
+        }
+    }
+}
+
+#[test]
+fn root_keeps_an_old_recording_in_a_users_folder() {
+    if !is_root() {
+        return;
+    }
+    let place = with_capture(10);
+    shell(place.path(), "mkdir -m 700 home; echo old > home/run").succeeded();
+    chown(place.path().join("home"), Some(NOBODY), None).unwrap();
+    let card = "emu run --device device --channel pcap:in --wait-clients 0 --record home/run";
+    let line = format!("{card} >&2 && cmp home/run in && cat home/run.~1~");
+    assert_eq!(shell(place.path(), &line).succeeded().stdout, "old\n");
 }

@@ -18,7 +18,7 @@ const PACKINGS: [(&str, &str); 4] =
 /// The payloads that a capture replays as, and the card's log.
 fn replay(place: &Path, capture: &str) -> (Vec<u8>, String) {
     let run = format!("emu run --device device --channel pcap:{capture}");
-    let exit = shell(place, &format!("{run} -- {NANET_EMU} recv --out payloads"));
+    let exit = shell(place, &format!("{run} -- {NANET_EMU} recv --out payloads --overwrite"));
     let is_cut = exit.stderr.contains("ends in mid-packet");
     let exit = exit.lost_if(is_cut);
     (fs::read(place.join("payloads")).unwrap(), exit.stderr)
@@ -181,9 +181,12 @@ fn a_killed_card_leaves_all_that_it_had_written() {
             };
             record(b"a");
             record(b"b");
-            shell(place, &format!("{unpack} run* > /dev/null")).succeeded();
-            let expected = if rotation.is_empty() { "bb" } else { "aabb" };
-            assert_eq!(replay(place, &name).0, expected.as_bytes(), "{options}");
+            shell(place, &format!("cat run* | {unpack} > /dev/null")).succeeded();
+            let mut all = replay(place, &name).0;
+            if rotation.is_empty() {
+                all.splice(..0, replay(place, &format!("{name}.~1~")).0);
+            }
+            assert_eq!(all, b"aabb", "{options}");
         }
     }
 }
@@ -204,7 +207,7 @@ fn a_full_disk_leaves_a_whole_file_with_all_that_counts_as_written() {
             let line = format!(
                 "rm -rf disk copy; mkdir disk; export -f emu; unshare --mount bash -ec '
                      mount -t tmpfs -o size=1200k none disk
-                     {RUN} pcap:in --record disk/run{suffix} {rotation} --ledger ledger
+                     {RUN} pcap:in --record disk/run{suffix} {rotation} --ledger ledger && exit 1
                      cp -r disk copy' && {unpack} copy/run* > /dev/null"
             );
             let log = shell(place, &line).succeeded().stderr;
@@ -235,7 +238,10 @@ fn root_rotates_in_a_users_private_folder_after_dropping_its_capabilities() {
     let names = names(&home.join("data"));
     assert!(names.len() == 2 && names[0].as_str() > "run.part000002", "{names:?}");
     assert_eq!(home.join("data").join(&names[0]).metadata().unwrap().uid(), NOBODY);
-    // A part that it may not read is an error, and not one that has gone.
+    // It reads the parts as their owner. One that it may not read is an error, and has not gone.
+    shell(place, &format!("{RUN} pcap:home/data/run")).succeeded();
+    fs::set_permissions(home.join("data").join(&names[1]), fs::Permissions::from_mode(0o0))
+        .unwrap();
     shell(place, &format!("{RUN} pcap:home/data/run")).failed_with("Permission denied");
 }
 

@@ -37,7 +37,8 @@ fn a_profile_passes_its_rates_and_names_the_excess() {
 
 #[test]
 fn the_slow_path_allocates_nothing_and_counts_what_the_recorder_misses() {
-    let mut recorder = Recorder::claim("/dev/null".as_ref(), None, 4, false).unwrap();
+    let mut recorder =
+        Recorder::claim("/dev/null".as_ref(), Default::default(), None, 4, false).unwrap();
     let limits = Limits::new(Profile::Nanet10.rates(), 4, 4, Shortage::Drop);
     let faults = "drop=0.2,duplicate=0.2,reorder=0.2,corrupt=0.2,delay=50us";
     let injector = Injector::new(0, faults.parse().unwrap());

@@ -1,6 +1,7 @@
 //! Stages by name.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use super::{Chain, Options, Stage, assemble, filter, lz4, merge, reorder, rich, sort, strip};
 use crate::channels::ChannelSet;
@@ -45,9 +46,19 @@ impl Catalog {
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
+        self.chain_in(channels, specs.iter().map(|spec| (Path::new(""), spec.as_ref())))
+    }
+
+    /// The same, with the folder that each spec's paths count from.
+    #[doc(hidden)]
+    pub fn chain_in<'a>(
+        &self,
+        channels: ChannelSet,
+        specs: impl Iterator<Item = (&'a Path, &'a str)>,
+    ) -> Result<Option<Chain>> {
         let (mut stages, mut hold) = (Vec::new(), 0);
-        for spec in specs.iter().map(AsRef::as_ref) {
-            let stage = self.stage(channels, spec, &mut hold);
+        for (folder, spec) in specs {
+            let stage = self.stage(channels, folder, spec, &mut hold);
             stages.extend(stage.map_err(|error| error.within(format!("stage `{spec}`")))?);
         }
         Ok((!stages.is_empty()).then(|| Chain::new(channels, stages)))
@@ -57,11 +68,13 @@ impl Catalog {
     fn stage(
         &self,
         channels: ChannelSet,
+        folder: &Path,
         spec: &str,
         hold: &mut u64,
     ) -> Result<Option<(String, Box<dyn Stage>)>> {
         let (name, options) = spec.split_once(':').unwrap_or((spec, ""));
         let mut options = Options::parse(options, channels)?;
+        options.folder = folder.into();
         options.chain_hold = *hold;
         let stage = match self.0.get(name) {
             Some(make) => Some((name.into(), make(&mut options)?)),

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -20,6 +21,7 @@ pub struct Options {
     given: Vec<(String, String)>,
     asked: Vec<String>,
     channels: ChannelSet,
+    pub(super) folder: PathBuf,
     /// The sum of the holds in the chain so far, in nanoseconds.
     pub(super) chain_hold: u64,
 }
@@ -39,7 +41,7 @@ impl Options {
             given.push((key.into(), value.trim().into()));
         }
         given.extend(free_text.map(|value| (FREE_TEXT.into(), value.into())));
-        Ok(Self { given, asked: Vec::new(), channels, chain_hold: 0 })
+        Ok(Self { given, asked: Vec::new(), channels, folder: PathBuf::new(), chain_hold: 0 })
     }
 
     /// The value of `key`, if it was given.
@@ -69,6 +71,17 @@ impl Options {
     /// The value of `key` as a size in bytes, such as `64k`, if it was given.
     pub fn size(&mut self, key: &str) -> Result<Option<usize>> {
         self.read(key, units::size)
+    }
+
+    /// The value of `key` as a path, if it was given. A relative one counts from [`Self::folder`].
+    pub fn path(&mut self, key: &str) -> Result<Option<PathBuf>> {
+        Ok(self.get::<PathBuf>(key)?.map(|path| self.folder.join(path)))
+    }
+
+    /// The folder of the configuration file that names this stage. It is empty, for the working
+    /// directory, if the command line does.
+    pub fn folder(&self) -> &Path {
+        &self.folder
     }
 
     /// The value of `key` as a whole number in `range`, if it was given.

@@ -8,6 +8,7 @@ mod sweep;
 use std::io::{self, BufWriter, Write};
 use std::process::ExitCode;
 
+use anyhow::anyhow;
 use clap::{Parser, Subcommand};
 use log::{Level, LevelFilter};
 
@@ -39,17 +40,24 @@ pub fn main() -> ExitCode {
     logger.init();
 
     let mut out = BufWriter::new(io::stdout().lock());
+    let success = |()| ExitCode::SUCCESS;
     let outcome = match Cli::parse().command {
-        Command::Routes(arguments) => routes::main(&arguments, &mut out),
+        Command::Routes(arguments) => routes::main(&arguments, &mut out).map(success),
         Command::Run(arguments) => run::main(&arguments, &mut out),
-        Command::Sweep(arguments) => sweep::main(&arguments, &mut out),
+        Command::Sweep(arguments) => sweep::main(&arguments, &mut out).map(success),
     };
-    let flushed = out.flush();
-    let Err(error) = outcome.and_then(|()| Ok(flushed?)) else { return ExitCode::SUCCESS };
-    // A reader that has seen enough, as `head` does, is no error.
-    if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) {
-        return ExitCode::SUCCESS;
-    }
+    // A reader that has seen enough of the report, as `head` does, is no error.
+    let is_closed_pipe = |cause: &io::Error| cause.kind() == io::ErrorKind::BrokenPipe;
+    let error = match (outcome, out.flush()) {
+        (Ok(_), Err(cause)) if !is_closed_pipe(&cause) => {
+            anyhow!("cannot write to stdout: {cause}")
+        }
+        (Ok(status), _) => return status,
+        (Err(error), _) if error.downcast_ref().is_some_and(is_closed_pipe) => {
+            return ExitCode::SUCCESS;
+        }
+        (Err(error), _) => error,
+    };
     log::error!("{error:#}");
     ExitCode::FAILURE
 }

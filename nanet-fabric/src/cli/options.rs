@@ -1,11 +1,11 @@
 //! What the commands have in common.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use nanet_engine::units::{show_size, size};
+use nanet_output::{Claim, Policy};
 
 use crate::model::{Design, Switching};
 use crate::replay::check_apart;
@@ -34,18 +34,25 @@ pub struct Common {
     /// Draw the result
     #[arg(long, value_name = "FILE")]
     pub svg: Option<PathBuf>,
+    /// Write over old files, which are otherwise kept as NAME.~1~ and so on
+    #[arg(long)]
+    overwrite: bool,
 }
 
 impl Common {
     pub fn network(&self, seed: u64) -> Result<Network> {
-        self.svg.iter().try_for_each(|svg| check_apart(Path::new(&self.topology), svg))?;
         Network::new(&self.topology, Cable { rate: self.rate, delay: self.delay }, seed)
     }
 
-    /// Saves the picture, if one was asked for.
-    pub fn draw(&self, picture: impl FnOnce() -> Result<String>) -> Result<()> {
-        let Some(path) = &self.svg else { return Ok(()) };
-        fs::write(path, picture()?).with_context(|| format!("cannot write {}", path.display()))
+    pub fn policy(&self) -> Policy {
+        Policy::new(self.overwrite)
+    }
+
+    /// The file for the picture, if one was asked for.
+    pub fn claim_picture(&self) -> Result<Option<Claim>> {
+        let Some(path) = &self.svg else { return Ok(None) };
+        check_apart(Path::new(&self.topology), path)?;
+        Ok(Some(Claim::new(path, self.policy())?))
     }
 }
 

@@ -18,6 +18,7 @@ pub struct Arguments {
 }
 
 pub fn main(Arguments { common, routing }: &Arguments, out: &mut impl Write) -> Result<()> {
+    let picture = common.claim_picture()?;
     let network = &common.network(common.seed)?;
     let routes = Routes::new(network, routing.unwrap_or(default_routing(network)))?;
     let quoted: Vec<_> =
@@ -45,9 +46,9 @@ pub fn main(Arguments { common, routing }: &Arguments, out: &mut impl Write) -> 
     drop(bar);
 
     let loads: Vec<_> = paths.iter().copied().map(f64::from).collect();
-    common.draw(|| {
-        Ok(draw::network(network, &loads, |channel| format!("{} paths", paths[channel])))
-    })?;
+    if let Some(file) = picture {
+        file.write(draw::network(network, &loads, |channel| format!("{} paths", paths[channel])))?;
+    }
     if common.json {
         return routes.check_for_deadlock();
     }

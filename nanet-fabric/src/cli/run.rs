@@ -3,11 +3,12 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::process::ExitCode;
 
 use anyhow::Result;
 use log::warn;
-use nanet_emu::sys::output::{Claim, protect};
 use nanet_engine::units::{show_duration, size};
+use nanet_output::protect;
 use serde_json::{Value, json};
 
 use super::options::{Common, Switches, default_routing, progress_bar};
@@ -20,6 +21,8 @@ use crate::units::{NANOSECOND, SECOND};
 
 /// About what a capture holds for each datagram, beside its payload.
 const RECORD_OVERHEAD: u64 = 74;
+/// The exit status after a loss that is not the model's own, as for `nanet-emu run`.
+const LOST: u8 = 3;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -47,25 +50,29 @@ pub struct Arguments {
     /// Give up when the packets that wait take more memory than this
     #[arg(long, value_name = "BYTES", default_value = "256MiB", value_parser = size)]
     backlog: usize,
+    /// Exit with status 0, not 3, after leaving out datagrams that are cut off or damaged
+    #[arg(long)]
+    allow_loss: bool,
     #[command(flatten)]
     switches: Switches,
 }
 
-pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
+pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<ExitCode> {
     let Arguments { common, input, port: ports, backlog, .. } = arguments;
     let output = arguments.out.as_deref();
     common.svg.iter().try_for_each(|svg| check_apart(input, svg))?;
     output.iter().try_for_each(|output| check_apart(common.topology.as_ref(), output.as_ref()))?;
-    // While these live, no receiver's file can be the cable list or the picture.
-    let _protected = protect(common.topology.as_ref());
-    let picture = common.svg.as_deref().map(Claim::new).transpose()?;
+    // While these live, no receiver's file can be an input or the picture.
+    let _protected = [common.topology.as_ref(), &**input].map(protect);
+    let picture = common.claim_picture()?;
     let network = &common.network(common.seed)?;
     let routes = Routes::new(network, arguments.routing.unwrap_or(default_routing(network)))?;
     let placement = Placement::new(&routes, &arguments.place, arguments.multicast)?;
     let fabric = Fabric::new(&routes, arguments.switches.design(), common.seed)?;
 
     let (bar, mut read) = (progress_bar(plain_size(input))?, 0);
-    let replay = Replay { network, input, ports, output, backlog: *backlog };
+    let replay =
+        Replay { network, input, ports, output, policy: common.policy(), backlog: *backlog };
     let outcome = replay.run(fabric, placement, move |payload| {
         read += payload as u64 + RECORD_OVERHEAD;
         if read >= 1 << 18 {
@@ -84,11 +91,15 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         );
     }
     let report = Report { network, outcome };
-    drop(picture);
-    common.draw(|| Ok(report.picture()))?;
+    picture.map(|file| file.write(report.picture())).transpose()?;
     let is_stdout = output.is_some_and(|name| ["-", "/dev/stdout"].contains(&name));
     let mut out: &mut dyn Write = if is_stdout { &mut io::stderr() } else { out };
-    if common.json { Ok(writeln!(out, "{}", report.json())?) } else { report.print(&mut out) }
+    match common.json {
+        true => writeln!(out, "{}", report.json())?,
+        false => report.print(&mut out)?,
+    }
+    let has_lost = report.outcome.unusable > 0 && !arguments.allow_loss;
+    Ok(if has_lost { LOST.into() } else { ExitCode::SUCCESS })
 }
 
 /// How much there is to read, unless it is a pipe or compressed.

@@ -52,6 +52,7 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         is_multicast || arguments.multicast == [Multicast::Cyclic],
         "{traffic} traffic has no multicast\nhelp: add --traffic multicast"
     );
+    let picture = common.claim_picture()?;
     let mut network = common.network(common.seed)?;
     let default = [default_routing(&network)];
     let routings = if arguments.routing.is_empty() { &default[..] } else { &arguments.routing };
@@ -87,7 +88,9 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     }
     drop(bar);
 
-    common.draw(|| draw::curves(&format!("{}, {traffic}", common.topology), &series))?;
+    if let Some(file) = picture {
+        file.write(draw::curves(&format!("{}, {traffic}", common.topology), &series)?)?;
+    }
     if !common.json {
         writeln!(out, "{:18} load  throughput  latency/us", "routing")?;
     }

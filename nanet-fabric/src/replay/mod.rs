@@ -10,6 +10,7 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use nanet_emu::link::pcap::Capture;
 use nanet_engine::units::{show_duration, show_size};
+use nanet_output::Policy;
 
 pub use self::placement::Placement;
 use self::receivers::Receivers;
@@ -27,6 +28,7 @@ pub struct Replay<'a> {
     /// The destination ports to take. None means all.
     pub ports: &'a [u16],
     pub output: Option<&'a str>,
+    pub policy: Policy,
     /// The most bytes of packets that may be under way.
     pub backlog: usize,
 }
@@ -57,7 +59,8 @@ impl Replay<'_> {
     ) -> Result<Outcome> {
         let mut capture = Capture::to_send(self.input, self.ports)?;
         let epoch = capture.peek()?.unwrap_or(0);
-        let mut receivers = Receivers::new(self.network, self.input, self.output, epoch)?;
+        let mut receivers =
+            Receivers::new(self.network, self.input, self.output, self.policy, epoch)?;
         let (mut outcome, mut clock, mut now) = (Outcome::default(), epoch, 0);
         while let Some((time, udp)) = capture.peek()?.zip(capture.take()) {
             let Some(payload) = udp.payload(&[]).and_then(|pieces| pieces.whole()) else {
@@ -89,7 +92,7 @@ impl Replay<'_> {
             progress(payload.len());
         }
         let ports = fabric.finish(|delivery| receivers.receive(delivery))?;
-        receivers.flush()?;
+        receivers.finish()?;
         Ok(Outcome {
             unusable: outcome.unusable + capture.unusable(),
             duration: now.max(receivers.last_arrival),

@@ -1,12 +1,13 @@
 //! Writes what arrives, and measures how long it took.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::{fs, io};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use nanet_emu::link::pcap::CaptureWriter;
+use nanet_output::Policy;
 
 use crate::model::Delivery;
 use crate::topology::{Network, Node};
@@ -47,6 +48,7 @@ pub(super) struct Receivers<'a> {
     network: &'a Network,
     input: &'a Path,
     output: Option<&'a str>,
+    policy: Policy,
     /// A file for each host. One that they all share has the first place.
     files: Vec<Option<(PathBuf, CaptureWriter)>>,
     is_shared: bool,
@@ -61,13 +63,23 @@ impl<'a> Receivers<'a> {
         network: &'a Network,
         input: &'a Path,
         output: Option<&'a str>,
+        policy: Policy,
         epoch: u64,
     ) -> Result<Self> {
         let (files, hosts) =
             ((0..network.hosts).map(|_| None).collect(), vec![None; network.hosts]);
         let is_shared = output.is_some_and(|name| !name.contains(HOST));
-        let mut receivers =
-            Self { network, input, output, files, is_shared, epoch, hosts, last_arrival: 0 };
+        let mut receivers = Self {
+            network,
+            input,
+            output,
+            policy,
+            files,
+            is_shared,
+            epoch,
+            hosts,
+            last_arrival: 0,
+        };
         if is_shared {
             receivers.file(0)?;
         }
@@ -88,12 +100,13 @@ impl<'a> Receivers<'a> {
         let Some((path, file)) = self.file(if self.is_shared { 0 } else { host })? else {
             return Ok(());
         };
-        file.write(time, cargo.from, cargo.to, &cargo.payload).with_context(|| cannot_write(path))
+        file.write(time, cargo.from, cargo.to, &cargo.payload)
+            .map_err(|cause| cannot_write(path, &cause))
     }
 
-    pub fn flush(&mut self) -> Result<()> {
+    pub fn finish(&mut self) -> Result<()> {
         let mut files = self.files.iter_mut().flatten();
-        files.try_for_each(|(path, file)| file.flush().with_context(|| cannot_write(path)))
+        files.try_for_each(|(path, file)| file.finish().map_err(|cause| cannot_write(path, &cause)))
     }
 
     fn file(&mut self, host: Node) -> Result<Option<&mut (PathBuf, CaptureWriter)>> {
@@ -103,7 +116,7 @@ impl<'a> Receivers<'a> {
             let name = name.strip_prefix('.').map_or(name.clone(), |rest| format!("%2E{rest}"));
             let path = PathBuf::from(output.replace(HOST, &name));
             check_apart(self.input, &path)?;
-            let file = CaptureWriter::claim(&path, 1, None)?;
+            let file = CaptureWriter::claim(&path, self.policy, 1, None)?;
             self.files[host] = Some((path, file));
         }
         Ok(self.files[host].as_mut())
@@ -121,6 +134,7 @@ pub fn check_apart(input: &Path, output: &Path) -> Result<()> {
     Ok(())
 }
 
-fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
+/// No longer an `io::Error`, so that a closed pipe is not taken for the report's.
+fn cannot_write(path: &Path, cause: &io::Error) -> anyhow::Error {
+    anyhow!("cannot write {}: {cause}\nhelp: make room, or name another file", path.display())
 }

@@ -179,6 +179,7 @@ fn memory_does_not_grow_with_the_capture() {
                 input,
                 ports: &[],
                 output: Some("/dev/null"),
+                policy: Default::default(),
                 backlog: 1 << 30,
             };
             let run = || {
@@ -238,4 +239,47 @@ fn what_cannot_be_done_is_refused_with_a_remedy() {
     }
     assert!(folder.run(&run("--place 10.0.1.1=h4,h5 --buffer 2756")).is_ok());
     assert!(folder.run(&run("--out /dev/full")).unwrap_err().contains("No space left"));
+}
+
+#[test]
+fn old_files_are_kept_unless_they_are_to_be_overwritten() {
+    let run = "run --topology switch:ports=6 --in in";
+    for (events, line, name) in [
+        (1, format!("{run} --out old"), "old"),
+        // Without a packet, the old capture must not pass for the result.
+        (0, format!("{run} --out old"), "old"),
+        (1, format!("{run} --out {{host}}"), "h5"),
+        (1, format!("{run} --svg old"), "old"),
+        (0, "routes --topology switch:ports=2 --svg old".into(), "old"),
+        (0, "sweep --topology switch:ports=2 --loads 0.1 --packets 100 --svg old".into(), "old"),
+    ] {
+        let folder = Folder::with_events(events, 4);
+        for (old, option) in [("first", ""), ("second", " --overwrite")] {
+            folder.write(name, old);
+            folder.run(&format!("{line}{option}")).unwrap();
+            assert_ne!(folder.read(name), old.as_bytes(), "{line}");
+        }
+        assert_eq!(folder.read(&format!("{name}.~1~")), b"first", "{line}");
+        assert_eq!(fs::read_dir(&folder.0).unwrap().count(), 3, "{line}");
+    }
+}
+
+#[test]
+fn a_failed_write_or_a_datagram_left_out_shows_in_the_status() {
+    let folder = Folder::with_events(100, 4);
+    let run = "run --topology switch:ports=6 --in";
+    for (line, status, words) in [
+        (format!("{run} in --out - | true"), 1, "Broken pipe"),
+        (format!("{run} in --svg /dev/full"), 1, "No space left"),
+        (format!("{run} in > /dev/full"), 1, "No space left"),
+        ("routes --topology switch:ports=200 --json | true".into(), 0, ""),
+        (format!("{run} <(head -c -1 in)"), 3, "were left out"),
+        (format!("{run} <(head -c -1 in) --allow-loss"), 0, "were left out"),
+    ] {
+        let script = format!("set -o pipefail; {} {line}", env!("CARGO_BIN_EXE_nanet-fabric"));
+        let output =
+            Command::new("bash").args(["-c", &script]).current_dir(&folder.0).output().unwrap();
+        let said = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(status) && said.contains(words), "{line}: {said}");
+    }
 }

@@ -1,12 +1,13 @@
 //! `rings`: the rings in a file of events.
 
 use std::fmt::{self, Display, Formatter};
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use na62::m2egp::Event;
+use nanet_output::{Folder, Policy};
 use serde::Serialize;
 
 use super::Finding;
@@ -32,6 +33,9 @@ pub struct Arguments {
     /// Draw each event, as DIR/event-NUMBER.svg
     #[arg(long, value_name = "DIR")]
     svg: Option<PathBuf>,
+    /// Write over old pictures, which are otherwise kept as NAME.~1~ and so on
+    #[arg(long)]
+    overwrite: bool,
     /// Stop after this many events
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -61,10 +65,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let (map, path) = (arguments.finding.map()?, arguments.file.display());
     let file = File::open(&arguments.file).with_context(|| format!("cannot open {path}"))?;
     let kernel = arguments.finding.kernel(&map)?;
-    if let Some(folder) = &arguments.svg {
-        fs::create_dir_all(folder)
-            .with_context(|| format!("cannot create {}", folder.display()))?;
-    }
+    let create = |path| Folder::create(path, Policy::new(arguments.overwrite));
+    let pictures = arguments.svg.as_deref().map(create).transpose()?;
     let (mut events, backdrop) = (EventFile::new(BufReader::new(file)), Backdrop::new(&map));
     // On an error, dropping it writes what was found until then.
     let mut out = BufWriter::new(io::stdout().lock());
@@ -74,12 +76,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         let located = map.locate(event.hits());
         let rings = found.unwrap_or_else(|| arguments.finding.algorithm.rings(&located.hits));
         unknown += located.unknown;
-        if let Some(folder) = &arguments.svg {
+        if let Some(folder) = &pictures {
             let drawing =
                 Drawing { backdrop: &backdrop, number, hits: &located.hits, rings: &rings };
-            let path = folder.join(format!("event-{number:06}.svg"));
-            fs::write(&path, drawing.to_string())
-                .with_context(|| format!("cannot write {}", path.display()))?;
+            folder.claim(&format!("event-{number:06}.svg"))?.write(drawing.to_string())?;
         }
         let line = Line::new(number, event.time(), &located, &rings);
         let text = if arguments.json { serde_json::to_string(&line)? } else { line.to_string() };

@@ -1,9 +1,9 @@
 //! `run`: the trigger, on a card.
 
-use std::fs::{self, File, TryLockError};
+use std::fs;
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::Duration;
@@ -11,6 +11,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clop::{ClopConfig, Device};
 use na62::m2egp;
+use nanet_output::{Claim, Policy};
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::Finding;
@@ -77,6 +78,9 @@ pub struct Arguments {
     /// Write each buffer's times, from the wire to its answer, as a trace that Perfetto opens
     #[arg(long, value_name = "FILE")]
     trace: Option<PathBuf>,
+    /// Write over an old trace, which is otherwise kept as FILE.~1~ and so on
+    #[arg(long)]
+    overwrite: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
@@ -88,9 +92,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         signal_hook::flag::register(signal, Arc::clone(&stop)).context("cannot catch signals")?;
     }
     let device = arguments.device.as_ref().map_or_else(Device::open_default, Device::open)?;
-    let cannot_trace = |path: &Path| format!("cannot write the trace to {}", path.display());
-    let create = |path| claim(path).with_context(|| cannot_trace(path)).map(|file| (path, file));
-    let trace_file = arguments.trace.as_deref().map(create).transpose()?;
+    let claim = |path| Claim::new(path, Policy::new(arguments.overwrite));
+    let trace_file = arguments.trace.as_deref().map(claim).transpose()?;
     let mut trace = trace_file.as_ref().map(|_| Trace::default());
     let outbox = Outbox::open(
         &device,
@@ -111,23 +114,20 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     };
     let report = report.with_damage(damage().map(|damage| damage.since(earlier)));
     let text = if arguments.json { serde_json::to_string(&report)? } else { report.to_string() };
-    writeln!(io::stdout(), "{text}").context("cannot write to stdout")?;
+    let printed = writeln!(io::stdout(), "{text}").context("cannot write to stdout");
     report.warnings().for_each(note);
-    if let Some(((path, file), trace)) = trace_file.zip(trace) {
-        // A pipe or a device cannot be emptied, and need not be.
-        let _ = file.set_len(0);
-        trace.write(file).with_context(|| cannot_trace(path))?;
+    let saved = trace_file.zip(trace).map_or(Ok(()), |(file, trace)| save(&trace, file));
+    if let (Err(_), Err(error)) = (&outcome, &saved) {
+        note(format_args!("error: {error:#}"));
     }
-    outcome
+    // The report's error comes last, since a closed pipe is excused.
+    outcome.and(saved).and(printed)
 }
 
-/// Opens a file to be written later, and leaves its contents. The card locks its files likewise.
-fn claim(path: &Path) -> Result<File> {
-    let file = File::options().write(true).create(true).truncate(false).open(path)?;
-    let is_taken =
-        file.metadata()?.is_file() && matches!(file.try_lock(), Err(TryLockError::WouldBlock));
-    ensure!(!is_taken, "another command is reading or writing it\nhelp: name another file");
-    Ok(file)
+fn save(trace: &Trace, claim: Claim) -> Result<()> {
+    let mut json = Vec::new();
+    trace.write(&mut json)?;
+    Ok(claim.write(json)?)
 }
 
 impl Arguments {

@@ -116,3 +116,15 @@ fn a_picture_has_each_hit_and_ring_with_y_upwards() {
     let y: f32 = of("ring").next().unwrap().attribute("cy").unwrap().parse().unwrap();
     assert!((y + events[1].rings[0].y).abs() < 6.0);
 }
+
+#[test]
+fn old_pictures_are_kept_unless_they_are_to_be_overwritten() {
+    let folder = folder_with(&event_of(&[1, 2]));
+    let path = |suffix| folder.path().join(format!("event-000000.svg{suffix}"));
+    for (old, option) in [("first", ""), ("second", "--overwrite")] {
+        fs::write(path(""), old).unwrap();
+        run(folder.path(), &format!("rings events --svg . {option}")).expect(0, "");
+        assert!(fs::read_to_string(path("")).unwrap().contains("<svg"));
+    }
+    assert!(fs::read(path(".~1~")).unwrap() == b"first" && !path(".~2~").exists());
+}

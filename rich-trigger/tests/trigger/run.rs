@@ -2,7 +2,7 @@
 
 use std::net::{SocketAddr, UdpSocket};
 use std::os::unix::fs::symlink;
-use std::process::Child;
+use std::process::{Child, Stdio};
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -22,7 +22,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::command::{Exit, run, start};
+use crate::command::{Exit, command, run, start};
 
 /// A card, with its device in a folder of its own.
 pub struct Rig<C = Card> {
@@ -266,10 +266,32 @@ fn a_refused_start_leaves_an_old_trace_and_a_file_in_use_is_refused() {
 }
 
 #[test]
+fn a_trace_keeps_the_old_one_and_is_written_even_if_the_report_cannot_be() {
+    let rig = Rig::replaying(&events(1));
+    let path = |name| rig.folder.path().join(name);
+    fs::write(path("trace"), "precious").unwrap();
+    let mut trigger = command(rig.folder.path(), "run --l0 198.18.0.9:9 --trace trace");
+    trigger.stdout(fs::File::create("/dev/full").unwrap()).stderr(Stdio::piped());
+    Exit::of(trigger.spawn().unwrap()).expect(1, "cannot write to stdout");
+    assert!(fs::read_to_string(path("trace")).unwrap().contains("computing"));
+    assert_eq!(fs::read(path("trace.~1~")).unwrap(), b"precious");
+
+    let rig = Rig::replaying(&events(1));
+    run(rig.folder.path(), "run --l0 198.18.0.9:9 --trace /dev/full").expect(1, "No space left");
+}
+
+#[test]
 fn a_failed_link_ends_the_run_with_its_cause() {
     let folder = tempfile::tempdir().unwrap();
     let (file, to) = (folder.path().join("boards"), "198.18.0.1:58913".parse().unwrap());
-    save(&file, to, [(0, 0, events(1)[0].m2egp())].into_iter(), &AtomicBool::new(false)).unwrap();
+    save(
+        &file,
+        Default::default(),
+        to,
+        [(0, 0, events(1)[0].m2egp())].into_iter(),
+        &AtomicBool::new(false),
+    )
+    .unwrap();
     // A packet block whose length is impossible.
     let damage = [6, 0x7f7f_7f7c].map(u32::to_ne_bytes).concat();
     fs::write(&file, [fs::read(&file).unwrap(), damage, vec![0; 1 << 20]].concat()).unwrap();

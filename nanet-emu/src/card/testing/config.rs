@@ -95,7 +95,7 @@ impl CardConfig {
         };
         config.channels = (0..count).map(channel).collect();
         config.cpus.clear();
-        config.stages.extend_from_slice(&self.stages);
+        config.stages.extend(self.stages.iter().map(Into::into));
         for fault in &self.faults {
             config.faults.push(fault.parse()?);
         }

@@ -8,13 +8,14 @@ use nanet_engine::rdma::Shortage;
 use crate::card::ready::ReadyCard;
 use crate::card::{engine, running};
 use crate::config::Config;
-use crate::control::{Access, Device};
+use crate::control::Device;
 use crate::error::Result;
 use crate::link::Parts;
 use crate::link::memory::MemoryEgress;
 use crate::poll::{PollThread, Script, Source, Transmit};
 use crate::stage::Catalog;
 use crate::sys;
+use crate::sys::output::Access;
 
 pub fn start(
     config: &Config,

@@ -7,8 +7,10 @@ use std::time::Duration;
 
 use nanet_engine::units;
 
-use crate::cli::DeviceArgument;
-use crate::config::{Config, Fault, Membership, PollMode, Profile, Spec, XdpMode, socket_address};
+use crate::cli::{DeviceArgument, OverwriteArgument};
+use crate::config::{
+    Config, Fault, Membership, PollMode, Profile, Spec, StageSpec, XdpMode, socket_address,
+};
 use crate::error::Result;
 
 #[derive(clap::Args)]
@@ -20,7 +22,7 @@ pub struct Arguments {
     device: DeviceArgument,
     /// A processing stage for all channels. Repeat for a chain
     #[arg(long, value_name = "NAME[:KEY=VALUE,...]")]
-    stage: Vec<String>,
+    stage: Vec<StageSpec>,
     /// Read these settings, and more, from a file. Options override it; channels are added to its own
     #[arg(long, value_name = "FILE.toml")]
     pub(super) config: Option<PathBuf>,
@@ -103,6 +105,14 @@ pub struct Arguments {
     /// Record in numbered parts, and delete the oldest beyond this size in all [default: keep all]
     #[arg(long, value_name = "BYTES", value_parser = units::size)]
     record_keep: Option<usize>,
+    /// Where the configuration names no recording, record here, in parts. For a service's unit
+    #[arg(long, value_name = "FILE.pcapng", requires = "default_record_keep")]
+    default_record: Option<PathBuf>,
+    /// Keep this much of that recording, unless the configuration says how much
+    #[arg(long, value_name = "BYTES", value_parser = units::size, requires = "default_record")]
+    default_record_keep: Option<usize>,
+    #[command(flatten)]
+    old_files: OverwriteArgument,
     /// Keep to the channel count and rates of this card [default: no limits]
     #[arg(long, value_name = "CARD")]
     profile: Option<Profile>,
@@ -122,6 +132,10 @@ impl Arguments {
         let mut config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
         config.channels.extend(self.channel.iter().cloned().map(Into::into));
         config.add_multicast(&self.multicast)?;
+        if self.record.is_none() && config.record.is_none() {
+            config.record.clone_from(&self.default_record);
+            config.record_keep = config.record_keep.or(self.default_record_keep);
+        }
         // Without an xdp channel the others get it, and are refused.
         let has_xdp = !config.interfaces().is_empty();
         for channel in &mut config.channels {
@@ -153,6 +167,7 @@ impl Arguments {
             record_size: self.record_size.or(config.record_size),
             record_time: self.record_time.or(config.record_time),
             record_keep: self.record_keep.or(config.record_keep),
+            overwrite: self.old_files.overwrite || config.overwrite,
             profile: self.profile.or(config.profile),
             metrics: self.metrics.or(config.metrics),
             ..config

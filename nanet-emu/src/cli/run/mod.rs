@@ -22,20 +22,18 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::arguments::Arguments;
 use self::child::Child;
 use self::losses::Losses;
-use super::{logging, print, print_aside, print_error, stop_flag};
+use super::{LOST, logging, print, print_aside, print_error, stop_flag};
 use crate::card::{Card, OpenCard, ReadyCard};
 use crate::config::{Config, Spec};
 use crate::error::{Context, Error, Result};
 use crate::link::pcap;
 use crate::poll::{Obstacle, TAKER_WAIT};
 use crate::stage::Catalog;
-use crate::sys::output::{self, Claim};
+use crate::sys::output::{self, Claim, Policy};
 use crate::sys::privilege::Invoker;
 use crate::sys::shortage;
 use crate::sys::syscall::{keep_arenas_small, release_free_memory};
 
-/// The exit status after a loss that nobody asked for.
-const LOST: u8 = 3;
 /// How soon a reason to stop is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
 /// How soon the memory of departed clients returns to the host.
@@ -69,7 +67,8 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     if !arguments.command.is_empty() {
         card.expect_command();
     }
-    let ledger_file = arguments.ledger.as_deref().map(Claim::new).transpose()?;
+    let claim = |path| output::claim(path, Policy::new(config.overwrite));
+    let ledger_file = arguments.ledger.as_deref().map(claim).transpose()?;
     // Only now, since opening a pipe can take for ever.
     let stop = stop_flag()?;
     let card = card.attach(&stop)?;
@@ -79,7 +78,7 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
         |(program, rest)| Child::spawn(program, rest, card.device(), invoker, stdout_is_taken);
     let mut child = arguments.command.split_first().map(spawn).transpose()?;
     let card = card.serve()?;
-    let ledger_file = ledger_file.map(Claim::replace).transpose()?;
+    let ledger_file = ledger_file.map(Claim::commit).transpose().map_err(output::error)?;
     systemd::notify("READY=1");
 
     let mut losses = Losses::new(child.is_some() && config.record.is_none());
@@ -96,11 +95,15 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     warn_of_unfinished_captures(&config, &ledger);
     let table = without_what_is_logged(ledger.clone());
     // A command's output is the result, and the ledger must not get into it.
-    match arguments.command.is_empty() && !stdout_is_taken {
-        true => print(table)?,
-        false => print_aside(table),
-    }
-    saved?;
+    let printed = match arguments.command.is_empty() && !stdout_is_taken {
+        true => print(table),
+        false => {
+            print_aside(table);
+            Ok(())
+        }
+    };
+    let unwritten = [card.confirm_captures(), saved, printed].into_iter().filter_map(Result::err);
+    let has_written_all = unwritten.inspect(print_error).count() == 0;
     if let Err(error) = outcome {
         // The watcher logs a live link's failure when it happens.
         let is_logged = ledger.channels.iter().any(|channel| channel.state == State::Failed);
@@ -119,7 +122,7 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
         print_error(&loss);
         return Ok(LOST.into());
     }
-    Ok(status.into())
+    Ok(if status == 0 && !has_written_all { ExitCode::FAILURE } else { status.into() })
 }
 
 /// Says whether one of the card's files is stdout.
@@ -135,7 +138,10 @@ fn check_outputs(config: &Config, ledger: Option<&Path>) -> Result<bool> {
 
 fn save(ledger: &Ledger, mut file: File) -> Result<()> {
     let json = serde_json::to_string_pretty(ledger).cannot("write the ledger")?;
-    writeln!(file, "{json}").cannot("write the ledger")
+    let written = writeln!(file, "{json}").and_then(|()| output::confirm(&file));
+    written
+        .cannot("write the ledger")
+        .map_err(|error| error.help("make room, or give --ledger another file"))
 }
 
 /// Waits for a reason to stop. Returns the exit status if the card or its command ended unasked.

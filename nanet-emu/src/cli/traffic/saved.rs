@@ -9,6 +9,7 @@ use nanet_engine::units::nanoseconds;
 use super::{Generator, pattern};
 use crate::error::{Context, Result};
 use crate::link::pcap::CaptureWriter;
+use crate::sys::output::Policy;
 
 /// Made-up addresses come from the ranges set aside for benchmarks. The port is NA62's.
 pub const CARD: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::new(198, 18, 0, 1)), 58913);
@@ -22,6 +23,7 @@ pub type Planned = (u64, u16, Vec<u8>);
 /// Writes until the datagrams end or `stop` is set, and says how many there were.
 pub fn save(
     path: &Path,
+    policy: Policy,
     to: SocketAddr,
     datagrams: impl Iterator<Item = Planned>,
     stop: &AtomicBool,
@@ -30,13 +32,13 @@ pub fn save(
         SocketAddr::V4(_) => Ipv4Addr::new(198, 18, 0, 2).into(),
         SocketAddr::V6(_) => Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 2).into(),
     };
-    let (mut file, mut count) = (CaptureWriter::create(path)?, 0);
+    let (mut file, mut count) = (CaptureWriter::create(path, policy)?, 0);
     let mut wanted = datagrams.take_while(|_| !stop.load(Ordering::Relaxed));
     let written = wanted.try_for_each(|(time, flow, payload)| {
         count += 1;
         file.write(time, (detector, FIRST_SOURCE_PORT + flow).into(), to, &payload)
     });
-    (written.and_then(|()| file.flush()).cannot(format!("write {}", path.display()))).map_err(
+    (written.and_then(|()| file.finish()).cannot(format!("write {}", path.display()))).map_err(
         |error| match error.raw_os_error() {
             Some(libc::EPIPE) => error.help("its reader has left early; lower --count"),
             _ => error.help("make room, or lower --count"),

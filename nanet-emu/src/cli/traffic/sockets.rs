@@ -1,18 +1,26 @@
 //! The sockets that `replay` sends from.
 
-use std::collections::HashMap;
-use std::io;
+use std::collections::{HashMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, UdpSocket};
+use std::ops::RangeInclusive;
+use std::{io, mem};
 
+use log::warn;
 use nanet_engine::protocol::build::Headers;
 use nanet_engine::record::Sender;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use socket2::{Domain, Protocol, Socket, Type};
 
 use crate::error::{Context, Result};
 use crate::sys::privilege;
 
-/// Beyond this many, the capture's senders share sockets.
-const MAX_SOCKETS: usize = 256;
+/// The source ports. Linux gives none of these to a socket that names no port.
+const PORTS: RangeInclusive<u16> = 61_000..=65_535;
+/// As many senders as a stage can tell apart. Further ones share sockets.
+const MAX_SOCKETS: u64 = 4096;
+/// What is left of `ulimit -n` for the capture and the standard streams.
+const OTHER_DESCRIPTORS: u64 = 32;
+const KEEP: &str = "help: --keep-addresses sends from the capture's own addresses and ports";
 const UDP_HEADER: usize = 8;
 
 pub enum Sockets {
@@ -42,29 +50,84 @@ impl Sockets {
     }
 }
 
-/// A source port for each of the capture's senders, so that its flows stay apart.
-#[derive(Default)]
+/// A source port for each of the capture's senders, so that its flows stay apart. The port follows
+/// from the sender's own address and port, so a card knows the sender again in the next replay.
 pub struct OrdinarySockets {
     open: Vec<UdpSocket>,
     known: HashMap<Sender, usize>,
+    ports: HashSet<u16>,
+    /// How many senders can have a socket of their own.
+    most: usize,
+    has_shared: bool,
 }
 
 impl OrdinarySockets {
-    fn of(&mut self, sender: Sender, to: SocketAddr) -> io::Result<&UdpSocket> {
-        if self.open.len() < MAX_SOCKETS && !self.known.contains_key(&sender) {
-            let any: IpAddr = if to.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            };
-            let socket = UdpSocket::bind((any, 0))?;
-            socket.set_broadcast(true)?;
-            self.known.insert(sender, self.open.len());
-            self.open.push(socket);
+    pub fn new() -> Self {
+        let hard = getrlimit(Resource::Nofile).maximum;
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
+        let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most = limit.saturating_sub(OTHER_DESCRIPTORS).clamp(1, MAX_SOCKETS) as usize;
+        Self {
+            open: Vec::new(),
+            known: HashMap::new(),
+            ports: HashSet::new(),
+            most,
+            has_shared: false,
         }
-        let shared = usize::from(SocketAddr::from(sender).port()) % MAX_SOCKETS;
-        Ok(&self.open[self.known.get(&sender).copied().unwrap_or(shared)])
     }
+
+    fn of(&mut self, sender: Sender, to: SocketAddr) -> io::Result<&UdpSocket> {
+        let index = match self.known.get(&sender) {
+            Some(&index) => index,
+            None if self.open.len() < self.most => {
+                let socket = self.bind(sender, to)?;
+                self.open.push(socket);
+                self.known.insert(sender, self.open.len() - 1);
+                self.open.len() - 1
+            }
+            None => {
+                if !mem::replace(&mut self.has_shared, true) {
+                    warn!("the senders beyond the first {} share their ports\n{KEEP}", self.most);
+                }
+                digest(sender) % self.most
+            }
+        };
+        Ok(&self.open[index])
+    }
+
+    /// On the first free port from the sender's own, but never on the one that it sends to.
+    fn bind(&mut self, sender: Sender, to: SocketAddr) -> io::Result<UdpSocket> {
+        let any: IpAddr =
+            if to.is_ipv4() { Ipv4Addr::UNSPECIFIED.into() } else { Ipv6Addr::UNSPECIFIED.into() };
+        let ports = PORTS.cycle().skip(digest(sender) % PORTS.len()).take(PORTS.len());
+        let mut taken = None;
+        for port in ports.filter(|port| *port != to.port() && !self.ports.contains(port)) {
+            match UdpSocket::bind((any, port)) {
+                Err(cause) if cause.kind() == io::ErrorKind::AddrInUse => {
+                    taken = taken.or(Some(port))
+                }
+                bound => {
+                    if let Some(usual) = taken {
+                        warn!(
+                            "port {usual} is in use, so {sender} has port {port} this time\n{KEEP}"
+                        );
+                    }
+                    let socket = bound?;
+                    self.ports.insert(port);
+                    return socket.set_broadcast(true).map(|()| socket);
+                }
+            }
+        }
+        Err(io::ErrorKind::AddrInUse.into())
+    }
+}
+
+/// A CRC, since the standard library's hashes may differ from release to release.
+fn digest(sender: Sender) -> usize {
+    let (mut crc, (address, port)) = (flate2::Crc::new(), sender.to_parts());
+    crc.update(&address);
+    crc.update(&port.to_be_bytes());
+    crc.sum() as usize
 }
 
 /// Sends from any address and port. The UDP header is ours, so no port is taken from a receiver on

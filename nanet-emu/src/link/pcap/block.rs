@@ -5,6 +5,8 @@ use std::fs::File;
 use std::io::{self, Seek, SeekFrom, Write};
 use std::path::Path;
 
+use crate::sys::output;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Compression {
     None,
@@ -65,6 +67,11 @@ impl BlockFile {
 
     pub fn length(&self) -> u64 {
         self.length
+    }
+
+    /// Fails if a block that was appended has not arrived after all.
+    pub fn confirm(&self) -> io::Result<()> {
+        output::confirm(&self.file)
     }
 
     pub fn append(&mut self, block: &[u8]) -> io::Result<()> {

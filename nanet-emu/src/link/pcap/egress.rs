@@ -1,12 +1,12 @@
 //! Under replay, what is sent goes into a capture file.
 
-use std::mem;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::{io, mem};
 
 use nanet_engine::counters::SendLoss;
 
 use super::writer::CaptureWriter;
-use crate::error::Result;
+use crate::error::{Context, Result};
 use crate::link::egress::{Egress, Flushed, Unsent};
 
 pub struct CaptureEgress {
@@ -16,22 +16,33 @@ pub struct CaptureEgress {
     unflushed: u64,
     /// Those that were in a block which could not be written, since the last flush.
     lost: u64,
+    /// Why the first block that was lost could not be written.
+    failure: Option<io::Error>,
 }
 
 impl CaptureEgress {
     pub fn new(file: CaptureWriter, sources: Vec<SocketAddr>) -> Self {
-        Self { file, sources, unflushed: 0, lost: 0 }
+        Self { file, sources, unflushed: 0, lost: 0, failure: None }
     }
 
     fn write_block(&mut self) {
         let count = mem::take(&mut self.unflushed);
-        self.lost += self.file.flush().map_or(count, |()| 0);
+        if let Err(cause) = self.file.flush() {
+            self.lost += count;
+            self.failure.get_or_insert(cause);
+        }
     }
 }
 
 impl Egress for CaptureEgress {
     fn begin(&mut self) -> Result<()> {
         self.file.begin()
+    }
+
+    fn confirm(&mut self) -> Result<()> {
+        let outcome = self.failure.take().map_or_else(|| self.file.finish(), Err);
+        (outcome.cannot(format!("write {}", self.file.path().display())))
+            .map_err(|error| error.help("make room, or give --transmit-capture another file"))
     }
 
     fn send(

@@ -34,10 +34,14 @@ pub use self::writer::CaptureWriter;
 use super::parts::{Parts, Worker};
 use crate::config::{Config, Spec};
 use crate::error::{Context, Error, Result};
-use crate::sys::output::overwrites;
+use crate::sys::output::{Policy, overwrites};
 
 /// Opens each capture, for all the channels that name it, and the file for what applications send.
-pub fn open(config: &Config, entries: &mut [Channel]) -> Result<(Vec<ReadAhead>, Parts)> {
+pub fn open(
+    config: &Config,
+    policy: Policy,
+    entries: &mut [Channel],
+) -> Result<(Vec<ReadAhead>, Parts)> {
     let mut files: Vec<(&Path, Vec<Selection>)> = Vec::new();
     // For each channel, its place in `files`.
     let mut places = Vec::new();
@@ -58,12 +62,14 @@ pub fn open(config: &Config, entries: &mut [Channel]) -> Result<(Vec<ReadAhead>,
     if let Some(path) = &config.transmit_capture {
         let sources = places.iter().map(|&(channel, place)| captures[place].destination(channel));
         let sources = sources.collect::<Result<_>>()?;
-        let egress = CaptureEgress::new(CaptureWriter::claim(path, 1, None)?, sources);
+        let egress = CaptureEgress::new(CaptureWriter::claim(path, policy, 1, None)?, sources);
         let channels = config.numbered().map(|(number, _)| number).collect();
         parts.egresses.push((channels, Box::new(egress)));
     }
     let (captures, readers): (_, Vec<_>) = captures.into_iter().map(ReadAhead::new).unzip();
-    parts.workers.extend(readers.into_iter().map(|own| Worker::new("nanet-read", || own.run())));
+    for (reader, (path, _)) in readers.into_iter().zip(&files) {
+        parts.workers.push(Worker::new("nanet-read", || reader.run()).with_user(Set::owner(path)));
+    }
     Ok((captures, parts))
 }
 

@@ -19,7 +19,9 @@ use nanet_engine::units::nanoseconds;
 
 use super::writer::CaptureWriter;
 use crate::config::Rotation;
-use crate::error::{Context, Result};
+use crate::error::{Error, Result};
+use crate::sys::output::Policy;
+use crate::sys::privilege;
 
 /// The size of each poll thread's spool.
 const SPOOL_BYTES: usize = 64 << 20;
@@ -85,7 +87,6 @@ struct Source {
 
 /// A recording with its file claimed, which has yet to begin.
 pub struct Recorder {
-    path: PathBuf,
     file: CaptureWriter,
     /// What to add to the card's clock to get nanoseconds since 1970.
     epoch: u64,
@@ -100,15 +101,15 @@ impl Recorder {
     /// Each channel is an interface of the file, since two may well share a port.
     pub fn claim(
         path: &Path,
+        policy: Policy,
         rotation: Option<Rotation>,
         channels: usize,
         is_live: bool,
     ) -> Result<Self> {
-        let file = CaptureWriter::claim(path, channels, rotation)?;
+        let file = CaptureWriter::claim(path, policy, channels, rotation)?;
         let today = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanoseconds);
         let epoch = if is_live { today.saturating_sub(clop::now()) } else { 0 };
         Ok(Self {
-            path: path.into(),
             file,
             epoch,
             is_live,
@@ -127,22 +128,17 @@ impl Recorder {
         Feed { spool: producer, shared: Arc::clone(&self.shared), written, offered: 0, overrun: 0 }
     }
 
-    /// The user as whom its thread must use files.
-    pub fn owner(&self) -> Option<u32> {
-        self.file.owner()
-    }
-
     /// Starts its thread, which does nothing until [`Standby::begin`].
     pub fn spawn(self) -> Result<Standby> {
         let (handover, recorder) = channel::bounded::<Self>(1);
-        let thread = thread::Builder::new().name("nanet-record".into()).spawn(move || {
+        let thread = privilege::spawn_thread("nanet-record", self.file.user(), move || {
             if let Ok(mut recorder) = recorder.recv()
                 && let Err(cause) = recorder.write_until_stopped()
             {
-                recorder.shared.fail(&recorder.path, &cause.to_string());
+                recorder.shared.fail(recorder.file.path(), &cause.to_string());
             }
-        });
-        Ok(Standby { recorder: self, thread: thread.cannot("start the recorder")?, handover })
+        })?;
+        Ok(Standby { recorder: self, thread, handover })
     }
 
     fn write_until_stopped(&mut self) -> io::Result<()> {
@@ -152,7 +148,7 @@ impl Recorder {
             let is_stopping = self.shared.is_stopping.load(Acquire); // STOP
             let has_caught_up = self.write_some(&mut payload)? < DATAGRAMS_PER_ROUND;
             if has_caught_up && is_stopping {
-                return self.flush();
+                return self.flush().and_then(|()| self.file.finish());
             }
             if self.held_since.is_some_and(|since| since.elapsed() >= LONGEST_HOLD) {
                 self.flush()?;
@@ -208,10 +204,10 @@ impl Standby {
     pub fn begin(self) -> Result<Recording> {
         let Self { mut recorder, thread, handover } = self;
         recorder.file.begin()?;
-        let shared = Arc::clone(&recorder.shared);
+        let (shared, path) = (Arc::clone(&recorder.shared), recorder.file.path().into());
         // The thread waits for this, and the channel has room.
         let _ = handover.send(recorder);
-        Ok(Recording { thread, shared })
+        Ok(Recording { path, thread, shared })
     }
 }
 
@@ -237,6 +233,7 @@ fn with_ip_version_of(from: SocketAddr, to: SocketAddr) -> SocketAddr {
 
 /// A recording under way.
 pub struct Recording {
+    path: PathBuf,
     thread: JoinHandle<()>,
     shared: Arc<Shared>,
 }
@@ -257,6 +254,14 @@ impl Recording {
             }
             thread::sleep(WRITER_SLEEP);
         }
+    }
+
+    /// Fails if the recording has stopped before its end.
+    pub fn outcome(&self) -> Result<()> {
+        self.shared.error.get().map_or(Ok(()), |cause| {
+            Err(Error::new(format!("the recording {} is incomplete: {cause}", self.path.display()))
+                .help("what was written can be replayed; make room for the next"))
+        })
     }
 }
 

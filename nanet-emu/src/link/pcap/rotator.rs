@@ -14,7 +14,7 @@ use super::block::BlockFile;
 use super::set::Set;
 use crate::config::Rotation;
 use crate::error::{Context, Error, Result, cannot};
-use crate::sys::output::{Claim, is_dash};
+use crate::sys::output::{self, Claim, Policy, is_dash};
 use crate::sys::privilege::FileUser;
 
 pub struct Rotator {
@@ -22,8 +22,9 @@ pub struct Rotator {
     /// Keeps a second card from the set. It comes before `_folder`, by which it is named.
     _lock: Claim,
     _folder: File,
-    /// The folder's owner. Root cannot write there as itself, once it has no capabilities.
-    pub owner: u32,
+    /// The device's owner if that user may write in the folder, and otherwise the folder's.
+    pub user: FileUser,
+    policy: Policy,
     pub rotation: Rotation,
     /// The highest number in use.
     number: u32,
@@ -37,7 +38,7 @@ pub struct Rotator {
 
 impl Rotator {
     /// Finds the parts of earlier runs, and changes none of them.
-    pub fn claim(path: &Path, rotation: Rotation) -> Result<Self> {
+    pub fn claim(path: &Path, policy: Policy, rotation: Rotation) -> Result<Self> {
         let is_free = !is_dash(path) && path.symlink_metadata().is_err();
         let Some(name) = path.file_name().filter(|_| is_free) else {
             let path = path.display();
@@ -51,18 +52,24 @@ impl Rotator {
                 .help("give a path in a folder that exists, and that this user can write to")
         };
         let folder = File::open(Set::new(path).folder()).map_err(failed)?;
-        let owner = folder.metadata().map_err(failed)?.uid();
-        let _user = FileUser::assume(owner);
-        accessat(&folder, ".", Access::WRITE_OK, AtFlags::EACCESS)
-            .map_err(|cause| failed(cause.into()))?;
+        let (access, owner) =
+            (policy.access.unwrap_or_default(), folder.metadata().map_err(failed)?.uid());
+        let writer = |uid| {
+            let user = FileUser { uid: Some(uid), gid: access.group };
+            user.run(|| accessat(&folder, ".", Access::WRITE_OK, AtFlags::EACCESS)).map(|()| user)
+        };
+        let user = access.owner.and_then(|uid| writer(uid).ok()).map_or_else(|| writer(owner), Ok);
+        let user = user.map_err(|cause| failed(cause.into()))?;
 
         // By way of the descriptor, since the owner may be shut out of a folder further up.
         let inside = Path::new("/proc/self/fd").join(folder.as_raw_fd().to_string());
         let lock = inside.join(OsString::from_iter([".".as_ref(), name, ".lock".as_ref()]));
-        let _lock = Claim::new(&lock).map_err(|error| match error.raw_os_error() {
-            Some(errno) => failed(io::Error::from_raw_os_error(errno)),
-            None => Error::new(format!("another card is recording to {}", path.display()))
-                .help("stop that card, or give --record another name"),
+        let _lock = user.run(|| output::claim(&lock, Policy::new(true))).map_err(|error| {
+            match error.raw_os_error() {
+                Some(errno) => failed(io::Error::from_raw_os_error(errno)),
+                None => Error::new(format!("another card is recording to {}", path.display()))
+                    .help("stop that card, or give --record another name"),
+            }
         })?;
         let set = Set::new(&inside.join(name));
         let numbers = set.numbers().map_err(failed)?;
@@ -70,7 +77,8 @@ impl Rotator {
             set,
             _lock,
             _folder: folder,
-            owner,
+            user,
+            policy,
             rotation,
             number: numbers.last().copied().unwrap_or(0),
             part: None,
@@ -88,7 +96,7 @@ impl Rotator {
     pub fn append(&mut self, header: &[u8], block: &[u8]) -> io::Result<()> {
         let length = block.len() as u64;
         if self.part.as_ref().is_some_and(|part| part.length() + length > self.rotation.size) {
-            self.close();
+            self.close()?;
         }
         self.make_room(length + self.part.as_ref().map_or(header.len() as u64, BlockFile::length))?;
         if let Some(part) = &mut self.part {
@@ -98,16 +106,16 @@ impl Rotator {
         let mut part = BlockFile::new(claim.duplicate().map_err(io::Error::other)?, false);
         part.append(header)?;
         part.append(block)?;
-        claim.replace().map_err(io::Error::other)?;
+        claim.commit().map_err(io::Error::other)?;
         self.part = Some(part);
         Ok(())
     }
 
     /// Has the next block start a new part.
-    pub fn close(&mut self) {
-        if let Some(part) = self.part.take() {
-            self.note_closed(self.number, part.length());
-        }
+    pub fn close(&mut self) -> io::Result<()> {
+        let Some(part) = self.part.take() else { return Ok(()) };
+        self.note_closed(self.number, part.length());
+        part.confirm()
     }
 
     fn note_closed(&mut self, number: u32, length: u64) {
@@ -141,9 +149,13 @@ impl Rotator {
             let path = self.set.part(self.number);
             if path.symlink_metadata().is_err() {
                 // The claim's own message would show the folder as a descriptor.
-                return Claim::new(&path).map_err(|error| match error.raw_os_error() {
-                    Some(errno) => cannot("create a part", &io::Error::from_raw_os_error(errno)),
-                    None => error,
+                return output::claim(&path, self.policy).map_err(|error| {
+                    match error.raw_os_error() {
+                        Some(errno) => {
+                            cannot("create a part", &io::Error::from_raw_os_error(errno))
+                        }
+                        None => error,
+                    }
                 });
             }
         }

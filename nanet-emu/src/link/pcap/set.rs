@@ -3,11 +3,13 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use super::block::Compression;
 use crate::sys::output::is_dash;
+use crate::sys::privilege::FileUser;
 
 pub struct Set {
     folder: PathBuf,
@@ -41,6 +43,12 @@ impl Set {
         let set = (!is_dash(path) && path.symlink_metadata().is_err()).then(|| Self::new(path))?;
         let numbers = set.numbers().ok().filter(|numbers| !numbers.is_empty())?;
         Some((set, numbers))
+    }
+
+    /// As whom to read the set that `path` names, whose parts are private and are opened one by one.
+    pub fn owner(path: &Path) -> FileUser {
+        let newest = Self::find(path).and_then(|(set, numbers)| Some(set.part(*numbers.last()?)));
+        FileUser { uid: newest.and_then(|part| Some(part.metadata().ok()?.uid())), gid: None }
     }
 
     pub fn folder(&self) -> &Path {

@@ -18,7 +18,8 @@ use super::block::{BlockFile, Compression};
 use super::rotator::Rotator;
 use crate::config::Rotation;
 use crate::error::{Error, Result, cannot};
-use crate::sys::output::{Claim, is_dash};
+use crate::sys::output::{self, Claim, Policy, is_dash};
+use crate::sys::privilege::FileUser;
 
 /// A block is written once it has this many bytes. Compressing one must never look like a stall.
 const BLOCK_BYTES: u64 = 256 << 10;
@@ -41,20 +42,25 @@ pub struct CaptureWriter {
 }
 
 enum Sink {
-    /// The claim is there until the file's old contents are given up.
+    /// The claim is there until the writer has begun.
     File(BlockFile, Option<Claim>),
     Set(Rotator),
 }
 
 impl CaptureWriter {
-    /// Replaces the file at once.
-    pub fn create(path: &Path) -> Result<Self> {
-        let mut writer = Self::claim(path, 1, None)?;
+    /// Begins at once.
+    pub fn create(path: &Path, policy: Policy) -> Result<Self> {
+        let mut writer = Self::claim(path, policy, 1, None)?;
         writer.begin().map(|()| writer)
     }
 
-    /// Leaves what the file or set holds until [`Self::begin`], or the first flush.
-    pub fn claim(path: &Path, interfaces: usize, rotation: Option<Rotation>) -> Result<Self> {
+    /// If it is dropped before [`Self::begin`] or the first flush, all is left as it was found.
+    pub fn claim(
+        path: &Path,
+        policy: Policy,
+        interfaces: usize,
+        rotation: Option<Rotation>,
+    ) -> Result<Self> {
         if is_dash(path) && io::stdout().is_terminal() {
             let error = Error::new("a capture is not for a terminal");
             return Err(error.help("send stdout to a file or a pipe"));
@@ -63,12 +69,13 @@ impl CaptureWriter {
         let (block, header) =
             start(interfaces, compression).map_err(|cause| failed(path, &cause))?;
         let sink = match rotation {
-            Some(rotation) => Sink::Set(Rotator::claim(path, rotation)?),
+            Some(rotation) => Sink::Set(Rotator::claim(path, policy, rotation)?),
             None => {
-                let claim = Claim::new(path)?;
-                let mut file = BlockFile::new(claim.duplicate()?, claim.is_stream());
-                // So that a full disk refuses the start before any other file is replaced.
-                if !claim.has_contents() {
+                let claim = output::claim(path, policy)?;
+                let mut file =
+                    BlockFile::new(claim.duplicate().map_err(output::error)?, claim.is_stream());
+                // So that a full disk refuses the start before any other file is overwritten.
+                if !claim.is_reused() {
                     file.append(&header).map_err(|cause| failed(path, &cause))?;
                 }
                 Sink::File(file, Some(claim))
@@ -88,10 +95,10 @@ impl CaptureWriter {
         })
     }
 
-    /// Replaces a plain file with an empty capture, unless that is done.
+    /// Makes a plain file an empty capture for good, unless that is done.
     pub fn begin(&mut self) -> Result<()> {
         if let Sink::File(file, claim) = &mut self.sink {
-            claim.take().map(Claim::replace).transpose()?;
+            claim.take().map(Claim::commit).transpose().map_err(output::error)?;
             if file.length() == 0 {
                 file.append(&self.header).map_err(|cause| failed(&self.path, &cause))?;
             }
@@ -100,8 +107,12 @@ impl CaptureWriter {
     }
 
     /// The user as whom the parts of a set must be created.
-    pub fn owner(&self) -> Option<u32> {
-        if let Sink::Set(set) = &self.sink { Some(set.owner) } else { None }
+    pub fn user(&self) -> FileUser {
+        if let Sink::Set(set) = &self.sink { set.user } else { FileUser::default() }
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
     }
 
     /// Whether writing a datagram of this time would flush first.
@@ -133,7 +144,7 @@ impl CaptureWriter {
             self.flush()?;
         }
         if let (Sink::Set(set), true) = (&mut self.sink, time >= self.part_ends) {
-            set.close();
+            set.close()?;
             self.part_ends = set.rotation.end_of_part(time);
         }
         let (source_mac, destination_mac) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
@@ -163,6 +174,17 @@ impl CaptureWriter {
         });
         self.block.get_mut().clear();
         outcome
+    }
+
+    /// Writes the last block, and makes sure of all. Without any packet, a plain file is an empty
+    /// capture.
+    pub fn finish(&mut self) -> io::Result<()> {
+        self.begin().map_err(io::Error::other)?;
+        self.flush()?;
+        match &mut self.sink {
+            Sink::File(file, _) => file.confirm(),
+            Sink::Set(set) => set.close(),
+        }
     }
 }
 

@@ -44,6 +44,7 @@ pub struct Setup {
     pub channels: u64,
     pub error: *mut c_char,
     pub error_size: usize,
+    pub folder: *const c_char,
 }
 
 /// What every version's table starts with.

@@ -35,6 +35,9 @@ unsafe impl Send for Plugin {}
 impl Plugin {
     pub fn new(options: &mut Options) -> Result<Self> {
         let path: PathBuf = options.require("path")?;
+        let path = options.folder().join(path);
+        let folder = Path::new(".").join(options.folder()).into_os_string().into_encoded_bytes();
+        let folder = CString::new(folder).cannot("pass the folder to C")?;
         let descriptor: String = options.get("descriptor")?.unwrap_or_default();
         let descriptor = CString::new(descriptor).cannot("pass the descriptor to C")?;
         let (library, table) = load(&path)?;
@@ -48,6 +51,7 @@ impl Plugin {
             error: error.as_mut_ptr().cast(),
             // The last byte stays zero.
             error_size: error.len() - 1,
+            folder: folder.as_ptr(),
         };
         let mut state = ptr::null_mut();
         // SAFETY: what `setup` points to outlives the call.

@@ -1,12 +1,13 @@
 //! `nanet-emu replay`.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use nanet_engine::protocol::build::Headers;
 
 use super::{MILLISECOND, SECOND, plain};
-use crate::harness::{Bench, Exit, PORT, TIMEOUT, as_nobody, folder, nanet_emu};
+use crate::harness::{Bench, Exit, PORT, ProcessExt, TIMEOUT, as_nobody, folder, nanet_emu, spawn};
 use crate::packets::{ETHERNET, Format};
 use crate::pcapng::PcapNg;
 
@@ -70,19 +71,61 @@ fn it_keeps_the_captures_addresses_and_ports() {
     };
     // The receiving kernel checks the checksums.
     let sent = datagrams.map(|(source, _, payload)| (source, payload));
-    for options in ["", "--interface detector0"] {
-        replay(options).succeeded();
-        let mut received = [(); 3].map(|()| receive(&original));
-        received.sort();
-        assert!(received == sent, "{options}");
-    }
+    replay("--interface detector0").succeeded();
+    let mut received = [(); 3].map(|()| receive(&original));
+    received.sort();
+    assert!(received == sent);
+    // A capture's destinations may be anywhere, so it does not just follow the routes.
+    replay("").failed_with("--to");
 
-    let said = replay(&format!("--to {}:7", card.ipv4)).succeeded().stderr;
-    assert!([(); 2].map(|()| receive(&other)) == sent[..2]);
-    assert!(said.contains("1 datagrams were left out"), "{said}");
+    for (option, status) in [("", 3), ("--allow-loss", 0)] {
+        let exit = replay(&format!("--to {}:7 {option}", card.ipv4));
+        assert!([(); 2].map(|()| receive(&other)) == sent[..2]);
+        assert!(exit.code == Some(status) && exit.stderr.contains("1 datagrams were left out"));
+    }
 
     replay("--interface absent").failed_with("cannot send on absent");
     replay("--to 198.19.0.1").failed_with("cannot send from 198.18.0.77:1 to 198.19.0.1");
-    let unprivileged = || Exit::of(&mut as_nobody(place.path(), "replay in --keep-addresses"));
+    let unprivileged = || {
+        Exit::of(&mut as_nobody(place.path(), "replay in --keep-addresses --interface detector0"))
+    };
     bench.lab.detector.run(unprivileged).unwrap().failed_with("it needs CAP_NET_RAW");
+}
+
+#[test]
+fn each_sender_has_a_port_of_its_own_and_the_same_one_each_time() {
+    // In a namespace, so that no other test's replay has one of the ports.
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let (place, host) = (folder(), &bench.lab.card);
+    host.tool("ip link set lo up").unwrap();
+    let sink = host.run(|| UdpSocket::bind("127.0.0.1:0")).unwrap().unwrap();
+    let ports_of = |boards: &[u16]| {
+        let frames = boards.iter().map(|&board| {
+            let ([high, low], mut frame) = (board.to_be_bytes(), Vec::new());
+            let (source, destination) =
+                (([10, 1, high, low], 6006).into(), ([10, 0, 0, 1], 7).into());
+            Headers { source_mac: [2; 6], destination_mac: [2; 6], source, destination }
+                .build(&[high, low], &mut frame);
+            frame
+        });
+        fs::write(place.path().join("in"), Format::PLAIN.save(&frames.collect::<Vec<_>>()))
+            .unwrap();
+        let mut replay =
+            nanet_emu(&format!("replay in --rate 2k --to {}", sink.local_addr().unwrap()));
+        let mut replay = host.run(|| spawn(replay.current_dir(&place))).unwrap();
+        let ports: Vec<_> = boards.iter().map(|_| receive(&sink).0.port()).collect();
+        (ports, replay.wait().succeeded().stderr)
+    };
+    // So that the whole replay fits, however late this thread runs.
+    rustix::net::sockopt::set_socket_recv_buffer_size_force(&sink, 8 << 20).unwrap();
+    let many = Vec::from_iter(0..600);
+    let (ports, log) = ports_of(&many);
+    assert_eq!((BTreeSet::from_iter(&ports).len(), &*log), (600, ""));
+    assert_eq!(ports_of(&many).0, ports);
+    // Another capture, which has some of the boards in another order.
+    assert_eq!(ports_of(&[2, 0, 2]).0, [ports[2], ports[0], ports[2]]);
+
+    let _other = host.run(|| UdpSocket::bind(("0.0.0.0", ports[0]))).unwrap().unwrap();
+    let (moved, log) = ports_of(&[0]);
+    assert!(moved[0] != ports[0] && log.contains(&format!("port {} is in use", ports[0])), "{log}");
 }
