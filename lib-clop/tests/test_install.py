@@ -58,10 +58,14 @@ def test_systemd_accepts_the_unit() -> None:
     assert (done.returncode, "nanet-emu" in done.stderr) == (0, False), done.stderr
 
 
+def unit_settings() -> dict[str, str]:
+    unit = (PREFIX / "lib/systemd/system/nanet-emu.service").read_text()
+    return dict(re.findall(r"^(\w+)=(.*)$", unit, re.MULTILINE))
+
+
 def start_unit(root: Path, **environment: str) -> subprocess.Popen[bytes]:
     """Runs the unit's command as systemd would expand it, with the host's folders below `root`."""
-    unit = (PREFIX / "lib/systemd/system/nanet-emu.service").read_text()
-    settings = dict(re.findall(r"^(\w+)=(.*)$", unit, re.MULTILINE))
+    settings = unit_settings()
     assert settings["Type"] == "notify"
     (root / settings["StateDirectory"]).mkdir(exist_ok=True)
     name, _, value = settings["Environment"].strip('"').partition("=")
@@ -91,6 +95,42 @@ def test_the_unit_says_when_it_is_ready_and_its_restart_erases_nothing(capture: 
                 card.kill()
         replay = ["run", "--device", root / "device", f"--channel=pcap:{root}/nanet-emu/run.pcapng"]
         assert run(CARD, *replay, "--", CARD, "recv", "--out", "-") == 2 * PAYLOADS
+
+
+def test_the_unit_records_where_and_as_much_as_the_configuration_says(capture: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        (root / "data").mkdir()
+        toml = f"record = 'data/run.pcapng'\nwait_clients = 0\nchannel = [{{spec = 'pcap:{capture}'}}]"
+        (root / "card.toml").write_text(toml)
+        for _ in "start", "restart":
+            assert start_unit(root).wait(60) == 0
+        assert sorted(os.listdir(root / "data")) == ["run.pcapng", "run.pcapng.~1~"]
+        assert not os.listdir(root / "nanet-emu")
+    # Each of these would make that folder read-only, or hide it.
+    settings = unit_settings()
+    assert not {"DynamicUser", "ProtectHome", "PrivateTmp"} & set(settings)
+    assert settings["ProtectSystem"] != "strict"
+
+
+def test_the_unit_does_not_restart_a_run_for_having_lost_data(capture: Path) -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        root = Path(folder)
+        cut = root / "cut.pcap"
+        cut.write_bytes(capture.read_bytes()[:-1])
+        (root / "card.toml").write_text(f"wait_clients = 0\nchannel = [{{spec = 'pcap:{cut}'}}]")
+        status = start_unit(root).wait(60)
+    settings = unit_settings()
+    assert (settings["Restart"], settings["SuccessExitStatus"]) == ("on-failure", str(status))
+
+
+def test_the_units_user_is_declared(tmp_path: Path) -> None:
+    (tmp_path / "etc").mkdir()
+    run("systemd-sysusers", f"--root={tmp_path}", PREFIX / "lib/sysusers.d/nanet-emu.conf")
+    [user], [group] = ((tmp_path / f"etc/{n}").read_text().splitlines() for n in ("passwd", "group"))
+    user_name, _, _, gid, *_ = user.split(":")
+    settings = unit_settings()
+    assert (user_name, group) == (settings["User"], f"{settings['Group']}:x:{gid}:")
 
 
 def test_destdir_stages_the_files_and_none_of_them_names_it(tmp_path: Path) -> None:
