@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -61,6 +62,29 @@ def test_the_c_example(replay: Card, tmp_path: Path, flags: list[str], static: b
 def test_the_cpp_example(replay: Card, tmp_path: Path, flags: list[str]) -> None:
     lines = run(build(EXAMPLES / "own_memory.cpp", tmp_path, *flags)).decode().splitlines()
     assert lines == [f"{d.port - PORT} {d.sender[1]} {len(d.payload)}" for d in DATAGRAMS]
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("layout.c", []),
+        ("frames.c", ["--stage=assemble:key=u8@0,slot=u8@1,slots=3,size=2,skip=2,hold=1s"]),
+        ("times.c", ["--queue-times"]),
+    ],
+)
+def test_a_program_that_checks_itself(
+    start_card: Callable[..., Card], tmp_path: Path, name: str, options: list[str]
+) -> None:
+    start_card("--channel=udp:127.0.0.1:0", *options)
+    run(build(Path(__file__).with_name(name), tmp_path, *SANITIZE))
+
+
+@pytest.mark.parametrize("name", ["receive.c", "own_memory.cpp"])
+def test_an_example_that_cannot_write_says_so(replay: Card, tmp_path: Path, name: str) -> None:
+    with open("/dev/full", "w") as full:
+        program = build(EXAMPLES / name, tmp_path)
+        done = subprocess.run([program], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and done.stderr.startswith(b"error: cannot write")
 
 
 @either_memory

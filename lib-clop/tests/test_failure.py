@@ -37,5 +37,5 @@ def test_c(cause: str, tmp_path: Path) -> None:
 
 
 def test_rust(cause: str, tmp_path: Path) -> None:
-    program = build_rust(ROOT / "compat/failure.rs", tmp_path)
+    program = build_rust(ROOT / "lib-clop/tests/failure.rs", tmp_path)
     assert cause in subprocess.run([program], capture_output=True, text=True, check=True).stdout

@@ -140,7 +140,10 @@ def test_an_array_opens_while_recv_runs_and_after_it_is_killed(live: Card, tmp_p
 
 def test_the_hdf5_example(detector: Detector, tmp_path: Path) -> None:
     example = ROOT / "lib-clop/python/examples/to_hdf5.py"
+    for name in "frames.h5", "frames.h5.~2~":
+        (tmp_path / name).write_text(name)
     run(*detector.card, sys.executable, example, "frames.h5", cwd=tmp_path)
+    assert (tmp_path / "frames.h5.~3~").read_text() == "frames.h5"
     with h5py.File(tmp_path / "frames.h5") as file:
         assert np.array_equal(file["data"], detector.data)
         assert np.array_equal(file["present"], detector.present)

@@ -12,7 +12,7 @@ from typing import Any
 import cuda  # noqa: F401  (it loads the stand-in for the driver)
 import pytest
 from conftest import Card
-from rig import ROOT, build, build_rust
+from rig import ROOT, SANITIZE, build, build_rust, run
 
 import clop
 
@@ -20,8 +20,10 @@ WAIT_TIMEOUT = 20
 
 
 @pytest.fixture
-def card(start_card: Callable[..., Card]) -> Card:
-    return start_card(f"--config={ROOT}/compat/threads.toml")
+def card(start_card: Callable[..., Card], tmp_path: Path) -> Card:
+    channels = "{spec = 'udp:127.0.0.1:0'}, {spec = 'udp:127.0.0.1:0', thread = 1}"
+    (tmp_path / "card.toml").write_text(f"channel = [{channels}]")
+    return start_card(f"--config={tmp_path}/card.toml")
 
 
 def send(channel: int, payload: bytes) -> None:
@@ -49,6 +51,10 @@ def test_one_ring_reads_both_threads(card: Card, call: str) -> None:
         assert ring.totals() == clop.Totals(buffers=3, records=3, bytes=12, lost=0)
     with pytest.raises(clop.RefusedError, match="`register_all`"):
         clop.Device().register(4, 64)
+
+
+def test_from_c(card: Card, tmp_path: Path) -> None:
+    run(build(Path(__file__).with_name("threads.c"), tmp_path, *SANITIZE))
 
 
 def test_details_are_a_view_of_the_cards_table_and_only_there_on_request(card: Card) -> None:

@@ -55,6 +55,7 @@ int main() {
 
     check_cuda(cudaMemcpy(counts, gpu_counts, sizeof counts, cudaMemcpyDeviceToHost));
     for (int value = 0; value < 256; value++) printf("%d %llu\n", value, counts[value]);
+    if (fflush(stdout) != 0 || ferror(stdout)) fail("cannot write to stdout");
 
     check_clop(clop_deregister(ring));
     check_clop(clop_close(device));

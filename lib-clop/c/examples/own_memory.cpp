@@ -38,6 +38,7 @@ int main() try {
         Handle<clop_buffer> held(event.buffer, clop_release);
         for (const clop_row *row = event.rows; row < event.rows + event.records; ++row)
             std::cout << row->channel << ' ' << row->port << ' ' << row->length << '\n';
+        if (!std::cout.flush()) throw std::runtime_error("cannot write to stdout");
     }
 } catch (const std::exception &error) {
     std::cerr << "error: " << error.what() << '\n';

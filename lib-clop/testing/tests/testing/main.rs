@@ -2,8 +2,6 @@
 #![allow(clippy::unwrap_used)]
 
 mod clock;
-#[path = "../../../../compat/testing.rs"]
-mod compat;
 mod endings;
 mod harness;
 mod neighbours;

@@ -1,9 +1,8 @@
-// A program that uses every function of clop_na62.h, as it was first released. Simulated boards
-// feed a card, and its events and their answers are compared with the truth.
+// Uses every function of clop_na62.h. Simulated boards feed a card, and its events and their
+// answers are compared with the truth.
 #include <assert.h>
 #include <clop_na62.h>
 #include <clop_testing.h>
-#include <stdio.h>
 #include <string.h>
 
 #define OK(call) assert((call) == CLOP_OK)
@@ -84,6 +83,5 @@ int main(void) {
     check_answers(12);
     check_answers(101);
     check_answers(2048);
-    puts("compatible");
     return 0;
 }

@@ -1,4 +1,4 @@
-// The times outside the engine, against the card of times.toml.
+// The times outside the engine: a datagram's wait in its link's queue, and an answer's receipt.
 #include <arpa/inet.h>
 #include <clop.h>
 #include <stdio.h>
@@ -40,6 +40,5 @@ int main(void) {
     CHECK(clop_get_detail(&event, 0, &detail) == CLOP_OK && detail.queue_wait > 0);
     CHECK(clop_release(event.buffer) == CLOP_OK && clop_deregister(ring) == CLOP_OK);
     CHECK(clop_close_transmitter(transmitter) == CLOP_OK && clop_close(device) == CLOP_OK);
-    puts("compatible");
     return 0;
 }

@@ -1,5 +1,4 @@
-//! A user's program that asks why its stream has failed. Do not edit: see README.md.
-//! Run it as the command of a card that replays a damaged capture.
+//! Prints why its stream has failed, as the command of a card that replays a damaged capture.
 
 use clop::{ClopConfig, Device, Error};
 

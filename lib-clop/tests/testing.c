@@ -1,9 +1,8 @@
-// A program that uses every function of clop_testing.h, as it was first released.
+// Uses every function of clop_testing.h.
 // Its argument is a capture of 2,000 datagrams, half of them to port 58913.
 #include <assert.h>
 #include <clop_testing.h>
 #include <netinet/in.h>
-#include <stdio.h>
 #include <string.h>
 
 #define OK(call) assert((call) == CLOP_OK)
@@ -123,6 +122,5 @@ int main(int argc, char **argv) {
     stepping();
     replaying(argv[1]);
     a_stage_alone();
-    puts("compatible");
     return 0;
 }
