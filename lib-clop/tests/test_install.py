@@ -101,7 +101,9 @@ def test_the_unit_records_where_and_as_much_as_the_configuration_says(capture: P
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder)
         (root / "data").mkdir()
-        toml = f"record = 'data/run.pcapng'\nwait_clients = 0\nchannel = [{{spec = 'pcap:{capture}'}}]"
+        toml = (
+            f"record = 'data/run.pcapng'\nwait_clients = 0\nchannel = [{{spec = 'pcap:{capture}'}}]"
+        )
         (root / "card.toml").write_text(toml)
         for _ in "start", "restart":
             assert start_unit(root).wait(60) == 0
@@ -127,7 +129,9 @@ def test_the_unit_does_not_restart_a_run_for_having_lost_data(capture: Path) -> 
 def test_the_units_user_is_declared(tmp_path: Path) -> None:
     (tmp_path / "etc").mkdir()
     run("systemd-sysusers", f"--root={tmp_path}", PREFIX / "lib/sysusers.d/nanet-emu.conf")
-    [user], [group] = ((tmp_path / f"etc/{n}").read_text().splitlines() for n in ("passwd", "group"))
+    [user], [group] = (
+        (tmp_path / f"etc/{n}").read_text().splitlines() for n in ("passwd", "group")
+    )
     user_name, _, _, gid, *_ = user.split(":")
     settings = unit_settings()
     assert (user_name, group) == (settings["User"], f"{settings['Group']}:x:{gid}:")

@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use clop::{Buffer, ClopConfig, Frame, Poll, Ring};
+use log::warn;
 use nanet_engine::units;
 use serde_json::json;
 
@@ -174,6 +175,7 @@ impl Outputs {
                 mask: array(mask, "|b1")?,
                 keys: array(keys, "<u8")?,
                 left_out: 0,
+                holes: 0,
             },
             events: create(events)?,
             records: create(records)?,
@@ -250,6 +252,13 @@ impl Outputs {
         if lost > 0 {
             print_aside("help: the card's log names each loss, with its remedy");
         }
+        if let Arrays { data: Some((array, _)), mask: None, holes: count @ 1.., .. } = &self.arrays
+        {
+            let name = array.path.display();
+            warn!(
+                "{count} slots never came, and are zeros in {name}\nhelp: --mask FILE.npy says which"
+            );
+        }
         if let count @ 1.. = self.arrays.left_out {
             return Err(Error::new(format!("{count} records did not fit the arrays")).help(
                 "records must all have the first one's shape, and --mask and --keys need \
@@ -276,6 +285,8 @@ struct Arrays {
     keys: Option<(Output, npy::Array)>,
     /// Records that are in none of the files, since one had no place for them.
     left_out: u64,
+    /// Slots that did not come, and are zeros in `data`.
+    holes: usize,
 }
 
 impl Arrays {
@@ -284,7 +295,7 @@ impl Arrays {
     }
 
     fn write(&mut self, record: &[u8]) -> Result<()> {
-        let Self { data, mask, keys, left_out } = self;
+        let Self { data, mask, keys, left_out, holes } = self;
         let frame = Frame::parse(record);
         let (present, key): (Vec<u8>, _);
         let rows: &mut [(_, &[usize], &[u8])] = match frame {
@@ -306,6 +317,7 @@ impl Arrays {
             *left_out += 1;
             return Ok(());
         }
+        *holes += frame.map_or(0, |frame| frame.missing());
         for (file, shape, row) in rows {
             if let Some((output, array)) = file {
                 output.write(|file| array.append(file, shape, row))?;

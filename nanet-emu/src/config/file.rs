@@ -32,7 +32,18 @@ impl Config {
         }
         let mut config: Self = toml::from_str(&text).map_err(|cause| {
             let error = Error::new(cause.to_string().trim_end()).within(&name);
-            error.help("docs/reference/configuration.md lists the keys and their forms")
+            // Text that was copied from a web page has such spaces, and they do not show.
+            let before = cause.span().and_then(|span| text.get(..span.start)).unwrap_or_default();
+            let line = text.lines().nth(before.matches('\n').count()).unwrap_or_default();
+            match line.chars().find(|own| own.is_whitespace() && !own.is_ascii()) {
+                Some(space) => error.help(format!(
+                    "type a plain space for the U+{:04X} in that line",
+                    u32::from(space)
+                )),
+                None => {
+                    error.help("docs/reference/configuration.md lists the keys and their forms")
+                }
+            }
         })?;
 
         let folder = path.parent().unwrap_or(Path::new(""));

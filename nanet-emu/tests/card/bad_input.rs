@@ -70,6 +70,7 @@ fn a_mistake_in_a_configuration_is_shown_with_its_line() {
         ("poll", "pol", 1, "unknown field `pol`"),
         ("block", "blok", 1, "unknown variant `blok`"),
         ("1.5s", "1.5", 2, "is not a duration"),
+        ("duration = ", "duration =\u{a0}", 2, "a plain space for the U+00A0"),
         ("spec", "speck", 5, "unknown field `speck`"),
         ("pcap:", "cap:", 5, "is not a channel"),
         ("poll = \"block\"", "version = 2", 1, "reads version 1, not 2"),

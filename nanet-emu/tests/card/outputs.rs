@@ -289,3 +289,16 @@ fn a_log_that_is_also_stderr_is_appended_to() {
     let log = fs::read_to_string(place.path().join("log")).unwrap();
     assert!(log.starts_with(OLD) && log.contains("ready on") && log.ends_with("}\n"), "{log}");
 }
+
+#[test]
+fn zeros_that_stand_for_missing_slots_are_never_saved_in_silence() {
+    let place = with_capture(10);
+    for (slots, options, is_warned) in [(4, "", true), (4, "--mask mask", false), (5, "", false)] {
+        let stage =
+            format!("assemble:key=u64be@0/{slots},slot=u64be@0%{slots},slots={slots},size=1024");
+        let card = format!("emu run --device device --channel pcap:in --stage {stage}");
+        let line = format!("{card} -- {NANET_EMU} recv --out a.npy {options}");
+        let log = shell(place.path(), &line).succeeded().stderr;
+        assert_eq!(log.contains("2 slots never came, and are zeros in a.npy"), is_warned, "{log}");
+    }
+}

@@ -95,10 +95,7 @@ fn a_full_disk_stops_the_recording_and_not_the_card() {
     socket.send(b"still here").unwrap();
     assert_eq!(take(&mut ring, 41)[40], b"still here");
 
-    card.process.signal(rustix::process::Signal::TERM);
-    let exit = card.process.wait();
-    assert!(exit.code != Some(0) && exit.stderr.contains("is incomplete: No space"), "{exit:#?}");
-    let recording = card.final_ledger().recording.unwrap();
+    let recording = card.stop_after_loss("write_failed").recording.unwrap();
     assert!(recording.written < 16 && recording.written + recording.dropped["write_failed"] == 41);
     assert!(card.process.stderr().contains("has stopped: No space left on device"));
 }

@@ -207,7 +207,7 @@ fn a_full_disk_leaves_a_whole_file_with_all_that_counts_as_written() {
             let line = format!(
                 "rm -rf disk copy; mkdir disk; export -f emu; unshare --mount bash -ec '
                      mount -t tmpfs -o size=1200k none disk
-                     {RUN} pcap:in --record disk/run{suffix} {rotation} --ledger ledger && exit 1
+                     {RUN} pcap:in --record disk/run{suffix} {rotation} --ledger ledger --allow-loss && exit 1
                      cp -r disk copy' && {unpack} copy/run* > /dev/null"
             );
             let log = shell(place, &line).succeeded().stderr;

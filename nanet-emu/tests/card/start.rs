@@ -110,6 +110,16 @@ fn only_what_may_pass_exits_with_the_status_that_the_unit_retries() {
 }
 
 #[test]
+fn a_link_that_fails_after_a_loss_is_still_retried() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("--retry-status 75 --stage strip:bytes=8");
+    bench.detector_socket().send_to(b"short", bench.target()).unwrap();
+    card.until("it is lost", |ledger| !ledger.stages[0].dropped.values().all(|&count| count == 0));
+    bench.lab.card.tool("ip link delete card0").unwrap();
+    assert_eq!(card.process.wait().code, Some(75));
+}
+
+#[test]
 fn ready_waits_for_the_carrier_within_a_bound() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let Bench { lab, wire, .. } = &bench;

@@ -77,24 +77,25 @@ fn find_header(text: &str) -> Result<(Header, usize, &str)> {
             break;
         }
         let line = line.trim_start_matches('#').to_ascii_lowercase();
-        if !COLUMNS.iter().any(|column| line.contains(column)) {
+        if !["channel", "mm"].iter().any(|word| line.contains(word)) {
             continue;
         }
         for separator in SEPARATORS {
             let Some(Ok(record)) = reader(&line, separator).into_records().next() else { continue };
-            let names: Vec<_> = record.iter().map(cell).collect();
-            let places = COLUMNS.map(|column| names.iter().position(|&name| name == column));
+            let names: Vec<_> = record.iter().map(heading).collect();
+            let places = COLUMNS.map(|column| names.iter().position(|name| name == column));
             if let [Some(channel), Some(x), Some(y)] = places {
                 for column in COLUMNS {
                     ensure!(
-                        names.iter().filter(|&&name| name == column).count() == 1,
+                        names.iter().filter(|&name| name == column).count() == 1,
                         "line {number} names the column {column} twice\nhelp: rename one"
                     );
                 }
                 let header = Header { separator, places: [channel, x, y], width: names.len() };
                 found = Some((header, number, below));
             }
-            let missing: Vec<_> = COLUMNS.into_iter().filter(|c| !names.contains(c)).collect();
+            let missing: Vec<_> =
+                COLUMNS.into_iter().filter(|&c| names.iter().all(|name| name != c)).collect();
             if missing.len() < nearest.as_ref().map_or(COLUMNS.len(), |(_, most)| most.len()) {
                 nearest = Some((number, missing));
             }
@@ -120,6 +121,12 @@ fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
 /// Trims a cell. The CSV reader leaves quotation marks in if a space comes before them.
 fn cell(text: &str) -> &str {
     text.trim().trim_matches('"').trim()
+}
+
+/// A column's name as [`COLUMNS`] spells it, be it written `X (mm)` or `x [mm]`.
+fn heading(text: &str) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || "\"_/()[]".contains(c));
+    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_ascii_lowercase()
 }
 
 fn is_whole(text: &str) -> bool {
@@ -153,7 +160,7 @@ impl Header {
             );
             return Ok(None);
         }
-        let repeats_header = cells.iter().zip(COLUMNS).all(|(a, b)| a.eq_ignore_ascii_case(b));
+        let repeats_header = cells.iter().zip(COLUMNS).all(|(a, b)| heading(a) == b);
         // A channel without a tube, or a row without any of the three.
         let has_no_position = cells[1..] == ["", ""]
             && (cells[0].is_empty() || is_whole(cells[0]) && record.len() > 1);

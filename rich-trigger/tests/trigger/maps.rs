@@ -23,6 +23,7 @@ fn every_spelling_gives_the_same_map() {
         &plain.replace("1024", "\"1,024\""),
         &plain.replace("1024", "1024.000"),
         &plain.to_uppercase(),
+        &plain.replace("x_mm,y_mm", "X (mm),y [mm]").repeat(2),
         &format!("\u{feff}{plain}"),
         &format!("# {plain}# the end\n"),
         &format!("RICH \"channel map; x_mm, y_mm\n\n,,\n{plain}\n,,\n \n"),
