@@ -4,19 +4,10 @@
 #include <arpa/inet.h>
 #include <clop.h>
 #include <poll.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#define CHECK(truth) check((truth), #truth, __LINE__)
-#define OK(call) CHECK((call) == CLOP_OK)
-
-static void check(int truth, const char *text, int line) {
-    if (!truth) {
-        fprintf(stderr, "line %d: %s\nlatest error: %s\n", line, text, clop_last_error());
-        exit(1);
-    }
-}
+#include "check.h"
 
 static void send_to(clop_device *device, size_t channel) {
     const char *spec, *prefix = "\"udp:127.0.0.1:";

@@ -1,10 +1,8 @@
 // The times outside the engine: a datagram's wait in its link's queue, and an answer's receipt.
 #include <arpa/inet.h>
 #include <clop.h>
-#include <stdio.h>
 
-#define CHECK(holds) \
-    if (!(holds)) return fprintf(stderr, "line %d: %s\n", __LINE__, clop_last_error()), 1
+#include "check.h"
 
 int main(void) {
     clop_device *device;
