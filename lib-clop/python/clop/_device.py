@@ -115,7 +115,9 @@ class Device:
         native = self._open().register_gpu(config, unsigned("gpu", gpu, 32), arrays)
         return Ring(native, lambda held: GpuBuffer(held, gpu, stream))
 
-    def register_all(self, buffers: int | None = None, size: int | None = None, **options: Any) -> Ring[Buffer]:
+    def register_all(
+        self, buffers: int | None = None, size: int | None = None, **options: Any
+    ) -> Ring[Buffer]:
         """Registers a CLOP on each poll thread that has any of the channels, as one ring.
 
         The `options` are those of `register`, except `memory`. A wait takes the buffer that closed
@@ -124,7 +126,13 @@ class Device:
         return Ring(self._open().register_all(_config(buffers, size, **options), None), Buffer)
 
     def register_all_gpu(
-        self, buffers: int | None = None, size: int | None = None, *, gpu: int = 0, stream: object = None, **options: Any
+        self,
+        buffers: int | None = None,
+        size: int | None = None,
+        *,
+        gpu: int = 0,
+        stream: object = None,
+        **options: Any,
     ) -> Ring[GpuBuffer]:
         """Like `register_all`, with each CLOP in CUDA device memory, as for `register_gpu`."""
         config = _config(buffers, size, **options)

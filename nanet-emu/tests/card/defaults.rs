@@ -179,7 +179,10 @@ fn a_replays_answers_are_the_same_bytes_in_every_run() {
         let mut ring = device.register(ClopConfig::default().buffers(buffers).size(4096)).unwrap();
         let mut queues =
             [2, 1024].map(|slots| device.transmitter(TransmitConfig::new(0).slots(slots)).unwrap());
-        let keep = |buffer: clop::Buffer, own: &mut Vec<u8>| Ok(buffer.data().clone_into(own));
+        let keep = |buffer: clop::Buffer, own: &mut Vec<u8>| {
+            buffer.data().clone_into(own);
+            Ok(())
+        };
         let send = |own: &mut Vec<u8>| {
             let mut parts = own.chunks(8).enumerate();
             parts.try_for_each(|(at, part)| queues[at % 2].send(([10, 0, 0, 9], 9).into(), part))

@@ -191,6 +191,11 @@ impl Clop {
         }
     }
 
+    /// See [`Room::count`].
+    pub(crate) fn room(&mut self, now: u64) -> Option<usize> {
+        self.room.count(&self.memory.region, self.filling.records, now)
+    }
+
     /// How many buffers have closed.
     pub(crate) fn sequence(&self) -> u64 {
         self.memory.region.cursor().sequence()

@@ -176,7 +176,7 @@ fn a_primitive_says_how_many_rings_and_the_first_ones_radius() {
 fn a_record_that_is_no_event_is_counted_and_a_signal_ends_the_run() {
     let ((l0, l0_address), events) = (socket(), events(2));
     let (_rig, trigger, card) = Rig::live(&format!("--l0 {l0_address} --timeout 1h --size 1k"));
-    // The last fills the buffer, and is itself left in the next.
+    // The last fills the buffer, and is itself in the next, which only the signal closes.
     for record in
         [b"no event".to_vec(), [events[0].m2egp(), events[1].m2egp()].concat(), vec![0; 1000]]
     {
@@ -189,7 +189,7 @@ fn a_record_that_is_no_event_is_counted_and_a_signal_ends_the_run() {
 
     kill_process(Pid::from_child(&trigger), Signal::TERM).unwrap();
     let report = &Exit::of(trigger).expect(0, "--stage na62-rich").lines()[0];
-    assert_eq!(counts(report, ["events", "answered", "malformed"]), [2, 2, 1]);
+    assert_eq!(counts(report, ["events", "answered", "malformed", "unread"]), [2, 2, 2, 0]);
 }
 
 #[test]

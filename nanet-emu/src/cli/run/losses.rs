@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use log::warn;
 use nanet_engine::counters::{
     self, Advice, CAUSED_UPSTREAM, Counts, DUPLICATE, DatagramLoss, Ledger, Loss as _,
-    OVERRUN_ADVICE, RecordLoss, RecordingLoss, SendLoss, stage_advice, upstream_advice,
+    OVERRUN_ADVICE, RecordLoss, RecordingLoss, SendLoss, Unreadable, stage_advice, upstream_advice,
 };
 
 use crate::error::Error;
@@ -60,6 +60,13 @@ impl Losses {
         }
         for channel in ledger.channels.iter().filter(|own| own.foreign > 0 && own.received == 0) {
             lost.push(format!("all {} foreign on channel {}", channel.foreign, channel.channel));
+        }
+        let unreadable =
+            ledger.upstream.iter().filter(|(name, _)| Unreadable::advice(name).is_some());
+        if let (count @ 1.., 0) =
+            (unreadable.map(|(_, count)| count).sum::<u64>(), ledger.datagrams.received)
+        {
+            lost.push(format!("{count} unreadable packets, in a capture that gave nothing"));
         }
         lost.extend((!ledger.balances()).then(|| "some that the ledger cannot account for".into()));
         (!lost.is_empty()).then(|| Error::new(format!("data was lost: {}", lost.join(", "))))
@@ -185,6 +192,11 @@ mod tests {
             let foreign = verdict(false, |ledger| {
                 (ledger.channels[0].foreign, ledger.channels[0].received) = (3, kept);
             });
+            let unreadable = verdict(false, |ledger| {
+                add(&mut ledger.upstream, "unknown_tunnel", 3);
+                (ledger.datagrams.received, ledger.datagrams.accepted) = (kept, kept);
+            });
+            assert_eq!(unreadable.starts_with("3 unreadable"), is_lost);
             assert_eq!([filtered, foreign].map(|line| line.starts_with("all 3 ")), [is_lost; 2]);
         }
     }
