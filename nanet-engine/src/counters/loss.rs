@@ -205,6 +205,7 @@ pub fn stage_advice(name: &str) -> Option<&'static str> {
         "too_large" => "larger than the stage can keep: raise its `memory` or `max`",
         "too_many_sources" => "check `by`, or keep other senders off the channel",
         "trimmed" => "beyond the end of a slot: give `take` if that is meant, or check `size`",
+        "cut_events" => "an M2EGP event holds 255 hits: check the boards, or narrow `window`",
         "strays" => "its key has no place in the order: check `key`, or give a longer `hold`",
         _ => return None,
     })

@@ -16,7 +16,7 @@ const ON_PURPOSE: [DatagramLoss; 4] = {
     [FaultDrop, DelayFull, LinkRate, RouterRate]
 };
 /// A stage's counters of what it passed on cut short, or out of order.
-const DAMAGE: [&str; 2] = ["trimmed", "strays"];
+const DAMAGE: [&str; 3] = ["trimmed", "cut_events", "strays"];
 
 /// One kind of loss.
 struct Loss {
