@@ -29,7 +29,7 @@ impl BareXdp {
     pub fn open(name: &str, frames: u32) -> Result<Self> {
         let interface = Netlink::open()?.interface(name)?;
         let is_jumbo = interface.mtu > 1500;
-        let mut steering = Steering::load(None)?;
+        let (mut steering, mut destinations) = Steering::load(None)?;
         let hook = steering.attach(interface.index, Hook::Native, Frames::MultiBuffer)?;
         let memory =
             Memory { frames, frame_size: if is_jumbo { 4096 } else { 2048 }, ..Memory::default() };
@@ -50,6 +50,7 @@ impl BareXdp {
         };
         steering.maps.set_socket(0, socket.as_fd())?;
         steering.maps.set_queue(0, 1, None)?;
+        destinations.set_wildcards(1, 0)?;
         steering.maps.set_port(PORT, 1)?;
         Ok(Self { _hook: hook, socket })
     }

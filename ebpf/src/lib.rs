@@ -2,6 +2,7 @@
 //!
 //! This crate serves `nanet-emu` alone, and is no public API.
 
+mod destinations;
 mod error;
 mod maps;
 mod stamped;
@@ -13,6 +14,7 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use aya::Ebpf;
 use aya::programs::{TestRun, TestRunOptions, Xdp};
 
+pub use self::destinations::Destinations;
 use self::error::root_cause;
 pub use self::maps::{Counters, MAX_QUEUES, Maps};
 
@@ -52,14 +54,15 @@ pub struct Steering {
 
 impl Steering {
     /// Loads the program. With an interface's index, it also loads the variants for that NIC's
-    /// timestamps, and keeps a refusal of those for [`Self::stamp_refusal`].
-    pub fn load(stamped_for: Option<u32>) -> io::Result<Self> {
+    /// timestamps, and keeps a refusal of those for [`Self::stamp_refusal`]. Every destination is
+    /// foreign at first.
+    pub fn load(stamped_for: Option<u32>) -> io::Result<(Self, Destinations)> {
         Self::load_variants(stamped_for, "")
     }
 
     /// Like [`Self::load`], with variants that put `CLOCK_MONOTONIC` before each frame, and before
     /// the NIC's timestamp if there is one.
-    pub fn load_timed(stamped_for: Option<u32>) -> io::Result<Self> {
+    pub fn load_timed(stamped_for: Option<u32>) -> io::Result<(Self, Destinations)> {
         Self::load_variants(stamped_for, TIMED)
     }
 
@@ -68,7 +71,10 @@ impl Steering {
         self.prefix == TIMED
     }
 
-    fn load_variants(stamped_for: Option<u32>, prefix: &'static str) -> io::Result<Self> {
+    fn load_variants(
+        stamped_for: Option<u32>,
+        prefix: &'static str,
+    ) -> io::Result<(Self, Destinations)> {
         let mut object = Ebpf::load(OBJECT).map_err(root_cause)?;
         let mut load = |frames| {
             let program =
@@ -102,7 +108,8 @@ impl Steering {
             Ok(stamped) => (stamped, None),
             Err(cause) => (Vec::new(), Some(cause)),
         };
-        Ok(Self { maps: Maps::take(&mut object)?, object, stamped, stamp_refusal, prefix })
+        let (maps, destinations) = (Maps::take(&mut object)?, Destinations::take(&mut object)?);
+        Ok((Self { maps, object, stamped, stamp_refusal, prefix }, destinations))
     }
 
     /// Why the kernel refused the variants for timestamps, if it did.

@@ -2,11 +2,10 @@
 
 use std::error::Error;
 use std::io;
-use std::net::IpAddr;
 use std::os::fd::BorrowedFd;
 
 use aya::Ebpf;
-use aya::maps::{Array, HashMap, Map, MapData, PerCpuArray, XskMap};
+use aya::maps::{Array, Map, MapData, PerCpuArray, XskMap};
 
 use crate::error::root_cause;
 
@@ -16,9 +15,9 @@ pub const MAX_QUEUES: u32 = 1024;
 /// What the program did with a channel's datagrams.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counters {
-    /// Sent to an AF_XDP socket.
+    /// Sent whole to an AF_XDP socket. Fragments are not counted.
     pub redirects: u64,
-    /// Left to the kernel, which must join their fragments.
+    /// Left to the kernel, since a fragment came before the first, or on another queue.
     pub fragmented: u64,
     /// Left to the kernel, since they are too large for their queue's socket.
     pub oversize: u64,
@@ -26,15 +25,19 @@ pub struct Counters {
     pub unserved: u64,
     /// Dropped, since no channel takes their queue. They count for the port's lowest channel.
     pub unclaimed: u64,
+    /// Left to the kernel, as for another address or group. These too count for the lowest.
+    pub foreign: u64,
+    /// Left to the kernel, since each may be a bundle of datagrams.
+    pub bundled: u64,
 }
 
 /// The maps of one loaded object. The arrays stand for the structures of `steer.c`.
 pub struct Maps {
     ports: Array<MapData, u64>,
-    queues: Array<MapData, [u64; 2]>,
+    queues: Array<MapData, [u64; 3]>,
     sockets: XskMap<MapData>,
-    groups: HashMap<MapData, [[u8; 16]; 2], u64>,
-    counters: PerCpuArray<MapData, [u64; 5]>,
+    counters: PerCpuArray<MapData, [u64; 7]>,
+    not_ip: PerCpuArray<MapData, u64>,
 }
 
 impl Maps {
@@ -43,8 +46,8 @@ impl Maps {
             ports: take(object, "ports")?,
             queues: take(object, "queues")?,
             sockets: take(object, "sockets")?,
-            groups: take(object, "groups")?,
             counters: take(object, "counters")?,
+            not_ip: take(object, "not_ip")?,
         })
     }
 
@@ -60,7 +63,13 @@ impl Maps {
         channels: u64,
         max_frame: Option<u32>,
     ) -> io::Result<()> {
-        self.queues.set(queue, [channels, max_frame.unwrap_or(0).into()], 0).map_err(root_cause)
+        self.queues.set(queue, [channels, max_frame.unwrap_or(0).into(), 0], 0).map_err(root_cause)
+    }
+
+    /// Leaves to the kernel what a sender on this host may have bundled. Call it after `set_queue`.
+    pub fn pass_bundles(&mut self, queue: u32) -> io::Result<()> {
+        let [channels, max_frame, _] = self.queues.get(&queue, 0).map_err(root_cause)?;
+        self.queues.set(queue, [channels, max_frame, 1], 0).map_err(root_cause)
     }
 
     /// Gives a receive queue its AF_XDP socket.
@@ -68,32 +77,21 @@ impl Maps {
         self.sockets.set(queue, socket, 0).map_err(root_cause)
     }
 
-    /// Lets `channel` have a multicast group from a source. `None` stands for every one.
-    pub fn join(
-        &mut self,
-        channel: u16,
-        group: Option<IpAddr>,
-        source: Option<IpAddr>,
-    ) -> io::Result<()> {
-        let key = [group, source].map(|address| match address {
-            Some(IpAddr::V4(address)) => address.to_ipv6_mapped().octets(),
-            Some(IpAddr::V6(address)) => address.octets(),
-            None => [0; 16],
-        });
-        let others = self.groups.get(&key, 0).unwrap_or(0);
-        self.groups.insert(key, others | 1 << channel, 0).map_err(root_cause)
+    /// How many frames have been neither IPv4 nor IPv6.
+    pub fn not_ip(&self) -> io::Result<u64> {
+        Ok(self.not_ip.get(&0, 0).map_err(root_cause)?.iter().sum())
     }
 
     /// The counts of `channel`, which is below 64, summed over the CPUs.
     pub fn counters(&self, channel: u16) -> io::Result<Counters> {
         let by_cpu = self.counters.get(&channel.into(), 0).map_err(root_cause)?;
-        let [redirects, fragmented, oversize, unserved, unclaimed] =
+        let [redirects, fragmented, oversize, unserved, unclaimed, foreign, bundled] =
             std::array::from_fn(|field| by_cpu.iter().map(|counts| counts[field]).sum());
-        Ok(Counters { redirects, fragmented, oversize, unserved, unclaimed })
+        Ok(Counters { redirects, fragmented, oversize, unserved, unclaimed, foreign, bundled })
     }
 }
 
-fn take<M: TryFrom<Map, Error: Error + Send + Sync + 'static>>(
+pub(crate) fn take<M: TryFrom<Map, Error: Error + Send + Sync + 'static>>(
     object: &mut Ebpf,
     name: &str,
 ) -> io::Result<M> {

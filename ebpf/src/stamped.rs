@@ -36,9 +36,11 @@ pub(crate) fn load(
     let mut object = Object::parse(object).map_err(root_cause)?;
     let definitions = std::mem::take(&mut object.maps);
     let maps = definitions.iter().filter_map(|(name, definition)| match loaded.map(name)? {
-        Map::Array(map) | Map::HashMap(map) | Map::PerCpuArray(map) | Map::XskMap(map) => {
-            Some((&**name, map.fd().as_fd().as_raw_fd(), definition))
-        }
+        Map::Array(map)
+        | Map::HashMap(map)
+        | Map::LruHashMap(map)
+        | Map::PerCpuArray(map)
+        | Map::XskMap(map) => Some((&**name, map.fd().as_fd().as_raw_fd(), definition)),
         _ => None,
     });
     object.relocate_maps(maps, &HashSet::new()).map_err(root_cause)?;

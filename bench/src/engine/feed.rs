@@ -70,7 +70,7 @@ impl<'a> Bench<'a> {
                 hint::black_box(clop::now());
                 engine.advance(burst + batch[0].time);
                 engine.receive(|intake| {
-                    batch.iter().for_each(|frame| intake.frame(&ports, frame.head, &frame.tail))
+                    batch.iter().for_each(|frame| _ = intake.frame(&ports, frame.head, &frame.tail))
                 });
             }
             // A reader that falls behind holds the engine up, as it does memcpy.

@@ -8,7 +8,7 @@ use etherparse::{
 };
 use fastrand::Rng;
 use nanet_engine::protocol::build::Headers;
-use nanet_engine::protocol::{self, Fragment, Packet, UDP, Udp};
+use nanet_engine::protocol::{self, Checksum, Fragment, Packet, UDP, Udp};
 
 use crate::input::noise;
 use crate::{Target, packets};
@@ -97,7 +97,8 @@ fn check_udp(ours: &Udp<'_>, net: &NetSlice<'_>, theirs: &UdpSlice<'_>) {
             let (sum, ip) = (header.checksum, ip.header());
             let expected = header.calc_checksum_ipv4_raw(ip.source(), ip.destination(), payload);
             let ip_holds = etherparse::checksum::Sum16BitWords::new().add_slice(ip.slice());
-            let holds = ip_holds.ones_complement() == 0 && (sum == 0 || Ok(sum) == expected);
+            let holds = (ip_holds.ones_complement() == 0 || ip.header_checksum() == 0)
+                && (sum == 0 || Ok(sum) == expected);
             (ip.source_addr().into(), ip.destination_addr().into(), holds)
         }
         NetSlice::Ipv6(ip) => {
@@ -112,7 +113,9 @@ fn check_udp(ours: &Udp<'_>, net: &NetSlice<'_>, theirs: &UdpSlice<'_>) {
     match ours.payload(&[]) {
         Some(found) => {
             assert_eq!(found.whole(), Some(payload));
-            assert_eq!(ours.has_valid_checksums(found), checksums_hold);
+            // etherparse knows nothing of the checksums that offload leaves unfinished.
+            let is_unfinished = header.checksum != 0 && ours.checksum(found) == Checksum::Absent;
+            assert!(is_unfinished || ours.has_valid_checksums(found) == checksums_hold);
         }
         None => assert_eq!(header.length, 0),
     }

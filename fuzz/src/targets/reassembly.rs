@@ -1,5 +1,6 @@
 //! Fragments of a few honest datagrams, among lying ones and floods.
 
+use etherparse::UdpHeader;
 use fastrand::Rng;
 use nanet_engine::protocol::reassembly::Reassembly;
 use nanet_engine::protocol::{Addresses, Fragment, UDP};
@@ -7,7 +8,7 @@ use nanet_engine::protocol::{Addresses, Fragment, UDP};
 use crate::Target;
 use crate::input::{Choices, noise};
 
-/// 256 open datagrams, 16 remembered ones, and their bitmaps.
+/// 256 open datagrams, 16 remembered ones, and their lists of pieces.
 pub const TARGET: Target = Target { name: "reassembly", check, seed, heap_mib: 22 };
 
 const SECOND: u64 = 1_000_000_000;
@@ -27,14 +28,32 @@ struct Honest {
 impl Honest {
     fn new(id: u8, length: u16) -> Self {
         let mut bytes: Vec<_> = (0..length).map(|at| (at % 251) as u8 ^ id).collect();
-        bytes[4..6].copy_from_slice(&length.to_be_bytes());
+        // With a right checksum, they may come in any order and under one id.
+        let Addresses { source, destination, .. } = addresses(1);
+        let [source, destination] = [source, destination].map(u128::to_be_bytes);
+        let header = UdpHeader { source_port: 1, destination_port: 7, length, checksum: 0 };
+        let checksum = header.calc_checksum_ipv6_raw(source, destination, &bytes[8..]).unwrap();
+        bytes[..8].copy_from_slice(&UdpHeader { checksum, ..header }.to_bytes());
         Self { sent: vec![false; bytes.len().div_ceil(8)], bytes }
     }
 }
 
+fn addresses(source: u128) -> Addresses {
+    Addresses { source, destination: 9, is_ipv4: false }
+}
+
 fn fragment(source: u128, id: u32, offset: usize, data: &[u8], is_last: bool) -> Fragment<'_> {
-    let addresses = Addresses { source, destination: 9, is_ipv4: false };
-    Fragment { addresses, protocol: UDP, id, offset, is_last, length: data.len(), data }
+    let addresses = addresses(source);
+    Fragment {
+        addresses,
+        ipv4_header: &[],
+        protocol: UDP,
+        id,
+        offset,
+        is_last,
+        length: data.len(),
+        data,
+    }
 }
 
 fn check(input: &[u8]) {
@@ -96,6 +115,6 @@ fn check(input: &[u8]) {
         }
         fragments += 1;
     }
-    lost += reassembly.finish().count();
+    reassembly.finish(|_| lost += 1);
     assert!((flooded..=flooded + fragments).contains(&lost), "{lost} counted as lost");
 }

@@ -65,13 +65,52 @@ impl Window<'_> {
                 129..SHORTEST_STREAMED => copy_medium(bytes, self.data),
                 _ => copy(bytes, self.data, self.placement),
             }
-            // As words, which the compiler joins into vectors. It would store each field alone.
-            self.row.cast::<[u64; 5]>().write(zerocopy::transmute!(row()));
+            self.commit(bytes.len(), row());
         }
-        (self.data, self.room) = (self.data.wrapping_add(bytes.len()), self.room - bytes.len());
-        (self.row, self.rows) = (self.row.wrapping_add(1), self.rows - 1);
         true
     }
+
+    /// [`Self::push`] past the cache, for a record whose checksum is yet to be checked. Summing it
+    /// on the way costs next to nothing, since the copy waits for memory. `is_intact` gets the sum
+    /// of the 16-bit words in its first bytes, and the other bytes. False if it was not appended.
+    #[inline(always)]
+    pub fn push_if(
+        &mut self,
+        bytes: &[u8],
+        row: impl FnOnce() -> Row,
+        is_intact: impl FnOnce(u32, &[u8]) -> bool,
+    ) -> bool {
+        let longest = self.room.min(u16::MAX.into());
+        if !(SHORTEST_STREAMED..=longest).contains(&bytes.len()) || self.rows == 0 || !can_sum() {
+            return false;
+        }
+        arch::prefetch(self.row.wrapping_add(ROWS_AHEAD).cast());
+        // SAFETY: there is room for the bytes, and the processor has been asked.
+        let sum = unsafe { arch::stream_and_sum(bytes, self.data) };
+        let is_intact = is_intact(sum, bytes.as_chunks::<LINE>().1);
+        if is_intact {
+            // SAFETY: there is room for the bytes and the row.
+            unsafe { self.commit(bytes.len(), row()) };
+        }
+        is_intact
+    }
+
+    /// # Safety
+    /// There must be room for `length` bytes, and for a row.
+    #[inline(always)]
+    unsafe fn commit(&mut self, length: usize, row: Row) {
+        // As words, which the compiler joins into vectors. It would store each field alone.
+        // SAFETY: the caller's promise.
+        unsafe { self.row.cast::<[u64; 5]>().write(zerocopy::transmute!(row)) };
+        (self.data, self.room) = (self.data.wrapping_add(length), self.room - length);
+        (self.row, self.rows) = (self.row.wrapping_add(1), self.rows - 1);
+    }
+}
+
+/// Whether this processor has the instructions for [`Window::push_if`].
+#[inline(always)]
+pub fn can_sum() -> bool {
+    arch::can_sum()
 }
 
 /// Starts fetching the first lines of `bytes`, which are about to be read. Beyond them, the
@@ -145,9 +184,7 @@ unsafe fn copy_medium(bytes: &[u8], target: *mut u8) {
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
-    use std::arch::x86_64::{
-        _MM_HINT_T0, _mm_prefetch, _mm_sfence, _mm256_loadu_si256, _mm256_stream_si256,
-    };
+    use std::arch::x86_64::*;
     use std::ptr;
 
     use super::LINE;
@@ -178,6 +215,50 @@ mod arch {
     /// `target` must be valid for the bytes, [`can_stream`] must hold, and a [`fence`] must follow.
     #[target_feature(enable = "avx")]
     pub unsafe fn stream(bytes: &[u8], target: *mut u8) {
+        // SAFETY: the caller's promise.
+        unsafe { stream_with(bytes, target, || {}) }
+    }
+
+    #[inline(always)]
+    pub fn can_sum() -> bool {
+        is_x86_feature_detected!("avx2")
+    }
+
+    /// [`stream`], which also sums the 16-bit words of each whole 64 bytes, up to 64 KiB.
+    ///
+    /// # Safety
+    /// As for [`stream`], and [`can_sum`] must hold.
+    #[target_feature(enable = "avx2")]
+    pub unsafe fn stream_and_sum(bytes: &[u8], target: *mut u8) -> u32 {
+        // The sum of whole lanes wraps, but with that of their high halves it gives that of the low.
+        let (mut whole, mut high) = (_mm256_setzero_si256(), _mm256_setzero_si256());
+        let mut add = |line: &[u8; LINE]| {
+            // SAFETY: both halves lie within the line.
+            let (a, b) = unsafe {
+                (
+                    _mm256_loadu_si256(line.as_ptr().cast()),
+                    _mm256_loadu_si256(line[32..].as_ptr().cast()),
+                )
+            };
+            let highs = _mm256_add_epi32(_mm256_srli_epi32::<16>(a), _mm256_srli_epi32::<16>(b));
+            whole = _mm256_add_epi32(whole, _mm256_add_epi32(a, b));
+            high = _mm256_add_epi32(high, highs);
+        };
+        let mut lines = bytes.as_chunks().0.iter();
+        // SAFETY: the caller's promise.
+        unsafe { stream_with(bytes, target, || _ = lines.next().map(&mut add)) };
+        lines.for_each(add);
+        let low = _mm256_sub_epi32(whole, _mm256_slli_epi32::<16>(high));
+        let mut sums = [0_u32; 8];
+        // SAFETY: the array is as large as the vector.
+        unsafe { _mm256_storeu_si256(sums.as_mut_ptr().cast(), _mm256_add_epi32(low, high)) };
+        sums.iter().sum()
+    }
+
+    /// # Safety
+    /// As for [`stream`].
+    #[inline(always)]
+    unsafe fn stream_with(bytes: &[u8], target: *mut u8, mut after_line: impl FnMut()) {
         let (head, rest) = bytes.split_at(target.align_offset(LINE).min(bytes.len()));
         let (lines, tail) = rest.as_chunks::<LINE>();
         // The line that the next bytes share is written as usual, and so has to be fetched.
@@ -193,6 +274,7 @@ mod arch {
                     place.add(32).cast(),
                     _mm256_loadu_si256(line[32..].as_ptr().cast()),
                 );
+                after_line();
             }
             for (part, at) in [(head, 0), (tail, bytes.len() - tail.len())] {
                 if !part.is_empty() {
@@ -224,6 +306,16 @@ mod arch {
     pub unsafe fn stream(bytes: &[u8], target: *mut u8) {
         // SAFETY: the caller's promise.
         unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), target, bytes.len()) }
+    }
+
+    pub fn can_sum() -> bool {
+        false
+    }
+
+    /// # Safety
+    /// [`can_sum`] must hold, which it never does.
+    pub unsafe fn stream_and_sum(_: &[u8], _: *mut u8) -> u32 {
+        unreachable!()
     }
 
     pub fn fence() {}

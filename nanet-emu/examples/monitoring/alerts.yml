@@ -32,6 +32,13 @@ groups:
           summary: 'The card is losing data: {{ or $labels.part "overruns" }}'
           description: "`nanet-emu stats` gives each reason, with its remedy."
 
+      - alert: NanetNicDropping
+        expr: increase(nanet_upstream_dropped_total{reason=~"nic_dropped|nic_missed"}[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A NIC is dropping frames before the card sees them: {{ $labels.reason }}"
+          description: "They may be the detector's. Enlarge its ring with `ethtool -G`, and see `ethtool -S`."
+
       - alert: NanetGaps
         expr: increase(nanet_stage_gaps_total[5m]) > 0
         labels: {severity: critical}

@@ -42,7 +42,7 @@ pub fn build_with(
         chains.iter_mut().for_each(Chain::prefault);
         impairments.prefault();
     }
-    let verified = config.numbered().filter(|(_, channel)| channel.verify_checksums);
+    let verified = config.numbered().filter(|(_, channel)| channel.verifies_checksums());
     let verified = verified.map(|(number, _)| number).collect();
     let mut engine = Engine::new(plan.channels, verified, chains, shortage);
     engine.impair(impairments);

@@ -83,7 +83,16 @@ pub struct Channel {
     #[serde(default)]
     pub verify_checksums: bool,
     #[serde(default)]
+    pub accept_bad_checksums: bool,
+    #[serde(default)]
     pub promiscuous: bool,
+}
+
+impl Channel {
+    /// Whether the card drops what has a bad checksum. Good captures often have wrong ones.
+    pub fn verifies_checksums(&self) -> bool {
+        self.verify_checksums || (self.spec.interface().is_some() && !self.accept_bad_checksums)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -206,6 +215,7 @@ impl From<Spec> for Channel {
             thread: None,
             multicast: Vec::new(),
             verify_checksums: false,
+            accept_bad_checksums: false,
             promiscuous: false,
         }
     }

@@ -11,7 +11,7 @@ use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{Ledger, State};
 
 use crate::error::Error;
-use crate::sys::netlink::{Interface, Netlink};
+use crate::sys::netlink::{Address, Interface, Netlink};
 
 /// What one check of a link found.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -41,7 +41,7 @@ pub trait LinkMonitor: Send {
 /// The host as all monitors see it in one round of checks. Its addresses are listed at most once.
 pub struct HostView<'a> {
     pub(super) netlink: &'a mut Netlink,
-    addresses: Option<Vec<(u32, IpAddr)>>,
+    addresses: Option<Vec<Address>>,
 }
 
 impl<'a> HostView<'a> {
@@ -49,14 +49,18 @@ impl<'a> HostView<'a> {
         Self { netlink, addresses: None }
     }
 
-    /// The interfaces that list `address`.
-    pub(super) fn interfaces_with(&mut self, address: IpAddr) -> io::Result<Vec<Interface>> {
-        let addresses = match &mut self.addresses {
+    pub(super) fn addresses(&mut self) -> io::Result<&[Address]> {
+        Ok(match &mut self.addresses {
             Some(addresses) => addresses,
             unread => unread.insert(self.netlink.addresses()?),
-        };
-        let listings = addresses.iter().filter(|&&(_, listed)| listed == address);
-        listings.filter_map(|&(index, _)| find(self.netlink, index).transpose()).collect()
+        })
+    }
+
+    /// The interfaces that list `address`.
+    pub(super) fn interfaces_with(&mut self, address: IpAddr) -> io::Result<Vec<Interface>> {
+        let listings = self.addresses()?.iter().filter(|listed| listed.own == address);
+        let indices: Vec<_> = listings.map(|listed| listed.interface).collect();
+        indices.into_iter().filter_map(|index| find(self.netlink, index).transpose()).collect()
     }
 }
 

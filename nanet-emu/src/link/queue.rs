@@ -28,7 +28,11 @@ pub trait Queue: Send {
         false
     }
 
-    /// How many diverted datagrams have come out of the queue, or were dropped on the way in.
+    /// Gives up what it holds of unfinished datagrams, once nothing more will come.
+    fn finish(&mut self) {}
+
+    /// How many diverted datagrams have come out of the queue whole, or were dropped on the way in.
+    /// The kernel counts each fragment that it drops as one.
     fn redirects_seen(&self) -> u64 {
         0
     }

@@ -30,19 +30,23 @@ impl Upstream {
 
     pub fn since_start(&mut self) -> Counts {
         let mut counts = Counts::new();
-        // An interface's `rx_dropped` is left out: it repeats what the AF_XDP sockets count.
+        // An interface's `rx_dropped` is left to the xdp link, which knows what it repeats.
         for interface in &mut self.interfaces {
             if let Ok(latest) = self.netlink.interface_at(interface.index) {
                 *interface = latest;
             }
             counters::add(&mut counts, "nic_errors", interface.rx.errors);
-            counters::add(&mut counts, "nic_missed", interface.rx.missed);
+            counters::add(&mut counts, counters::NIC_MISSED, interface.rx.missed);
         }
-        let failures = [
-            reread(&mut self.ipv4).and_then(|text| ipv4_reassembly_failures(&text)),
-            reread(&mut self.ipv6).and_then(|text| ipv6_reassembly_failures(&text)),
-        ];
-        counters::add(&mut counts, "reassembly_failures", failures.into_iter().flatten().sum());
+        let [ipv4, ipv6] =
+            [&mut self.ipv4, &mut self.ipv6].map(|file| reread(file).unwrap_or_default());
+        for (name, protocol, counter) in [
+            ("reassembly_failures", "Ip", "ReasmFails"),
+            ("checksum_errors", "Udp", "InCsumErrors"),
+        ] {
+            let both = [ipv4_count(&ipv4, protocol, counter), ipv6_count(&ipv6, protocol, counter)];
+            counters::add(&mut counts, name, both.into_iter().flatten().sum());
+        }
         for (name, count) in &mut counts {
             *count = count.saturating_sub(self.at_start.get(name).copied().unwrap_or(0));
         }
@@ -55,13 +59,15 @@ fn reread(file: &mut Option<File>) -> Option<String> {
     file.rewind().and_then(|()| io::read_to_string(file)).ok()
 }
 
-/// A line of names, then a line of values.
-fn ipv4_reassembly_failures(snmp: &str) -> Option<u64> {
-    let mut lines = snmp.lines().map(str::split_whitespace);
-    lines.next()?.zip(lines.next()?).find(|(name, _)| *name == "ReasmFails")?.1.parse().ok()
+/// Each protocol has a line of names, and then a line of values.
+fn ipv4_count(snmp: &str, protocol: &str, counter: &str) -> Option<u64> {
+    let values = snmp.lines().filter_map(|line| line.strip_prefix(protocol)?.strip_prefix(':'));
+    let mut lines = values.map(str::split_whitespace);
+    lines.next()?.zip(lines.next()?).find(|(name, _)| *name == counter)?.1.parse().ok()
 }
 
 /// A name and a value on each line.
-fn ipv6_reassembly_failures(snmp: &str) -> Option<u64> {
-    snmp.lines().find_map(|line| line.strip_prefix("Ip6ReasmFails"))?.trim().parse().ok()
+fn ipv6_count(snmp: &str, protocol: &str, counter: &str) -> Option<u64> {
+    let name = format!("{protocol}6{counter}");
+    snmp.lines().find_map(|line| line.strip_prefix(&name))?.trim().parse().ok()
 }

@@ -117,6 +117,7 @@ fn drain(queues: &mut [Box<dyn Queue>], engine: &mut Engine) {
     {}
     for queue in queues.iter_mut().filter(|queue| queue.is_counted_on_entry()) {
         while queue.serve(engine) {}
+        queue.finish();
     }
     engine.tick(clop::now());
 }

@@ -8,6 +8,7 @@ use zerocopy::IntoBytes;
 
 // The commands of linux/ethtool.h.
 const GET_DRIVER: u32 = 0x03;
+const GET_RINGS: u32 = 0x10;
 const GET_STRINGS: u32 = 0x1b;
 const GET_STATISTICS: u32 = 0x1d;
 const GET_FLAGS: u32 = 0x25;
@@ -31,6 +32,8 @@ pub struct Channels {
     pub rx: u32,
     /// Those that also send.
     pub combined: u32,
+    /// The most that `combined` can be.
+    pub max_combined: u32,
 }
 
 impl<'a> Ethtool<'a> {
@@ -47,8 +50,14 @@ impl<'a> Ethtool<'a> {
 
     pub fn channels(&self) -> io::Result<Channels> {
         // struct ethtool_channels: the command, four maxima, then rx, tx, other and combined.
-        let [.., rx, _, _, combined] = self.get::<9>(GET_CHANNELS, 0)?;
-        Ok(Channels { rx, combined })
+        let [.., max_combined, rx, _, _, combined] = self.get::<9>(GET_CHANNELS, 0)?;
+        Ok(Channels { rx, combined, max_combined })
+    }
+
+    /// How many frames the NIC's own ring holds, for each receive queue.
+    pub fn receive_ring(&self) -> io::Result<u32> {
+        // struct ethtool_ringparam: the command, four maxima, then rx and three others.
+        Ok(self.get::<9>(GET_RINGS, 0)?[5])
     }
 
     pub fn has_lro(&self) -> io::Result<bool> {

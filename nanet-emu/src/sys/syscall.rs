@@ -239,19 +239,22 @@ fn set_option<T>(socket: BorrowedFd<'_>, level: i32, name: i32, value: &T) -> io
 /// How many datagrams the kernel has dropped at a socket. It wraps.
 pub fn socket_drops(socket: impl AsFd) -> io::Result<u32> {
     const SK_MEMINFO_DROPS: usize = 8;
-    let mut info = [0_u32; SK_MEMINFO_DROPS + 1];
-    let (socket, mut size) = (socket.as_fd().as_raw_fd(), size_of_val(&info) as libc::socklen_t);
-    // SAFETY: the kernel writes at most `size` bytes to `info`.
+    Ok(get_option::<{ SK_MEMINFO_DROPS + 1 }>(socket.as_fd(), libc::SO_MEMINFO)?[SK_MEMINFO_DROPS])
+}
+
+/// The id of the driver's poller that busy polling runs for a socket, or zero.
+pub fn napi_id(socket: impl AsFd) -> io::Result<u32> {
+    get_option(socket.as_fd(), libc::SO_INCOMING_NAPI_ID).map(|[id]| id)
+}
+
+fn get_option<const WORDS: usize>(socket: BorrowedFd<'_>, name: i32) -> io::Result<[u32; WORDS]> {
+    let mut value = [0; WORDS];
+    let (socket, mut size) = (socket.as_raw_fd(), size_of_val(&value) as libc::socklen_t);
+    // SAFETY: the kernel writes at most `size` bytes to `value`.
     check(unsafe {
-        libc::getsockopt(
-            socket,
-            libc::SOL_SOCKET,
-            libc::SO_MEMINFO,
-            info.as_mut_ptr().cast(),
-            &mut size,
-        )
+        libc::getsockopt(socket, libc::SOL_SOCKET, name, value.as_mut_ptr().cast(), &mut size)
     })?;
-    Ok(info[SK_MEMINFO_DROPS])
+    Ok(value)
 }
 
 /// Makes an interface promiscuous until the socket is closed. The socket itself receives nothing.

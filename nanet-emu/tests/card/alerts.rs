@@ -105,7 +105,11 @@ fn expect(query: &str, minute: usize, labels: impl IntoIterator<Item = String>) 
 #[test]
 fn each_alert_fires_only_after_the_faults_and_each_panel_has_data() {
     let Some(bench) = Bench::new(1, 1500).filter(|_| has("promtool", "--version")) else { return };
-    let (pages, [lossy, stopping]) = pages(&bench);
+    let (mut pages, [lossy, stopping]) = pages(&bench);
+    // No veth drops frames as a NIC does.
+    for (count, page) in pages.iter_mut().skip(LAST_HEALTHY).enumerate() {
+        *page += &format!("nanet_upstream_dropped_total{{reason=\"nic_dropped\"}} {count}\n");
+    }
     assert_eq!(pages.len(), LAST_UP + 1);
 
     let alerts = [
@@ -114,6 +118,7 @@ fn each_alert_fires_only_after_the_faults_and_each_panel_has_data() {
         ("NanetOutage", String::new()),
         ("NanetDropping", r#"part="stages""#.into()),
         ("NanetDropping", r#"part="records""#.into()),
+        ("NanetNicDropping", String::new()),
         ("NanetGaps", r#"stage="reorder",kind="missing""#.into()),
         ("NanetGaps", r#"stage="merge",kind="incomplete""#.into()),
         ("NanetSourceLosing", format!(r#"stage="reorder",source="{lossy}""#)),

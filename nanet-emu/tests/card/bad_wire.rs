@@ -25,7 +25,9 @@ impl Setup {
     /// that the card chose for the earlier MTU.
     fn new(bench: &Bench, mode: &str, frame_size: usize) -> Self {
         let Bench { lab, wire, .. } = bench;
-        let card = bench.card(&format!("--xdp-mode {mode} --frames {FRAMES}"));
+        let card = bench.card(&format!(
+            "--xdp-mode {mode} --frames {FRAMES} --promiscuous --accept-bad-checksums"
+        ));
         LinkChange::Mtu(9000).apply(lab, wire);
         let mut good = Stream::open(&card, 0, &lab.detector, bench.target());
         good.send(1, 100);
@@ -93,7 +95,7 @@ fn no_frame_of_memory_leaks_in_generic_mode_with_packets_in_many_pieces() {
 }
 
 #[test]
-fn a_fragment_flood_is_counted_upstream_and_costs_no_whole_datagram() {
+fn a_fragment_flood_is_counted_and_costs_no_whole_datagram() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut setup = Setup::new(&bench, "native", 2048);
     // Ten times what the kernel keeps for reassembly.
@@ -104,8 +106,10 @@ fn a_fragment_flood_is_counted_upstream_and_costs_no_whole_datagram() {
         }
         setup.good.collect();
     }
-    assert_eq!(setup.card.ledger().datagrams.received, setup.good.sent());
-    let upstream = setup.stop().upstream;
-    assert_eq!(upstream["fragmented"], 6000);
+    assert_eq!(setup.card.ledger().datagrams.accepted, setup.good.sent());
+    let Ledger { upstream, datagrams, .. } = setup.stop();
+    // By whether the first fragment led. A few count in both ways.
+    let counts = [datagrams.dropped["incomplete"], upstream["fragmented"]];
+    assert!(counts[0] > 1000 && (6000..7500).contains(&(counts[0] + counts[1])), "{counts:?}");
     assert!(upstream["reassembly_failures"] > 0, "the flood never filled the kernel's memory");
 }

@@ -36,14 +36,6 @@ fn through_pcap(folder: &Path, entry: &Entry) -> Replayed {
     replay_with(&[&file], &format!("--channel pcap:0:{}", entry["ports"]), "")
 }
 
-/// The records in `data`, sorted.
-fn sorted<'a>(mut data: &'a [u8], rows: &[serde_json::Value]) -> Vec<&'a [u8]> {
-    let lengths = rows.iter().map(|row| row["length"].as_u64().unwrap() as usize);
-    let mut records: Vec<_> = lengths.map(|length| data.split_off(..length).unwrap()).collect();
-    records.sort();
-    records
-}
-
 #[test]
 fn each_matches_its_manifest_through_the_pcap_link() {
     let Some(folder) = captures_folder() else { return };
@@ -62,15 +54,9 @@ fn each_matches_its_manifest_through_tcpreplay_and_af_xdp() {
     assert!(!entries.is_empty(), "the manifest has no capture to send live");
     for entry in &entries {
         let Some(bench) = Bench::new(1, 9000) else { return };
-        let is_addressed = entry["live"] == "addressed";
-        if is_addressed {
-            // The kernel reassembles only what is addressed to it.
-            bench.lab.card.tool("ip link set card0 address 80:61:5f:0e:f4:e9").unwrap();
-            bench.lab.card.tool("ip address add 169.254.100.204/16 dev card0").unwrap();
-        }
-        let mut card =
-            Card::start_in(&bench.lab.card, &format!("--channel xdp:card0:{}", entry["ports"]));
-        let mut recv = nanet_emu("recv --out data --records records");
+        let channel = format!("--promiscuous --channel xdp:card0:{}", entry["ports"]);
+        let mut card = Card::start_in(&bench.lab.card, &channel);
+        let mut recv = nanet_emu("recv --out data");
         recv.current_dir(&card.folder);
         let mut recv = card.recv(recv);
         bench.replay(&folder.join(&entry["file"]));
@@ -79,15 +65,6 @@ fn each_matches_its_manifest_through_tcpreplay_and_af_xdp() {
 
         let data = fs::read(card.path("data")).unwrap();
         assert_eq!((ledger.lost(), &*ledger.channels[0].mode), (0, "native-copy"));
-        if is_addressed {
-            // Reassembled and whole datagrams may swap places.
-            let rows = fs::read_to_string(card.path("records")).unwrap();
-            let rows: Vec<_> = rows.lines().map(|line| line.parse().unwrap()).collect();
-            let in_order = through_pcap(&folder, entry);
-            check(entry, &in_order.data, ledger.records.delivered);
-            assert!(sorted(&data, &rows) == sorted(&in_order.data, &in_order.records));
-        } else {
-            check(entry, &data, ledger.records.delivered);
-        }
+        check(entry, &data, ledger.records.delivered);
     }
 }

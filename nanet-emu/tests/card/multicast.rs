@@ -153,9 +153,8 @@ fn memberships_add_up_and_a_link_local_group_needs_only_its_interface() {
 }
 
 #[test]
-fn a_side_socket_keeps_to_its_groups_or_without_any_takes_all() {
+fn an_xdp_channel_keeps_to_its_groups_unless_it_is_promiscuous() {
     let Some(bench) = two_wires() else { return };
-    // Fragmented datagrams go by the side socket.
     let [a, b, c] = [b'a', b'b', b'c'].map(|byte| [byte; 3000]);
     for Version { group, other_group, senders: [named, stranger, _], .. } in VERSIONS {
         let _others =
@@ -164,7 +163,8 @@ fn a_side_socket_keeps_to_its_groups_or_without_any_takes_all() {
         let groups = format!(
             "--channel xdp:card1:{PORT} --multicast {named}@{group} --multicast {other_group}%card1"
         );
-        for (options, expected) in [(&*groups, &[&c[..]][..]), ("", &[&a[..], &b, &c])] {
+        for (options, expected) in [(&*groups, &[&c[..]][..]), ("--promiscuous", &[&a[..], &b, &c])]
+        {
             let card = bench.card(options);
             let ring = card.register(large_clop());
             send(&bench, "detector0", named, at(other_group, PORT), &a);

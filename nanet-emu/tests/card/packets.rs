@@ -30,6 +30,12 @@ pub fn with_options(packet: &[u8], words: u8) -> Vec<u8> {
     packet[0] += words;
     let length = packet.len() as u16;
     packet[2..4].copy_from_slice(&length.to_be_bytes());
+    with_header_checksum(packet)
+}
+
+fn with_header_checksum(mut packet: Vec<u8>) -> Vec<u8> {
+    let checksum = Ipv4Header::from_slice(&packet).unwrap().0.calc_header_checksum();
+    packet[10..12].copy_from_slice(&checksum.to_be_bytes());
     packet
 }
 
@@ -55,7 +61,7 @@ pub fn fragments(packet: &[u8], id: u16, size: usize) -> Vec<Vec<u8>> {
         }
         let fields = [fragment.len() as u16, id, more << 13 | offset >> 3];
         fragment[2..8].copy_from_slice(&fields.map(u16::to_be_bytes).concat());
-        fragment
+        with_header_checksum(fragment)
     };
     body.chunks(size).enumerate().map(fragment).collect()
 }

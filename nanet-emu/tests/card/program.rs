@@ -4,7 +4,7 @@ use std::net::IpAddr;
 use std::os::fd::AsFd;
 
 use etherparse::PacketBuilder;
-use nanet_ebpf::{Counters, Frames, Steering};
+use nanet_ebpf::{Counters, Destinations, Frames, Steering};
 use nanet_emu::link::xdp::xsk::{Binding, Memory, Xsk};
 use nanet_engine::protocol::{self, Packet};
 
@@ -17,6 +17,7 @@ const CHANNEL: u16 = 3;
 /// One variant of the program.
 struct Program {
     steering: Steering,
+    destinations: Destinations,
     frames: Frames,
 }
 
@@ -37,10 +38,11 @@ fn with_programs(test: impl Fn(&mut Program)) {
     let bind = || Xsk::bind("card0", 0, memory, Binding::default());
     let (socket, _) = bench.lab.card.run(bind).unwrap().unwrap();
     for frames in [Frames::MultiBuffer, Frames::SingleBuffer] {
-        let mut program = Program { steering: Steering::load(None).unwrap(), frames };
+        let (steering, destinations) = Steering::load(None).unwrap();
+        let mut program = Program { steering, destinations, frames };
         program.steering.maps.set_port(OURS, 1 << CHANNEL).unwrap();
         program.steering.maps.set_queue(0, 1 << CHANNEL, None).unwrap();
-        program.steering.maps.join(CHANNEL, None, None).unwrap();
+        program.destinations.set_wildcards(u64::MAX, 1 << CHANNEL).unwrap();
         assert!(!program.redirects(&ours()[0]), "a queue without a socket is passed on");
         program.steering.maps.set_socket(0, socket.as_fd()).unwrap();
         test(&mut program);
@@ -77,13 +79,14 @@ fn others() -> Vec<Vec<u8>> {
         changed(0, 0x55),
         four[..27].into(),
         extended(4),
-        with_extension(&ipv6(OURS, b"data"), 44, &[0; 7]),
     ];
     // TCP to the same port, and an ICMP error that quotes our datagram.
     packets
         .extend([changed(9, 6), [&changed(9, 1)[..20], &[3, 3, 0, 0, 0, 0, 0, 0], &four].concat()]);
-    // The later fragments start with what looks like our UDP header.
-    packets.extend([fragments(&four, 1, 16), fragments(&ipv6(OURS, &four), 1, 16)].concat());
+    // Without their first, these fragments start with what looks like our UDP header.
+    for packet in [&four, &ipv6(OURS, &four)] {
+        packets.extend(fragments(packet, 1, 16).into_iter().skip(1));
+    }
 
     let mut frames: Vec<_> = packets.iter().map(|packet| ethernet(&[], packet)).collect();
     frames.extend([ethernet(&[0x8100; 3], &four), [&[2; 12][..], &[8, 6], &four].concat()]);
@@ -119,7 +122,12 @@ fn it_agrees_with_the_parser_on_mutated_frames() {
                 };
             }
             frame.truncate(random.usize(14..200));
-            let parsed = matches!(protocol::ethernet(&frame), Packet::Udp(udp) if udp.destination_port() == OURS);
+            let parsed = match protocol::ethernet(&frame) {
+                Packet::Udp(udp) => udp.destination_port() == OURS,
+                // Its verdict depends on earlier frames.
+                Packet::Fragment(_) => continue,
+                _ => false,
+            };
             assert_eq!(program.redirects(&frame), parsed, "{frame:x?}");
             verdicts[usize::from(parsed)] += 1;
         }
@@ -168,7 +176,7 @@ fn a_channel_that_names_groups_gets_only_those_from_their_sources() {
             ("ff15::1", None),
             ("ff35::1", Some("fd00::1")),
         ] {
-            maps.join(FILTERING, Some(address(group)), source.map(address)).unwrap();
+            program.destinations.join(FILTERING, address(group), source.map(address)).unwrap();
         }
         for (source, destination, is_taken) in [
             ("10.0.0.2", "239.1.1.1", true),

@@ -8,7 +8,7 @@ use nanet_engine::counters::State;
 use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, PORT, ProcessExt, eventually, large_clop, nanet_emu, take};
-use crate::network::Answers;
+use crate::network::{Answers, RawWire};
 
 /// Sixty-four flows, which cover every queue.
 fn spread(bench: &Bench, count: u64) -> u64 {
@@ -30,19 +30,17 @@ fn one_port_is_served_by_a_thread_for_each_list_of_queues_and_read_by_one_recv()
     let mut recv = card.recv(nanet_emu("recv --verify --timeout 1h"));
     card.until("it has a CLOP on each thread", |ledger| ledger.clops.len() == 3);
     assert_eq!(spread(&bench, 32_000), 32_000);
-    // These are fragmented, so they all arrive through the first channel's side socket.
+    // These are fragmented.
     bench.generate(&Generator::new(bench.target(), 3000, 10));
     let ledger = card.stop();
 
     assert!(recv.wait().succeeded().stdout.contains("32010 intact"));
     let threads: Vec<_> = ledger.threads.iter().map(|thread| &thread.channels[..]).collect();
     assert_eq!(threads, [[0], [1], [2]]);
-    for (channel, (queues, by_kernel)) in
-        ledger.channels.iter().zip([(&[0, 2][..], 10), (&[1], 0), (&[3], 0)])
-    {
+    for (channel, queues) in ledger.channels.iter().zip([&[0, 2][..], &[1], &[3]]) {
         assert!(channel.queue_modes.iter().map(|own| own.queue).eq(queues.iter().copied()));
         assert!(channel.received > 10 && channel.received == channel.accepted, "{ledger}");
-        assert_eq!(channel.by_kernel, by_kernel);
+        assert_eq!(channel.by_kernel, 0);
     }
 }
 
@@ -98,17 +96,19 @@ fn idle_queues_are_parked_and_wake_the_thread_all_the_same() {
         let texts = infos.filter_map(|info| fs::read_to_string(info.ok()?.path()).ok());
         texts.map(|text| text.matches("tfd:").count()).sum::<usize>()
     };
-    for _ in 0..8 {
+    let raw = RawWire::open(&bench.lab, &bench.wire);
+    for id in 0..8 {
         eventually("sixteen queues and the side socket are parked", || {
             // It parks them as it goes to sleep, so it must be woken.
             card.ledger();
             (parked(&card) == 17).then_some(())
         });
-        let socket = bench.detector_socket();
-        for payload in [&[1; 100][..], &[2; 3000]] {
-            socket.send_to(payload, bench.target()).unwrap();
-            assert_eq!(take(&mut ring, 1), [payload]);
-        }
+        bench.detector_socket().send_to(&[1; 100], bench.target()).unwrap();
+        assert_eq!(take(&mut ring, 1), [[1; 100]]);
+        // Fragments in reverse go by the side socket.
+        let frames = raw.datagram(bench.target().ip(), PORT, id, &[2; 3000]);
+        frames.iter().rev().for_each(|frame| raw.send(frame));
+        assert_eq!(take(&mut ring, 1), [[2; 3000]]);
     }
     assert_eq!(card.stop().records.delivered, 16);
 }

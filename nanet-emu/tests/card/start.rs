@@ -11,7 +11,7 @@ use crate::harness::{
     spawn, take,
 };
 use crate::network::{LinkChange, RawWire, await_path};
-use crate::packets::{ethernet, ipv4};
+use crate::packets::ipv4;
 
 fn run(bench: &Bench, options: &str) -> Exit {
     let place = folder();
@@ -192,10 +192,11 @@ fn busy_polling_delivers_and_timestamps_that_cannot_be_had_are_explained() {
     assert!(said.contains(&format!("will have no NIC timestamps: {reason}")), "{said}");
     let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
     for payload in [&[1; 18][..], &[2; 8972]] {
-        raw.send(&ethernet(&[], &ipv4(PORT, payload)));
+        raw.send_past_the_kernel(&ipv4(PORT, payload));
         assert_eq!(take(&mut ring, 1), [payload]);
     }
     assert_eq!(card.stop().threads[0].poll, "busy");
+    assert_eq!(card.process.stderr().matches("--poll busy only spins on card0").count(), 1);
 }
 
 #[test]

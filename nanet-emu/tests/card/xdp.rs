@@ -162,7 +162,7 @@ fn the_ledger_balances_after_the_card_stood_still_under_flood() {
 fn options_tags_jumbo_frames_and_malformed_ones_come_through_the_driver() {
     for mode in ["native", "generic"] {
         let Some(bench) = Bench::new(1, 9000) else { return };
-        let mut card = bench.card(&format!("--xdp-mode {mode} --frames 256"));
+        let mut card = bench.card(&format!("--xdp-mode {mode} --frames 256 --promiscuous"));
         let mut ring = card.register(large_clop());
 
         let jumbo: Vec<u8> = (0..8972_u32).map(|index| (index % 251) as u8).collect();
@@ -213,7 +213,6 @@ fn fragmented_datagrams_and_multicast_arrive() {
 
     let addresses: [std::net::IpAddr; 4] =
         [end.ipv4.into(), end.ipv6.into(), [239, 1, 2, 3].into(), "ff15::3".parse().unwrap()];
-    // What is fragmented goes by the kernel, which takes only the groups that were joined.
     for (address, size) in
         addresses.into_iter().flat_map(|address| [(address, 100), (address, 60_000)])
     {
@@ -232,13 +231,13 @@ fn fragmented_datagrams_and_multicast_arrive() {
 }
 
 #[test]
-fn fragmented_datagrams_for_a_foreign_address_are_counted_upstream() {
+fn fragments_that_only_the_kernel_could_join_are_counted_upstream_for_a_foreign_address() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let mut card = bench.card("");
+    let mut card = bench.card("--promiscuous");
     let packets = [ipv4(PORT, &[1; 3000]), ipv6(PORT, &[2; 3000]), ipv4(7, &[3; 3000])];
     let frames: Vec<_> = packets
         .iter()
-        .flat_map(|packet| fragments(packet, 1, 1200))
+        .flat_map(|packet| fragments(packet, 1, 1200).into_iter().rev())
         .map(|piece| ethernet(&[], &piece))
         .collect();
     fs::write(card.path("frames"), Format::PLAIN.save(&frames)).unwrap();

@@ -198,6 +198,7 @@ impl Ledger {
         for (own, other) in self.channels.iter_mut().zip(&other.channels) {
             own.received += other.received;
             own.overruns += other.overruns;
+            own.by_kernel += other.by_kernel;
         }
         for (name, &count) in &other.datagrams.dropped {
             add(&mut self.datagrams.dropped, name, count);

@@ -36,13 +36,13 @@ pub enum DatagramLoss {
     SocketFull,
     #[strum(message = "its lengths or fragments contradict each other: check the sender")]
     Malformed,
-    #[strum(message = "damaged, or left unfinished by a sender's checksum offload")]
+    #[strum(message = "damaged: check the cable and the sender, or give --accept-bad-checksums")]
     BadChecksum,
     #[strum(message = "cut by the capture's snap length: capture again with `tcpdump -s 0`")]
     Truncated,
     #[strum(message = "the capture file ends in mid-packet")]
     CutOff,
-    #[strum(message = "some of its IP fragments are not in the capture")]
+    #[strum(message = "some of its IP fragments never came, or may have been another datagram's")]
     Incomplete,
     #[strum(message = "dropped on purpose, by --fault")]
     FaultDrop,
@@ -172,6 +172,10 @@ impl Loss for Unreadable {
 pub const NIC_OVERRUN: &str = "nic_overrun";
 /// Frames too long for AF_XDP that did not arrive any other way.
 pub const OVERSIZE: &str = "oversize";
+/// What a NIC dropped without cause from the card, and does not count as missed.
+pub const NIC_DROPPED: &str = "nic_dropped";
+/// A NIC's `rx_missed_errors`.
+pub const NIC_MISSED: &str = "nic_missed";
 /// The upstream losses that are the card's own doing.
 pub const CAUSED_UPSTREAM: [&str; 2] = [NIC_OVERRUN, OVERSIZE];
 
@@ -179,14 +183,19 @@ pub const CAUSED_UPSTREAM: [&str; 2] = [NIC_OVERRUN, OVERSIZE];
 pub const OVERRUN_ADVICE: &str =
     "the NIC ran out of frames, and may have dropped more than it counts: give more --frames";
 
+/// The advice for [`NIC_DROPPED`] and [`NIC_MISSED`].
+pub const NIC_DROP_ADVICE: &str =
+    "the driver fell behind the NIC: enlarge its ring with `ethtool -G`, and see `ethtool -S`";
+
 /// The advice for a loss before the card. The host's own counters have none.
 pub fn upstream_advice(name: &str) -> Option<&'static str> {
     Some(match name {
         NIC_OVERRUN => "the card fell behind the NIC: give it a core of its own, or more --frames",
         OVERSIZE => "too long for this XDP mode: see the channel's state",
-        "fragmented" => {
-            "the kernel joins fragments only for the interface's own MAC and IP address"
-        }
+        NIC_DROPPED | NIC_MISSED => NIC_DROP_ADVICE,
+        "fragmented" => "out of order, so left to the kernel, which did not join them",
+        "bundled" => "from a sender on this host, and not for the interface's own address",
+        "checksum_errors" => "the kernel found UDP damaged: check the cable and the sender",
         "added_queue" => {
             "on a queue added since the start, and not for the interface's own address"
         }

@@ -75,6 +75,7 @@ fn channel(out: &mut Formatter<'_>, entry: &Channel) -> fmt::Result {
     let notes = [
         entry.mode_reason.as_ref().map(|reason| format!("not faster: {reason}")),
         counted(entry.by_kernel, "came the slow way, through the kernel"),
+        counted(entry.foreign, "for another address or group, and left to the kernel"),
         counted(entry.copies, "left out as copies, from another interface or direction"),
         counted(entry.overruns, &format!("overrun(s): {OVERRUN_ADVICE}")),
         entry.socket_buffer.map(|size| format!("socket buffer: {}", show_size(size))),

@@ -1,6 +1,6 @@
 //! A second copy of every datagram, as it came in.
 
-use super::Engine;
+use super::{Damaged, Engine};
 use crate::counters::Ledger;
 use crate::record::{Meta, Pieces, Record};
 
@@ -14,6 +14,9 @@ pub trait Mirror: Send {
         records.iter().for_each(|record| self.offer(&record.meta, record.data.into()));
     }
 
+    /// Notes that the next datagram to be offered has a bad checksum.
+    fn expect_damaged(&mut self);
+
     /// Whether the next datagram might find no room.
     fn is_full(&self) -> bool;
 
@@ -24,6 +27,8 @@ impl Engine {
     /// Copies every channel's datagrams to `mirror`.
     pub fn mirror_to(&mut self, mirror: Box<dyn Mirror>) {
         self.mirror = Some(mirror);
+        let unchecked = self.inputs.iter_mut().filter(|own| own.damaged == Damaged::Unchecked);
+        unchecked.for_each(|input| input.damaged = Damaged::Marked);
     }
 
     /// Whether a replay should wait for the mirror to catch up.

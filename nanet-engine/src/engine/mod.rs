@@ -5,6 +5,7 @@ mod mirror;
 mod slow_path;
 
 use clop_abi::layout::Ending;
+use fearless_simd::Level;
 
 pub use self::intake::Intake;
 pub use self::mirror::Mirror;
@@ -26,6 +27,15 @@ impl Next {
     const SLOW_PATH: Self = Self(u8::MAX);
 }
 
+/// What becomes of a channel's damaged datagrams.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Damaged {
+    Dropped,
+    /// They are delivered, and the mirror is told.
+    Marked,
+    Unchecked,
+}
+
 /// One channel's path and counters.
 #[derive(Clone, Copy)]
 // Adjacent counters would be added as one vector, which takes longer to load again.
@@ -33,8 +43,7 @@ impl Next {
 struct Input {
     accepted: u64,
     next: Next,
-    /// Whether its checksums are checked.
-    is_verified: bool,
+    damaged: Damaged,
     bytes: u64,
 }
 
@@ -53,11 +62,13 @@ pub struct Engine {
     /// Whether `impairments` affect any channel. Asking them would cost the fast path a cache miss.
     is_impaired: bool,
     mirror: Option<Box<dyn Mirror>>,
+    level: Level,
     pub router: Router,
 }
 
 impl Engine {
-    /// An engine for `channels`. Those in none of `chains` get the `pass` stage.
+    /// An engine for `channels`. Those in none of `chains` get the `pass` stage. Those in
+    /// `verified` drop a datagram with a bad checksum.
     pub fn new(
         channels: ChannelSet,
         verified: ChannelSet,
@@ -67,7 +78,11 @@ impl Engine {
         let inputs = std::array::from_fn(|channel| Input {
             next: (chains.iter().position(|chain| chain.channels().contains(channel as u16)))
                 .map_or(Next::ROUTER, |chain| Next(chain as u8)),
-            is_verified: verified.contains(channel as u16),
+            damaged: if verified.contains(channel as u16) {
+                Damaged::Dropped
+            } else {
+                Damaged::Unchecked
+            },
             accepted: 0,
             bytes: 0,
         });
@@ -82,6 +97,7 @@ impl Engine {
             impairments: Box::new(Impairments::new(None, Vec::new())),
             is_impaired: false,
             mirror: None,
+            level: Level::new(),
             router: Router::new(shortage),
         }
     }

@@ -2,7 +2,7 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use super::checksum::{checksum, udp_checksum};
+use super::checksum::{ipv4_checksum, udp_checksum};
 use super::{IPV4, IPV6, UDP, UDP_HEADER};
 use crate::record::Sender;
 
@@ -22,6 +22,11 @@ impl Headers {
     /// Replaces `frame` by one that carries `payload`, with valid checksums.
     /// The payload must fit a datagram.
     pub fn build(&self, payload: &[u8], frame: &mut Vec<u8>) {
+        self.build_as(false, payload, frame);
+    }
+
+    /// [`Self::build`], with a wrong UDP checksum if the payload is known to be damaged.
+    pub fn build_as(&self, is_damaged: bool, payload: &[u8], frame: &mut Vec<u8>) {
         let [(source, source_port), (destination, destination_port)] =
             [self.source, self.destination].map(|end| Sender::from(end).to_parts());
         let length = (UDP_HEADER + payload.len()) as u16;
@@ -34,10 +39,12 @@ impl Headers {
             let [high, low] = length.saturating_add(20).to_be_bytes();
             let start = [0x45, 0, high, low, 0, 0, DONT_FRAGMENT, 0, HOP_LIMIT, UDP];
             let (from, to) = (from.octets(), to.octets());
-            let sum = checksum([&start[..], &from, &to]).to_be_bytes();
-            [&IPV4.to_be_bytes()[..], &start, &sum, &from, &to]
+            [&IPV4.to_be_bytes()[..], &start, &[0; 2], &from, &to]
                 .iter()
                 .for_each(|part| frame.extend(*part));
+            let header = &mut frame[ETHERNET_HEADER..];
+            let sum = ipv4_checksum(header);
+            header[10..12].copy_from_slice(&sum);
         } else {
             let [high, low] = length.to_be_bytes();
             frame.extend(IPV6.to_be_bytes());
@@ -49,13 +56,14 @@ impl Headers {
         let words = u64::from(source_port) << 48
             | u64::from(destination_port) << 32
             | u64::from(length) << 16;
-        let addresses = [source, destination].map(u128::from_be_bytes);
-        let sum = match udp_checksum(addresses, &words.to_be_bytes(), payload.into()) {
-            // On the wire, zero means that there is no checksum.
-            0 => u16::MAX,
-            sum => sum,
-        };
-        frame.extend((words | u64::from(sum)).to_be_bytes());
+        let header = words.to_be_bytes();
+        frame.extend(&header[..6]);
+        frame.extend(udp_checksum(
+            [source, destination].as_flattened(),
+            &header,
+            payload,
+            is_damaged,
+        ));
         frame.extend(payload);
     }
 }

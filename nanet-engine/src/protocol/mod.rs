@@ -1,7 +1,7 @@
 //! Finds the UDP datagram in a frame.
 //!
 //! The XDP program, `ebpf/bpf/steer.c`, must pick the same frames: those that come out here as
-//! [`Packet::Udp`] with a declared port.
+//! [`Packet::Udp`] with a declared port, and the fragments of such datagrams.
 
 pub mod build;
 mod checksum;
@@ -9,6 +9,7 @@ pub mod reassembly;
 
 use std::net::{Ipv4Addr, SocketAddr};
 
+pub use self::checksum::{Checksum, HeaderSum, is_valid_ipv4_header};
 use crate::record::{Pieces, Sender};
 
 pub const IPV4: u16 = 0x0800;
@@ -70,6 +71,8 @@ pub struct Udp<'a> {
 #[derive(Debug)]
 pub struct Fragment<'a> {
     pub addresses: Addresses,
+    /// Empty for IPv6.
+    pub ipv4_header: &'a [u8],
     pub protocol: u8,
     pub id: u32,
     pub offset: usize,
@@ -166,10 +169,20 @@ pub struct Datagram<'a> {
     pub sender: Sender,
     pub destination: Sender,
     pub payload: &'a [u8],
+    addresses: &'a [u8; 8],
+    header: &'a [u8; UDP_HEADER],
 }
 
-/// The datagram of the usual frame: untagged IPv4 without options, whole and well formed. It is
-/// what [`ethernet`] finds, in fewer steps.
+impl Datagram<'_> {
+    /// `None` if its checksum is [absent](Checksum::Absent).
+    #[inline(always)]
+    pub fn header_sum(&self) -> Option<HeaderSum> {
+        if word(self.header, 6) == 0 { None } else { HeaderSum::new(self.addresses, self.header) }
+    }
+}
+
+/// The datagram of the usual frame: untagged, whole and well formed, with an intact IPv4 header
+/// that has no options. It is what [`ethernet`] finds, in fewer steps.
 #[inline(always)]
 pub fn plain_udp(frame: &[u8]) -> Option<Datagram<'_>> {
     const IP: usize = 14;
@@ -188,6 +201,7 @@ pub fn plain_udp(frame: &[u8]) -> Option<Datagram<'_>> {
     if !holds(IP - 2, KIND)
         || !holds(IP + 6, WHOLE_UDP)
         || length + (PORTS - IP) != usize::from(word(headers, IP + 2))
+        || !is_valid_ipv4_header(&headers[IP..PORTS])
     {
         return None;
     }
@@ -197,8 +211,13 @@ pub fn plain_udp(frame: &[u8]) -> Option<Datagram<'_>> {
             word(headers, port),
         )
     };
-    let payload = rest.get(..length.wrapping_sub(UDP_HEADER))?;
-    Some(Datagram { sender: end(IP + 12, PORTS), destination: end(IP + 16, PORTS + 2), payload })
+    Some(Datagram {
+        sender: end(IP + 12, PORTS),
+        destination: end(IP + 16, PORTS + 2),
+        payload: rest.get(..length.wrapping_sub(UDP_HEADER))?,
+        addresses: headers[IP + 12..].first_chunk()?,
+        header: headers.last_chunk()?,
+    })
 }
 
 /// Parses what follows an EtherType.
@@ -239,6 +258,7 @@ fn ipv4(packet: &[u8]) -> Option<Packet<'_>> {
     let length = usize::from(word(header, 2)).saturating_sub(header_length);
     Some(Packet::Fragment(Fragment {
         addresses,
+        ipv4_header,
         protocol,
         id: word(header, 4).into(),
         offset: usize::from(fragmenting & OFFSET) * 8,
@@ -286,6 +306,7 @@ fn ipv6(packet: &[u8]) -> Option<Packet<'_>> {
             let length = usize::from(word(header, 4)).saturating_sub(extensions);
             Some(Packet::Fragment(Fragment {
                 addresses,
+                ipv4_header: &[],
                 protocol: fragmenting[0],
                 id: u32::from_be_bytes(*fragmenting.last_chunk()?),
                 offset: usize::from(word(fragmenting, 2) & !7),

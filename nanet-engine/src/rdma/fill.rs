@@ -10,6 +10,7 @@ use super::clop::{Clop, Filling};
 use super::copy::Memory;
 use super::tlb::{Fault, Tlb};
 use crate::counters::RecordLoss;
+use crate::protocol::HeaderSum;
 use crate::record::{Meta, Pieces, Routable};
 
 /// What to do with a record when its CLOP has no free buffer.
@@ -38,16 +39,28 @@ impl Clop {
         let batch_bytes = earlier_bytes + records.len() * length;
         let placement = self.memory.placement(batch_bytes);
         loop {
-            records = &records[self.append(tlb, records, placement)..];
+            records = &records[self.append(tlb, records, placement, None)..];
             let Some(record) = records.split_off_first() else { return };
             self.deliver(tlb, now, record.meta(), record.data(), batch_bytes, shortage);
         }
     }
 
+    /// Whether a batch of this size goes past the cache, so that [`Self::append`] can check it.
+    pub(crate) fn streams(&self, batch_bytes: usize) -> bool {
+        self.memory.placement(batch_bytes) == Placement::Streamed
+    }
+
     /// The fast path: appends records under one translation, and returns how many. It stops at the
     /// first that is in pieces, needs padding, opens or closes a buffer, or meets a page break.
+    /// With the records' `sums`, it also stops at the first whose checksum it cannot confirm.
     #[inline(always)]
-    fn append(&mut self, tlb: &mut Tlb, records: &[impl Routable], placement: Placement) -> usize {
+    pub(crate) fn append(
+        &mut self,
+        tlb: &mut Tlb,
+        records: &[impl Routable],
+        placement: Placement,
+        sums: Option<&[HeaderSum]>,
+    ) -> usize {
         let Geometry { size, max_records, align, .. } = *self.memory.region.layout().geometry();
         let Filling { address, mut bytes, records: rows, .. } = self.filling;
         if rows == 0 || records.first().is_none_or(|first| first.data().whole().is_none()) {
@@ -64,7 +77,15 @@ impl Clop {
         let mut count = 0;
         for record in records {
             let (Some(data), meta) = (record.data().whole(), record.meta()) else { break };
-            if bytes & (align - 1) != 0 || !window.push(data, || row(bytes, data.len(), meta)) {
+            let row = || row(bytes, data.len(), meta);
+            let is_pushed = bytes & (align - 1) == 0
+                && match sums {
+                    None => window.push(data, row),
+                    Some(sums) => {
+                        window.push_if(data, row, |sum, rest| sums[count].holds_after(sum, rest))
+                    }
+                };
+            if !is_pushed {
                 break;
             }
             (bytes, count) = (bytes + data.len(), count + 1);

@@ -8,6 +8,7 @@ mod snapshot;
 use clop_abi::control::Filter;
 use clop_abi::layout::Ending;
 use clop_abi::ring::Reason;
+use clop_abi::window::{self, Placement};
 use fearless_simd::{Level, dispatch};
 
 pub use self::early::Early;
@@ -16,8 +17,9 @@ use self::snapshot::RouteSnapshot;
 pub use self::snapshot::Snapshot;
 use crate::channels::ChannelSet;
 use crate::counters::Absences;
+use crate::protocol::HeaderSum;
 use crate::rdma::{Account, Backlog, Clop, Shortage, Tlb};
-use crate::record::{BATCH, Meta, Pieces, Routable};
+use crate::record::{BATCH, Meta, Pieces, Record, Routable};
 use crate::units::NEVER;
 
 /// A wakeup is put off for this long at most, and for the batch that is then under way.
@@ -122,6 +124,28 @@ impl Router {
         if self.list.has_taps() {
             records.iter().for_each(|record| self.copy_to_taps(now, record.meta(), record.data()));
         }
+    }
+
+    /// The one route that takes all of a batch, if that can check their checksums as it copies them.
+    pub(crate) fn checking_route(&self, records: &[Record<'_>], bytes: usize) -> Option<usize> {
+        let position = self.list.sole_taker(records.iter().map(Routable::meta))?;
+        let Route { clop, next_early: None, .. } = self.routes.get(position)? else { return None };
+        (clop.streams(bytes) && !self.list.has_taps() && window::can_sum()).then_some(position)
+    }
+
+    /// Gives a [`Self::checking_route`] the first of `records`, and returns how many. The next one
+    /// is damaged, or must take the ordinary way.
+    pub(crate) fn route_while_intact(
+        &mut self,
+        position: usize,
+        records: &[Record<'_>],
+        sums: &[HeaderSum],
+    ) -> usize {
+        let (clop, tlb) = (&mut self.routes[position].clop, &mut self.tlb);
+        let count =
+            dispatch!(self.level, _ => clop.append(tlb, records, Placement::Streamed, Some(sums)));
+        self.emitted += count as u64;
+        count
     }
 
     /// Compiled for each level of vectors, since their width sets the number of stores in a copy.

@@ -4,11 +4,14 @@ use std::net::{Ipv4Addr, SocketAddr};
 
 use clop_abi::layout::Ending;
 use etherparse::PacketBuilder;
+use etherparse::checksum::Sum16BitWords;
 use nanet_engine::channels::PortMap;
 use nanet_engine::counters::Counts;
 use nanet_engine::protocol::build::Headers;
+use nanet_engine::protocol::{self, Checksum, Packet};
 use nanet_engine::rdma::Shortage;
 use proptest::prelude::*;
+use proptest::sample::Index;
 
 use crate::cases;
 use crate::rig::{CHANNELS, ClopSpec, Rig, drain};
@@ -32,10 +35,11 @@ pub fn frame(ipv6: bool, port: u16, payload: &[u8]) -> Vec<u8> {
 fn receive(pieces: &[&[u8]]) -> (Vec<Vec<u8>>, Counts) {
     let mut rig = Rig::new(Shortage::Drop);
     let (_, mut reader) = rig.register(&ClopSpec::new(1, 1 << 14));
-    let ports = PortMap::new([(PLAIN, 0), (VERIFIED, CHANNELS - 1)]);
-    rig.engine.receive(|intake| intake.frame(&ports, pieces[0], &pieces[1..]));
+    let (ports, mut is_fragment) = (PortMap::new([(PLAIN, 0), (VERIFIED, CHANNELS - 1)]), false);
+    rig.engine.receive(|intake| is_fragment = !intake.frame(&ports, pieces[0], &pieces[1..]));
     rig.engine.end(Ending::Complete);
     let mut dropped = rig.ledger().datagrams.dropped;
+    dropped.insert("left_to_the_caller".into(), is_fragment.into());
     dropped.retain(|_, count| *count > 0);
     (drain(&mut reader), dropped)
 }
@@ -100,6 +104,68 @@ fn a_zero_checksum_is_valid_in_ipv4_alone() {
     assert_eq!(receive(&[&six]), lost_as("bad_checksum"));
 }
 
+#[test]
+fn a_checksum_that_offload_left_unfinished_is_good() {
+    // Where the addresses start, and where the checksum is.
+    for (ipv6, addresses, at) in [(false, 26, 40), (true, 22, 60)] {
+        let mut frame = frame(ipv6, VERIFIED, b"data");
+        let pseudo_header = [&frame[addresses..at - 6], &[0, 17, 0, 12]].concat();
+        let sum = !Sum16BitWords::new().add_slice(&pseudo_header).ones_complement();
+        frame[at..][..2].copy_from_slice(&sum.to_ne_bytes());
+        assert_eq!(receive(&[&frame]).0, [b"data"]);
+        frame[at] ^= 1;
+        assert_eq!(receive(&[&frame]), lost_as("bad_checksum"));
+    }
+}
+
+#[test]
+fn a_damaged_ip_header_is_found_without_a_udp_checksum() {
+    let mut frame = frame(false, VERIFIED, b"data");
+    frame[40..42].fill(0);
+    frame[29] ^= 1;
+    assert_eq!(receive(&[&frame]), lost_as("bad_checksum"));
+}
+
+#[test]
+fn the_longest_payload_of_ones_does_not_overflow_the_sum() {
+    let mut frame = frame(false, VERIFIED, &[0xff; 65_507]);
+    // It is intact, and only too large for the buffer.
+    assert_eq!(receive(&[&frame]), (vec![], Counts::new()));
+    frame[60_000] ^= 1;
+    assert_eq!(receive(&[&frame]), lost_as("bad_checksum"));
+}
+
+/// Such batches, into such a ring, are summed while they are copied.
+#[test]
+fn of_a_backlog_into_a_large_ring_just_the_damaged_are_dropped() {
+    let mut rig = Rig::new(Shortage::Drop);
+    let (_, mut reader) = rig.register(&ClopSpec::new(300, 64 << 10));
+    let (ports, mut random) =
+        (PortMap::new([(VERIFIED, CHANNELS - 1)]), fastrand::Rng::with_seed(1));
+    let (mut frames, mut intact) = (Vec::new(), Vec::new());
+    for _ in 0..3000 {
+        let mut payload = vec![0xff; random.usize(400..3000)];
+        if random.bool() {
+            random.fill(&mut payload);
+        }
+        let mut frame = frame(false, VERIFIED, &payload);
+        match random.u8(..10) {
+            0 => frame[42 + random.usize(..payload.len())] ^= 1 << random.u8(..8),
+            1 => *frame.last_mut().unwrap() ^= 1,
+            _ => intact.push(payload),
+        }
+        frames.push(frame);
+    }
+    rig.engine.receive(|intake| frames.iter().for_each(|own| _ = intake.frame(&ports, own, &[])));
+    rig.engine.end(Ending::Complete);
+
+    let ledger = rig.ledger();
+    let counts = [ledger.datagrams.accepted, ledger.records.emitted, ledger.records.delivered];
+    assert_eq!(counts, [intact.len() as u64; 3]);
+    assert_eq!(ledger.datagrams.dropped["bad_checksum"] as usize, frames.len() - intact.len());
+    assert!(drain(&mut reader) == intact);
+}
+
 proptest! {
     #![proptest_config(cases(256))]
 
@@ -114,6 +180,39 @@ proptest! {
         let (head, tail) = frame.split_at(first.min(frame.len()));
         let pieces: Vec<&[u8]> = [head].into_iter().chain(tail.chunks(further)).collect();
         prop_assert_eq!(receive(&pieces), (vec![payload], Counts::new()));
+    }
+
+    #[test]
+    fn of_a_batch_just_the_damaged_are_dropped(
+        batch in prop::collection::vec(
+            (any::<bool>(), prop::collection::vec(any::<u8>(), 1..300), any::<Option<Index>>()),
+            0..150,
+        ),
+    ) {
+        let spoil = |(ipv6, payload, bit): &(bool, Vec<u8>, Option<Index>)| {
+            let mut frame = frame(*ipv6, VERIFIED, payload);
+            let (start, bit) = (frame.len() - payload.len(), bit.map(|bit| bit.index(8 * payload.len())));
+            bit.into_iter().for_each(|bit| frame[start + bit / 8] ^= 1 << (bit % 8));
+            frame
+        };
+        let frames: Vec<_> = batch.iter().map(spoil).collect();
+        // One right checksum in 65,535 looks unfinished, and so covers nothing.
+        prop_assume!(frames.iter().all(|frame| match protocol::ethernet(frame) {
+            Packet::Udp(udp) => udp.checksum(udp.payload(&[]).unwrap()) != Checksum::Absent,
+            _ => true,
+        }));
+        let mut rig = Rig::new(Shortage::Wait);
+        let (_, mut reader) = rig.register(&ClopSpec::new(64, 1 << 14));
+        let ports = PortMap::new([(VERIFIED, CHANNELS - 1)]);
+        rig.engine.receive(|intake| frames.iter().for_each(|frame| _ = intake.frame(&ports, frame, &[])));
+        rig.engine.end(Ending::Complete);
+
+        let intact: Vec<_> = batch.iter().filter(|own| own.2.is_none()).map(|own| own.1.clone()).collect();
+        let ledger = rig.ledger();
+        let channel = &ledger.channels[usize::from(CHANNELS - 1)];
+        prop_assert_eq!([channel.accepted, channel.bytes], [intact.len() as u64, intact.concat().len() as u64]);
+        prop_assert_eq!(ledger.datagrams.dropped["bad_checksum"] as usize, batch.len() - intact.len());
+        prop_assert_eq!(drain(&mut reader), intact);
     }
 
     #[test]

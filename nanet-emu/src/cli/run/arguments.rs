@@ -59,9 +59,12 @@ pub struct Arguments {
     /// Repeat for several
     #[arg(long, value_name = "[SOURCE@]GROUP[%IFACE]")]
     multicast: Vec<Membership>,
-    /// Drop datagrams whose IP or UDP checksum is wrong
+    /// Drop a capture's datagrams whose IP or UDP checksum is wrong, as live channels do
     #[arg(long)]
     verify_checksums: bool,
+    /// Deliver an xdp channel's datagrams even if their IP or UDP checksum is wrong
+    #[arg(long, conflicts_with = "verify_checksums")]
+    accept_bad_checksums: bool,
     /// How AF_XDP runs [default: auto]
     #[arg(long, value_name = "MODE")]
     xdp_mode: Option<XdpMode>,
@@ -71,7 +74,7 @@ pub struct Arguments {
     /// Keep the frames on 2 MiB pages, which the host must have reserved
     #[arg(long)]
     huge_pages: bool,
-    /// Take frames for any MAC address, on every xdp channel
+    /// Take datagrams for any MAC address, IP address and group, on every xdp channel
     #[arg(long)]
     promiscuous: bool,
     /// Have the NIC stamp each frame, where its driver passes that to XDP
@@ -142,6 +145,8 @@ impl Arguments {
             channel.promiscuous |=
                 self.promiscuous && (channel.spec.interface().is_some() || !has_xdp);
             channel.verify_checksums |= self.verify_checksums;
+            channel.verify_checksums &= !self.accept_bad_checksums;
+            channel.accept_bad_checksums |= self.accept_bad_checksums;
         }
         Ok(Config {
             device: self.device.device.clone().or(config.device),

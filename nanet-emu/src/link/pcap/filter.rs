@@ -178,8 +178,8 @@ impl PortFilter {
     /// Counts the datagrams that still lack a fragment.
     pub fn finish(&mut self, left_out: &mut [LeftOut]) {
         let mut counter = Counter { takers: &self.takers, left_out };
-        let open = self.tunnels.finish().chain(self.datagrams.finish());
-        open.for_each(|lost| counter.abandon(lost));
+        self.tunnels.finish(|lost| counter.abandon(lost));
+        self.datagrams.finish(|lost| counter.abandon(lost));
     }
 }
 

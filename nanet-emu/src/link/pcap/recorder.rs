@@ -42,7 +42,9 @@ struct Shared {
 
 /// A poll thread's end of a spool.
 pub struct Feed {
-    spool: Producer<Meta>,
+    /// With each datagram, whether it is damaged.
+    spool: Producer<(Meta, bool)>,
+    is_next_damaged: bool,
     shared: Arc<Shared>,
     written: Arc<AtomicU64>,
     offered: u64,
@@ -52,9 +54,14 @@ pub struct Feed {
 impl Mirror for Feed {
     fn offer(&mut self, meta: &Meta, payload: Pieces<'_>) {
         self.offered += 1;
-        if self.shared.error.get().is_none() && !self.spool.push(*meta, payload) {
+        let header = (*meta, std::mem::take(&mut self.is_next_damaged));
+        if self.shared.error.get().is_none() && !self.spool.push(header, payload) {
             self.overrun += 1;
         }
+    }
+
+    fn expect_damaged(&mut self) {
+        self.is_next_damaged = true;
     }
 
     fn is_full(&self) -> bool {
@@ -80,7 +87,7 @@ impl Mirror for Feed {
 
 /// The writer's end of a [`Feed`].
 struct Source {
-    spool: Consumer<Meta>,
+    spool: Consumer<(Meta, bool)>,
     written: Arc<AtomicU64>,
     unflushed: u64,
 }
@@ -125,7 +132,14 @@ impl Recorder {
             producer.prefault();
         }
         self.sources.push(Source { spool: consumer, written: Arc::clone(&written), unflushed: 0 });
-        Feed { spool: producer, shared: Arc::clone(&self.shared), written, offered: 0, overrun: 0 }
+        Feed {
+            spool: producer,
+            is_next_damaged: false,
+            shared: Arc::clone(&self.shared),
+            written,
+            offered: 0,
+            overrun: 0,
+        }
     }
 
     /// Starts its thread, which does nothing until [`Standby::begin`].
@@ -162,19 +176,19 @@ impl Recorder {
 
     fn write_some(&mut self, payload: &mut Vec<u8>) -> io::Result<usize> {
         let mut count = 0;
-        let arrival = |source: &mut Source| source.spool.peek().map(|meta| meta.arrival);
+        let arrival = |source: &mut Source| source.spool.peek().map(|(meta, _)| meta.arrival);
         while count < DATAGRAMS_PER_ROUND
             && let Some((_, earliest)) = (self.sources.iter_mut().enumerate())
                 .filter_map(|(index, source)| Some((arrival(source)?, index)))
                 .min()
-            && let Some(meta) = self.sources[earliest].spool.pop(payload)
+            && let Some((meta, is_damaged)) = self.sources[earliest].spool.pop(payload)
         {
             let (time, from) = (meta.arrival.saturating_add(self.epoch), meta.sender.into());
             if self.file.needs_flush(time) {
                 self.flush()?;
             }
             let to = with_ip_version_of(from, meta.destination.into());
-            self.file.write_on(meta.channel.into(), time, from, to, payload)?;
+            self.file.write_on(meta.channel.into(), time, from, to, payload, is_damaged)?;
             self.held_since.get_or_insert_with(Instant::now);
             self.sources[earliest].unflushed += 1;
             count += 1;

@@ -128,10 +128,10 @@ impl CaptureWriter {
         destination: SocketAddr,
         payload: &[u8],
     ) -> io::Result<()> {
-        self.write_on(0, time, source, destination, payload)
+        self.write_on(0, time, source, destination, payload, false)
     }
 
-    /// The same, on any of the file's interfaces.
+    /// The same, on any of the file's interfaces. A damaged payload gets a wrong checksum.
     pub fn write_on(
         &mut self,
         interface_id: u32,
@@ -139,6 +139,7 @@ impl CaptureWriter {
         source: SocketAddr,
         destination: SocketAddr,
         payload: &[u8],
+        is_damaged: bool,
     ) -> io::Result<()> {
         if self.needs_flush(time) {
             self.flush()?;
@@ -148,8 +149,11 @@ impl CaptureWriter {
             self.part_ends = set.rotation.end_of_part(time);
         }
         let (source_mac, destination_mac) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
-        Headers { source_mac, destination_mac, source, destination }
-            .build(payload, &mut self.frame);
+        Headers { source_mac, destination_mac, source, destination }.build_as(
+            is_damaged,
+            payload,
+            &mut self.frame,
+        );
         let packet = EnhancedPacketBlock {
             interface_id,
             timestamp: Duration::from_nanos(time),

@@ -78,13 +78,14 @@ impl SocketQueue {
     }
 
     /// Reserves a port of an xdp channel, joins its groups, and gets what XDP passes on:
-    /// fragmented datagrams, and traffic on a queue that has no AF_XDP socket. Without `groups`
-    /// it gets every group, as the channel does.
+    /// fragments that are out of order, and traffic on a queue that has no AF_XDP socket. If it is
+    /// promiscuous, it also gets the groups that others have joined.
     pub fn beside_xdp(
         channel: u16,
         interface: &Interface,
         port: u16,
         groups: &[Membership],
+        is_promiscuous: bool,
     ) -> Result<Self> {
         let on = |address: IpAddr| open(SocketAddr::new(address, port), Some(&interface.name));
         let socket = match on(Ipv6Addr::UNSPECIFIED.into()) {
@@ -95,7 +96,7 @@ impl SocketQueue {
         };
         let socket = socket
             .map_err(|cause| explain(&format!("port {port} of {}", interface.name), &cause))?;
-        take_other_groups(&socket, groups.is_empty()).cannot("filter multicast groups")?;
+        take_other_groups(&socket, is_promiscuous).cannot("filter multicast groups")?;
         let groups: Vec<_> = groups.iter().map(|group| (group, interface.index)).collect();
         Subscription::join_all(&socket, &groups)?;
         Ok(Self::new(socket, channel, SIDE_SOCKET_INTERVAL_NS))
@@ -232,6 +233,9 @@ impl Queue for SocketQueue {
     fn report(&mut self, ledger: &mut Ledger) {
         self.count_drops();
         ledger.add_received(self.channel, self.read + self.dropped);
+        if self.poll_interval == SIDE_SOCKET_INTERVAL_NS {
+            ledger.channels[usize::from(self.channel)].by_kernel += self.read + self.dropped;
+        }
         ledger.add_dropped(DatagramLoss::SocketFull, self.dropped);
     }
 }

@@ -4,7 +4,8 @@
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use nanet_ebpf::{Counters, Steering};
@@ -13,6 +14,7 @@ use nanet_engine::counters::{self, DatagramLoss, Ledger};
 
 use super::claims::Claims;
 use super::nic_drops::NicDrops;
+use super::queue::Findings;
 use crate::error::{Context, Result};
 use crate::link::parts::Diversion;
 
@@ -32,6 +34,9 @@ pub struct Attachment {
     /// The index of the interface to which its side sockets are bound.
     pub(super) upper: u32,
     pub(super) nic_drops: NicDrops,
+    pub(super) findings: Arc<Findings>,
+    /// What the sockets have dropped beyond the program's count, which leaves fragments out.
+    pub(super) dropped_fragments: u64,
     /// Redirects to sockets that the kernel had unbound, which it counts nowhere.
     pub(super) stranded: u64,
     /// The program's counts when the side sockets were shut.
@@ -44,13 +49,14 @@ pub struct Passed {
     oversize: u64,
     fragmented: u64,
     unserved: u64,
+    bundled: u64,
 }
 
 impl Attachments {
     /// Starts taking the ports' traffic on each interface.
     pub fn steer(mut attachments: Vec<Attachment>) -> Result<Self> {
         for Attachment { name, claims, steering, nic_drops, .. } in &mut attachments {
-            nic_drops.update(0);
+            nic_drops.update(&steering.maps, 0, false);
             claims.steer(&mut steering.maps, true).cannot(format!("steer the ports of {name}"))?;
         }
         Ok(Self(Mutex::new(attachments)))
@@ -105,30 +111,42 @@ impl Diversion for Attachments {
         for attachment in self.lock().iter_mut() {
             let (passed, arrived) = by_upper.entry(attachment.upper).or_default();
             passed.add(attachment.passed_until_stop.unwrap_or_else(|| attachment.passed()));
+            let (mut redirects, mut unclaimed) = (0, 0);
             for (channel, counters) in attachment.counters() {
                 let entry = &mut ledger.channels[usize::from(channel)];
-                entry.by_kernel = entry.received;
+                entry.foreign = counters.foreign;
                 *arrived += entry.by_kernel;
+                redirects += counters.redirects;
+                unclaimed += counters.unclaimed;
                 ledger.add_received(channel, counters.redirects);
-                ledger.datagrams.received += counters.unclaimed;
-                ledger.add_dropped(DatagramLoss::UnclaimedQueue, counters.unclaimed);
+            }
+            let Attachment { steering, nic_drops, findings, dropped_fragments, .. } = attachment;
+            // Datagrams that are still in a ring hide as many, until they are taken.
+            let excess = findings.redirects_seen.load(Relaxed).saturating_sub(redirects);
+            *dropped_fragments = excess.max(*dropped_fragments);
+            ledger.datagrams.received += unclaimed + *dropped_fragments;
+            ledger.add_dropped(DatagramLoss::UnclaimedQueue, unclaimed);
+
+            let has_overrun = findings.overrun.swap(false, Relaxed);
+            nic_drops.update(&steering.maps, by_sockets + unclaimed, has_overrun);
+            for (name, count) in [
+                (counters::NIC_OVERRUN, nic_drops.account.overrun),
+                (counters::OVERSIZE, nic_drops.account.oversize),
+                (counters::NIC_DROPPED, nic_drops.account.dropped),
+            ] {
+                counters::add(&mut ledger.upstream, name, count);
             }
             ledger.add_dropped(DatagramLoss::LinkFailed, attachment.stranded);
-            attachment.nic_drops.update(by_sockets);
-            counters::add(
-                &mut ledger.upstream,
-                counters::NIC_OVERRUN,
-                attachment.nic_drops.overrun,
-            );
-            counters::add(&mut ledger.upstream, counters::OVERSIZE, attachment.nic_drops.oversize);
         }
-        for (Passed { oversize, fragmented, unserved }, arrived) in by_upper.into_values() {
+        for (Passed { oversize, fragmented, unserved, bundled }, arrived) in by_upper.into_values()
+        {
             // A socket cannot tell the kinds apart, so where there are several only the sum is sure.
-            let mut missing = (oversize + fragmented + unserved).saturating_sub(arrived);
+            let mut missing = (oversize + fragmented + unserved + bundled).saturating_sub(arrived);
             for (name, passed) in [
                 (counters::OVERSIZE, oversize),
                 ("fragmented", fragmented),
                 ("added_queue", unserved),
+                ("bundled", bundled),
             ] {
                 counters::add(&mut ledger.upstream, name, missing.min(passed));
                 missing -= missing.min(passed);
@@ -145,8 +163,8 @@ impl Attachment {
 
     fn passed(&self) -> Passed {
         let mut sum = Passed::default();
-        for (_, Counters { oversize, fragmented, unserved, .. }) in self.counters() {
-            sum.add(Passed { oversize, fragmented, unserved });
+        for (_, Counters { oversize, fragmented, unserved, bundled, .. }) in self.counters() {
+            sum.add(Passed { oversize, fragmented, unserved, bundled });
         }
         sum
     }
@@ -162,5 +180,6 @@ impl Passed {
         self.oversize += other.oversize;
         self.fragmented += other.fragmented;
         self.unserved += other.unserved;
+        self.bundled += other.bundled;
     }
 }

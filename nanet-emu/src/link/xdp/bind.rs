@@ -32,6 +32,8 @@ pub struct Bound {
     pub sender: Option<XskTx>,
     /// What the kernel granted.
     pub mode: Mode,
+    /// The size of its receive ring.
+    pub ring: u32,
     /// `None` if it takes frames in several pieces, and so of any size.
     pub max_mtu: Option<u32>,
     /// The longest frame that the kernel can copy into it, if there is such a limit.
@@ -86,6 +88,7 @@ impl Binder<'_> {
             socket,
             sender,
             mode,
+            ring: memory.frames,
             max_mtu: is_single_buffer.then_some(max_mtu),
             max_frame: (is_single_buffer && !zero_copy).then_some(memory.frame_size - HEADROOM),
         })

@@ -6,7 +6,7 @@ use std::io;
 use nanet_ebpf::Maps;
 use nanet_engine::channels::{ChannelSet, PortMap};
 
-use crate::config::{Channel, Config, ThreadPlan};
+use crate::config::{Channel, Config, Membership, ThreadPlan};
 
 #[derive(Clone)]
 pub struct Claims {
@@ -69,15 +69,10 @@ impl Claims {
         self.channels.iter().any(|(_, channel)| channel.promiscuous)
     }
 
-    /// Tells the program who takes which multicast group. A channel that names none takes all.
-    pub fn join_groups(&self, maps: &mut Maps) -> io::Result<()> {
-        for (number, Channel { multicast, .. }) in &self.channels {
-            if multicast.is_empty() {
-                maps.join(*number, None, None)?;
-            }
-            multicast.iter().try_for_each(|own| maps.join(*number, Some(own.group), own.source))?;
-        }
-        Ok(())
+    /// Each group that a channel names, with the channel.
+    pub fn memberships(&self) -> impl Iterator<Item = (u16, &Membership)> {
+        let all = self.channels.iter();
+        all.flat_map(|(number, channel)| channel.multicast.iter().map(|own| (*number, own)))
     }
 
     /// Has the program take the ports' traffic, or leave it to the kernel again.
@@ -89,7 +84,7 @@ impl Claims {
         ports.into_iter().try_for_each(|(port, channels)| maps.set_port(port, channels))
     }
 
-    fn select(&self, is_wanted: impl Fn(&Channel) -> bool) -> ChannelSet {
+    pub fn select(&self, is_wanted: impl Fn(&Channel) -> bool) -> ChannelSet {
         let wanted = self.channels.iter().filter(|(_, channel)| is_wanted(channel));
         wanted.map(|(number, _)| *number).collect()
     }

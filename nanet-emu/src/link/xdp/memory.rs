@@ -15,7 +15,7 @@ use crate::sys::{self, privilege};
 const FRAMES: u32 = 16384;
 /// With more queues than this, each carries less traffic, and gets half as many frames.
 pub const FEW_QUEUES: usize = 8;
-/// The most that an interface locks, unless `--frames` asks for more.
+/// The most that an interface locks, unless `--frames` or the NIC's rings ask for more.
 const MAX_DEFAULT_BYTES: usize = 1 << 30;
 /// igb must never find the fill ring dry. If that cuts a refill short at the end of its own ring, it
 /// takes the old descriptors there for new packets, and reuses frames that are the card's
@@ -35,6 +35,9 @@ pub fn by_default(nic: &Nic, mode: Mode, queues: usize) -> Memory {
     let frames = if queues <= FEW_QUEUES { FRAMES } else { FRAMES / 2 };
     let within_limit = (MAX_DEFAULT_BYTES / frame_size as usize / queues.max(1)) as u32;
     let frames = frames.min(1 << within_limit.saturating_sub(reserve).max(MIN_FRAMES).ilog2());
+    // A driver that cannot fill its own ring asks to be woken, at a system call for every poll.
+    let for_ring = if is_zero_copy { nic.ring.min(MAX_FRAMES / 2) * 2 } else { 0 };
+    let frames = frames.max(for_ring.next_power_of_two());
     Memory { frames, reserve, frame_size, huge_pages: false }
 }
 
@@ -160,5 +163,12 @@ mod tests {
         }
         let frames = [1, 8, 9, 32, 33, 64, 128].map(|queues| by_default(queues).frames);
         assert_eq!(frames, [16384, 16384, 8192, 8192, 4096, 4096, 2048]);
+    }
+
+    #[test]
+    fn in_zero_copy_a_queue_has_twice_the_frames_of_the_nics_ring() {
+        let frames = |ring, mode| by_default(&Nic { ring, ..Nic::default() }, mode, 128).frames;
+        assert_eq!([512, 2048, 8160].map(|ring| frames(ring, Mode::ZeroCopy)), [2048, 4096, 16384]);
+        assert_eq!(frames(8160, Mode::Copy), frames(0, Mode::Copy));
     }
 }

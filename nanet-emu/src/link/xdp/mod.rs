@@ -14,7 +14,10 @@ pub(crate) mod nic;
 
 // Receiving.
 mod attachment;
+mod destinations;
+mod fragments;
 mod nic_drops;
+mod overruns;
 mod queue;
 pub mod xsk;
 

@@ -117,7 +117,7 @@ pub fn single_buffer_mtu(driver: &str) -> u32 {
 }
 
 fn against_native(nic: &Nic) -> Option<Obstacle> {
-    let Nic { interface, driver, support, queues, .. } = nic;
+    let Nic { interface, driver, support, queues, max_combined, .. } = nic;
     let (name, mtu) = (&shell_word(&interface.name), interface.mtu);
     let limit = single_buffer_mtu(driver);
     let most = interface.max_queues;
@@ -131,9 +131,9 @@ fn against_native(nic: &Nic) -> Option<Obstacle> {
     let takes_pieces = support.map_or(by_name, |support| support.multi_buffer);
     let lacks_native = support.is_some_and(|support| !support.native);
     match &**driver {
-        "ena" if *queues > most / 2 => Some(
+        "ena" if *queues > max_combined / 2 => Some(
             Obstacle::new("ena needs half of its queues free for XDP")
-                .removed_by(format!("ethtool -L {name} combined {}", (most / 2).max(1))),
+                .removed_by(format!("ethtool -L {name} combined {}", (max_combined / 2).max(1))),
         ),
         // It then reports no XDP at all.
         "mlx5_core" if nic.has_lro || lacks_native => Some(

@@ -1,13 +1,18 @@
 //! The state of an xdp link. One whose interface has gone cannot recover: binding needs privilege.
 
-use std::io;
 use std::os::fd::OwnedFd;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{io, mem};
 
+use log::warn;
 use nanet_engine::counters::State;
 use rustix::net::sockopt;
 
+use super::destinations::Destinations;
 use super::mode::Mode;
 use super::nic::receive_queues;
+use super::queue::Findings;
 use crate::error::Error;
 use crate::link::health::{HostView, LinkMonitor, Reading, find, gone};
 use crate::sys::netlink::{Interface, Netlink};
@@ -24,15 +29,34 @@ pub struct Granted {
 
 pub struct XdpMonitor {
     /// The interface as it was just after the attach, but under its latest name.
-    interface: Interface,
-    granted: Granted,
+    pub interface: Interface,
+    pub driver: String,
+    pub granted: Granted,
     /// One of the AF_XDP sockets.
-    socket: OwnedFd,
+    pub socket: OwnedFd,
+    pub destinations: Destinations,
+    pub findings: Arc<Findings>,
+    /// Of busy polling, and of queue times.
+    pub has_warned: [bool; 2],
 }
 
 impl XdpMonitor {
-    pub fn new(interface: Interface, granted: Granted, socket: OwnedFd) -> Self {
-        Self { interface, granted, socket }
+    /// Warns once of each option that only traffic could show to have no effect.
+    fn warn_of_findings(&mut self) {
+        let Self { interface: Interface { name, .. }, driver, findings, .. } = self;
+        let [of_polling, of_times] = &mut self.has_warned;
+        if findings.cannot_busy_poll.load(Relaxed) && !mem::replace(of_polling, true) {
+            warn!(
+                "--poll busy only spins on {name}: {driver} gives its sockets no NAPI id in this \
+                 mode and kernel\nhelp: use `--poll spin`, and leave another core to the interrupts"
+            );
+        }
+        if findings.lacks_queue_times.load(Relaxed) && !mem::replace(of_times, true) {
+            warn!(
+                "records from {name} have no queue times: {driver} leaves XDP no room for \
+                 metadata\nhelp: `--xdp-mode generic` has that room, and a udp channel needs none"
+            );
+        }
     }
 
     /// Why only some of the traffic takes the fast path, if that is so.
@@ -77,6 +101,9 @@ impl LinkMonitor for XdpMonitor {
             return Ok(gone(&self.interface.name));
         };
         self.interface.name.clone_from(&interface.name);
+        self.destinations.follow(&interface, host)?;
+        self.destinations.log_news(&interface.name);
+        self.warn_of_findings();
         let reading = Reading::of(&interface);
         Ok(match self.shortfall(host.netlink, &interface) {
             problem @ Some(_) if reading.state == State::Up => {

@@ -23,6 +23,10 @@ pub struct Nic {
     pub queues: u32,
     /// The receive queues that a native program adds, for as long as it is attached.
     pub added_queues: u32,
+    /// The most that `ethtool -L` allows, which may be fewer than the interface has room for.
+    pub max_combined: u32,
+    /// The frames in the NIC's own ring of each queue, or zero if the driver does not tell.
+    pub ring: u32,
     pub has_lro: bool,
     pub numa_node: Option<u32>,
     /// Whether it is a virtio NIC that bypasses the kernel's DMA layer, which zero-copy needs.
@@ -36,9 +40,9 @@ impl Nic {
         while let Some(master) = upper.master {
             upper = netlink.interface_at(master).cannot(format!("find what {name} is part of"))?;
         }
-        let (driver, bus_address) = Ethtool::new(netlink, name)
-            .driver()
-            .unwrap_or_else(|_| ("its driver".into(), "".into()));
+        let ethtool = Ethtool::new(netlink, name);
+        let (driver, bus_address) =
+            ethtool.driver().unwrap_or_else(|_| ("its driver".into(), "".into()));
         let queues = receive_queues(netlink, &interface);
         let is_virtio = driver == "virtio_net";
         // virtio_net adds a queue pair for each CPU, if the device has that many to spare.
@@ -47,7 +51,9 @@ impl Nic {
         Ok(Self {
             support: XdpSupport::of(interface.index).ok(),
             added_queues: added_queues.unwrap_or(0),
-            has_lro: Ethtool::new(netlink, name).has_lro().unwrap_or(false),
+            max_combined: ethtool.channels().map_or(interface.max_queues, |own| own.max_combined),
+            ring: ethtool.receive_ring().unwrap_or(0),
+            has_lro: ethtool.has_lro().unwrap_or(false),
             numa_node: numa::node_of_device(&bus_address),
             bypasses_dma: is_virtio && has_platform_access(&bus_address) == Some(false),
             interface,

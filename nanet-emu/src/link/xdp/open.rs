@@ -59,19 +59,21 @@ fn open_side_sockets(
     interfaces: &[Prepared],
     entries: &mut [Channel],
 ) -> Result<Vec<SocketQueue>> {
-    let mut wanted = BTreeMap::<_, (u16, _, Vec<Membership>)>::new();
+    let mut wanted = BTreeMap::<_, (u16, _, Vec<Membership>, bool)>::new();
     for (number, channel) in config.numbered() {
         let is_its_own = |own: &&Prepared| channel.spec.interface() == Some(own.nic.name());
         let Some(Prepared { nic, .. }) = interfaces.iter().find(is_its_own) else { continue };
         for port in channel.spec.ports() {
             let socket = wanted.entry((nic.upper.index, port));
-            let (_, _, groups) = socket.or_insert((number, &nic.upper, Vec::new()));
+            let (_, _, groups, is_promiscuous) =
+                socket.or_insert((number, &nic.upper, Vec::new(), false));
+            *is_promiscuous |= channel.promiscuous;
             groups.extend(channel.multicast.iter().cloned());
         }
     }
     let mut sockets = Vec::new();
-    for ((_, port), (channel, interface, groups)) in wanted {
-        let socket = SocketQueue::beside_xdp(channel, interface, port, &groups)?;
+    for ((_, port), (channel, interface, groups, is_promiscuous)) in wanted {
+        let socket = SocketQueue::beside_xdp(channel, interface, port, &groups, is_promiscuous)?;
         if config.queue_times {
             socket.measure_waits()?;
         }

@@ -14,10 +14,12 @@ use nanet_engine::units::show_list;
 use super::attachment::Attachment;
 use super::bind::Bound;
 use super::egress::XdpEgress;
+use super::fragments::Fragments;
 use super::mode::Mode;
 use super::monitor::{Granted, XdpMonitor};
 use super::nic_drops::NicDrops;
-use super::queue::{Overruns, XskQueue};
+use super::overruns::Overruns;
+use super::queue::{Findings, XskQueue};
 use super::setup::Attached;
 use crate::error::{Context, Error, Result};
 use crate::link::parts::{Parts, Worker};
@@ -50,12 +52,19 @@ impl Attached {
         }
 
         let name = self.nic.name();
-        if self.sockets.iter().any(|bound| bound.mode == Mode::Generic) {
-            warn!(
+        // Only a mode that was not demanded has a reason.
+        match (self.sockets.iter().any(|bound| bound.mode == Mode::Generic), &self.reason) {
+            (true, Some(_)) => {
+                warn!(
+                    "{name} runs generic XDP, which is slower\nhelp: use a driver with native XDP"
+                );
+            }
+            (true, None) => warn!(
                 "{name} runs generic XDP, which is slower, and merges or drops what a \
-                 sender on this host has bundled\nhelp: use a driver with native XDP, or turn \
+                 sender on this host has bundled\nhelp: leave --xdp-mode out, or turn \
                  that sender's segmentation offload off"
-            );
+            ),
+            (false, _) => {}
         }
         let unclaimed = (0..self.queues).filter(|&queue| self.claims.channels_of(queue).is_empty());
         if let list @ [_, ..] = &unclaimed.collect::<Vec<_>>()[..] {
@@ -101,17 +110,25 @@ impl Attached {
     pub fn into_parts(self, parts: &mut Parts) -> Result<Attachment> {
         let Self { interface, nic, claims, sockets, queues, max_mtu, is_stamped, .. } = self;
         let is_timed = self.steering.is_timed();
+        let findings = Arc::new(Findings::default());
         if let Some(Bound { socket, mode, .. }) = sockets.first() {
             let socket = socket.as_fd().try_clone_to_owned().cannot("duplicate a socket")?;
             let is_passed_on = sockets.iter().all(|bound| bound.max_frame.is_some());
             let granted = Granted { queues, max_mtu, mode: *mode, is_passed_on };
-            let monitor = XdpMonitor::new(interface.clone(), granted, socket);
+            let monitor = XdpMonitor {
+                interface: interface.clone(),
+                driver: nic.driver.clone(),
+                granted,
+                socket,
+                destinations: self.destinations,
+                findings: Arc::clone(&findings),
+                has_warned: [false; 2],
+            };
             parts.monitors.push((claims.channels(), Box::new(monitor)));
         }
 
-        let overrun_flag = Arc::new(AtomicBool::new(false));
         let mut port_maps = BTreeMap::new();
-        for Bound { queue, socket, sender, mode, .. } in sockets {
+        for Bound { queue, socket, sender, mode, ring, .. } in sockets {
             if let Some((sender, channels)) = sender.zip(claims.senders_on(queue)) {
                 let (egress, resolver) =
                     XdpEgress::new(sender, &nic.upper, claims.ports_of(channels))?;
@@ -121,8 +138,7 @@ impl Attached {
             let channels = claims.channels_of(queue);
             let ports = port_maps.entry(channels.bits());
             let ports = Arc::clone(ports.or_insert_with(|| Arc::new(claims.port_map(channels))));
-            let overruns =
-                (mode == Mode::ZeroCopy).then(|| Overruns::new(Arc::clone(&overrun_flag)));
+            let overruns = (mode == Mode::ZeroCopy).then(|| Overruns::new(socket.frames(), ring));
             parts.queues.push(Box::new(XskQueue {
                 socket,
                 ports,
@@ -130,12 +146,17 @@ impl Attached {
                 is_stamped,
                 is_timed,
                 overruns,
+                fragments: Box::new(Fragments::new(channels)),
+                findings: Arc::clone(&findings),
+                reported: 0,
             }));
         }
 
         let netlink = Netlink::open().cannot("open a netlink socket")?;
         Ok(Attachment {
-            nic_drops: NicDrops::new(netlink, &interface, max_mtu, overrun_flag),
+            nic_drops: NicDrops::new(netlink, &interface, max_mtu),
+            findings,
+            dropped_fragments: 0,
             name: interface.name,
             claims,
             steering: self.steering,

@@ -3,14 +3,17 @@
 use std::mem;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use nanet_engine::channels::{ChannelSet, PortMap};
 use nanet_engine::counters::{DatagramLoss, Ledger};
 use nanet_engine::engine::Engine;
 use nanet_engine::record::BATCH;
+use nanet_engine::units::NEVER;
 
+use super::fragments::Fragments;
+use super::overruns::Overruns;
 use super::xsk::Xsk;
 use crate::link::queue::Queue;
 
@@ -24,57 +27,36 @@ pub struct XskQueue {
     pub(super) is_timed: bool,
     /// `None` in copy mode, where the socket itself counts what it has no frame for.
     pub(super) overruns: Option<Overruns>,
+    pub(super) fragments: Box<Fragments>,
+    pub(super) findings: Arc<Findings>,
+    /// Its share of [`Findings::redirects_seen`].
+    pub(super) reported: u64,
 }
 
-/// Counts the times that a zero-copy NIC was left without frames.
-///
-/// The kernel counts each attempt to take a frame from an empty fill ring. Alone that is no proof:
-/// a NIC with a large ring of its own can hold every frame, and ask for more. So it counts only
-/// while half of the frames or more wait in the receive ring.
-pub struct Overruns {
-    count: u64,
-    is_behind: bool,
-    /// Whether the present backlog has been counted.
-    is_counted: bool,
-    /// The kernel's count when last read.
-    empty_attempts: u64,
+/// What the queues of an interface tell the threads that may block and log.
+#[derive(Default)]
+pub struct Findings {
     /// Set at each overrun. `NicDrops` clears it, and then blames the NIC's drops on the card.
-    flag: Arc<AtomicBool>,
-}
-
-impl Overruns {
-    pub fn new(flag: Arc<AtomicBool>) -> Self {
-        Self { count: 0, is_behind: false, is_counted: false, empty_attempts: 0, flag }
-    }
-
-    /// Follows the backlog. It makes a system call only when one begins or ends.
-    #[inline]
-    fn after_batch(&mut self, socket: &mut Xsk, pieces: usize) {
-        let is_full = pieces > BATCH / 2;
-        if self.is_behind != is_full && (self.is_behind || socket.is_half_full()) {
-            self.check(socket);
-            self.is_behind = is_full;
-            self.is_counted &= is_full;
-        }
-    }
-
-    /// During a backlog, asks the kernel whether the fill ring has run dry.
-    #[cold]
-    fn check(&mut self, socket: &Xsk) {
-        let Ok(drops) = socket.drops() else { return };
-        if mem::replace(&mut self.empty_attempts, drops.empty_attempts) != drops.empty_attempts {
-            self.count += u64::from(!mem::replace(&mut self.is_counted, true));
-            self.flag.store(true, Relaxed);
-        }
-    }
+    pub overrun: AtomicBool,
+    /// These two are what a queue's first batch has shown.
+    pub cannot_busy_poll: AtomicBool,
+    pub lacks_queue_times: AtomicBool,
+    /// The sum of [`Queue::redirects_seen`], at the latest reports.
+    pub redirects_seen: AtomicU64,
 }
 
 impl Queue for XskQueue {
     fn serve(&mut self, engine: &mut Engine) -> bool {
-        let (ports, is_stamped, is_timed) = (&*self.ports, self.is_stamped, self.is_timed);
-        let pieces = self.socket.receive(|mut packets| {
+        let Self { socket, ports, fragments, findings, .. } = self;
+        let (is_stamped, is_timed, is_first) =
+            (self.is_stamped, self.is_timed, socket.packets() == 0);
+        let pieces = socket.receive(|mut packets| {
             packets.prefetch();
-            engine.tick(clop::now());
+            let now = clop::now();
+            engine.tick(now);
+            if is_first && is_timed && packets.next_stamps()[usize::from(is_stamped)] == 0 {
+                findings.lacks_queue_times.store(true, Relaxed);
+            }
             engine.receive(|intake| {
                 loop {
                     if is_stamped {
@@ -84,12 +66,22 @@ impl Queue for XskQueue {
                         intake.set_queued_at(packets.next_stamps()[usize::from(is_stamped)]);
                     }
                     let Some((head, tail)) = packets.next() else { break };
-                    intake.frame(ports, head, tail);
+                    if !intake.frame(ports, head, tail) {
+                        fragments.add(now, ports, head, tail, intake);
+                    }
                 }
             });
         });
-        if let Some(overruns) = &mut self.overruns {
-            overruns.after_batch(&mut self.socket, pieces);
+        if is_first && pieces > 0 && socket.busy_polls_in_vain() {
+            findings.cannot_busy_poll.store(true, Relaxed);
+        }
+        let is_full = pieces > BATCH / 2;
+        if let Some(overruns) = self.overruns.as_mut().filter(|own| is_full || own.is_behind) {
+            let waiting = socket.waiting() + pieces as u32;
+            if overruns.after_batch(is_full, waiting, || Some(socket.drops().ok()?.empty_attempts))
+            {
+                findings.overrun.store(true, Relaxed);
+            }
         }
         pieces > 0
     }
@@ -106,20 +98,32 @@ impl Queue for XskQueue {
         true
     }
 
+    fn finish(&mut self) {
+        self.fragments.expire(NEVER, &self.ports);
+    }
+
     fn redirects_seen(&self) -> u64 {
-        self.socket.packets()
+        self.socket.packets() - self.fragments.frames
             + self.socket.drops().map_or(0, |drops| drops.ring_full + drops.no_frame)
     }
 
     fn report(&mut self, ledger: &mut Ledger) {
-        if let Ok(drops) = self.socket.drops() {
+        let (drops, waiting) = (self.socket.drops().ok(), self.socket.waiting());
+        if let Some(drops) = &drops {
             ledger.add_dropped(DatagramLoss::RingFull, drops.ring_full);
             ledger.add_dropped(DatagramLoss::NoFrame, drops.no_frame);
         }
+        let seen = self.redirects_seen().max(self.reported);
+        self.findings
+            .redirects_seen
+            .fetch_add(seen - mem::replace(&mut self.reported, seen), Relaxed);
+        if waiting == 0 {
+            self.fragments.expire(clop::now(), &self.ports);
+        }
+        self.fragments.report(self.channels, ledger);
         if let Some(overruns) = &mut self.overruns {
-            overruns.is_behind |= self.socket.is_half_full();
-            if overruns.is_behind {
-                overruns.check(&self.socket);
+            if overruns.look(waiting, || Some(drops?.empty_attempts)) {
+                self.findings.overrun.store(true, Relaxed);
             }
             for channel in self.channels.iter() {
                 ledger.channels[usize::from(channel)].overruns += overruns.count;

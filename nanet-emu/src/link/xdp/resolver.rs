@@ -76,8 +76,9 @@ impl Resolver {
             netlink.interface_at(self.interface).ok().filter(|interface| interface.is_running);
         let interface = interface.ok_or(SendLoss::LinkDown)?;
         let own: Vec<_> = (netlink.addresses().into_iter().flatten())
-            .filter(|(index, own)| *index == interface.index && own.is_ipv4() == address.is_ipv4())
-            .map(|(_, own)| own)
+            .filter(|listed| listed.interface == interface.index)
+            .map(|listed| listed.own)
+            .filter(|own| own.is_ipv4() == address.is_ipv4())
             .collect();
         let first = *own.first().ok_or(SendLoss::NoAddress)?;
         let Route { gateway, source, is_broadcast, .. } =

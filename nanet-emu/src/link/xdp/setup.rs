@@ -14,12 +14,14 @@ use nanet_ebpf::{Frames, Hook, MAX_QUEUES, Steering};
 
 use super::bind::{Binder, Bound, Refusal, is_final, refusal, retry_while_taken};
 use super::claims::Claims;
+use super::destinations::Destinations;
 use super::memory;
 use super::mode::{IfAsked, Mode, Obstacle, shell_word, single_buffer_mtu};
 use super::nic::{Nic, receive_queues};
 use super::xsk::Memory;
-use crate::config::{Config, PollMode, ThreadPlan};
+use crate::config::{Config, PollMode, ThreadPlan, XdpMode};
 use crate::error::{Context, Error, Result, cannot};
+use crate::link::health::HostView;
 use crate::sys::ethtool::Ethtool;
 use crate::sys::netlink::{Interface, Netlink};
 use crate::sys::syscall;
@@ -30,6 +32,7 @@ pub struct Prepared {
     pub claims: Claims,
     netlink: Netlink,
     steering: Steering,
+    destinations: Destinations,
     /// Keeps the interface promiscuous for as long as it is open.
     promiscuous: Option<OwnedFd>,
     /// The mode of `sockets`, and then the slower ones that are allowed.
@@ -48,6 +51,7 @@ pub struct Attached {
     pub nic: Nic,
     pub claims: Claims,
     pub steering: Steering,
+    pub destinations: Destinations,
     pub hook: OwnedFd,
     pub promiscuous: Option<OwnedFd>,
     pub sockets: Vec<Bound>,
@@ -70,11 +74,14 @@ impl Prepared {
         let modes = Mode::allowed_by(config.xdp_mode);
         check_queues(&nic, &claims, nic.queues + nic.added_queues)?;
 
-        let mut steering = load(config, &nic)?;
-        claims.join_groups(&mut steering.maps).map_err(|cause| {
+        let (steering, destinations) = load(config, &nic)?;
+        let mut destinations = Destinations::new(destinations, &claims).map_err(|cause| {
             cannot(format!("join the multicast groups of {name}"), &cause)
-                .help("an interface takes at most 4,095 pairs of group and source")
+                .help("an interface takes at most 4,096 pairs of group and source")
         })?;
+        destinations
+            .follow(&nic.interface, &mut HostView::new(&mut netlink))
+            .cannot("give the XDP program the host's addresses")?;
         let promiscuous = (claims.wants_promiscuous())
             .then(|| syscall::hold_promiscuous(nic.interface.index))
             .transpose()
@@ -84,6 +91,7 @@ impl Prepared {
             claims,
             netlink,
             steering,
+            destinations,
             promiscuous,
             modes,
             sockets: Vec::new(),
@@ -115,7 +123,8 @@ impl Prepared {
         let queues = receive_queues(&self.netlink, &interface);
         check_queues(&self.nic, &self.claims, queues)?;
         self.bind_added(config, queues)?;
-        self.describe_queues().cannot(format!("give the XDP program the queues of {name}"))?;
+        self.describe_queues(config)
+            .cannot(format!("give the XDP program the queues of {name}"))?;
 
         let is_stamped = self.steering.is_stamped(mode.hook());
         if config.nic_timestamps {
@@ -130,12 +139,13 @@ impl Prepared {
         let of_driver =
             (mode != Mode::Generic && is_single).then(|| single_buffer_mtu(&self.nic.driver));
         let max_mtu = self.sockets.iter().filter_map(|bound| bound.max_mtu).chain(of_driver).min();
-        let Self { nic, claims, steering, promiscuous, sockets, reason, .. } = self;
+        let Self { nic, claims, steering, destinations, promiscuous, sockets, reason, .. } = self;
         Ok(Attached {
             interface,
             nic,
             claims,
             steering,
+            destinations,
             hook,
             promiscuous,
             sockets,
@@ -251,13 +261,16 @@ impl Prepared {
         Ok(())
     }
 
-    fn describe_queues(&mut self) -> io::Result<()> {
+    fn describe_queues(&mut self, config: &Config) -> io::Result<()> {
         let maps = &mut self.steering.maps;
         for queue in 0..self.nic.interface.max_queues.clamp(self.nic.queues, MAX_QUEUES) {
             maps.set_queue(queue, self.claims.channels_of(queue).bits(), None)?;
         }
-        for Bound { queue, socket, max_frame, .. } in &self.sockets {
+        for Bound { queue, socket, max_frame, mode, .. } in &self.sockets {
             maps.set_queue(*queue, self.claims.channels_of(*queue).bits(), *max_frame)?;
+            if *mode == Mode::Generic && config.xdp_mode != XdpMode::Generic {
+                maps.pass_bundles(*queue)?;
+            }
             maps.set_socket(*queue, socket.as_fd())?;
         }
         Ok(())
@@ -272,7 +285,10 @@ impl Prepared {
                 .map(|cause| format!("{} does not stamp every frame: {cause}", nic.driver)),
             _ if self.modes[0] == Mode::Generic => Some("generic XDP has none".into()),
             Some(cause) => Some(format!("the kernel refuses the program for them: {cause}")),
-            None => Some(format!("{} gives XDP none in this kernel", nic.driver)),
+            None => Some(format!(
+                "{} gives XDP none, or this kernel is older than Linux 6.7",
+                nic.driver
+            )),
         };
         if let Some(lack) = lack {
             warn!("records from {} will have no NIC timestamps: {lack}", nic.name());
@@ -326,7 +342,7 @@ fn check_queues(nic: &Nic, claims: &Claims, count: u32) -> Result<()> {
     }
 }
 
-fn load(config: &Config, nic: &Nic) -> Result<Steering> {
+fn load(config: &Config, nic: &Nic) -> Result<(Steering, nanet_ebpf::Destinations)> {
     let action = format!("attach the XDP program to {}", nic.name());
     // With no descriptor to spare, a load may fail with EINVAL, which would blame the kernel.
     UnixDatagram::unbound().cannot(&action)?;
@@ -334,7 +350,7 @@ fn load(config: &Config, nic: &Nic) -> Result<Steering> {
     let stamped_for = (config.nic_timestamps && has_timestamps).then_some(nic.interface.index);
     if config.queue_times {
         match Steering::load_timed(stamped_for) {
-            Ok(steering) => return Ok(steering),
+            Ok(loaded) => return Ok(loaded),
             Err(cause) => warn!(
                 "records from {} will have no queue times: the kernel refuses the program for \
                  them: {cause}\nhelp: it needs bpf_xdp_adjust_meta; a udp channel does not",

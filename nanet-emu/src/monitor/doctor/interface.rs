@@ -183,8 +183,9 @@ mod tests {
             zero_copy_pieces: true,
             timestamps: true,
         };
-        let interface = Interface { name: "e".into(), mtu, max_queues: 8, ..Interface::default() };
-        let mut nic = Nic { interface, driver: driver.into(), queues: 4, ..Nic::default() };
+        let interface = Interface { name: "e".into(), mtu, max_queues: 32, ..Interface::default() };
+        let mut nic =
+            Nic { interface, driver: driver.into(), queues: 4, max_combined: 8, ..Nic::default() };
         change(&mut nic, &mut support);
         nic.support = Some(support);
         let finding = Facts { nic, channels: None, hashes_udp_ports: None }.mode("e");

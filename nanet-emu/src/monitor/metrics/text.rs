@@ -107,6 +107,7 @@ impl Page {
             self.count("channel_outages", "Times that the link went down.", &[channel], entry.outages)?;
             self.count("channel_overruns", "Times that a zero-copy queue ran out of frames.", &[channel], entry.overruns)?;
             self.count("channel_by_kernel", "Datagrams that came by a side socket.", &[channel], entry.by_kernel)?;
+            self.count("channel_foreign", "Datagrams for another address or group.", &[channel], entry.foreign)?;
             for own in &entry.queue_modes {
                 let labels = [channel, ("queue", &*own.queue.to_string()), ("mode", &own.mode)];
                 self.gauge("queue_info", "The mode of each queue.", &labels, 1.0)?;

@@ -6,7 +6,7 @@ mod events;
 mod xdp_refusal;
 mod xdp_support;
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::{io, iter};
 
@@ -35,6 +35,8 @@ pub struct Interface {
     pub rx: ReceiveCounters,
     /// The index of the bridge or bond that it is part of.
     pub master: Option<u32>,
+    /// If it is a VLAN, the index of the interface that carries it.
+    pub vlan_of: Option<u32>,
     /// How often it has lost its carrier.
     pub carrier_losses: u32,
     /// The id of the XDP program attached, or 0.
@@ -59,6 +61,28 @@ pub fn no_such_interface(name: &str) -> Error {
     });
     let help = format!("the interfaces here are {}", known.collect::<Vec<_>>().join(", "));
     Error::new(format!("there is no interface {name}")).help(help).transient()
+}
+
+/// One of the host's addresses.
+#[derive(Clone, Copy, Debug)]
+pub struct Address {
+    pub own: IpAddr,
+    /// The index of the interface that lists it.
+    pub interface: u32,
+    prefix_length: u8,
+    /// The one that `ip address add` was given.
+    broadcast: Option<IpAddr>,
+}
+
+impl Address {
+    /// The broadcast addresses that the kernel takes for it.
+    pub fn broadcasts(&self) -> impl Iterator<Item = IpAddr> {
+        let of_subnet = match (self.own, self.prefix_length) {
+            (IpAddr::V4(own), length @ ..31) => Some(own | Ipv4Addr::from(u32::MAX >> length)),
+            _ => None,
+        };
+        of_subnet.map(IpAddr::V4).into_iter().chain(self.broadcast)
+    }
 }
 
 /// The way to an address.
@@ -105,6 +129,17 @@ impl Netlink {
     }
 
     fn find_interface(&mut self, index: u32, by: &[(u16, &[u8])]) -> io::Result<Interface> {
+        let fixed = [[0; 4], index.to_ne_bytes(), [0; 4], [0; 4]].concat();
+        Ok(Self::parse_interface(&self.ask(libc::RTM_GETLINK, &fixed, by)?))
+    }
+
+    /// Every interface of the host.
+    pub fn interfaces(&mut self) -> io::Result<Vec<Interface>> {
+        let replies = self.list(libc::RTM_GETLINK, &[0; 16])?;
+        Ok(replies.iter().map(|reply| Self::parse_interface(reply)).collect())
+    }
+
+    fn parse_interface(reply: &[u8]) -> Interface {
         // struct ifinfomsg.
         const FIXED: usize = 16;
         // The only one, or else the native or generic one beside a program in the hardware.
@@ -113,10 +148,8 @@ impl Netlink {
         const GENERIC: &[u8] = &[2];
         const READY: i32 = libc::IFF_RUNNING | libc::IFF_LOWER_UP;
 
-        let fixed = [[0; 4], index.to_ne_bytes(), [0; 4], [0; 4]].concat();
-        let reply = self.ask(libc::RTM_GETLINK, &fixed, by)?;
-        let find = |kind| attribute(&reply, FIXED, kind).unwrap_or_default();
-        let flags: i32 = read(&reply, 8);
+        let find = |kind| attribute(reply, FIXED, kind).unwrap_or_default();
+        let flags: i32 = read(reply, 8);
         let name = find(libc::IFLA_IFNAME);
         let program = XDP_PROGRAM_IDS.iter().find_map(|&id| attribute(find(libc::IFLA_XDP), 0, id));
         // By their places in struct rtnl_link_stats64.
@@ -124,10 +157,14 @@ impl Netlink {
         // A VRF is a master too, but leaves its members their own sockets and addresses.
         let is_in_vrf =
             attribute(find(libc::IFLA_LINKINFO), 0, libc::IFLA_INFO_SLAVE_KIND) == Some(b"vrf\0");
-        Ok(Interface {
+        // The index of a carrier in another namespace means nothing in this one.
+        let is_vlan = attribute(find(libc::IFLA_LINKINFO), 0, libc::IFLA_INFO_KIND)
+            == Some(b"vlan\0")
+            && find(libc::IFLA_LINK_NETNSID).is_empty();
+        Interface {
             name: String::from_utf8_lossy(name.strip_suffix(&[0]).unwrap_or(name)).into(),
-            index: read(&reply, 4),
-            is_ethernet: matches!(read(&reply, 2), libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK),
+            index: read(reply, 4),
+            is_ethernet: matches!(read(reply, 2), libc::ARPHRD_ETHER | libc::ARPHRD_LOOPBACK),
             is_up: flags & libc::IFF_UP != 0,
             is_running: flags & READY == READY,
             mac: read(find(libc::IFLA_ADDRESS), 0),
@@ -143,36 +180,49 @@ impl Netlink {
             },
             master: Some(read(find(libc::IFLA_MASTER), 0))
                 .filter(|&index| index != 0 && !is_in_vrf),
+            vlan_of: is_vlan.then(|| read(find(libc::IFLA_LINK), 0)),
             carrier_losses: read(find(libc::IFLA_CARRIER_DOWN_COUNT), 0),
             xdp_program: read(program.unwrap_or_default(), 0),
             is_xdp_generic: attribute(find(libc::IFLA_XDP), 0, XDP_MODE) == Some(GENERIC),
-        })
+        }
     }
 
-    /// Every address of the host, each with the index of its interface.
-    pub fn addresses(&mut self) -> io::Result<Vec<(u32, IpAddr)>> {
-        // A list that changed while it was read may lack an address that was there all along.
-        let whole = (0..10).find_map(|_| self.list_addresses().transpose());
-        whole.unwrap_or_else(|| Err(io::Error::other("the host's addresses keep changing")))
-    }
-
-    fn list_addresses(&mut self) -> io::Result<Option<Vec<(u32, IpAddr)>>> {
-        // struct ifaddrmsg, with the interface at 4.
+    /// Every address of the host.
+    pub fn addresses(&mut self) -> io::Result<Vec<Address>> {
+        // struct ifaddrmsg, with the prefix length at 1 and the interface at 4.
         const FIXED: usize = 8;
-        self.request(libc::RTM_GETADDR, libc::NLM_F_DUMP, &[0; FIXED], &[])?;
-        let (mut addresses, mut is_torn) = (Vec::new(), false);
+        let parse = |reply: &Vec<u8>| {
+            let find = |kind| attribute(reply, FIXED, kind).and_then(ip_address);
+            Some(Address {
+                // On a point-to-point link, the second is the peer's.
+                own: find(libc::IFA_LOCAL).or(find(libc::IFA_ADDRESS))?,
+                interface: read(reply, 4),
+                prefix_length: read(reply, 1),
+                broadcast: find(libc::IFA_BROADCAST),
+            })
+        };
+        Ok(self.list(libc::RTM_GETADDR, &[0; FIXED])?.iter().filter_map(parse).collect())
+    }
+
+    /// The bodies of all replies to a request for a list.
+    fn list(&mut self, kind: u16, fixed: &[u8]) -> io::Result<Vec<Vec<u8>>> {
+        // A list that changed while it was read may lack an entry that was there all along.
+        let whole = (0..10).find_map(|_| self.list_once(kind, fixed).transpose());
+        whole.unwrap_or_else(|| Err(io::Error::other("the host's network keeps changing")))
+    }
+
+    fn list_once(&mut self, kind: u16, fixed: &[u8]) -> io::Result<Option<Vec<Vec<u8>>>> {
+        self.request(kind, libc::NLM_F_DUMP, fixed, &[])?;
+        let (mut bodies, mut is_torn) = (Vec::new(), false);
         loop {
             let reply = self.reply()?;
             let mut rest = &reply[..];
             while let Some(body) = rest.get(HEADER..read::<u32>(rest, 0) as usize) {
                 is_torn |= i32::from(read::<u16>(rest, 6)) & libc::NLM_F_DUMP_INTR != 0;
                 if i32::from(read::<u16>(rest, 4)) == libc::NLMSG_DONE {
-                    return Ok((!is_torn).then_some(addresses));
+                    return Ok((!is_torn).then_some(bodies));
                 }
-                // On a point-to-point link, the second is the peer's.
-                let own = [libc::IFA_LOCAL, libc::IFA_ADDRESS];
-                let own = own.into_iter().find_map(|kind| attribute(body, FIXED, kind));
-                addresses.extend(own.and_then(ip_address).map(|own| (read(body, 4), own)));
+                bodies.push(body.to_vec());
                 rest = rest.get(HEADER + body.len().next_multiple_of(4)..).unwrap_or_default();
             }
         }

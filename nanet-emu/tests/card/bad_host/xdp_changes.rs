@@ -6,7 +6,7 @@ use rustix::process::Signal;
 use super::{Traffic, await_idle, await_problem, await_up};
 use crate::harness::{Bench, Card, PORT, ProcessExt, eventually};
 use crate::network::{LinkChange, RawWire, await_path, detach_program};
-use crate::packets::{ethernet, ipv4};
+use crate::packets::ipv4;
 
 fn start(bench: &Bench, options: &str) -> (Card, Traffic) {
     let card = bench.card(&format!("--frames 1024 {options}"));
@@ -101,12 +101,12 @@ fn added_queues_are_served_through_the_kernel_and_bound_ones_cannot_be_taken_awa
     await_path(lab, wire);
     traffic.verify(1000);
     await_idle(&card);
-    // For a foreign address, so only those on the two old queues arrive.
+    // For a foreign MAC address, so only those on the two old queues arrive.
     let (raw, before) = (RawWire::open(lab, wire), card.ledger());
     for flow in 0..64 {
         let mut packet = ipv4(PORT, b"foreign");
         packet[21] = flow;
-        raw.send(&ethernet(&[], &packet));
+        raw.send_past_the_kernel(&packet);
     }
     let after = card.until("each is in the ledger", |ledger| {
         ledger.datagrams.received + ledger.upstream["added_queue"] == before.datagrams.received + 64

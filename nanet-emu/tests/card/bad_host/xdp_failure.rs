@@ -14,7 +14,7 @@ use crate::harness::{
     Bench, Card, PORT, ProcessExt, TIMEOUT, eventually, folder, large_clop, nanet_emu, next,
 };
 use crate::network::{RawWire, await_path};
-use crate::packets::{ethernet, ipv4};
+use crate::packets::ipv4;
 
 const GONE: &str = "card0 was deleted, or moved to another namespace";
 
@@ -126,7 +126,7 @@ fn an_interface_that_left_the_namespace_is_given_up_even_if_it_is_back() {
         });
         // The XDP program moved with the interface, and steers these to sockets that are no longer bound.
         let raw = RawWire::open(lab, &bench.wire);
-        (0..10).for_each(|_| raw.send(&ethernet(&[], &ipv4(PORT, b"stranded"))));
+        (0..10).for_each(|_| raw.send_past_the_kernel(&ipv4(PORT, b"stranded")));
 
         card.process.signal(Signal::CONT);
         card.process.wait().failed_with(GONE);
@@ -140,7 +140,6 @@ fn a_failed_channel_keeps_its_counts_and_gives_up_its_port() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let (Bench { lab, wire, .. }, away) = (&bench, Namespace::new().unwrap());
     let mut card = bench.card("--channel udp:0.0.0.0:7 --poll block");
-    // This datagram is fragmented, so it arrives through the channel's side socket.
     let send = || bench.detector_socket().send_to(&[7; 3000], bench.target()).unwrap();
     send();
     card.until("it arrives", |ledger| ledger.channels[0].accepted == 1);

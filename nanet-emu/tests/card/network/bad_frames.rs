@@ -1,7 +1,9 @@
 //! Random, mutated and broken frames, and a packet socket that sends them on a private wire.
 
+use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use etherparse::PacketBuilder;
 use nanet_engine::protocol::{self, Packet};
 use nanet_testbed::network::{Lab, Wire};
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
@@ -9,7 +11,12 @@ use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 use crate::packets::{ethernet, fragments, ipv4, ipv6, readdressed, with_extension, with_options};
 
 /// A packet socket on the detector's end.
-pub struct RawWire(OwnedFd);
+pub struct RawWire {
+    socket: OwnedFd,
+    wire: Wire,
+    card_mac: [u8; 6],
+    mtu: usize,
+}
 
 impl RawWire {
     pub fn open(lab: &Lab, wire: &Wire) -> Self {
@@ -21,15 +28,42 @@ impl RawWire {
                 socket::socket(AddressFamily::Packet, SockType::Raw, SockFlag::SOCK_CLOEXEC, None)?;
             socket::bind(raw.as_raw_fd(), &address.unwrap()).map(|()| raw)
         };
-        Self(lab.detector.run(open).unwrap().unwrap())
+        let socket = lab.detector.run(open).unwrap().unwrap();
+        // Only `datagram` needs the card's end, which a test may have taken away.
+        let card = wire.card.query(&lab.card).unwrap_or_default();
+        Self { socket, wire: wire.clone(), card_mac: card.mac, mtu: card.mtu as usize }
     }
 
     pub fn send(&self, frame: &[u8]) {
-        socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
+        socket::send(self.socket.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
+    }
+
+    /// Sends an IPv4 packet on to the card's address, without a UDP checksum. Its MAC address is
+    /// foreign, so only the XDP program can take it.
+    pub fn send_past_the_kernel(&self, packet: &[u8]) {
+        let mut packet = readdressed(packet, [10, 0, 0, 1].into(), self.wire.card.ipv4);
+        packet[26..28].fill(0);
+        self.send(&ethernet(&[], &packet));
+    }
+
+    /// The frames of a datagram from the detector to the card's MAC address, with right checksums.
+    pub fn datagram(&self, to: IpAddr, port: u16, id: u16, payload: &[u8]) -> Vec<Vec<u8>> {
+        let from = &self.wire.detector;
+        let headers = match to {
+            IpAddr::V4(to) => PacketBuilder::ipv4(from.ipv4.octets(), to.octets(), 9),
+            IpAddr::V6(to) => PacketBuilder::ipv6(from.ipv6.octets(), to.octets(), 9),
+        };
+        let mut packet = Vec::new();
+        headers.udp(1234, port).write(&mut packet, payload).unwrap();
+        let packets = match packet.len() <= self.mtu {
+            true => vec![packet],
+            false => fragments(&packet, id, (self.mtu - 48) / 8 * 8),
+        };
+        packets.iter().map(|own| [&self.card_mac, &ethernet(&[], own)[6..]].concat()).collect()
     }
 }
 
-/// What a card must do with a frame.
+/// What a card must do with a frame, if it takes any address and any checksum.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Disposition {
     /// Whatever else is wrong with it, it holds this payload for the port.
@@ -69,8 +103,22 @@ impl BadFrames {
         Self { random, wire: wire.clone(), card_mac, mtu, port, next_id: 0 }
     }
 
+    /// Anything but a fragment, whose fate depends on other frames.
     pub fn any(&mut self) -> Vec<u8> {
-        if self.random.u8(..8) == 0 { self.noise() } else { self.mutant() }
+        let frame = if self.random.u8(..8) == 0 { self.noise() } else { self.mutant() };
+        if matches!(protocol::ethernet(&frame), Packet::Fragment(_)) { self.any() } else { frame }
+    }
+
+    /// The fragments of a datagram under one of a few ids, some with their headers changed.
+    pub fn mutated_fragments(&mut self) -> Vec<Vec<u8>> {
+        let payload = self.bytes(3000);
+        let packet = if self.random.bool() { ipv4 } else { ipv6 }(self.port, &payload);
+        let pieces = fragments(&packet, self.random.u16(..3), 8 * self.random.usize(4..150));
+        let mutate = |piece: &Vec<u8>| match self.random.u8(..4) {
+            0 => self.mutate(ethernet(&[], piece)),
+            _ => ethernet(&[], piece),
+        };
+        pieces.iter().map(mutate).collect()
     }
 
     /// Random bytes, often with an EtherType that the XDP program parses further.
@@ -89,7 +137,11 @@ impl BadFrames {
             2 => ipv6(self.port, &payload),
             _ => with_extension(&ipv6(self.port, &payload), 60, &[1; 15]),
         };
-        let mut frame = ethernet(&[0x88a8, 0x8100][self.random.usize(..=2)..], &packet);
+        let frame = ethernet(&[0x88a8, 0x8100][self.random.usize(..=2)..], &packet);
+        self.mutate(frame)
+    }
+
+    fn mutate(&mut self, mut frame: Vec<u8>) -> Vec<u8> {
         for _ in 0..self.random.u8(1..4) {
             let (at, any) = (self.random.usize(12..frame.len().min(90)), self.random.u8(..));
             frame[at] = self.random.choice([0, 17, 44, 60, 0xff, any, any, any]).unwrap();
@@ -100,8 +152,8 @@ impl BadFrames {
         frame
     }
 
-    /// The fragments of a datagram for the card's address and port, which the kernel tries to
-    /// reassemble. They are shuffled, one is missing, and one other than the first is repeated.
+    /// The fragments of a datagram for the card's address and port, which cannot be
+    /// joined. They are shuffled, one is missing, and one other than the first is repeated.
     pub fn broken_datagram(&mut self) -> Vec<Vec<u8>> {
         self.next_id = self.next_id.wrapping_add(1);
         let mut pieces = fragments(&ipv4(self.port, &[0xbd; 6000]), self.next_id, 1200);

@@ -2,11 +2,12 @@
 
 use clop::Ring;
 use nanet_emu::cli::traffic::pattern::Verifier;
+use nanet_engine::protocol::build::ETHERNET_HEADER;
 use rustix::process::Signal;
 
 use super::{RawWire, payload};
 use crate::harness::{Card, ProcessExt, next};
-use crate::packets::{ethernet, ipv4};
+use crate::packets::ipv4;
 
 const HEADROOM: usize = 256;
 
@@ -29,12 +30,12 @@ impl FrameCount {
             1 => (1, self.frames),
             queues => (64, queues * self.frames / 16),
         };
-        let frame = |index: usize| {
+        let packet = |index: usize| {
             let mut packet = ipv4(self.port, &payload(size, (index / flows) as u64));
             packet[21] = (index % flows) as u8;
-            ethernet(&[], &packet)
+            packet
         };
-        let pieces = frame(0).len().div_ceil(self.frame_size - HEADROOM);
+        let pieces = (ETHERNET_HEADER + packet(0).len()).div_ceil(self.frame_size - HEADROOM);
         // The first queue sets an eighth aside for sending.
         let room =
             (self.frames - self.frames / 8) / pieces + (self.queues - 1) * (self.frames / pieces);
@@ -43,7 +44,7 @@ impl FrameCount {
         let before = card.ledger().datagrams;
         // The poll thread answered that request between two batches, so the card holds no frame now.
         card.process.freeze();
-        (0..flows * each).for_each(|index| raw.send(&frame(index)));
+        (0..flows * each).for_each(|index| raw.send_past_the_kernel(&packet(index)));
         card.process.signal(Signal::CONT);
         let after = card.until("all are accounted for", |ledger| {
             ledger.datagrams.received == before.received + sent && ledger.balances()

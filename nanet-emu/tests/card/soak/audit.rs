@@ -86,6 +86,8 @@ fn total(counts: &Counts) -> u64 {
 
 /// Each channel has accepted what it was `sent`, and each drop is one that the soak caused.
 pub fn explain_losses(setup: &Setup, sent: &[(Role, u64)]) -> Ledger {
+    // The card waits a second for a datagram's missing fragments.
+    std::thread::sleep(std::time::Duration::from_millis(1100));
     let ledger = eventually("the ledger balances", || {
         Some(setup.ledger()).filter(|ledger| ledger.balances() && ledger.transmit.pending == 0)
     });
@@ -100,6 +102,7 @@ pub fn explain_losses(setup: &Setup, sent: &[(Role, u64)]) -> Ledger {
     for (reason, &count) in &ledger.datagrams.dropped {
         let caused = match reason.as_str() {
             "malformed" => setup.figures.get(MALFORMED),
+            "incomplete" => count.min(setup.figures.get(BROKEN)),
             "fault_drop" => ledger.faults[0].dropped,
             "socket_full" => bad_clients.received - bad_clients.accepted,
             _ => 0,
@@ -109,8 +112,8 @@ pub fn explain_losses(setup: &Setup, sent: &[(Role, u64)]) -> Ledger {
     assert!(total(&ledger.records.dropped) <= bad_clients.accepted, "{ledger}");
     assert_eq!(ledger.records.dropped["translation_fault"], 0);
     assert!(ledger.clops.iter().all(|clop| total(&clop.dropped) == 0), "{ledger}");
-    // Some mutants pass for first fragments too.
-    assert!(ledger.upstream["fragmented"] >= setup.figures.get(BROKEN), "{ledger}");
+    let broken = ledger.upstream["fragmented"] + ledger.datagrams.dropped["incomplete"];
+    assert!(broken >= setup.figures.get(BROKEN), "{ledger}");
 
     let recording = ledger.recording.as_ref().unwrap();
     assert_eq!((&recording.error, recording.dropped["write_failed"]), (&None, 0), "{ledger}");

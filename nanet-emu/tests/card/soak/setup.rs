@@ -62,12 +62,13 @@ impl Setup {
         println!("seed {seed}, and so --poll {poll}");
         let [good, bad_wire, bad_host, deleted, faulty] =
             wires.each_ref().map(|wire| format!("spec = 'xdp:{}:{PORT}'", wire.card.interface));
+        let lax = "promiscuous = true, accept_bad_checksums = true";
         let (udp, number) = ("spec = 'udp:127.0.0.1:0'", Role::Faulty as u16);
         let (framed, stages, name) = (Role::Frames as u16, frames::STAGES, recording::NAME);
         // The disturbed channels share a poll thread with the good one, so that any harm shows.
         // A fault can keep a copy back for 100 ms, and only within `hold` is it known for one.
         let configuration = format!(
-            "channel = [{{{good}}}, {{{bad_wire}}}, {{{bad_host}}}, {{{deleted}}}, \
+            "channel = [{{{good}}}, {{{bad_wire}, {lax}}}, {{{bad_host}}}, {{{deleted}}}, \
                  {{{faulty}, thread = 1}}, {{{udp}}}, {{{udp}}}, {{{udp}, thread = 1}}]
              chain = [{{channels = [{number}], stages = ['reorder:bits=64,window=16,hold=2s,memory=256k']}}, \
                  {{channels = [{framed}], stages = {stages:?}}}]

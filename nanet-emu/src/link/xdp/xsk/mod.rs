@@ -74,7 +74,6 @@ pub struct Xsk {
     taken: [FrameDesc; BATCH],
     carried: usize,
     packets: u64,
-    /// How many frames it receives into.
     frames: u32,
     busy_poll: bool,
 }
@@ -174,7 +173,7 @@ impl Xsk {
             taken: [FrameDesc::default(); BATCH],
             carried: 0,
             packets: 0,
-            frames: memory.frames.min(frames.len() as u32),
+            frames: frames.len() as u32,
             busy_poll: binding.busy_poll,
         };
         // libxdp leaves it open across exec, where it would keep the queue busy after our death.
@@ -216,10 +215,20 @@ impl Xsk {
         fresh
     }
 
-    /// Whether half of its frames or more wait to be received.
+    /// How many frames wait to be received.
     #[inline]
-    pub fn is_half_full(&mut self) -> bool {
-        self.rx.nb_avail_exact() >= self.frames / 2
+    pub fn waiting(&mut self) -> u32 {
+        self.rx.nb_avail_exact()
+    }
+
+    /// How many frames it receives into.
+    pub fn frames(&self) -> u32 {
+        self.frames
+    }
+
+    /// Whether it is to poll busily, but has no driver to run. Known once a packet has come.
+    pub fn busy_polls_in_vain(&self) -> bool {
+        self.busy_poll && syscall::napi_id(self).is_ok_and(|id| id == 0)
     }
 
     /// How many packets have been received.

@@ -1,0 +1,228 @@
+//! An xdp channel delivers what a socket would: addresses, groups and checksums.
+
+use std::net::{IpAddr, UdpSocket};
+use std::{fs, thread, time};
+
+use nanet_emu::cli::traffic::Generator;
+use nanet_engine::counters::Ledger;
+
+use crate::harness::{Bench, Card, PORT, ProcessExt, TIMEOUT, folder, large_clop, take};
+use crate::network::RawWire;
+use crate::packets::{Format, ethernet, ipv4};
+use crate::replay::replay_with;
+
+const OWN: [&str; 7] = [
+    "198.18.0.1",
+    "2001:2::1",
+    "192.0.2.7",
+    "198.18.0.255",
+    "255.255.255.255",
+    "239.1.2.3",
+    "ff15::3",
+];
+const FOREIGN: [&str; 5] = ["198.18.0.77", "2001:2::77", "127.0.0.1", "239.9.9.9", "ff15::9"];
+
+/// Sends each address its own name, at two sizes, and returns the names that arrive.
+fn deliveries(bench: &Bench, mut card: Card, addresses: &[&str]) -> (Vec<String>, Ledger, String) {
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    for (address, size) in addresses.iter().flat_map(|own| [(own, 100), (own, 3000)]) {
+        let frames =
+            raw.datagram(address.parse().unwrap(), PORT, 1, format!("{address:size$}").as_bytes());
+        frames.iter().for_each(|frame| raw.send(frame));
+    }
+    let ledger = card.stop();
+    let name = |record: Vec<u8>| String::from_utf8(record).unwrap().trim().to_owned();
+    let names = take(&mut ring, ledger.records.delivered as usize).into_iter().map(name).collect();
+    (names, ledger, card.process.stderr())
+}
+
+fn twice(names: &[&str]) -> Vec<String> {
+    names.iter().flat_map(|&name| [name.to_owned(), name.to_owned()]).collect()
+}
+
+fn host_with_another_address() -> Option<Bench> {
+    let bench = Bench::new(1, 1500)?;
+    for line in ["ip link set lo up", "ip address add 192.0.2.7/32 dev lo"] {
+        bench.lab.card.tool(line).unwrap();
+    }
+    Some(bench)
+}
+
+#[test]
+fn it_takes_the_addresses_and_groups_that_a_socket_takes_and_names_the_others() {
+    let Some(bench) = host_with_another_address() else { return };
+    let (all, groups) =
+        ([&OWN[..], &FOREIGN].concat(), "--multicast 239.1.2.3%card0 --multicast ff15::3%card0");
+    let socket = Card::start_in(&bench.lab.card, &format!("--channel udp:[::]:{PORT} {groups}"));
+    assert_eq!(deliveries(&bench, socket, &all).0, twice(&OWN));
+
+    let (names, ledger, log) = deliveries(&bench, bench.card(groups), &all);
+    assert_eq!(names, twice(&OWN));
+    let channel = &ledger.channels[0];
+    assert_eq!((channel.foreign, channel.by_kernel, ledger.lost()), (10, 0, 0), "{ledger}");
+    for address in FOREIGN {
+        assert_eq!(
+            log.matches(&format!("datagrams for {address} to the kernel")).count(),
+            1,
+            "{log}"
+        );
+    }
+}
+
+#[test]
+fn promiscuous_mode_and_a_port_without_an_ipv4_address_take_everything() {
+    let Some(bench) = host_with_another_address() else { return };
+    let all = [&OWN[..], &FOREIGN].concat();
+    assert_eq!(deliveries(&bench, bench.card("--promiscuous"), &all).0, twice(&all));
+
+    let ip = |line: &str| bench.lab.card.tool(&format!("ip {line}")).unwrap();
+    ip("-4 address flush dev card0");
+    let (names, _, log) = deliveries(&bench, bench.card(""), &all);
+    assert_eq!(names, twice(&all));
+    assert!(log.contains("card0 has no IPv4 address"), "{log}");
+    let named =
+        deliveries(&bench, bench.card("--multicast 239.1.2.3"), &["239.9.9.9", "239.1.2.3"]);
+    assert_eq!(named.0, twice(&["239.1.2.3"]));
+
+    ip("link add name bridge type bridge");
+    ip("link set card0 master bridge");
+    ip("address add 198.18.0.1/24 dev bridge");
+    let of_master = deliveries(&bench, bench.card(""), &["198.18.0.77", "198.18.0.1"]);
+    assert_eq!(of_master.0, twice(&["198.18.0.1"]));
+}
+
+#[test]
+fn it_follows_the_hosts_addresses_as_they_come_and_go() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    let added: IpAddr = "198.18.0.50".parse().unwrap();
+    let send = || raw.send(&raw.datagram(added, PORT, 0, b"added")[0]);
+    bench.lab.card.tool(&format!("ip address add {added}/24 dev card0")).unwrap();
+    // The kernel delivers it until the program knows of the address.
+    let sent = (1..=500).find(|&count| {
+        send();
+        assert_eq!(take(&mut ring, 1), [b"added"]);
+        card.ledger().channels[0].by_kernel < count
+    });
+    assert!(sent.is_some(), "it never took the fast path");
+
+    let before = card.ledger().channels[0].foreign;
+    bench.lab.card.tool(&format!("ip address del {added}/24 dev card0")).unwrap();
+    let is_foreign = |_| {
+        thread::sleep(time::Duration::from_millis(10));
+        send();
+        card.ledger().channels[0].foreign > before
+    };
+    assert!((0..500).any(is_foreign), "the address was kept");
+    card.stop();
+}
+
+#[test]
+fn a_group_that_only_another_program_has_joined_stays_out() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = bench.card("");
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    let group = "239.9.9.9".parse().unwrap();
+    let other = bench.lab.card.run(|| UdpSocket::bind(("0.0.0.0", 7))).unwrap().unwrap();
+    other.join_multicast_v4(&group, &bench.wire.card.ipv4).unwrap();
+    other.set_read_timeout(Some(TIMEOUT)).unwrap();
+    for (to, port) in [(group, PORT), (group, 7), (bench.wire.card.ipv4, PORT)] {
+        raw.send(&raw.datagram(to.into(), port, 0, &to.octets())[0]);
+    }
+    assert_eq!(other.recv(&mut [0; 9]).unwrap(), 4);
+    assert_eq!(take(&mut ring, 1), [bench.wire.card.ipv4.octets()]);
+    assert_eq!(card.stop().datagrams.received, 1);
+}
+
+/// Which datagrams of a recording pass a check of their checksums, by their first bytes.
+fn intact_in(recording: &[u8]) -> (Vec<u8>, u64) {
+    let replayed = replay_with(&[recording], "--channel pcap:0 --verify-checksums", "");
+    let mut data = &replayed.data[..];
+    let lengths = replayed.records.iter().map(|row| row["length"].as_u64().unwrap() as usize);
+    let firsts = lengths.map(|length| data.split_off(..length).unwrap()[0]).collect();
+    (firsts, replayed.ledger.datagrams.dropped["bad_checksum"])
+}
+
+#[test]
+fn damage_is_dropped_unless_it_is_accepted_and_is_never_recorded_as_intact() {
+    let Some(bench) = Bench::new(1, 9000) else { return };
+    let (raw, end, place) = (RawWire::open(&bench.lab, &bench.wire), &bench.wire.card, folder());
+    let config = place.path().join("card.toml");
+    fs::write(
+        &config,
+        format!("[[channel]]\nspec = 'xdp:card0:{PORT}'\naccept_bad_checksums = true"),
+    )
+    .unwrap();
+    let by_option = format!("--channel xdp:card0:{PORT} --accept-bad-checksums");
+    let by_default = format!("--channel xdp:card0:{PORT}");
+    for (run, options) in
+        [by_default, by_option, format!("--config {}", config.display())].iter().enumerate()
+    {
+        let file = place.path().join(format!("recording{run}"));
+        let mut card =
+            Card::start_in(&bench.lab.card, &format!("{options} --record {}", file.display()));
+        let mut ring = card.register(large_clop());
+        // In one batch: whole, in several pieces and fragmented, and the odd ones are damaged.
+        card.process.freeze();
+        for number in 0..12_u8 {
+            let to = if number < 6 { end.ipv4.into() } else { end.ipv6.into() };
+            let payload = vec![number; [1000, 8000, 20_000][usize::from(number % 6 / 2)]];
+            let mut frames = raw.datagram(to, PORT, number.into(), &payload);
+            *frames.last_mut().unwrap().last_mut().unwrap() ^= number % 2;
+            frames.iter().for_each(|frame| raw.send(frame));
+        }
+        card.process.signal(rustix::process::Signal::CONT);
+        let (even, accepts) = (vec![0, 2, 4, 6, 8, 10], run > 0);
+        let ledger = if accepts { card.stop() } else { card.stop_after_loss("6 bad_checksum") };
+
+        let wanted = if accepts { (0..12).collect() } else { even.clone() };
+        assert_eq!(Vec::from_iter(take(&mut ring, wanted.len()).iter().map(|own| own[0])), wanted);
+        assert_eq!(ledger.datagrams.dropped["bad_checksum"], if accepts { 0 } else { 6 });
+        assert_eq!(intact_in(&fs::read(file).unwrap()), (even, if accepts { 6 } else { 0 }));
+    }
+}
+
+#[test]
+fn a_captures_damage_is_replayed_by_default_and_stays_damage_in_its_recording() {
+    let mut packets = [0, 1, 2, 3].map(|number| ipv4(7, &[number; 9]));
+    packets[1][30] ^= 1;
+    // The source address, which no UDP checksum covers here.
+    packets[2][15] ^= 1;
+    packets[2][26..28].fill(0);
+    // As offload leaves the IP header's checksum.
+    packets[3][10..12].fill(0);
+    let (capture, place) = (Format::PLAIN.save(&packets.map(|own| ethernet(&[], &own))), folder());
+    let file = place.path().join("recording");
+    let replayed =
+        replay_with(&[&capture], &format!("--channel pcap:0 --record {}", file.display()), "");
+    assert_eq!(replayed.records.len(), 4);
+    assert_eq!(intact_in(&fs::read(file).unwrap()), (vec![0, 3], 2));
+}
+
+#[test]
+fn a_udp_channel_counts_a_damaged_datagram_that_is_too_short_to_reach_its_socket() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let mut card = Card::start_in(&bench.lab.card, &format!("--channel udp:[::]:{PORT}"));
+    let (raw, end) = (RawWire::open(&bench.lab, &bench.wire), &bench.wire.card);
+    for to in [end.ipv4.into(), end.ipv6.into()] {
+        let mut frame = raw.datagram(to, PORT, 0, b"short").remove(0);
+        *frame.last_mut().unwrap() ^= 1;
+        raw.send(&frame);
+    }
+    card.process.signal(rustix::process::Signal::TERM);
+    card.process.wait();
+    assert_eq!(card.final_ledger().upstream["checksum_errors"], 2);
+}
+
+#[test]
+fn a_fall_back_to_generic_mode_merges_no_datagrams_that_a_local_sender_has_bundled() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    bench.lab.card.tool("ip link set lo up").unwrap();
+    let mut card = Card::start_in(&bench.lab.card, &format!("--channel xdp:lo:{PORT}"));
+    let mut ring = card.register(large_clop());
+    let bundles = Generator::new(([127, 0, 0, 1], PORT).into(), 100, 500);
+    bench.lab.card.run(|| bundles.run(&false.into())).unwrap().unwrap();
+    assert!(take(&mut ring, 500).iter().all(|record| record.len() == 100));
+    assert_eq!(card.stop().channels[0].mode, "generic-copy");
+}
