@@ -1,7 +1,7 @@
 //! A guest's first process. It serves the host's requests, and is the card's application there.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{SocketAddr, UdpSocket};
 use std::process::Child;
 use std::time::{Duration, Instant};
 use std::{fs, io};
@@ -34,6 +34,7 @@ struct Agent {
     processes: HashMap<u32, (Child, NamedTempFile)>,
     ring: Option<Ring>,
     digest: Sha256,
+    socket: Option<UdpSocket>,
 }
 
 impl Agent {
@@ -48,6 +49,8 @@ impl Agent {
             Request::Register => json!(self.register()?),
             Request::Receive(count, timeout) => json!(self.receive(count, timeout)?),
             Request::Digest => json!(format!("{:x}", self.digest.clone().finalize())),
+            Request::Listen(port) => json!(self.listen(port)?),
+            Request::Hear => json!(self.hear()?),
             Request::Transmit { to, count, size } => json!(transmit(to, count, size)?),
         })
     }
@@ -83,6 +86,18 @@ impl Agent {
         let config = ClopConfig::new(1024, 9 << 10).timeout(Duration::from_millis(1));
         self.ring = Some(Device::open_default()?.register(config.details(true))?);
         Ok(())
+    }
+
+    fn listen(&mut self, port: u16) -> Result<()> {
+        self.socket = None;
+        let socket = self.socket.insert(UdpSocket::bind(("0.0.0.0", port))?);
+        Ok(socket.set_read_timeout(Some(wait::TIMEOUT))?)
+    }
+
+    fn hear(&self) -> Result<Option<u32>> {
+        let (socket, mut buffer) = (self.socket.as_ref().context("no socket")?, vec![0; 1 << 16]);
+        let length = socket.recv(&mut buffer).context("nothing reached the guest's socket")?;
+        Ok(pattern::verify(&buffer[..length]))
     }
 
     fn receive(&mut self, count: usize, timeout: Duration) -> Result<Arrivals> {

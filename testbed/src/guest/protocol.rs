@@ -26,6 +26,10 @@ pub enum Request {
     Receive(usize, Duration),
     /// The SHA-256, in hex, of the CLOP's records so far that were not numbered payloads.
     Digest,
+    /// Binds an ordinary socket of the guest to this port, in place of the last one.
+    Listen(u16),
+    /// Waits for a datagram on that socket: its number, if it is an intact payload.
+    Hear,
     /// Sends numbered payloads through the card, and waits until it has taken them.
     Transmit {
         /// The destination.

@@ -101,6 +101,11 @@ impl Row {
         self.setup == Setup::Veth && self.kernel == Kernel::V7_3
     }
 
+    /// Whether the driver leaves XDP no room before a frame, as ena does too.
+    pub fn lacks_metadata(self) -> bool {
+        self.setup == Setup::Vmxnet3 && self.kernel == Kernel::V7_3
+    }
+
     pub fn tests_captures(self) -> bool {
         self.setup == Setup::Igb && self.best_mode() == Mode::ZeroCopy
     }

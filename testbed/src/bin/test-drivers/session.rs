@@ -50,6 +50,9 @@ pub fn run(rig: &Rig, wanted: &[Mode], filter: &str, captures: &[Capture]) -> Re
         if row.tests_timestamps() {
             session.check(Mode::Auto, "timestamps", || options::timestamps(rig));
         }
+        if row.lacks_metadata() {
+            session.check(Mode::Auto, "no queue times", || options::no_queue_times(rig));
+        }
         if row.tests_captures() && !captures.is_empty() {
             session.check(Mode::Auto, "captures", || captures::check(rig, captures));
         }

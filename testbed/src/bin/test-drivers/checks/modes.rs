@@ -70,18 +70,23 @@ pub fn clean_run(rig: &Rig, mode: Mode) -> Result<()> {
     card.step("mode", |card| reported_mode(card, mode))?;
     card.step("pings", |card| traffic::beside_pings(card, STANDARD_MTU))?;
     card.step("fragments", |card| traffic::deliver(card, 2 * FULL, 1))?;
+    card.step("the host's fragments", traffic::beside_the_hosts_fragments)?;
     card.step("transmit", |card| {
         traffic::transmit(card, SMALLEST, 1)?;
         traffic::transmit(card, FULL, 6)
     })?;
     card.step("stop", |card| {
         let ledger = card.stop(0)?;
-        let sent = (FLOWS * (ROUNDS + ROUNDS / 2 + 4 + 1)) as u64;
+        let sent = (FLOWS * (ROUNDS + ROUNDS / 2 + 4 + 1) + traffic::ORDERS.len()) as u64;
         ensure!(ledger.datagrams.received == sent, "{sent} were sent\n{}", ledger.summary());
         ensure!(ledger.records.delivered == sent, "{sent} were taken\n{}", ledger.summary());
         ensure!(ledger.named_losses() + ledger.channel().overruns == 0, "{}", ledger.summary());
         let by_kernel = ledger.channel().by_kernel;
-        ensure!(by_kernel == FLOWS as u64, "{FLOWS} were fragmented, but by_kernel is {by_kernel}");
+        let late = traffic::ORDERS.iter().filter(|order| order[0] != 0).count() as u64;
+        ensure!(
+            by_kernel == late,
+            "{late} had a late first fragment, but by_kernel is {by_kernel}"
+        );
         Ok(())
     })
 }

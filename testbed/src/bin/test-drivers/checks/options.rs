@@ -115,6 +115,17 @@ pub fn timestamps(rig: &Rig) -> Result<()> {
     Ok(())
 }
 
+/// A driver that leaves XDP no room for metadata delivers, and the card says what is missing.
+pub fn no_queue_times(rig: &Rig) -> Result<()> {
+    let command = format!("{} --queue-times", card::command(rig, Mode::Auto));
+    Card::start(rig, &command)?.step("traffic", |card| {
+        traffic::probe(card)?;
+        card.stop(0)?;
+        ensure!(card.process.progress()?.exit.output.contains("no queue times"), "no warning");
+        Ok(())
+    })
+}
+
 /// With `--poll busy` the card's own thread runs the driver, as the kernel's counter shows.
 pub fn busy_polling(rig: &Rig) -> Result<()> {
     let set = |defer: u32, timeout_ns: u32| {
@@ -143,6 +154,7 @@ pub fn busy_polling(rig: &Rig) -> Result<()> {
         traffic::transmit(card, FULL, 1)?;
         modes::reported_mode(card, Mode::Auto)?;
         ensure!(card.stop(0)?.threads[0].poll == "busy", "the ledger names another poll mode");
+        ensure!(!card.process.progress()?.exit.output.contains("only spins"), "a false warning");
         Ok(())
     });
     set(0, 0).and(outcome)

@@ -8,12 +8,16 @@ use nanet_testbed::guest::protocol::Request;
 use nanet_testbed::{pattern, shell, wait};
 
 use crate::card::Card;
-use crate::rig::{GUEST, HOST, STANDARD_MTU, full_payload};
+use crate::rig::{GUEST, HOST, PORT, STANDARD_MTU, full_payload};
 use crate::sender::{FLOWS, flow_of};
 
 /// The payload of the shortest Ethernet frame.
 pub const SMALLEST: usize = 18;
 pub const FULL: usize = full_payload(STANDARD_MTU);
+
+/// Orders in which a datagram's three fragments are sent.
+pub const ORDERS: [[usize; 3]; 5] = [[0, 1, 2], [0, 2, 1], [2, 1, 0], [1, 2, 0], [0, 1, 2]];
+const HOSTS_PORT: u16 = 7;
 
 /// Sends `rounds` datagrams on each flow, and expects each of them once, intact and in order.
 ///
@@ -56,6 +60,21 @@ pub fn beside_pings(card: &Card, mtu: usize) -> Result<()> {
     })?;
     ensure!(!pings.contains("wrong data") && !pings.contains("truncated"), "{pings}");
     Ok(())
+}
+
+/// Sends fragmented datagrams to the card and to a socket of the guest in turn, all under one IP
+/// id, and then a fragmented ping.
+pub fn beside_the_hosts_fragments(card: &Card) -> Result<()> {
+    let rig = card.rig;
+    rig.guest.ask::<()>(&Request::Listen(HOSTS_PORT))?;
+    for order in ORDERS {
+        let number = rig.sender.send_fragments(PORT, order)?;
+        ensure!(card.receive(1, wait::TIMEOUT)? == [number], "the card's were lost: {order:?}");
+        let number = rig.sender.send_fragments(HOSTS_PORT, order)?;
+        let heard: Option<u32> = rig.guest.ask(&Request::Hear)?;
+        ensure!(heard == Some(number), "the host's were damaged: {order:?}");
+    }
+    shell::run(&format!("ping -c 1 -W {} -s 4000 {GUEST}", wait::TIMEOUT.as_secs())).map(drop)
 }
 
 /// Has an application send `batches` of datagrams through the card, and checks them on the host.
