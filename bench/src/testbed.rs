@@ -76,6 +76,12 @@ impl Testbed {
         Ok(self.lab.card.tool(&line).and_then(|_| self.lab.detector.tool(&far)).map(drop)?)
     }
 
+    /// Turns checksum offload on or off at the sending interface. Off, the kernel finishes them.
+    pub fn set_checksum_offload(&self, size: usize, on: bool) -> Result<()> {
+        let (far, state) = (&self.wire(size).detector.interface, if on { "on" } else { "off" });
+        Ok(self.lab.detector.tool(&format!("ethtool -K {far} tx {state}")).map(drop)?)
+    }
+
     /// Removes an XDP program that its process has left behind.
     pub fn detach_program(&self, size: usize) -> Result<()> {
         Ok(self

@@ -94,6 +94,7 @@ fn judge_capacity(rows: &[CapacityRow], engine: &[EngineRow], targets: &mut Targ
         (1.0, "nanet-emu", "recvmmsg-gro-memcpy"),
         (1.0, "nanet-emu-udp-gro", "recvmmsg-gro-memcpy"),
         (2.0, "nanet-emu-record", "nanet-emu"),
+        (1.15, "nanet-emu-checked", "nanet-emu-unchecked"),
     ] {
         for size in distinct(rows.iter().map(|row| row.size)) {
             let ratio = find(ours, size).zip(find(theirs, size)).and_then(|(ours, theirs)| {

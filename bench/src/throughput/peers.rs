@@ -24,6 +24,10 @@ const PACKETS_IN_HEAP: u64 = 1024;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Peer {
     Card,
+    /// The sender finishes its checksums, which on veth it otherwise leaves to an offload.
+    CardChecksums,
+    /// The same traffic, which the card does not check.
+    CardChecksumsUnchecked,
     CardRecording,
     CardUdp,
     CardUdpGro,
@@ -59,10 +63,12 @@ impl Peer {
     ];
 
     /// DPDK's rings are too small for a backlog, and it does not tell work from empty polls.
-    pub const OF_BACKLOGS: [Self; 11] = [
+    pub const OF_BACKLOGS: [Self; 13] = [
         Self::XdpDrop,
         Self::XdpCopy,
         Self::Card,
+        Self::CardChecksums,
+        Self::CardChecksumsUnchecked,
         Self::CardRecording,
         Self::CardUdp,
         Self::CardUdpGro,
@@ -76,6 +82,8 @@ impl Peer {
     pub fn name(self) -> &'static str {
         match self {
             Self::Card => "nanet-emu",
+            Self::CardChecksums => "nanet-emu-checked",
+            Self::CardChecksumsUnchecked => "nanet-emu-unchecked",
             Self::CardRecording => "nanet-emu-record",
             Self::CardUdp => "nanet-emu-udp",
             Self::CardUdpGro => "nanet-emu-udp-gro",
@@ -131,7 +139,10 @@ impl Peer {
         };
         let card = match self {
             Self::Card if load == Load::Stream => Some(testbed.card(size, "adaptive")?),
-            Self::Card => Some(for_backlog(&xdp, &["--frames", &frames])?),
+            Self::Card | Self::CardChecksums => Some(for_backlog(&xdp, &["--frames", &frames])?),
+            Self::CardChecksumsUnchecked => {
+                Some(for_backlog(&xdp, &["--frames", &frames, "--accept-bad-checksums"])?)
+            }
             Self::CardRecording => {
                 Some(for_backlog(&xdp, &["--frames", &frames, "--record", "/dev/null"])?)
             }
@@ -142,9 +153,12 @@ impl Peer {
         let mut command = myself()?;
         command.arg("receive");
         match self {
-            Self::Card | Self::CardRecording | Self::CardUdp | Self::CardUdpGro => {
-                command.arg("consumer").args(card.as_ref().map(Card::path))
-            }
+            Self::Card
+            | Self::CardChecksums
+            | Self::CardChecksumsUnchecked
+            | Self::CardRecording
+            | Self::CardUdp
+            | Self::CardUdpGro => command.arg("consumer").args(card.as_ref().map(Card::path)),
             Self::XdpDrop => command.args(["xdp-drop", interface, &frames]),
             Self::XdpCopy => command.args(["xdp-copy", interface, &frames]),
             Self::Recvmmsg => command.args(["recvmmsg", &size.to_string()]),
@@ -172,6 +186,9 @@ impl Peer {
         if self.merges() {
             testbed.set_gro(size, true)?;
         }
+        if self.has_checksums() {
+            testbed.set_checksum_offload(size, false)?;
+        }
         // Its first answer shows that it is ready.
         running.read()?;
         Ok(running)
@@ -185,11 +202,16 @@ impl Peer {
         )
     }
 
+    fn has_checksums(self) -> bool {
+        matches!(self, Self::CardChecksums | Self::CardChecksumsUnchecked)
+    }
+
     pub fn uses_af_xdp(self) -> bool {
-        matches!(
-            self,
-            Self::Card | Self::CardRecording | Self::XdpDrop | Self::XdpCopy | Self::Dpdk
-        )
+        self.has_checksums()
+            || matches!(
+                self,
+                Self::Card | Self::CardRecording | Self::XdpDrop | Self::XdpCopy | Self::Dpdk
+            )
     }
 }
 
@@ -283,6 +305,8 @@ impl Drop for Running<'_> {
         // If this fails, the next receiver's start does, and says why.
         if self.peer.merges() {
             let _ = self.testbed.set_gro(self.size, false);
+        } else if self.peer.has_checksums() {
+            let _ = self.testbed.set_checksum_offload(self.size, true);
         } else if self.peer == Peer::Dpdk {
             let _ = self.testbed.detach_program(self.size);
         }
