@@ -370,13 +370,12 @@ INLINE u32 add_to_sum(struct xdp_md *frame, const struct packet *packet, u32 sum
     u64 chunk[32];
     u32 at = packet->payload - (const u8 *)(long)frame->data;
     for (u32 done = 0; done < 9216 && done < packet->length; done += sizeof chunk) {
-        u64 size = packet->length - done;
-        // The verifier must see the bounds on this very register.
-        asm volatile("" : "+r"(size));
-        if (size > sizeof chunk)
-            size = sizeof chunk;
+        u64 last = packet->length - done - 1;
+        last = last < sizeof chunk ? last : sizeof chunk - 1;
+        // An older verifier must see from the arithmetic itself that the size is not zero.
+        asm volatile("" : "+r"(last));
         __builtin_memset(chunk, 0, sizeof chunk);
-        if (!size || xdp_load_bytes(frame, at + done, chunk, size))
+        if (xdp_load_bytes(frame, at + done, chunk, last % sizeof chunk + 1))
             break;
         sum = csum_diff(0, 0, chunk, sizeof chunk, sum);
     }
