@@ -1,6 +1,7 @@
 //! IP fragments on an xdp channel: their order, their ids, and the host's own.
 
 use std::net::{IpAddr, UdpSocket};
+use std::thread;
 
 use clop::Ring;
 use nanet_engine::counters::Ledger;
@@ -160,6 +161,37 @@ fn the_hosts_own_reach_the_kernel_in_any_order_and_under_the_same_id() {
         let (numbers, ledger) = setup.stop_after_loss();
         assert_eq!((&numbers[..], ledger.lost()), (&[0, 1, 2, 3, 4, 5][..], 1));
     }
+}
+
+#[test]
+fn a_sender_whose_fragments_the_nic_parts_among_queues_loses_one_datagram() {
+    let Some(bench) = Bench::new(4, 1500) else { return };
+    let setup = Setup::new(&bench, true, "");
+    for number in 0..30 {
+        let mut frames = setup.raw.datagram(setup.to, PORT, number.into(), &payload(number));
+        // The flow label, by which veth picks the queue.
+        frames[1..].iter_mut().for_each(|frame| frame[17] = number + 1);
+        frames.iter().for_each(|frame| setup.raw.send(frame));
+    }
+    let (numbers, ledger) = setup.stop_after_loss();
+    assert_eq!((numbers.len(), ledger.lost()), (29, 1), "{ledger}");
+}
+
+#[test]
+fn what_waits_in_the_side_socket_is_not_taken_for_lost() {
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    let setup = Setup::new(&bench, false, "");
+    let device = setup.card.open();
+    thread::scope(|scope| {
+        let raw = &setup.raw;
+        let frames = |id| raw.datagram(bench.wire.card.ipv4.into(), PORT, id, &payload(1));
+        let all: Vec<_> = (0..1000).flat_map(|id| frames(id).into_iter().rev()).collect();
+        let sender = scope.spawn(move || all.iter().for_each(|frame| raw.send(frame)));
+        while !sender.is_finished() {
+            assert_eq!(nanet_testbed::card::ledger(&device).unwrap().lost(), 0);
+        }
+    });
+    assert_eq!(setup.stop().0.len(), 1000);
 }
 
 #[test]

@@ -242,7 +242,7 @@ fn fragments_that_only_the_kernel_could_join_are_counted_upstream_for_a_foreign_
         .collect();
     fs::write(card.path("frames"), Format::PLAIN.save(&frames)).unwrap();
     bench.replay(&card.path("frames"));
-    let ledger = card.stop();
+    let ledger = card.stop_after_loss("2 fragmented");
     assert_eq!((ledger.datagrams.received, ledger.upstream["fragmented"]), (0, 2));
 }
 

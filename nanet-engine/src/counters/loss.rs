@@ -172,12 +172,18 @@ impl Loss for Unreadable {
 pub const NIC_OVERRUN: &str = "nic_overrun";
 /// Frames too long for AF_XDP that did not arrive any other way.
 pub const OVERSIZE: &str = "oversize";
+/// Three more kinds of datagram that XDP left to the kernel, and that reached no side socket.
+pub const FRAGMENTED: &str = "fragmented";
+/// See [`FRAGMENTED`].
+pub const ADDED_QUEUE: &str = "added_queue";
+/// See [`FRAGMENTED`].
+pub const BUNDLED: &str = "bundled";
 /// What a NIC dropped without cause from the card, and does not count as missed.
 pub const NIC_DROPPED: &str = "nic_dropped";
 /// A NIC's `rx_missed_errors`.
 pub const NIC_MISSED: &str = "nic_missed";
 /// The upstream losses that are the card's own doing.
-pub const CAUSED_UPSTREAM: [&str; 2] = [NIC_OVERRUN, OVERSIZE];
+pub const CAUSED_UPSTREAM: [&str; 5] = [NIC_OVERRUN, OVERSIZE, FRAGMENTED, ADDED_QUEUE, BUNDLED];
 
 /// The advice for a channel's `overruns`.
 pub const OVERRUN_ADVICE: &str =
@@ -193,12 +199,12 @@ pub fn upstream_advice(name: &str) -> Option<&'static str> {
         NIC_OVERRUN => "the card fell behind the NIC: give it a core of its own, or more --frames",
         OVERSIZE => "too long for this XDP mode: see the channel's state",
         NIC_DROPPED | NIC_MISSED => NIC_DROP_ADVICE,
-        "fragmented" => "out of order, so left to the kernel, which did not join them",
-        "bundled" => "from a sender on this host, and not for the interface's own address",
-        "checksum_errors" => "the kernel found UDP damaged: check the cable and the sender",
-        "added_queue" => {
-            "on a queue added since the start, and not for the interface's own address"
+        FRAGMENTED => {
+            "a first fragment was late or missing, and the kernel did not join the others"
         }
+        BUNDLED => "from a sender on this host, and not for the interface's own address",
+        "checksum_errors" => "the kernel found UDP damaged: check the cable and the sender",
+        ADDED_QUEUE => "on a queue added since the start, and not for the interface's own address",
         "repeated_fragments" => {
             "captured twice, or all that is left of a datagram that reused an IP id"
         }

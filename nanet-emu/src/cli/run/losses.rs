@@ -87,7 +87,7 @@ impl Losses {
         };
 
         let upstream = only(&ledger.upstream, &|name| CAUSED_UPSTREAM.contains(&name));
-        add("at the NIC", upstream, upstream_advice);
+        add("upstream", upstream, upstream_advice);
         let overruns = ledger.channels.iter().map(|channel| channel.overruns).sum();
         add("of the NIC's queues", [("overruns".into(), overruns)].into(), |_| {
             Some(OVERRUN_ADVICE)
@@ -155,7 +155,7 @@ mod tests {
     fn each_part_of_the_card_can_lose_data_and_some_of_its_counters_are_no_loss() {
         type Part = fn(&mut Ledger) -> &mut Counts;
         let parts: [(Part, &str, &[&str], &[&str]); 7] = [
-            (|own| &mut own.upstream, "at the NIC", &["nic_overrun", "oversize"], &["nic_errors"]),
+            (|own| &mut own.upstream, "upstream", &["nic_overrun", "oversize"], &["nic_errors"]),
             (
                 |own| &mut own.datagrams.dropped,
                 "in the links",

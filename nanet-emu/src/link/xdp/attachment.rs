@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nanet_ebpf::{Counters, Steering};
 use nanet_engine::channels::ChannelSet;
@@ -21,6 +21,8 @@ use crate::link::parts::Diversion;
 /// How long after steering ends another core may still be in the program, with a frame that is
 /// counted but not yet in its ring.
 const IN_FLIGHT: Duration = Duration::from_millis(10);
+/// How long a datagram that was left to the kernel may take to be read, before it counts as lost.
+const BY_KERNEL: Duration = Duration::from_millis(500);
 
 /// The card's XDP program on each of its interfaces. Dropping it detaches the programs.
 pub struct Attachments(Mutex<Vec<Attachment>>);
@@ -41,6 +43,8 @@ pub struct Attachment {
     pub(super) stranded: u64,
     /// The program's counts when the side sockets were shut.
     pub(super) passed_until_stop: Option<Passed>,
+    /// The same counts at two earlier times, the later with its time.
+    pub(super) passed_earlier: (Passed, Passed, Instant),
 }
 
 /// Datagrams that the program has left to the kernel, for the side sockets.
@@ -110,7 +114,7 @@ impl Diversion for Attachments {
         let mut by_upper = BTreeMap::<u32, (Passed, u64)>::new();
         for attachment in self.lock().iter_mut() {
             let (passed, arrived) = by_upper.entry(attachment.upper).or_default();
-            passed.add(attachment.passed_until_stop.unwrap_or_else(|| attachment.passed()));
+            passed.add(attachment.passed_and_due());
             let (mut redirects, mut unclaimed) = (0, 0);
             for (channel, counters) in attachment.counters() {
                 let entry = &mut ledger.channels[usize::from(channel)];
@@ -144,9 +148,9 @@ impl Diversion for Attachments {
             let mut missing = (oversize + fragmented + unserved + bundled).saturating_sub(arrived);
             for (name, passed) in [
                 (counters::OVERSIZE, oversize),
-                ("fragmented", fragmented),
-                ("added_queue", unserved),
-                ("bundled", bundled),
+                (counters::FRAGMENTED, fragmented),
+                (counters::ADDED_QUEUE, unserved),
+                (counters::BUNDLED, bundled),
             ] {
                 counters::add(&mut ledger.upstream, name, missing.min(passed));
                 missing -= missing.min(passed);
@@ -167,6 +171,15 @@ impl Attachment {
             sum.add(Passed { oversize, fragmented, unserved, bundled });
         }
         sum
+    }
+
+    /// What has been passed on, less what may still be on its way to the card.
+    fn passed_and_due(&mut self) -> Passed {
+        let (_, later, time) = self.passed_earlier;
+        if time.elapsed() >= BY_KERNEL {
+            self.passed_earlier = (later, self.passed(), Instant::now());
+        }
+        self.passed_until_stop.unwrap_or(self.passed_earlier.0)
     }
 
     /// What is passed on from now meets a shut socket, and is no loss of this run's.

@@ -164,6 +164,7 @@ impl Attached {
             upper: nic.upper.index,
             stranded: 0,
             passed_until_stop: None,
+            passed_earlier: (Default::default(), Default::default(), Instant::now()),
         })
     }
 }

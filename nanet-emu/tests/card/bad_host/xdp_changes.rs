@@ -122,7 +122,7 @@ fn added_queues_are_served_through_the_kernel_and_bound_ones_cannot_be_taken_awa
         lab.card.tool("ip link show card0").unwrap().contains("state UP").then_some(())
     });
     traffic.stream.verify(1000);
-    card.stop();
+    card.stop_after_loss("added_queue");
 }
 
 #[test]

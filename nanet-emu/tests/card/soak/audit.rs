@@ -86,8 +86,11 @@ fn total(counts: &Counts) -> u64 {
 
 /// Each channel has accepted what it was `sent`, and each drop is one that the soak caused.
 pub fn explain_losses(setup: &Setup, sent: &[(Role, u64)]) -> Ledger {
-    // The card waits a second for a datagram's missing fragments.
-    std::thread::sleep(std::time::Duration::from_millis(1100));
+    // The card waits a second for missing fragments, and two readings for what the kernel has.
+    for _ in 0..2 {
+        setup.ledger();
+        std::thread::sleep(std::time::Duration::from_millis(600));
+    }
     let ledger = eventually("the ledger balances", || {
         Some(setup.ledger()).filter(|ledger| ledger.balances() && ledger.transmit.pending == 0)
     });
