@@ -71,7 +71,7 @@ impl Window<'_> {
     }
 
     /// [`Self::push`] past the cache, for a record whose checksum is yet to be checked. Summing it
-    /// on the way costs next to nothing, since the copy waits for memory. `is_intact` gets the sum
+    /// on the way costs little, since the copy waits for memory. `is_intact` gets the sum
     /// of the 16-bit words in its first bytes, and the other bytes. False if it was not appended.
     #[inline(always)]
     pub fn push_if(

@@ -86,7 +86,7 @@ impl Partial {
             if (start..end).contains(&old.start) {
                 old.start = end;
             } else if (old.start..old.end).contains(&start) {
-                old.end = start;
+                (old.end, old.is_last) = (start, false);
             }
             old.start < old.end
         });
