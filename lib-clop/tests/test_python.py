@@ -86,8 +86,9 @@ def test_only_a_view_that_blocks_the_ring_is_warned_of(card: testing.Card) -> No
     pass_one().release()
     wait_in_vain()  # The application holds the buffer on purpose.
     first.release()
-    with pytest.warns(RuntimeWarning, match="blocked by a view"):
+    with pytest.warns(RuntimeWarning, match="blocked by a view") as warned:
         wait_in_vain()
+    assert warned[0].filename == __file__
     del view
     _harmless = pass_one().data
     wait_in_vain()

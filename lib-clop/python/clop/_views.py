@@ -1,5 +1,6 @@
 """Finding the NumPy views that keep a released buffer from the card."""
 
+import inspect
 import warnings
 from weakref import ref
 
@@ -31,5 +32,11 @@ class KeptViews:
                 warnings.warn(
                     "the ring is blocked by a view of a released buffer: keep a `.copy()` instead",
                     RuntimeWarning,
-                    stacklevel=4,
+                    stacklevel=_callers_level(),
                 )
+
+
+def _callers_level() -> int:
+    """The `stacklevel` of the first frame outside this package."""
+    inside = (frame.frame.f_globals.get("__package__") == __package__ for frame in inspect.stack(0))
+    return next((level for level, is_inside in enumerate(inside) if not is_inside), 1)

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use nanet_engine::counters::{Clop, Ledger};
+use nanet_engine::counters::{self, Clop, Ledger, RecordLoss};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
@@ -14,7 +14,7 @@ use crate::link::pcap::Recording;
 use crate::monitor::{Watch, metrics};
 use crate::poll::{Obstacle, PollHandle};
 
-/// How long the last reading waits for the rings of applications that have exited to be removed.
+/// How long the last reading waits for applications to take their buffers, or to be removed.
 const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 
 /// A running card. If it is dropped without [`Card::stop`], applications see it as having died.
@@ -37,15 +37,23 @@ impl Card {
     }
 
     /// The ledger of a card that has stopped, with what its departed applications left behind.
-    pub fn last_ledger(&self) -> Result<Ledger> {
+    /// If it `had_command`, which is over, then what has still not been taken is unread too.
+    pub fn last_ledger(&self, had_command: bool) -> Result<Ledger> {
         let is_orphan = |clop: &Clop| {
             Pid::from_raw(clop.pid as i32).map(test_kill_process) == Some(Err(Errno::SRCH))
         };
         let start = Instant::now();
         loop {
-            let ledger = self.ledger()?;
-            let is_settled = ledger.transmit.pending == 0 && !ledger.clops.iter().any(is_orphan);
+            let untaken = if had_command { self.shared.data_path.untaken() } else { Vec::new() };
+            let mut ledger = self.ledger()?;
+            // A ring that has gone in between is counted already.
+            let is_there = |id| ledger.clops.iter().any(|clop| clop.id == id);
+            let unread: u64 = untaken.iter().filter(|own| is_there(own.0)).map(|own| own.1).sum();
+            let is_settled =
+                unread + ledger.transmit.pending == 0 && !ledger.clops.iter().any(is_orphan);
             if is_settled || start.elapsed() >= LONGEST_SETTLING {
+                ledger.records.delivered -= unread;
+                counters::add(&mut ledger.records.dropped, RecordLoss::Unread.into(), unread);
                 return Ok(ledger);
             }
             thread::sleep(Duration::from_millis(2));

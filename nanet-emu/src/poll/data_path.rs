@@ -91,6 +91,12 @@ impl DataPath {
         Ok(())
     }
 
+    /// For each CLOP but the taps: its id, and the records in closed buffers that it has not taken.
+    pub fn untaken(&self) -> Vec<(u32, u64)> {
+        let own = |thread: &PollHandle| thread.call(|thread| thread.engine.router.untaken());
+        self.threads.iter().flat_map(own).flatten().collect()
+    }
+
     /// Adds all counts to `ledger`. Also returns the longest that this held up a poll thread.
     pub fn report(&self, mut ledger: Ledger) -> Result<(Ledger, Duration)> {
         let mut longest = Duration::ZERO;

@@ -40,7 +40,7 @@ fn the_status_tells_of_a_loss_unless_it_was_asked_for_or_the_command_failed() {
         ("--fault drop=10%", "$0 recv", 0),
         ("--fault duplicate=10% --stage reorder:bits=64", "$0 recv", 0),
         ("", "$0 recv --match 7:01", 0),
-        ("", "$0 recv --tap", 0),
+        ("--wait-clients 1", "$0 recv --tap", 0),
     ] {
         assert_eq!(replay(&place, options, script).code, Some(status), "{options} {script}");
     }
@@ -82,6 +82,16 @@ fn what_an_application_leaves_unread_is_a_loss_only_if_the_run_went_on() {
     assert!(read_back().dropped["unread"] > 0 && read_back().delivered < 1000);
     replay(&place, "--fail-on-loss", leaves).failed_with("dropped");
     replay(&place, "", &format!("{leaves}; $0 recv")).lost("unread records");
+    replay(&place, "", &format!("{leaves}; sleep 3")).lost("unread records");
+}
+
+#[test]
+fn what_a_process_that_outlives_the_command_has_not_taken_is_unread() {
+    let (mut card, socket) = Card::on_loopback("-- sleep 1000");
+    let _stalled = card.register(ClopConfig::new(8, 1));
+    socket.send(b"x").unwrap();
+    card.until("it has closed", |ledger| ledger.records.delivered == 1);
+    assert_eq!(card.stop_after_loss("1 unread records").records.delivered, 0);
 }
 
 #[test]

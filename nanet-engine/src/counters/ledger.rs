@@ -59,6 +59,8 @@ pub struct Absences {
     pub has_unread_channel: bool,
     /// When a record was first lost because its application had left.
     pub first_stranded: Option<u64>,
+    /// Whether an application has registered since.
+    pub has_successor: bool,
     /// When the latest buffer that a departed application took had closed.
     pub last_taken: u64,
 }
@@ -70,13 +72,14 @@ impl Absences {
 
     pub(crate) fn absorb(&mut self, other: Self) {
         self.has_unread_channel |= other.has_unread_channel;
+        self.has_successor |= other.has_successor;
         self.first_stranded = self.first_stranded.into_iter().chain(other.first_stranded).min();
         self.last_taken = self.last_taken.max(other.last_taken);
     }
 
-    /// Whether no application read anything later than what the applications left behind.
+    /// Whether no application came, or read anything, after what the applications left behind.
     pub fn are_at_the_end(&self) -> bool {
-        self.first_stranded.is_none_or(|first| first >= self.last_taken)
+        !self.has_successor && self.first_stranded.is_none_or(|first| first >= self.last_taken)
     }
 }
 

@@ -201,8 +201,19 @@ impl Clop {
         self.memory.region.cursor().sequence()
     }
 
-    fn closed(&mut self, sequence: u64) -> &mut Closed {
-        &mut self.closed[(sequence % self.closed.len() as u64) as usize]
+    fn place_of(&self, sequence: u64) -> usize {
+        (sequence % self.closed.len() as u64) as usize
+    }
+
+    /// The first buffer that the application has not taken, and the records from there on.
+    pub(crate) fn untaken(&self) -> (u64, u64) {
+        let (region, end) = (&self.memory.region, self.sequence());
+        let lap = end.saturating_sub(region.layout().geometry().buffers as u64)..end;
+        // Buffers are taken in order, so the untaken ones are the latest.
+        let untaken = lap.rev().take_while(|&sequence| !region.is_taken(sequence));
+        untaken.fold((end, 0), |(_, records), sequence| {
+            (sequence, records + u64::from(self.closed[self.place_of(sequence)].records))
+        })
     }
 
     /// Hands the filling buffer to the application. An empty one raises no event.
@@ -211,7 +222,8 @@ impl Clop {
         if filled.records == 0 {
             return;
         }
-        *self.closed(self.sequence()) = Closed { records: filled.records as u32, at: now };
+        self.closed[self.place_of(self.sequence())] =
+            Closed { records: filled.records as u32, at: now };
         self.account.delivered += filled.records as u64;
         self.bytes_delivered += filled.bytes as u64;
         let totals = &self.memory.region.header().totals;
@@ -257,19 +269,13 @@ impl Clop {
         let unclosed = mem::replace(&mut self.filling, Filling::NONE).records;
         self.count_lost(RecordLoss::Abandoned, unclosed as u64);
 
-        // Buffers are taken in order, so the unread ones are the latest.
-        let mut taken = self.sequence();
-        let lap_start = taken.saturating_sub(self.memory.region.layout().geometry().buffers as u64);
-        while taken > lap_start && !self.memory.region.is_taken(taken - 1) {
-            taken -= 1;
-            let records = self.closed(taken).records.into();
-            self.account.delivered -= records;
-            self.count_lost(RecordLoss::Unread, records);
-        }
+        let (taken, unread) = self.untaken();
+        self.account.delivered -= unread;
+        self.count_lost(RecordLoss::Unread, unread);
         Retired {
             account: self.account,
             left_records: self.account.dropped.total() > dropped,
-            last_taken: taken.checked_sub(1).map_or(0, |last| self.closed(last).at),
+            last_taken: taken.checked_sub(1).map_or(0, |last| self.closed[self.place_of(last)].at),
         }
     }
 

@@ -58,7 +58,11 @@ impl Router {
         for record in records {
             let (meta, data) = (record.meta(), record.data());
             let is_read = self.read.contains(meta.channel);
-            let fate = if is_read && !has_taker { Fate::LeftOut } else { Fate::Waiting };
+            let fate = match is_read {
+                true if !has_taker => Fate::LeftOut,
+                false if self.tapped.contains(meta.channel) => Fate::Tapped,
+                _ => Fate::Waiting,
+            };
             // What follows one application's end is not the start of the next one's data.
             let is_deserted = !is_read && self.ever_read.contains(meta.channel);
             if has_taker || now < self.keeps_until && !is_deserted {
@@ -104,6 +108,8 @@ impl Router {
             self.left_out += 1;
         } else if self.ever_read.contains(channel) {
             self.absences.note_stranded(now);
+        } else if fate == Fate::Tapped {
+            self.only_tapped[usize::from(channel)] += 1;
         } else {
             self.absences.has_unread_channel = true;
         }
@@ -116,6 +122,11 @@ impl Router {
         for position in 0..self.routes.len() {
             if self.routes[position].next_early.is_some() {
                 next = next.min(self.catch_up(position, now));
+            }
+            let route = &self.routes[position];
+            if route.last_early.is_some() && route.next_early.is_none() {
+                self.stop_matching(now, position);
+                next = now;
             }
         }
         let is_stale = |meta: &Meta, taker: Option<_>| {
@@ -137,6 +148,9 @@ impl Router {
         let route = &mut routes[position];
         let (mut number, mut bytes) = (route.next_early.take().unwrap_or(0).max(early.first()), 0);
         let next = loop {
+            if route.last_early.is_some_and(|end| number >= end) {
+                return NEVER;
+            }
             let offer = |entry: &Entry, data: Pieces<'_>| {
                 bytes += data.length().max(LEAST_BYTES);
                 match list.first(&entry.meta, data) {
@@ -170,12 +184,9 @@ impl Router {
             if list.taps(&entry.meta, data).any(|tap| tap == position) {
                 route.clop.deliver(tlb, now, &entry.meta, data, 0, *shortage);
             }
-            let is_read = route.channels.contains(entry.meta.channel);
-            if is_read && list.first(&entry.meta, data).is_none() {
-                Fate::LeftOut
-            } else {
-                entry.fate
-            }
+            let is_seen =
+                entry.fate == Fate::Waiting && route.channels.contains(entry.meta.channel);
+            if is_seen { Fate::Tapped } else { entry.fate }
         }) {
             early.mark(number, fate);
             number += 1;
@@ -188,8 +199,8 @@ impl Router {
         unclaimed.drain(|meta, data| {
             let is_awaited = self.awaited().contains(meta.channel);
             if !is_awaited {
-                self.emitted -= 1;
-                self.route(now, &[Record::new(data, *meta)], 0);
+                let position = self.list.first(meta, data.into()).unwrap_or(usize::MAX);
+                self.deliver(position, now, &[Record::new(data, *meta)], 0);
             }
             !is_awaited
         });

@@ -12,6 +12,8 @@ pub(super) enum Fate {
     Waiting,
     /// An application reads its channel, and none matches it.
     LeftOut,
+    /// No application reads its channel, but a tap does.
+    Tapped,
     Taken,
 }
 
@@ -44,6 +46,11 @@ impl Early {
 
     pub(super) fn first(&self) -> u64 {
         self.first
+    }
+
+    /// The number that the next record will have.
+    pub(super) fn end(&self) -> u64 {
+        self.first + self.entries.len() as u64
     }
 
     /// How many records have not been taken.

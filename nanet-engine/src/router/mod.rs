@@ -38,13 +38,15 @@ pub struct Route {
     pub pid: u32,
     /// While it is catching up with the early records: the number of the next.
     next_early: Option<u64>,
+    /// If it is to finish once it has caught up: the number of the first that is not its own.
+    last_early: Option<u64>,
     /// It matches nothing more, and its stream ends once it has no backlog.
     is_finished: bool,
 }
 
 impl Route {
     pub fn new(clop: Clop, filter: Filter, channels: ChannelSet, pid: u32) -> Self {
-        Self { clop, filter, channels, pid, next_early: None, is_finished: false }
+        Self { clop, filter, channels, pid, next_early: None, last_early: None, is_finished: false }
     }
 
     fn failure(&self, failed: ChannelSet) -> Option<Ending> {
@@ -73,9 +75,13 @@ pub struct Router {
     ending: Option<Ending>,
     /// The channels that have failed. The stream of any route that reads one has ended.
     failed: ChannelSet,
-    /// The channels that an application reads, and those that one ever has.
+    /// The channels that an application takes records of, and those that one ever has.
     read: ChannelSet,
     ever_read: ChannelSet,
+    /// The channels that a tap reads. For each, the unmatched records that a tap saw before any
+    /// application read it: they are no loss unless one ever does.
+    tapped: ChannelSet,
+    only_tapped: [u64; ChannelSet::CAPACITY],
     early: Early,
     /// Unmatched records join `early` until then.
     keeps_until: u64,
@@ -105,6 +111,8 @@ impl Router {
             failed: ChannelSet::default(),
             read: ChannelSet::default(),
             ever_read: ChannelSet::default(),
+            tapped: ChannelSet::default(),
+            only_tapped: [0; _],
             early: Early::default(),
             keeps_until: 0,
             awaits_takers: false,
@@ -311,6 +319,12 @@ impl Router {
         self.routes.iter().any(|route| route.next_early.is_some())
     }
 
+    /// For each CLOP but the taps: its id, and the records in closed buffers that it has not taken.
+    pub fn untaken(&self) -> Vec<(u32, u64)> {
+        let takers = self.routes.iter().filter(|route| !route.filter.tap);
+        takers.map(|route| (route.clop.id(), route.clop.untaken().1)).collect()
+    }
+
     /// A number that changes whenever a buffer closes.
     pub fn progress(&self) -> u64 {
         self.routes.iter().map(|route| route.clop.sequence()).sum()
@@ -330,6 +344,7 @@ impl Router {
             self.show_early_to_tap(position, now);
         } else {
             self.keeps_until = self.keeps_until.min(now.saturating_add(absence::KEEP_NS));
+            self.absences.has_successor |= self.absences.first_stranded.is_some();
         }
     }
 
@@ -337,7 +352,15 @@ impl Router {
     pub fn finish(&mut self, now: u64, id: u32) {
         let Some(position) = self.position(id) else { return };
         let route = &mut self.routes[position];
-        (route.is_finished, route.next_early) = (true, None);
+        match route.next_early {
+            Some(_) => _ = route.last_early.get_or_insert(self.early.end()),
+            None => self.stop_matching(now, position),
+        }
+    }
+
+    fn stop_matching(&mut self, now: u64, position: usize) {
+        let route = &mut self.routes[position];
+        (route.is_finished, route.last_early) = (true, None);
         if !route.clop.has_backlog() {
             route.clop.end(now, Ending::Complete);
         }
@@ -401,12 +424,16 @@ impl Router {
             pid: *pid,
             is_tap: filter.tap,
         };
+        let tapped = |channels: ChannelSet| -> u64 {
+            channels.iter().map(|channel| self.only_tapped[usize::from(channel)]).sum()
+        };
+        let has_unread_channel = self.absences.has_unread_channel || tapped(self.ever_read) > 0;
         Snapshot {
             emitted: self.emitted,
             pending: self.early.pending() + self.unclaimed.records(),
             other_records: self.other_records,
-            left_out: self.left_out,
-            absences: self.absences,
+            left_out: self.left_out + tapped(!self.ever_read),
+            absences: Absences { has_unread_channel, ..self.absences },
             routes: self.routes.iter().map(route).collect(),
         }
     }
@@ -421,8 +448,10 @@ impl Router {
         };
         self.list =
             MatchList::new(self.routes.iter().map(|route| (&route.filter, channels(route))));
-        self.read =
-            self.routes.iter().map(channels).fold(ChannelSet::default(), |all, own| all | own);
+        [self.read, self.tapped] = [false, true].map(|is_tap| {
+            let routes = self.routes.iter().filter(|route| route.filter.tap == is_tap);
+            routes.map(channels).fold(ChannelSet::default(), |all, own| all | own)
+        });
         self.ever_read = self.ever_read | self.read;
         self.unawaited = self.unawaited & !self.read;
         if self.early.pending() > 0 {

@@ -200,3 +200,43 @@ fn a_live_stage_gives_up_on_a_ring_that_has_freed_nothing_for_a_second() {
     rig.engine.replay_to(SECOND + 20 * MS);
     assert_eq!(dropped(&rig), [("no_buffer".into(), 496)]);
 }
+
+#[test]
+fn a_tap_neither_hides_a_loss_nor_causes_one() {
+    let mut tap = on_channel(0, 64);
+    tap.filter.tap = true;
+    let mut rig = keeping(1 << 20);
+    let (id, _gone) = rig.register(&tap);
+    rig.engine.router.remove(0, id);
+    let _monitor = rig.register(&tap);
+    rig.send(0, b"too early");
+    rig.engine.advance(6 * SECOND);
+    assert_eq!(rig.ledger().records.left_out, 1, "the tap may be the only application");
+    rig.send(0, b"kept");
+    let (_, mut reader) = rig.register(&on_channel(0, 2));
+    assert_eq!(read_for(&mut rig, &mut reader, MS), [b"kept"]);
+    let records = rig.ledger().records;
+    assert!(records.left_out == 0 && records.absences.has_unread_channel);
+
+    let mut rig = Rig::new(Shortage::Wait);
+    rig.engine.router.await_takers();
+    let (_, mut monitor) = rig.register(&tap);
+    rig.send(0, b"awaited");
+    assert!(!rig.engine.resume());
+    let (_, mut reader) = rig.register(&on_channel(0, 2));
+    assert!(rig.engine.replay_to(MS));
+    assert_eq!([drain(&mut reader), drain(&mut monitor)], [[b"awaited"]; 2]);
+}
+
+#[test]
+fn a_ring_that_finishes_while_it_catches_up_gets_all_that_had_come() {
+    let mut rig = keeping(1 << 20);
+    (0..100).for_each(|number| rig.send(0, &record(number)));
+    let (id, mut first) = rig.register(&on_channel(0, 2));
+    let (_, mut second) = rig.register(&on_channel(0, 64));
+    rig.engine.router.finish(0, id);
+    (100..150).for_each(|number| rig.send(0, &record(number)));
+    assert!(read_for(&mut rig, &mut first, 10 * MS) == records(0..100));
+    assert_eq!(first.peek(), Next::Ended(Ending::Complete));
+    assert!(drain(&mut second) == records(100..150));
+}

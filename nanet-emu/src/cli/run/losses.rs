@@ -1,6 +1,7 @@
 //! The losses that nobody asked for: the log names each kind once, and they decide the exit status.
 
 use std::collections::HashSet;
+use std::time::{Duration, Instant};
 
 use log::warn;
 use nanet_engine::counters::{
@@ -18,6 +19,9 @@ const ON_PURPOSE: [DatagramLoss; 4] = {
 /// A stage's counters of what it passed on cut short, or out of order.
 const DAMAGE: [&str; 3] = ["trimmed", "cut_events", "strays"];
 
+/// How long a command may take to end, after its application has left.
+const LONGEST_EXIT: Duration = Duration::from_secs(1);
+
 /// One kind of loss.
 struct Loss {
     count: u64,
@@ -30,14 +34,24 @@ pub struct Losses {
     /// Whether every record is meant for an application.
     expects_readers: bool,
     logged: HashSet<String>,
+    /// When records were first seen to be lost because their application had left.
+    stranded_since: Option<Instant>,
 }
 
 impl Losses {
     pub fn new(expects_readers: bool) -> Self {
-        Self { expects_readers, logged: HashSet::new() }
+        Self { expects_readers, logged: HashSet::new(), stranded_since: None }
+    }
+
+    /// Whether the card has gone on without an application that has left.
+    pub fn has_gone_on(&self) -> bool {
+        self.stranded_since.is_some_and(|since| since.elapsed() >= LONGEST_EXIT)
     }
 
     pub fn log_new(&mut self, ledger: &Ledger) {
+        if ledger.records.absences.first_stranded.is_some() {
+            self.stranded_since.get_or_insert_with(Instant::now);
+        }
         for Loss { count, kind, advice } in self.so_far(ledger, false) {
             if self.logged.insert(kind.clone()) {
                 let help = advice.map(|advice| format!("\nhelp: {advice}")).unwrap_or_default();

@@ -83,13 +83,13 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
 
     let mut losses = Losses::new(child.is_some() && config.record.is_none());
     let status = supervise(&card, &config, child.as_mut(), &stop, &mut losses);
-    let has_command_ended = child.is_some() && status.is_some();
+    let has_command_ended = child.is_some() && status.is_some() && !losses.has_gone_on();
     debug!("stopping");
     systemd::notify("STOPPING=1");
     let outcome = card.stop();
     let status = status.or_else(|| child.map(Child::terminate)).unwrap_or(0);
 
-    let ledger = card.last_ledger()?;
+    let ledger = card.last_ledger(!arguments.command.is_empty())?;
     // Each is tried whatever becomes of the other: the disk may be full, or the terminal gone.
     let saved = ledger_file.map_or(Ok(()), |file| save(&ledger, file));
     warn_of_unfinished_captures(&config, &ledger);
