@@ -186,7 +186,7 @@ def test_a_view_keeps_its_buffer_from_the_card(
     with pytest.raises(ValueError, match="released"):
         make_view(first)
     take(ring).release()
-    with pytest.raises(TimeoutError):
+    with pytest.warns(RuntimeWarning, match="blocked"), pytest.raises(TimeoutError):
         ring.wait(0.2)
     assert view.tobytes() == before
     del view

@@ -30,7 +30,7 @@ def test_a_replay_gives_the_buffers_and_counts_that_the_command_does(tmp_path: P
     run(CARD, "gen", "--out=run.pcapng", "--count=3000", "--size=200", cwd=tmp_path)
     command = "run --device=device --ledger=ledger --channel=pcap:run.pcapng --profile=nanet-1"
     recv = CARD, "recv", "--buffers=2", "--size=6000", "--events=events", "--out=-"
-    options = f"--stage={stage}", f"--fault={fault}"
+    options = f"--stage={stage}", f"--fault={fault}", "--allow-loss"  # a corrupt key is a stray
     data = run(CARD, *command.split(), *options, "--", *recv, cwd=tmp_path)
     events = [json.loads(line) for line in (tmp_path / "events").read_text().splitlines()]
     ledger = json.loads((tmp_path / "ledger").read_text())

@@ -67,6 +67,19 @@ fn any_order_is_joined_with_a_checksum_or_with_changing_ids() {
 }
 
 #[test]
+fn a_captured_sender_that_starts_with_its_last_fragment_is_not_spliced() {
+    let datagram = |number: u8| {
+        let [mut first, middle, last] = fragments(number, 0, false).try_into().unwrap();
+        first.extend(&middle[20..]);
+        first[3] += PIECE as u8;
+        let start = u64::from(number) * 100_000;
+        [(start, last), (start + 1000, first)]
+    };
+    let (joined, lost) = run_timed((0..6).flat_map(datagram));
+    assert_eq!((joined.len(), lost.len()), (0, 6));
+}
+
+#[test]
 fn under_a_constant_id_a_loss_costs_its_own_datagram_and_is_counted() {
     for (has_checksum, order) in [(false, ORDERS[0]), (true, ORDERS[0]), (true, ORDERS[5])] {
         // Each bit loses one fragment of datagrams 2 and 3.

@@ -106,7 +106,13 @@ impl Reassembly {
         let key = (fragment.addresses, fragment.protocol, fragment.id);
         let place = self.place_of(key, &mut abandon);
         let open = &mut self.open[place];
+        let pause = now.saturating_sub(open.latest.0);
         open.latest = (now, self.fragments);
+        // A sender that starts with its last fragment differs from one that has lost a first only
+        // in where it pauses, which a capture shows.
+        if open.doubt.take().is_some_and(|earlier| pause / 4 > earlier) && !self.is_live {
+            open.shed(1, false);
+        }
         if let count @ 1.. = open.superseded_by(fragment) {
             open.shed(count, false).into_iter().for_each(&mut abandon);
             self.history.note(key, false);
@@ -145,6 +151,7 @@ impl Reassembly {
         if !is_one_datagram {
             let may_be_next = !is_in_order && id_use != IdUse::Fresh;
             open.shed(1, may_be_next).into_iter().for_each(abandon);
+            open.doubt = (may_be_next && open.count() == 1).then_some(pause);
             return None;
         }
         // The XDP program leaves a late repeat to the kernel.

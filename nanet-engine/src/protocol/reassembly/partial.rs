@@ -26,6 +26,8 @@ pub struct Partial {
     pub key: Key,
     /// When its latest fragment came, and which of all fragments that was.
     pub latest: (u64, u64),
+    /// If its one piece may also have been the end of what was given up: how soon after that it came.
+    pub doubt: Option<u64>,
     /// In order of arrival. They do not overlap.
     pieces: Vec<Piece>,
     /// Valid only where there is a piece.
@@ -43,7 +45,7 @@ impl Partial {
 
     pub fn reused_for(mut self, key: Key) -> Self {
         self.pieces.clear();
-        Self { key, is_malformed: false, ..self }
+        Self { key, doubt: None, is_malformed: false, ..self }
     }
 
     pub fn count(&self) -> usize {
