@@ -1,58 +1,99 @@
 //! Reading the frames of `assemble`.
 
-use clop_abi::frame::{MAGIC, Trailer, mask_length, mask_offset};
+use std::iter;
+use std::ops::Range;
+
+use clop_abi::frame::{
+    Hole, MAGIC, OFFSET_MAGIC, OffsetTrailer, Trailer, mask_length, mask_offset,
+};
 use zerocopy::FromBytes;
 
-/// A record from the `assemble` stage: an array of equal slots, and a mask of those that came.
+/// A record from the `assemble` stage: an array of equal slots, and which of them came.
+///
+/// If the stage places payloads by offset, with `at`, each byte is a slot.
 ///
 /// ```
 /// # fn show(record: &[u8]) -> Option<()> {
 /// let frame = clop::Frame::parse(record)?;
-/// println!("frame {} lacks {} of {} slots", frame.key(), frame.missing(), frame.slots());
-/// let bytes_that_came = (0..frame.slots()).filter_map(|n| frame.slot(n)).flatten();
+/// println!("frame {} has {} bytes", frame.key(), frame.array().len());
+/// for hole in frame.holes() {
+///     println!("bytes {hole:?} did not come");
+/// }
 /// # Some(()) }
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
+    key: u64,
     array: &'a [u8],
+    slots: usize,
+    size: usize,
+    missing: usize,
+    /// A frame has either a mask or a list of holes. The other is empty.
     mask: &'a [u8],
-    trailer: &'a Trailer,
+    holes: &'a [Hole],
 }
 
 impl<'a> Frame<'a> {
     /// Checks the trailer. `None` if the record is not a frame, or is cut off.
     pub fn parse(record: &'a [u8]) -> Option<Self> {
+        match *record.last_chunk()? {
+            MAGIC => Self::parse_slots(record),
+            OFFSET_MAGIC => Self::parse_offsets(record),
+            _ => None,
+        }
+    }
+
+    fn parse_slots(record: &'a [u8]) -> Option<Self> {
         let (_, trailer) = Trailer::ref_from_suffix(record).ok()?;
-        let array = u64::from(trailer.slots.get()) * u64::from(trailer.size.get());
-        let mask = mask_offset(array)..mask_offset(array) + mask_length(trailer.slots.get());
-        let is_whole = trailer.magic == MAGIC
-            && usize::from(trailer.length) >= size_of::<Trailer>()
-            && mask.end + u64::from(trailer.length) == record.len() as u64;
-        is_whole.then(|| Self {
-            array: &record[..array as usize],
-            mask: &record[mask.start as usize..][..trailer.slots.get().div_ceil(8) as usize],
-            trailer,
+        let (slots, size) = (trailer.slots.get(), trailer.size.get());
+        let bytes = u64::from(slots) * u64::from(size);
+        let (array, mask) = split(record, bytes, mask_length(slots), trailer.length.get())?;
+        Some(Self {
+            key: trailer.key.get(),
+            array,
+            slots: slots as usize,
+            size: size as usize,
+            missing: trailer.missing.get() as usize,
+            mask: &mask[..slots.div_ceil(8) as usize],
+            holes: &[],
+        })
+    }
+
+    fn parse_offsets(record: &'a [u8]) -> Option<Self> {
+        let (_, trailer) = OffsetTrailer::ref_from_suffix(record).ok()?;
+        let table = u64::from(trailer.holes) * size_of::<Hole>() as u64;
+        let (array, holes) = split(record, trailer.bytes.into(), table, trailer.length.get())?;
+        let holes = <[Hole]>::ref_from_bytes(holes).ok()?;
+        let edges = holes.iter().flat_map(|hole| [hole.start, hole.end]);
+        edges.chain([trailer.bytes]).is_sorted().then(|| Self {
+            key: trailer.key.get(),
+            array,
+            slots: array.len(),
+            size: 1,
+            missing: trailer.missing.get() as usize,
+            mask: &[],
+            holes,
         })
     }
 
     /// The low 64 bits of its key.
     pub fn key(&self) -> u64 {
-        self.trailer.key.get()
+        self.key
     }
 
     /// The number of slots.
     pub fn slots(&self) -> usize {
-        self.trailer.slots.get() as usize
+        self.slots
     }
 
     /// The bytes in a slot.
     pub fn size(&self) -> usize {
-        self.trailer.size.get() as usize
+        self.size
     }
 
     /// How many slots did not come.
     pub fn missing(&self) -> usize {
-        self.trailer.missing.get() as usize
+        self.missing
     }
 
     /// All slots, back to back, with zeros where nothing came. The record starts with this.
@@ -60,16 +101,48 @@ impl<'a> Frame<'a> {
         self.array
     }
 
-    /// A bit for each slot: bit `n % 8` of byte `n / 8` is set if slot `n` came.
+    /// A bit for each slot: bit `n % 8` of byte `n / 8` is set if slot `n` came. It is empty for a
+    /// frame that was placed by offset.
     pub fn mask(&self) -> &'a [u8] {
         self.mask
     }
 
     /// The bytes of a slot, if it came.
     pub fn slot(&self, number: usize) -> Option<&'a [u8]> {
-        let came = number < self.slots() && self.mask[number / 8] >> (number % 8) & 1 == 1;
-        came.then(|| &self.array[number * self.size()..][..self.size()])
+        let came = number < self.slots && self.came(number);
+        came.then(|| &self.array[number * self.size..][..self.size])
     }
+
+    /// The stretches of the [array](Self::array) that did not come, in rising order.
+    pub fn holes(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
+        let (frame, mut masked) = (*self, 0..if self.mask.is_empty() { 0 } else { self.slots });
+        let from_mask = iter::from_fn(move || {
+            let start = masked.find(|&slot| !frame.came(slot))?;
+            let end = masked.find(|&slot| frame.came(slot)).unwrap_or(frame.slots);
+            Some(start * frame.size..end * frame.size)
+        });
+        self.holes.iter().map(range).chain(from_mask)
+    }
+
+    fn came(&self, slot: usize) -> bool {
+        if let Some(byte) = self.mask.get(slot / 8) {
+            return byte >> (slot % 8) & 1 == 1;
+        }
+        let next = self.holes.partition_point(|hole| range(hole).end <= slot);
+        self.holes.get(next).is_none_or(|hole| slot < range(hole).start)
+    }
+}
+
+fn range(hole: &Hole) -> Range<usize> {
+    hole.start.get() as usize..hole.end.get() as usize
+}
+
+/// The array and the table after it, if they and a trailer of these lengths make up the record.
+fn split(record: &[u8], array: u64, table: u64, trailer: u16) -> Option<(&[u8], &[u8])> {
+    let start = mask_offset(array);
+    let is_whole = usize::from(trailer) >= size_of::<Trailer>()
+        && start + table + u64::from(trailer) == record.len() as u64;
+    is_whole.then(|| (&record[..array as usize], &record[start as usize..][..table as usize]))
 }
 
 #[cfg(test)]
@@ -93,21 +166,57 @@ mod tests {
             assert_eq!((frame.array(), frame.mask()), (&record[..18], &[1, 1][..]));
             let slots = [0, 1, 8, 9, usize::MAX].map(|number| frame.slot(number));
             assert_eq!(slots, [Some(&b"ab"[..]), None, Some(b"yz"), None, None]);
+            assert!(frame.holes().eq(iter::once(2..16)));
         }
+    }
+
+    /// Frame 7, of ten bytes, as `at` places them.
+    fn placed_by_offset(edges: [u32; 4]) -> Vec<u8> {
+        let (holes, counts) = (edges.map(u32::to_le_bytes), [10_u32, 2, 6].map(u32::to_le_bytes));
+        let (array, key) = (b"ab\0\0\0yz\0\0\0\0\0\0\0\0\0", 7_u64.to_le_bytes());
+        [&array[..], &holes.concat(), &key, &counts.concat(), b"\x18\0AO"].concat()
+    }
+
+    #[test]
+    fn a_frame_placed_by_offset_has_slots_of_one_byte() {
+        let record = placed_by_offset([2, 5, 7, 10]);
+        let frame = Frame::parse(&record).unwrap();
+        assert_eq!((frame.key(), frame.slots(), frame.size(), frame.missing()), (7, 10, 1, 6));
+        assert_eq!((frame.array(), frame.mask()), (&record[..10], &[][..]));
+        assert!(frame.holes().eq([2..5, 7..10]));
+        assert!((0..12).filter_map(|number| frame.slot(number)).flatten().eq(b"abyz"));
+    }
+
+    #[test]
+    fn holes_out_of_order_or_beyond_the_frame_are_refused() {
+        for edges in [[5, 2, 7, 10], [7, 10, 2, 5], [2, 8, 7, 10], [2, 5, 7, 11]] {
+            assert!(Frame::parse(&placed_by_offset(edges)).is_none(), "{edges:?}");
+        }
+    }
+
+    /// The bytes are as version 0.1.0 of the card wrote them.
+    #[test]
+    fn a_stored_frame_of_slots_still_reads() {
+        let stored = b"\0\0\0\0\0\0\0\0\x07\x02\0\xff\0\0\0\0\x04\0\0\0\0\0\0\0\
+                       \x07\0\0\0\0\0\0\0\x03\0\0\0\x04\0\0\0\x02\0\0\0\x18\0AS";
+        let frame = Frame::parse(stored).unwrap();
+        assert_eq!((frame.key(), frame.slots(), frame.missing()), (7, 3, 2));
+        assert_eq!([1, 2].map(|number| frame.slot(number)), [None, Some(&[7, 2, 0, 0xff][..])]);
     }
 
     #[test]
     fn a_cut_or_damaged_record_is_no_frame() {
-        let whole = record(&[]);
-        for cut in 1..whole.len() {
-            assert!(Frame::parse(&whole[cut..]).or(Frame::parse(&whole[..cut])).is_none());
-        }
-        // `slots` and `size`, both at once, `length`, and the magic.
-        for field in [40..44, 44..48, 40..48, 52..54, 54..56] {
-            for byte in [0, 0xff] {
-                let mut damaged = whole.clone();
-                damaged[field.clone()].fill(byte);
-                assert!(Frame::parse(&damaged).is_none(), "{field:?} {byte}");
+        for whole in [record(&[]), placed_by_offset([2, 5, 7, 10])] {
+            for cut in 1..whole.len() {
+                assert!(Frame::parse(&whole[cut..]).or(Frame::parse(&whole[..cut])).is_none());
+            }
+            // The two counts that give the record's length, both at once, `length`, and the magic.
+            for field in [40..44, 44..48, 40..48, 52..54, 54..56] {
+                for byte in [0, 0xff] {
+                    let mut damaged = whole.clone();
+                    damaged[field.clone()].fill(byte);
+                    assert!(Frame::parse(&damaged).is_none(), "{field:?} {byte}");
+                }
             }
         }
     }

@@ -2,13 +2,15 @@
 #![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
+use std::ptr;
 
 use clop::Frame;
 
 use crate::pointer::{self, SizeTagged};
-use crate::status::{CLOP_OK, Failure, guard};
+use crate::status::{CLOP_OK, Failure, Result, guard};
 
-/// A record from the `assemble` stage: an array of equal slots, and a mask of those that came.
+/// A record from the `assemble` stage: an array of equal slots, and which of them came. If the
+/// stage places payloads by offset, with `at`, each byte is a slot.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct clop_frame {
@@ -21,7 +23,8 @@ pub struct clop_frame {
     slots: usize,
     /// The bytes in a slot.
     size: usize,
-    /// Inside the record. Slot n came if `mask[n / 8] >> n % 8 & 1`.
+    /// Inside the record. Slot n came if `mask[n / 8] >> n % 8 & 1`. Null if the frame was placed
+    /// by offset: see clop_read_holes.
     mask: *const u8,
     /// How many slots did not come.
     missing: usize,
@@ -29,6 +32,21 @@ pub struct clop_frame {
 
 // SAFETY: numbers and pointers, after the tag.
 unsafe impl SizeTagged for clop_frame {}
+
+/// A stretch of a frame's array that did not come.
+#[repr(C)]
+pub struct clop_hole {
+    /// Its first byte.
+    start: usize,
+    /// The byte after its last.
+    end: usize,
+}
+
+fn parse(record: &[u8]) -> Result<Frame<'_>> {
+    Frame::parse(record).ok_or_else(|| {
+        Failure::argument("the record is not a frame, or is cut off: check `--stage`")
+    })
+}
 
 /// Reads a frame that is in host memory. Nothing is copied.
 #[unsafe(no_mangle)]
@@ -43,18 +61,42 @@ pub unsafe extern "C" fn clop_read_frame(
             let record = pointer::array(record.cast(), length, "record")?;
             (record, pointer::tagged_output(frame, "frame")?)
         };
-        let frame = Frame::parse(record).ok_or_else(|| {
-            Failure::argument("the record is not a frame, or is cut off: check `--stage`")
-        })?;
+        let frame = parse(record)?;
         fill(clop_frame {
             struct_size: size_of::<clop_frame>(),
             key: frame.key(),
             array: frame.array().as_ptr(),
             slots: frame.slots(),
             size: frame.size(),
-            mask: frame.mask().as_ptr(),
+            mask: if frame.mask().is_empty() { ptr::null() } else { frame.mask().as_ptr() },
             missing: frame.missing(),
         });
+        Ok(CLOP_OK)
+    })
+}
+
+/// Reads the holes of a frame of either kind. `holes` gets them in rising order, as far as its
+/// `capacity` goes; `count` counts them all.
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn clop_read_holes(
+    record: *const c_void,
+    length: usize,
+    holes: *mut clop_hole,
+    capacity: usize,
+    count: *mut usize,
+) -> c_int {
+    guard(|| {
+        // SAFETY: the crate's rule.
+        let (record, count) = unsafe {
+            (pointer::array(record.cast(), length, "record")?, pointer::output(count, "count")?)
+        };
+        let frame = parse(record)?;
+        for (place, hole) in (0..capacity).zip(frame.holes()) {
+            let hole = clop_hole { start: hole.start, end: hole.end };
+            // SAFETY: the crate's rule. A null array is refused at its first place.
+            unsafe { pointer::output(holes.wrapping_add(place), "holes")? }.write(hole);
+        }
+        count.write(frame.holes().count());
         Ok(CLOP_OK)
     })
 }

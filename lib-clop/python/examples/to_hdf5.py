@@ -14,9 +14,13 @@ with clop.Device() as device, h5py.File(sys.argv[1], "w") as file:
     for buffer in device.register_all(min(8 + (64 << 20) // size, 1024), size, max_records=1):
         frame = clop.Frame(buffer.data)
         columns = {"data": frame.array, "present": frame.present, "key": np.uint64(frame.key)}
+        columns["bytes"] = np.uint64(frame.array.size)
         for name, value in columns.items():
+            shape = value.shape
             if name not in file:
-                shape = value.shape
-                file.create_dataset(name, (0, *shape), value.dtype, maxshape=(None, *shape))
-            file[name].resize(len(file[name]) + 1, axis=0)
-            file[name][-1] = value
+                unlimited = (None,) * (1 + len(shape))
+                file.create_dataset(name, (0, *shape), value.dtype, maxshape=unlimited)
+            # Frames may differ in length. The shorter ones end in zeros, which are not `present`.
+            rows, *longest = file[name].shape
+            file[name].resize((rows + 1, *map(max, longest, shape)))
+            file[name][(rows, *map(slice, shape))] = value

@@ -57,7 +57,7 @@ pub struct Arguments {
     /// each record
     #[arg(long, value_name = "FILE")]
     out: Option<PathBuf>,
-    /// Write which slots of each frame came here, as a NumPy array
+    /// Write which slots, or with `at` which bytes, of each frame came here, as a NumPy array
     #[arg(long, value_name = "FILE.npy")]
     mask: Option<PathBuf>,
     /// Write each frame's key here, as a NumPy array
@@ -273,7 +273,8 @@ impl Outputs {
         if let count @ 1.. = self.arrays.left_out {
             return Err(Error::new(format!("{count} records did not fit the arrays")).help(
                 "records must all have the first one's shape, and --mask and --keys need \
-                 `--stage assemble`: pick some with --channel or --match",
+                 `--stage assemble`: pick some with --channel or --match. Save those of any \
+                 length with --records and an --out that does not end in .npy",
             ));
         }
         match self.verifier {
@@ -306,14 +307,15 @@ impl Arrays {
     fn write(&mut self, record: &[u8]) -> Result<()> {
         let Self { data, mask, keys, left_out } = self;
         let frame = Frame::parse(record);
-        let (present, key): (Vec<u8>, _);
+        let (present, key, axes): (Vec<u8>, _, _);
         let rows: &mut [(_, &[usize], &[u8])] = match frame {
             Some(frame) => {
-                present =
-                    (0..frame.slots()).map(|slot| frame.slot(slot).is_some().into()).collect();
-                key = frame.key().to_le_bytes();
+                present = if mask.is_some() { slots_present(&frame) } else { Vec::new() };
+                (key, axes) = (frame.key().to_le_bytes(), [frame.slots(), frame.size()]);
+                // A frame that was placed by offset has no mask, and is flat.
+                let shape = if frame.mask().is_empty() { &axes[..1] } else { &axes };
                 &mut [
-                    (data, &[frame.slots(), frame.size()], frame.array()),
+                    (data, shape, frame.array()),
                     (mask, &[frame.slots()], &present),
                     (keys, &[], &key),
                 ]
@@ -333,6 +335,13 @@ impl Arrays {
         }
         Ok(())
     }
+}
+
+/// A byte for each slot: 1 if it came.
+fn slots_present(frame: &Frame<'_>) -> Vec<u8> {
+    let (mut present, size) = (vec![1; frame.slots()], frame.size().max(1));
+    frame.holes().for_each(|hole| present[hole.start / size..hole.end / size].fill(0));
+    present
 }
 
 struct Output {

@@ -15,7 +15,8 @@ pub const SILENCE: &str = "silence_ns";
 pub const DUPLICATE: &str = "duplicate";
 /// The counters, of a stage or of a source, that tell of data which never reached the card.
 /// A source that is `absent` from an event is no gap, unless that leaves the event `incomplete`.
-const GAPS: [&str; 4] = ["missing", "missing_parts", "missing_slots", "incomplete"];
+const GAPS: [&str; 5] =
+    ["missing", "missing_parts", "missing_slots", "missing_bytes", "incomplete"];
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stage {
@@ -32,7 +33,7 @@ pub struct Stage {
     pub sources: BTreeMap<String, Counts>,
     /// From a stage that orders several sources: its `hold`, and one that would have sufficed.
     pub hold: Option<Hold>,
-    /// The length of each record that it emits, if they all have the same.
+    /// The length of the longest record that it can emit, if its options set one.
     pub record_bytes: Option<usize>,
     #[serde(default)]
     pub warnings: Vec<Warning>,
@@ -63,7 +64,7 @@ impl Stage {
     }
 
     /// Each kind of gap, with how many the stage or its sources have seen.
-    pub fn gaps(&self) -> [(&'static str, u64); 4] {
+    pub fn gaps(&self) -> [(&'static str, u64); GAPS.len()] {
         GAPS.map(|name| {
             let of_sources = self.sources.values().map(|counts| count(counts, name));
             // A stage may count a gap in both places.
