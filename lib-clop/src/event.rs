@@ -35,6 +35,10 @@ pub struct Event {
     pub closed_at: u64,
     /// Records lost to this CLOP since the previous event.
     pub lost: u64,
+    /// How many of its records a stage passed on without a place in the order.
+    pub strays: usize,
+    /// At how many of its records a stage found that the keys restart.
+    pub restarts: usize,
 }
 
 impl Event {
@@ -57,6 +61,8 @@ impl Event {
             last_arrival: event.last_arrival,
             closed_at: event.closed_at,
             lost: event.lost,
+            strays: event.strays as usize,
+            restarts: event.restarts as usize,
         }
     }
 }

@@ -82,6 +82,7 @@ def test_the_marks_of_a_restart_and_a_stray(
     numbers = buffer.data.view(">u4")[1::2]
     assert numbers[buffer.details["is_stray"]].tolist() == [150]
     assert numbers[buffer.details["starts_run"]].tolist() == [601]
+    assert (buffer.event.strays, buffer.event.restarts) == (1, 1)
 
 
 def test_only_a_whole_frame_is_read() -> None:

@@ -182,6 +182,8 @@ impl PlainWriter {
             last_arrival: 0,
             closed_at: 0,
             lost: 0,
+            strays: 0,
+            restarts: 0,
         };
         self.region.publish(&event);
         while !self.region.is_free() {

@@ -45,6 +45,10 @@ pub struct Event {
     pub closed_at: u64,
     /// Records lost to this CLOP since the previous event.
     pub lost: u64,
+    /// Its records that a stage passed on without a place in the order.
+    pub strays: u32,
+    /// Its records at which a stage found that the keys restart.
+    pub restarts: u32,
 }
 
 /// One buffer's state: a cache line that the card writes, and one that the application writes.
@@ -67,6 +71,8 @@ struct CardLine {
     bytes: AtomicU32,
     records: AtomicU32,
     reason: AtomicU32,
+    strays: AtomicU32,
+    restarts: AtomicU32,
 }
 
 #[derive(Debug, Default)]
@@ -121,6 +127,8 @@ impl Cursor {
         line.bytes.store(event.bytes, Ordering::Relaxed);
         line.records.store(event.records, Ordering::Relaxed);
         line.reason.store(event.reason as u32, Ordering::Relaxed);
+        line.strays.store(event.strays, Ordering::Relaxed);
+        line.restarts.store(event.restarts, Ordering::Relaxed);
         line.ready.store(self.lap + 1, Ordering::Release); // READY
         self.step(slots);
     }
@@ -150,6 +158,8 @@ impl Cursor {
             last_arrival: line.last_arrival.load(Ordering::Relaxed),
             closed_at,
             lost: line.lost.load(Ordering::Relaxed),
+            strays: line.strays.load(Ordering::Relaxed),
+            restarts: line.restarts.load(Ordering::Relaxed),
         };
         let taken = Taken(Self { ..*self });
         self.step(slots);

@@ -30,6 +30,8 @@ impl Ring {
             last_arrival: 0,
             closed_at: sequence + 200,
             lost: 0,
+            strays: 0,
+            restarts: 0,
         };
         card.publish(&self.slots, &event);
     }

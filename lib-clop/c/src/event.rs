@@ -126,6 +126,10 @@ pub struct clop_event {
     clop: usize,
     /// For clop_get_detail, and valid as long as `rows`. Null without CLOP_DETAILS.
     details: *const c_void,
+    /// How many of its records a stage passed on without a place in the order.
+    strays: usize,
+    /// At how many of its records a stage found that the keys restart.
+    restarts: usize,
 }
 
 // SAFETY: numbers and pointers, without gaps, after the tag.
@@ -175,6 +179,8 @@ impl clop_event {
             gpu_rows: ptr::without_provenance(gpu_rows as usize),
             clop: event.clop,
             details,
+            strays: event.strays,
+            restarts: event.restarts,
         }
     }
 }

@@ -81,6 +81,10 @@ class Event:
     """Records lost to this CLOP since the previous event."""
     clop: int = 0
     """Which of the ring's CLOPs the buffer belongs to: see `Device.register_all`."""
+    strays: int = 0
+    """How many of its records a stage passed on without a place in the order."""
+    restarts: int = 0
+    """At how many of its records a stage found that the keys restart."""
 
 
 class _Span:

@@ -15,6 +15,8 @@ pub(crate) struct Event {
     last_arrival: u64,
     closed_at: u64,
     lost: u64,
+    strays: usize,
+    restarts: usize,
 }
 
 impl From<clop::Event> for Event {
@@ -31,6 +33,8 @@ impl From<clop::Event> for Event {
             last_arrival: event.last_arrival,
             closed_at: event.closed_at,
             lost: event.lost,
+            strays: event.strays,
+            restarts: event.restarts,
         }
     }
 }

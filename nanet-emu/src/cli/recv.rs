@@ -217,6 +217,7 @@ impl Outputs {
                 "bytes": event.bytes, "records": event.records, "lost": event.lost,
                 "first_arrival": event.first_arrival, "last_arrival": event.last_arrival,
                 "closed_at": event.closed_at, "clop": event.clop,
+                "strays": event.strays, "restarts": event.restarts,
             });
             output.write(|file| writeln!(file, "{line}"))?;
         }

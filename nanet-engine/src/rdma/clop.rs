@@ -33,6 +33,8 @@ pub(super) struct Filling {
     pub first_arrival: u64,
     pub last_arrival: u64,
     pub deadline: u64,
+    pub strays: u32,
+    pub restarts: u32,
 }
 
 impl Filling {
@@ -43,6 +45,8 @@ impl Filling {
         first_arrival: 0,
         last_arrival: 0,
         deadline: NEVER,
+        strays: 0,
+        restarts: 0,
     };
 }
 
@@ -163,6 +167,8 @@ impl Clop {
             last_arrival: filled.last_arrival,
             closed_at: now,
             lost: mem::take(&mut self.lost_since_event),
+            strays: filled.strays,
+            restarts: filled.restarts,
         };
         self.memory.region.publish(&event);
         let is_bulk = reason == Reason::Full && filled.bytes >= BULK_BYTES;

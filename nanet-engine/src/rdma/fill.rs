@@ -45,7 +45,8 @@ impl Clop {
     }
 
     /// The fast path: appends records under one translation, and returns how many. It stops at the
-    /// first that is in pieces, needs padding, opens or closes a buffer, or meets a page break.
+    /// first that is in pieces, needs padding, opens or closes a buffer, or meets a page break, and
+    /// at a stray or a restart, which [`Self::place`] counts.
     #[inline(always)]
     fn append(&mut self, tlb: &mut Tlb, records: &[impl Routable], placement: Placement) -> usize {
         let Geometry { size, max_records, align, .. } = *self.memory.region.layout().geometry();
@@ -64,7 +65,8 @@ impl Clop {
         let mut count = 0;
         for record in records {
             let (Some(data), meta) = (record.data().whole(), record.meta()) else { break };
-            if bytes & (align - 1) != 0 || !window.push(data, || row(bytes, data.len(), meta)) {
+            let is_plain = bytes & (align - 1) == 0 && !(meta.starts_run | meta.is_stray);
+            if !is_plain || !window.push(data, || row(bytes, data.len(), meta)) {
                 break;
             }
             (bytes, count) = (bytes + data.len(), count + 1);
@@ -143,6 +145,8 @@ impl Clop {
         self.filling.bytes = offset + data.length();
         self.filling.records += 1;
         self.filling.last_arrival = meta.arrival;
+        self.filling.strays += u32::from(meta.is_stray);
+        self.filling.restarts += u32::from(meta.starts_run);
         if aligned(self.filling.bytes) >= size || self.filling.records == max_records {
             self.close(now, Reason::Full);
         }

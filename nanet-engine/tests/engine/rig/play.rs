@@ -99,7 +99,10 @@ pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcom
         loop {
             let arrived = rig.engine.replay_to(time);
             while let Some(buffer) = reader.take() {
-                let rows = buffer.rows().iter().zip(buffer.details().unwrap());
+                let (event, details) = (buffer.event(), buffer.details().unwrap());
+                assert_eq!(event.strays, details.iter().map(|own| u32::from(own.is_stray)).sum());
+                assert_eq!(event.restarts, details.iter().map(|own| own.starts_run.into()).sum());
+                let rows = buffer.rows().iter().zip(details);
                 records.extend(rows.zip(super::records(&buffer)).map(|((row, detail), data)| {
                     Emitted {
                         at: buffer.event().closed_at,

@@ -66,6 +66,8 @@ impl Application {
             last_arrival: last.3,
             closed_at: now,
             lost: mem::take(&mut self.lost),
+            strays: 0,
+            restarts: 0,
         };
         counters::add(&mut self.outcomes, "delivered", event.records.into());
         self.ready.push_back((content, event));
