@@ -155,6 +155,10 @@ typedef struct clop_event {
   size_t clop;
   // For clop_get_detail, and valid as long as `rows`. Null without CLOP_DETAILS.
   const void *details;
+  // How many of its records a stage passed on without a place in the order.
+  size_t strays;
+  // At how many of its records a stage found that the keys restart.
+  size_t restarts;
 } clop_event;
 
 // What is known about one record beyond its clop_row.
@@ -175,7 +179,8 @@ typedef struct clop_detail {
   uint32_t queue_wait;
 } clop_detail;
 
-// A record from the `assemble` stage: an array of equal slots, and a mask of those that came.
+// A record from the `assemble` stage: an array of equal slots, and which of them came. If the
+// stage places payloads by offset, with `at`, each byte is a slot.
 typedef struct clop_frame {
   size_t struct_size;
   // The low 64 bits of its key.
@@ -186,11 +191,20 @@ typedef struct clop_frame {
   size_t slots;
   // The bytes in a slot.
   size_t size;
-  // Inside the record. Slot n came if `mask[n / 8] >> n % 8 & 1`.
+  // Inside the record. Slot n came if `mask[n / 8] >> n % 8 & 1`. Null if the frame was placed
+  // by offset: see clop_read_holes.
   const uint8_t *mask;
   // How many slots did not come.
   size_t missing;
 } clop_frame;
+
+// A stretch of a frame's array that did not come.
+typedef struct clop_hole {
+  // Its first byte.
+  size_t start;
+  // The byte after its last.
+  size_t end;
+} clop_hole;
 
 // A record from the `merge` or `na62-mep` stage: several sources' fragments of one event.
 typedef struct clop_merged {
@@ -334,6 +348,14 @@ int clop_release_after(struct clop_buffer *buffer, void *stream);
 
 // Reads a frame that is in host memory. Nothing is copied.
 int clop_read_frame(const void *record, size_t length, struct clop_frame *frame);
+
+// Reads the holes of a frame of either kind. `holes` gets them in rising order, as far as its
+// `capacity` goes; `count` counts them all.
+int clop_read_holes(const void *record,
+                    size_t length,
+                    struct clop_hole *holes,
+                    size_t capacity,
+                    size_t *count);
 
 // Reads a merged record. `sources` gets those with a fragment and then the absent ones, each by
 // rising number, as far as its `capacity` goes; `merged` counts them all.
