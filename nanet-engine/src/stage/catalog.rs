@@ -1,8 +1,11 @@
 //! Stages by name.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::{Chain, Options, Stage, assemble, filter, lz4, merge, reorder, rich, sort, strip};
+use super::{
+    Budget, Chain, Options, Stage, assemble, filter, lz4, mep, merge, reorder, rich, sort, strip,
+};
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
 
@@ -21,8 +24,8 @@ impl Default for Catalog {
             .with("filter", filter::Filter::new)
             .with("lz4-compress", lz4::compress)
             .with("lz4-decompress", lz4::decompress)
-            .with("merge", merge::by_key)
-            .with("na62-mep", merge::by_event_number)
+            .with("merge", merge::new)
+            .with("na62-mep", mep::new)
             .with("na62-rich", rich::new)
             .with("reorder", reorder::new)
             .with("sort", sort::new)
@@ -45,9 +48,20 @@ impl Catalog {
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
+        self.chain_within(&Arc::default(), channels, specs)
+    }
+
+    /// [`Self::chain`], whose stages may take more memory from a `budget`.
+    #[doc(hidden)]
+    pub fn chain_within(
+        &self,
+        budget: &Arc<Budget>,
+        channels: ChannelSet,
+        specs: &[impl AsRef<str>],
+    ) -> Result<Option<Chain>> {
         let (mut stages, mut hold) = (Vec::new(), 0);
         for spec in specs.iter().map(AsRef::as_ref) {
-            let stage = self.stage(channels, spec, &mut hold);
+            let stage = self.stage(budget, channels, spec, &mut hold);
             stages.extend(stage.map_err(|error| error.within(format!("stage `{spec}`")))?);
         }
         Ok((!stages.is_empty()).then(|| Chain::new(channels, stages)))
@@ -56,13 +70,14 @@ impl Catalog {
     /// Builds one stage, and adds its hold to `hold`.
     fn stage(
         &self,
+        budget: &Arc<Budget>,
         channels: ChannelSet,
         spec: &str,
         hold: &mut u64,
     ) -> Result<Option<(String, Box<dyn Stage>)>> {
         let (name, options) = spec.split_once(':').unwrap_or((spec, ""));
         let mut options = Options::parse(options, channels)?;
-        options.chain_hold = *hold;
+        (options.chain_hold, options.budget) = (*hold, Arc::clone(budget));
         let stage = match self.0.get(name) {
             Some(make) => Some((name.into(), make(&mut options)?)),
             None if name == PASS => None,

@@ -8,10 +8,12 @@ mod carry;
 mod catalog;
 mod chain;
 mod filter;
-mod hold;
 mod lz4;
+mod mep;
 mod merge;
+mod merged;
 mod options;
+mod order;
 mod reorder;
 mod rich;
 mod sort;
@@ -22,8 +24,10 @@ pub use catalog::Catalog;
 pub use chain::Chain;
 pub use chain::Output;
 pub use options::Options;
+#[doc(hidden)]
+pub use order::Budget;
 
-use crate::counters;
+use crate::counters::{self, Warning};
 use crate::record::Pieces;
 pub use crate::record::{Meta, Record, Sender};
 
@@ -66,6 +70,9 @@ pub trait Stage: Send {
     fn report(&self, _report: &mut Report<'_>) {}
 }
 
+/// The most warnings of one stage. The sources beyond them still have their counters.
+const MAX_WARNINGS: usize = 16;
+
 /// A stage's entry in the ledger.
 pub struct Report<'a>(&'a mut counters::Stage);
 
@@ -78,5 +85,13 @@ impl Report<'_> {
     /// Gives a total for one sender, board or other source.
     pub fn source(&mut self, source: impl std::fmt::Display, counter: &str, total: u64) {
         counters::add(self.0.sources.entry(source.to_string()).or_default(), counter, total);
+    }
+
+    /// Tells the operator what a source did, and the remedy.
+    fn warn(&mut self, source: &str, kind: &str, message: &str, help: &str) {
+        if self.0.warnings.len() < MAX_WARNINGS {
+            let [source, kind, message, help] = [source, kind, message, help].map(String::from);
+            self.0.warnings.push(Warning { source, kind, message, help });
+        }
     }
 }

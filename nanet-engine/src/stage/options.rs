@@ -3,8 +3,10 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::Budget;
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
 use crate::field::Expression;
@@ -22,6 +24,7 @@ pub struct Options {
     channels: ChannelSet,
     /// The sum of the holds in the chain so far, in nanoseconds.
     pub(super) chain_hold: u64,
+    pub(super) budget: Arc<Budget>,
 }
 
 impl Options {
@@ -39,7 +42,7 @@ impl Options {
             given.push((key.into(), value.trim().into()));
         }
         given.extend(free_text.map(|value| (FREE_TEXT.into(), value.into())));
-        Ok(Self { given, asked: Vec::new(), channels, chain_hold: 0 })
+        Ok(Self { given, asked: Vec::new(), channels, chain_hold: 0, budget: Arc::default() })
     }
 
     /// The value of `key`, if it was given.
@@ -99,12 +102,9 @@ impl Options {
         })
     }
 
-    /// The stage's `hold`, in nanoseconds. By default it outwaits the stages before it by `own`.
-    pub(super) fn hold(&mut self, own: Duration) -> Result<u64> {
-        let default = units::nanoseconds(own).saturating_add(self.chain_hold);
-        let hold = self.duration("hold")?.map_or(default, units::nanoseconds);
-        self.chain_hold = self.chain_hold.saturating_add(hold);
-        Ok(hold)
+    /// Forgets `key`, which the stage no longer has. Returns whether it was given.
+    pub(super) fn remove(&mut self, key: &str) -> bool {
+        self.given.extract_if(.., |(given, _)| given == key).count() > 0
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -134,7 +134,9 @@ impl Options {
     }
 
     fn read<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        self.asked.push(key.into());
+        if !self.asked.iter().any(|asked| asked == key) {
+            self.asked.push(key.into());
+        }
         let value = self.given.iter().find(|(given, _)| given == key);
         value.map(|(_, text)| parse(text).map_err(|error| error.within(key))).transpose()
     }

@@ -10,7 +10,7 @@ use crate::prefault::touch;
 use crate::record::Pieces;
 use crate::recycle::recycle;
 use crate::stage::Meta;
-use crate::stage::hold::{Context, Gap, Id, Item};
+use crate::stage::order::{Context, Gap, Id};
 
 /// A set of slots.
 pub struct Mask {
@@ -42,7 +42,8 @@ pub struct Frame {
     pub size: usize,
     payloads: Vec<Option<Id>>,
     filled: Mask,
-    meta: Meta,
+    /// That of its first datagram, by source and slot. The others' times are joined to it.
+    pub meta: Meta,
     /// One slot of them.
     zeros: Vec<u8>,
     /// What follows the array.
@@ -86,44 +87,37 @@ impl Frame {
     }
 
     /// Gives a held payload its slot, or drops it. Returns false if other bytes were there.
-    pub fn put(&mut self, &Item { id, slot, .. }: &Item, context: &mut Context<'_, '_>) -> bool {
+    pub fn put(&mut self, id: Id, cx: &mut Context<'_, '_>) -> bool {
+        let slot = cx.store[id].slot;
         if let Some(earlier) = self.payloads[slot as usize] {
-            let [earlier, data] = [earlier, id].map(|id| context.store.data(id));
+            let [earlier, data] = [earlier, id].map(|id| cx.store.data(id));
             let (common, beyond) = data.split_at(data.len().min(earlier.len()));
             let is_same = earlier.starts_with(common) && self.zeros.starts_with(beyond);
-            context.discard(id, if is_same { "duplicate" } else { "extra_parts" });
+            cx.output.discard(if is_same { "duplicate" } else { "extra_parts" }, 1);
             return is_same;
         }
         self.payloads[slot as usize] = Some(id);
         self.filled.insert(slot as usize);
-        match self.filled.count {
-            1 => self.meta = *context.store.meta(id),
-            _ => self.meta.join(context.store.meta(id)),
-        }
+        self.meta.join(cx.store.meta(id));
         true
     }
 
-    /// Emits the frame, with zeros in its holes, and frees its payloads. A stray has no `gap`.
-    pub fn emit(&mut self, key: i128, gap: Option<Gap>, context: &mut Context<'_, '_>) {
+    /// Emits the frame, with zeros in its holes. A stray has no `gap`.
+    pub fn emit(&mut self, key: i128, gap: Option<Gap>, cx: &mut Context<'_, '_>) {
         self.write_ending(key);
         let mut pieces: Vec<&[u8]> = recycle(mem::take(&mut self.pieces));
         for id in self.payloads.iter_mut().map(Option::take) {
-            let payload = id.map_or(&[][..], |id| context.store.data(id));
+            let payload = id.map_or(&[][..], |id| cx.store.data(id));
             pieces.extend(
                 [payload, &self.zeros[payload.len()..]]
                     .into_iter()
                     .filter(|piece| !piece.is_empty()),
             );
-            id.into_iter().for_each(|id| context.store.free(id));
         }
         pieces.push(&self.ending);
         Gap::mark(gap, &mut self.meta);
         let whole = Pieces::new(&[], &pieces, Self::length(self.slots, self.size));
-        context.output.emit_pieces(
-            self.meta,
-            whole.expect("every slot is there"),
-            &mut self.joined,
-        );
+        cx.emit_pieces(self.meta, whole.expect("every slot is there"), &mut self.joined);
         self.pieces = recycle(pieces);
         self.filled.clear();
     }

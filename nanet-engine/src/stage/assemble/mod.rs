@@ -2,15 +2,12 @@
 
 mod frame;
 
-use std::ops::Range;
-
 use self::frame::{Frame, Mask};
-use super::hold::{
-    BYTES_PER_SLOT, Bounds, Claim, Context, DEFAULT_HOLD, DEFAULT_MEMORY, Holder, Holding, Id,
-    Item, Key, Order, Position, Repeats, Sources,
+use super::order::{
+    Claim, Context, Due, GRACE, Group, Id, Key, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
+    Sources,
 };
-use super::{Options, Record, Report, Sender, Stage};
-use crate::counters::Warning;
+use super::{Options, Output, Record, Report, Sender, Stage};
 use crate::error::{Error, Result};
 use crate::field::Expression;
 use crate::units::show_size;
@@ -27,17 +24,16 @@ struct Assemble {
     skip: usize,
     /// How many bytes follow `skip`, where a payload may be shorter than its slot.
     take: Option<Expression>,
-    step: i128,
-    order: Order,
     frame: Frame,
-    /// The position of the frame after the floor, and the slots of it that are held.
-    next: Option<Position>,
+    /// Room to count the slots of a frame that is held.
     held: Mask,
-    stray: Vec<Item>,
     /// The source that first filled each slot. It keeps the slot if another sends it too.
     owners: Vec<Option<u16>>,
     /// Datagrams of the frame that is going out, whose sources do not own their slots.
-    guests: Vec<(usize, Item)>,
+    guests: Vec<Id>,
+    /// The frames that have gone out in order, and those of them that had a single slot.
+    frames: u64,
+    lone: u64,
     /// The sender, length and slot of the latest malformed datagram.
     misfit: Option<(Sender, usize, Option<i128>)>,
 }
@@ -55,7 +51,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         let error = Error::new(format!("cannot make frames of {slots} slots of {size} bytes"));
         return Err(error.help("give `size` from 1 to 1MiB, and at most 512MiB in a frame"));
     }
-    let (skip, step) = (options.size("skip")?.unwrap_or(0), key.read_step(options)?.unwrap_or(1));
+    let skip = options.size("skip")?.unwrap_or(0);
     let take = options.expression("take")?;
     if let Some(take) = take
         .as_ref()
@@ -66,167 +62,110 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         return Err(error.help("give `take` from 0 to `size`, or leave it out"));
     }
 
-    let length = Frame::length(slots, size);
-    // `memory` pays for a frame joined for a later stage, and for the datagrams that wait.
-    let waiting = slots * size.max(BYTES_PER_SLOT);
-    let mut bounds = Bounds::read(options, DEFAULT_HOLD, length + DEFAULT_MEMORY.max(4 * waiting))?;
-    let least = (length + waiting + 2 * size + (64 << 10)).next_multiple_of(1 << 10);
-    if bounds.memory < least {
-        let error = Error::new(format!("{} has no room for a frame", show_size(bounds.memory)));
-        return Err(
-            error.help(format!("give `memory` of {}k or more, or leave it out", least >> 10))
-        );
-    }
-    bounds.memory -= length;
+    let mut rules = Rules::read(options, key.wrap, GRACE)?;
+    let mut sources = Sources::read(options, MAX_SOURCES)?;
+    rules.is_each = options.choice("each", [("frame", false), ("source", true)])?;
+    rules.read_step(options, 1)?;
+    rules.read_sources(options, &mut sources)?;
 
-    let sources = Sources::read(options, bounds.hold)?;
-    let order = Order::new(sources, key.wrap, Repeats::Slots, bounds.hold).read(options)?;
-    let frame = Frame::new(slots, size).map_err(|_| Bounds::unavailable(length))?;
-    let (next, held, stray) = (None, Mask::new(slots), Vec::new());
-    let (owners, guests, misfit) = (vec![None; slots], Vec::new(), None);
+    // A later stage gets the frame in one piece.
+    let own = Frame::length(slots, size);
+    let frame = Frame::new(slots, size).map_err(|_| {
+        Error::new(format!("cannot get {} for a frame", show_size(own))).help("raise `ulimit -v`")
+    })?;
+    let (held, guests) = (Mask::new(slots), Vec::with_capacity(slots));
+    let owners = vec![None; slots];
     let stage = Assemble {
         key,
         slot,
         skip,
         take,
-        step,
-        order,
         frame,
-        next,
         held,
-        stray,
         owners,
         guests,
-        misfit,
+        frames: 0,
+        lone: 0,
+        misfit: None,
     };
-    Holding::new(stage, bounds)
+    let needs = Needs { bytes: (slots + 2) * size, parts: slots, own };
+    Ordered::new(stage, rules, sources, needs, options)
 }
 
 impl Assemble {
-    /// Whether no datagram can still precede or join the earliest frame.
-    fn is_ready(&mut self) -> bool {
-        let next = self.order.floor.last.map(|last| last + self.step);
-        if self.next != next {
-            self.next = next;
-            self.held.clear();
-            for (source, next) in self.order.sources.all.iter().zip(next.into_iter().cycle()) {
-                let items = source.lane.queue.starting_at((next, 0));
-                for item in items.take_while(|item| item.last == next) {
-                    self.held.insert(item.slot as usize);
-                }
-            }
-        }
-        self.held.count == self.frame.slots
-            || self
-                .order
-                .all_have_passed(|lane, passed| lane.queue.get(0).is_some_and(|i| i.last < passed))
-    }
-
-    /// Emits all frames up to `limit`, and then those that are ready.
-    fn release(&mut self, mut limit: Option<Position>, context: &mut Context<'_, '_>) {
-        while (limit.is_some() || self.is_ready())
-            && let Some(earliest) = self.order.earliest()
-        {
-            if limit.take_if(|&mut limit| limit < earliest).is_none() {
-                self.release_frame(earliest, context);
-            }
-        }
-    }
-
-    fn release_frame(&mut self, position: Position, context: &mut Context<'_, '_>) {
-        let (order, mut first_since) = (&mut self.order, u64::MAX);
-        for rank in 0..order.sources.ranked.len() {
-            let (index, mut last_since) = (order.sources.ranked[rank], None);
-            let source = &mut order.sources.all[index];
-            while source.lane.queue.front().is_some_and(|item| item.last == position)
-                && let Some(item) = source.lane.pop(&order.rules, context.output.now())
-            {
-                let since = context.store.since(item.id);
-                (first_since, last_since) = (first_since.min(since), last_since.max(Some(since)));
-                match self.owners[item.slot as usize] == Some(index as u16) {
-                    true => source.state.collides |= !self.frame.put(&item, context),
-                    false => self.guests.push((index, item)),
-                }
-            }
-            match last_since {
-                Some(since) => order.note_out(index, since),
-                None => source.state.absent += 1,
-            }
-        }
-        for (index, item) in self.guests.drain(..) {
-            self.owners[item.slot as usize].get_or_insert(index as u16);
-            order.sources.all[index].state.collides |= !self.frame.put(&item, context);
-        }
-        let missing = self.frame.missing();
-        if missing > 0 {
-            context.output.count("missing_slots", missing as u64);
-            context.output.count("incomplete", 1);
-        }
-        order.measure_lags(first_since);
-        let gap = order.pass(position, Some(self.step), first_since, context.output);
-        self.frame.emit(order.rules.wrap.key(position), Some(gap), context);
-    }
-
-    /// Emits a frame of one source's datagrams with the key of `first`.
-    fn release_stray(&mut self, index: usize, first: Item, context: &mut Context<'_, '_>) {
-        let source = &mut self.order.sources.all[index];
-        let lane = &mut source.lane;
-        let queues = [&lane.queue, &lane.behind].map(|queue| queue.starting_at((first.last, 0)));
-        self.stray.extend(queues.into_iter().flat_map(|q| q.take_while(|i| i.last == first.last)));
-        for item in &self.stray {
-            lane.remove(item.id, &context.store);
-        }
-        source.displaced += self.stray.len() as u64;
-        self.stray.push(first);
-        if self.stray.len() * SPARSEST_STRAY < self.frame.slots {
-            return self.stray.drain(..).for_each(|item| context.discard(item.id, "wild"));
-        }
-        self.stray.drain(..).for_each(|item| _ = self.frame.put(&item, context));
-        context.output.count("strays", 1);
-        self.frame.emit(self.order.rules.wrap.key(first.last), None, context);
-    }
-
-    fn parse(&self, data: &[u8]) -> Option<(Claim, Range<usize>)> {
+    #[inline(always)]
+    fn parse(&self, data: &[u8]) -> Option<Claim> {
         let take = self.take.as_ref().map(|take| usize::try_from(take.evaluate(data)?).ok());
         let take = take.unwrap_or(Some(self.frame.size))?;
         let end = self.skip.checked_add(take).filter(|&end| end <= data.len())?;
         let slot = u32::try_from(self.slot.evaluate(data)?).ok()?;
-        let claim = Claim { slot, ..Claim::new(self.key.of(data)?, data) };
         let fits = (slot as usize) < self.frame.slots && take <= self.frame.size;
-        fits.then_some((claim, self.skip..end))
+        fits.then_some(Claim { slot, ..Claim::new(self.key.of(data)?, self.skip..end) })
     }
 }
 
-impl Holder for Assemble {
-    fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
-        let Some(((claim, payload), origin)) =
-            self.parse(record.data).zip(self.order.sources.origin(record))
-        else {
+impl Keyed for Assemble {
+    const GROUP: Group = Group::Frame;
+
+    #[inline(always)]
+    fn claim(&mut self, record: &Record<'_>, _: usize, output: &mut Output<'_>) -> Option<Claim> {
+        let Some(claim) = self.parse(record.data) else {
             let Record { data, meta } = record;
             self.misfit = Some((meta.sender, data.len(), self.slot.evaluate(data)));
-            return context.output.discard("malformed", 1);
+            output.discard("malformed", 1);
+            return None;
         };
-        if self.take.is_none() && payload.end < record.data.len() {
-            context.output.count("trimmed", 1);
+        if self.take.is_none() && claim.bytes.end < record.data.len() {
+            output.count("trimmed", 1);
         }
-        if let Some((_, position)) = self.order.take(origin, payload, claim, context) {
-            if Some(position) == self.next {
-                self.held.insert(claim.slot as usize);
-            }
-            self.release(None, context);
-        }
+        Some(claim)
     }
 
-    fn force_out(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) {
-        let place = context.store.place(id);
-        if Some(place.position) == self.next {
-            // It may leave as a stray, so the held slots are counted afresh.
-            self.next = Some(Position::MIN);
+    fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {
+        self.held.clear();
+        parts.for_each(|part| self.held.insert(part.slot as usize));
+        (self.frame.slots - self.held.count) as u32
+    }
+
+    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) {
+        if due.gap.is_none() && due.parts.len() * SPARSEST_STRAY < self.frame.slots {
+            due.records = 0;
+            return cx.output.discard("wild", due.parts.len() as u64);
         }
-        let limit = self.order.settle(id, midpoint, context).limit(|item| {
-            self.release_stray(place.source(), item, context);
+        let all = &mut due.sources.all;
+        let first = due.parts.iter().copied().reduce(|first, id| {
+            let [ours, theirs] = [&cx.store[first], &cx.store[id]];
+            let is_earlier = match ours.source() == theirs.source() {
+                true => theirs.slot < ours.slot,
+                false => all[theirs.source()].origin < all[ours.source()].origin,
+            };
+            if is_earlier { id } else { first }
         });
-        self.release(limit, context);
+        self.frame.meta = *cx.store.meta(first.expect("a key has a part"));
+
+        for &id in due.parts.iter() {
+            let (source, slot) = (cx.store[id].source(), cx.store[id].slot as usize);
+            if due.gap.is_none() {
+                self.frame.put(id, cx);
+            } else if self.owners[slot] == Some(source as u16) {
+                all[source].collides |= !self.frame.put(id, cx);
+            } else {
+                self.guests.push(id);
+            }
+        }
+        for id in self.guests.drain(..) {
+            let source = cx.store[id].source();
+            self.owners[cx.store[id].slot as usize].get_or_insert(source as u16);
+            all[source].collides |= !self.frame.put(id, cx);
+        }
+        let missing = self.frame.missing();
+        if missing > 0 && due.gap.is_some() {
+            cx.output.count("missing_slots", missing as u64);
+            cx.output.count("incomplete", 1);
+            self.lone += u64::from(missing + 1 == self.frame.slots);
+        }
+        self.frames += u64::from(due.gap.is_some());
+        self.frame.emit(self.key.wrap.key(due.position), due.gap, cx);
     }
 
     fn prefault(&mut self) {
@@ -243,17 +182,14 @@ impl Holder for Assemble {
             let (Frame { slots, size, .. }, skip) = (&self.frame, self.skip);
             let slot =
                 slot.map_or("too short for `slot`".into(), |slot| format!("for slot {slot}"));
-            report.0.warnings.push(Warning {
-                source: sender.to_string(),
-                kind: "layout".into(),
-                message: format!(
-                    "sends datagrams that fit no slot: one had {length} bytes, {slot}"
-                ),
-                help: format!("check `slot`, and skip={skip},size={size},slots={slots}"),
-            });
+            let message =
+                format!("sends datagrams that fit no slot: one had {length} bytes, {slot}");
+            let help = format!("check `slot`, and skip={skip},size={size},slots={slots}");
+            report.warn(&sender.to_string(), "layout", &message, &help);
         }
-        self.order.report(report, |index, name, report| {
-            report.source(name, "absent", self.order.sources.all[index].state.absent);
-        });
+        if self.lone >= 8.max(self.frames / 4 * 3) {
+            let help = "check `key`: it may count datagrams, and not frames";
+            report.warn("the layout", "lone_slots", "gives nearly every frame a single slot", help);
+        }
     }
 }

@@ -3,7 +3,7 @@
 //! It only makes events go sooner. Their order comes from the timestamps alone, so a board with a
 //! broken counter costs waiting time and no data.
 
-use crate::stage::hold::Id;
+use crate::stage::order::Progress;
 
 /// The most packets that wait behind a gap. Near half the range, early and late look alike.
 const MAX_WAITING: usize = 100;
@@ -11,8 +11,8 @@ const MAX_WAITING: usize = 100;
 #[derive(Clone, Copy)]
 struct Waiting {
     since: u64,
-    /// `None` for a packet without events.
-    id: Option<Id>,
+    /// Its last tick, unless it has no events.
+    last: Option<u32>,
 }
 
 pub struct Board {
@@ -24,8 +24,9 @@ pub struct Board {
     /// A lower bound on the arrival times in `waiting`.
     waiting_since: u64,
     has_started: bool,
-    /// The latest packet's counter, unwrapped.
-    pub sequence: u64,
+    /// The furthest counter that has come, and the last tick before `next`.
+    furthest: Option<u8>,
+    passed: Option<u32>,
     pub last_seen: Option<u64>,
     pub missing: u64,
 }
@@ -38,25 +39,32 @@ impl Board {
             waiting_count: 0,
             waiting_since: 0,
             has_started: false,
-            sequence: 1 << 62,
+            furthest: None,
+            passed: None,
             last_seen: None,
             missing: 0,
         }
     }
 
-    pub fn receive(&mut self, counter: u8, id: Option<Id>, now: u64) {
-        let ahead = counter.wrapping_sub(self.sequence as u8) as i8;
-        (self.sequence, self.last_seen) =
-            (self.sequence.wrapping_add_signed(ahead.into()), Some(now));
+    /// Returns whether a later packet came first.
+    #[inline]
+    pub fn receive(&mut self, counter: u8, last: Option<u32>, now: u64) -> bool {
+        let is_overtaken =
+            self.furthest.is_some_and(|furthest| counter.wrapping_sub(furthest) >= 128);
+        if !is_overtaken {
+            self.furthest = Some(counter);
+        }
+        self.last_seen = Some(now);
         if self.waiting_count == 0 {
             self.waiting_since = now;
         }
-        let replaced = self.waiting[usize::from(counter)].replace(Waiting { since: now, id });
+        let replaced = self.waiting[usize::from(counter)].replace(Waiting { since: now, last });
         self.waiting_count += usize::from(replaced.is_none());
         self.advance();
         if self.waiting_count > MAX_WAITING {
             self.skip_gap(now);
         }
+        is_overtaken
     }
 
     /// Stops waiting for the gaps before the packets that had arrived by `time`.
@@ -91,7 +99,8 @@ impl Board {
 
     fn advance(&mut self) {
         let before = self.next;
-        while self.waiting[usize::from(self.next)].take().is_some() {
+        while let Some(Waiting { last, .. }) = self.waiting[usize::from(self.next)].take() {
+            self.passed = last.or(self.passed);
             self.next = self.next.wrapping_add(1);
             self.waiting_count -= 1;
             self.has_started = true;
@@ -106,12 +115,7 @@ impl Board {
         }
     }
 
-    pub fn has_gap(&self) -> bool {
-        self.waiting_count > 0
-    }
-
-    /// Whether a packet sent before this one has yet to come.
-    pub fn is_after_gap(&self, counter: u8, id: Id) -> bool {
-        self.waiting[usize::from(counter)].is_some_and(|waiting| waiting.id == Some(id))
+    pub fn progress(&self) -> Progress {
+        if self.waiting_count > 0 { Progress::Until(self.passed) } else { Progress::Latest }
     }
 }

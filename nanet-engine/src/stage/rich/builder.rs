@@ -8,7 +8,7 @@ use fearless_simd::{Level, dispatch, u64x4};
 use na62::{BOARDS, Time, m2egp, mgp};
 
 use crate::stage::Meta;
-use crate::stage::hold::{Context, Gap, Item, Order, Outbox, Position, Queue, Store};
+use crate::stage::order::{Context, Gap, Id, Outbox, Position, Store};
 
 /// The tick of a board whose queue is empty, or whose next fragment is too far ahead to count.
 const NO_TICK: u64 = u64::MAX >> 8;
@@ -33,25 +33,25 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn at(packet: usize, item: Option<&Item>, base: Position, store: &'a Store<'_>) -> Self {
-        let Some(item) = item else {
+    fn at(packet: usize, id: Option<&Id>, base: Position, store: &'a Store<'_>) -> Self {
+        let Some(&id) = id else {
             let (rest, meta) = (NO_FRAGMENT, &Meta::NONE);
             return Self { tick: NO_TICK, rest, packet, length: rest.len(), meta, times: NO_TIMES };
         };
-        let (data, meta) = (store.data(item.id), store.meta(item.id));
+        let (data, meta) = (store.data(id), store.meta(id));
         // A packet that overlaps the one before it may begin below the base.
-        let tick = (item.first() - base).clamp(0, NO_TICK.into()) as u64;
-        let rest = &data[mgp::HEADER + item.cursor as usize..];
+        let tick = (store[id].position - base).clamp(0, NO_TICK.into()) as u64;
+        let rest = &data[store[id].tag as usize..];
         let times = [meta.queued_at(), meta.arrival, meta.nic_time.wrapping_sub(1), 0];
         Self { tick, rest, packet, length: data.len(), meta, times }
     }
 
     /// Moves to the next packet. Returns false if that begins before this one ended.
     #[cold]
-    fn next_packet(&mut self, queue: &Queue, base: Position, store: &'a Store<'_>) -> bool {
+    fn next_packet(&mut self, queue: &[Id], base: Position, store: &'a Store<'_>) -> bool {
         let (passed, next) = (base + Position::from(self.tick), queue.get(self.packet + 1));
         *self = Self::at(self.packet + 1, next, base, store);
-        next.is_none_or(|next| next.first() >= passed)
+        next.is_none_or(|&next| store[next].position >= passed)
     }
 }
 
@@ -76,7 +76,7 @@ impl<S: Simd> Event<'_, S> {
         &mut self,
         board: u8,
         at: &mut Cursor<'a>,
-        queue: &Queue,
+        queue: &[Id],
         base: Position,
         store: &'a Store<'_>,
     ) -> bool {
@@ -105,7 +105,7 @@ impl<S: Simd> Event<'_, S> {
 
 /// What [`Builder::unpack`] did. Ticks are counted from its base.
 struct Unpacked {
-    events: u64,
+    events: usize,
     floor: u64,
     /// For each board: the packets that were finished, and the offset and tick in the next one.
     places: [(usize, usize, u64); BOARDS],
@@ -114,95 +114,68 @@ struct Unpacked {
 pub struct Builder {
     window: u64,
     pub outbox: Outbox,
-    /// Queues for a stray packet alone.
-    strays: [Queue; BOARDS],
 }
 
 impl Builder {
     pub fn new(window: u32) -> Self {
-        Self { window: window.into(), outbox: Outbox::default(), strays: Default::default() }
+        Self { window: window.into(), outbox: Outbox::default() }
     }
 
-    /// Emits the events that begin at or before `limit`, and returns how many.
+    /// Emits the events of `packets` that begin by `limit`, and leaves the rest of them. They are
+    /// sorted by board and time. `gap` is that of the first event. Strays have none.
+    ///
+    /// Returns the number of events, and the last tick that belongs to them.
     pub fn build(
         &mut self,
-        order: &mut Order,
-        limit: Position,
-        context: &mut Context<'_, '_>,
-    ) -> u64 {
-        let mut events = 0;
-        loop {
-            drop_late_fragments(order, context);
-            let Some(base) = order.earliest().filter(|&base| base <= limit) else { return events };
-            let since = note_lags(order, &context.store);
-            let gap = order.pass(base, None, since, context.output);
-            let queues = array::from_fn(|board| &order.sources.all[board].lane.queue);
-            let done = self.unpack(queues, base, limit, Some(gap), context);
-            for (source, (finished, offset, tick)) in order.sources.all.iter_mut().zip(done.places)
-            {
-                for item in (0..finished)
-                    .filter_map(|_| source.lane.pop(&order.rules, context.output.now()))
-                {
-                    context.store.free(item.id);
-                }
-                if let Some(head) = source.lane.queue.front_mut()
-                    && offset > mgp::HEADER + head.cursor as usize
-                {
-                    head.span = (head.last - base - Position::from(tick)) as u32;
-                    head.cursor = (offset - mgp::HEADER) as u32;
-                }
-            }
-            order.floor.next = base + Position::from(done.floor);
-            order.floor.last = Some(order.floor.next - 1);
-            events += done.events;
-        }
-    }
-
-    /// Makes events of one packet alone, and frees it.
-    pub fn build_stray(&mut self, board: usize, item: Item, context: &mut Context<'_, '_>) {
-        let mut queues = mem::take(&mut self.strays);
-        queues[board].insert(item);
-        let done = self.unpack(queues.each_ref(), item.first(), item.last, None, context);
-        context.output.count("strays", done.events);
-        context.store.free(item.id);
-        queues[board].pop_front();
-        self.strays = queues;
-    }
-
-    /// Emits events from `base` until `limit`, a new run, or a fragment that is out of order.
-    /// `gap` is that of the first one. Strays have none.
-    fn unpack(
-        &mut self,
-        queues: [&Queue; BOARDS],
-        base: Position,
+        packets: &[Id],
         limit: Position,
         gap: Option<Gap>,
-        context: &mut Context<'_, '_>,
-    ) -> Unpacked {
-        dispatch!(Level::new(), simd => self.unpack_with(simd, queues, base, limit, gap, context))
+        cx: &mut Context<'_, '_>,
+    ) -> (usize, Position) {
+        let mut rest = packets;
+        let queues: [_; BOARDS] = array::from_fn(|board| {
+            let count = rest.partition_point(|&id| cx.store[id].source() == board);
+            rest.split_off(..count).unwrap_or_default()
+        });
+        let heads = queues.iter().filter_map(|queue| queue.first());
+        let base = heads.map(|&id| cx.store[id].position).fold(limit, Position::min);
+        let done = dispatch!(Level::new(), simd => self.unpack(simd, queues, base, limit, gap, cx));
+        for (queue, (finished, offset, tick)) in queues.into_iter().zip(done.places) {
+            queue[finished..].iter().for_each(|&id| cx.store[id].is_left = true);
+            if let Some(head) = queue.get(finished).map(|&id| &mut cx.store[id])
+                && offset > head.tag as usize
+            {
+                let (position, last) = (base + Position::from(tick), head.last());
+                (head.position, head.span, head.tag) =
+                    (position, (last - position) as u32, offset as u32);
+            }
+        }
+        (done.events, base + Position::from(done.floor) - 1)
     }
 
+    /// Emits events from `base` until `limit`, or a fragment that is out of order.
     #[inline(always)]
-    fn unpack_with<S: Simd>(
+    fn unpack<S: Simd>(
         &mut self,
         simd: S,
-        queues: [&Queue; BOARDS],
+        queues: [&[Id]; BOARDS],
         base: Position,
         limit: Position,
         mut gap: Option<Gap>,
-        context: &mut Context<'_, '_>,
+        cx: &mut Context<'_, '_>,
     ) -> Unpacked {
-        let (store, limit) = (&context.store, (limit - base).min((NO_TICK / 2).into()) as u64);
-        let mut cursors = queues.map(|queue| Cursor::at(0, queue.front(), base, store));
+        let (store, limit) = (&cx.store, (limit - base).min((NO_TICK / 2).into()) as u64);
+        let mut cursors = queues.map(|queue| Cursor::at(0, queue.first(), base, store));
         let (mut floor, mut events, mut cut) = (0, 0, 0);
-        let mut is_in_order = true;
+        let (mut is_in_order, room) = (true, if gap.is_some() { cx.room() } else { usize::MAX });
 
         while is_in_order
+            && events < room
             && let earliest = cursors.iter().fold(NO_TICK, |least, cursor| least.min(cursor.tick))
             && earliest <= limit
         {
             floor = earliest + self.window + 1;
-            let room = self.outbox.room(m2egp::ROOM, context.output);
+            let room = self.outbox.room(m2egp::ROOM, cx.output);
             let mut event = Event {
                 writer: m2egp::Writer::new(room.first_chunk_mut().expect("it is that long")),
                 floor,
@@ -230,43 +203,10 @@ impl Builder {
             events += 1;
         }
         if cut > 0 {
-            context.output.count("cut_events", cut);
+            cx.output.count("cut_events", cut);
         }
 
         let places = cursors.map(|at| (at.packet, at.length - at.rest.len(), at.tick));
         Unpacked { events, floor, places }
-    }
-}
-
-/// Measures the lags among the first packets that overlap in time. Returns their earliest arrival.
-fn note_lags(order: &mut Order, store: &Store<'_>) -> u64 {
-    let heads: [_; BOARDS] = array::from_fn(|at| order.sources.all[at].lane.queue.front().copied());
-    let (end, mut earliest) = (heads.iter().flatten().map(|head| head.last).min(), u64::MAX);
-    for (board, head) in heads.iter().enumerate() {
-        if let Some(head) = head.filter(|head| Some(head.first()) <= end) {
-            order.note_out(board, store.since(head.id));
-            earliest = earliest.min(store.since(head.id));
-        }
-    }
-    order.measure_lags(earliest);
-    earliest
-}
-
-/// Drops the fragments at the front of each queue whose events have already been emitted.
-fn drop_late_fragments(order: &mut Order, context: &mut Context<'_, '_>) {
-    for lane in order.sources.all.iter_mut().map(|source| &mut source.lane) {
-        while let Some(head) = lane.queue.front_mut().filter(|head| head.first() < order.floor.next)
-        {
-            context.output.discard("late_fragments", 1);
-            let rest = &context.store.data(head.id)[mgp::HEADER + head.cursor as usize..];
-            let late = mgp::Fragment::parse(rest).expect("packets are checked");
-            if let Ok(next) = mgp::Fragment::parse(&rest[late.length()..]) {
-                head.span -= next.time().coarse.wrapping_sub(late.time().coarse);
-                head.cursor += late.length() as u32;
-            } else {
-                context.store.free(head.id);
-                lane.pop(&order.rules, context.output.now());
-            }
-        }
     }
 }

@@ -1,128 +1,167 @@
 //! `na62-rich`: four boards' MGP packets in, M2EGP events out.
 //!
-//! Whole packets are put in order. The work for each event is in [`builder`].
+//! Whole packets are put in order, and a part's `tag` is the offset of its next fragment. The work
+//! for each event is in [`builder`].
 
 mod board;
 mod builder;
 
+use std::array;
 use std::time::Duration;
 
 use na62::{BOARDS, mgp};
 
 use self::board::Board;
 use self::builder::Builder;
-use super::hold::{
-    Bounds, By, Claim, Context, DEFAULT_MEMORY, Holder, Holding, Id, Order, Origin, Position,
-    Repeats, Sources, Wrap,
+use super::order::{
+    ANY_PARTS, By, Claim, Context, Due, Group, Id, Keyed, Needs, Ordered, Origin, Part, Position,
+    Rules, Source, Sources, Wrap,
 };
 use super::{Options, Output, Record, Report, Stage};
 use crate::error::Result;
 
-const DEFAULT_HOLD: Duration = Duration::from_millis(20);
+const HOLD: Duration = Duration::from_millis(20);
+/// About so many packets are unpacked at a time.
+const PACKETS: usize = 64;
 
 struct Rich {
     window: Position,
-    order: Order,
+    hold: u64,
     boards: [Board; BOARDS],
+    absent: [u64; BOARDS],
     builder: Builder,
 }
 
 pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let window: u32 = options.get("window")?.unwrap_or(0);
-    let bounds @ Bounds { hold, .. } = Bounds::read(options, DEFAULT_HOLD, DEFAULT_MEMORY)?;
-    let mut sources = Sources::new(By::MgpHeader, hold);
+    let mut rules = Rules::read_fixed(options, Wrap::new(1 << 32), HOLD)?;
+    (rules.is_ordered, rules.parts, rules.reach) = (true, ANY_PARTS, window.into());
+    rules.ignore_jump(options);
+    let mut sources = Sources::new(By::Board(|board| format!("board {board}")), BOARDS);
     for stream in 0..BOARDS as u64 {
-        sources.add(Origin { stream, ..Origin::default() }, 0);
+        sources.add(Origin { stream, ..Origin::default() }, false, 0);
     }
-    let mut order = Order::new(sources, Wrap::new(1 << 32), Repeats::Shared, hold);
-    order.jump = options.get::<u32>("jump")?.map_or(order.jump, i128::from);
-    let (boards, builder) = (std::array::from_fn(|_| Board::new()), Builder::new(window));
-    Holding::new(Rich { window: window.into(), order, boards, builder }, bounds)
+    sources.stated = Some(BOARDS);
+    let (boards, builder) = (array::from_fn(|_| Board::new()), Builder::new(window));
+    let rich =
+        Rich { window: window.into(), hold: rules.patience, boards, absent: [0; BOARDS], builder };
+    Ordered::new(rich, rules, sources, Needs::default(), options)
 }
 
 impl Rich {
-    /// The tick before which all of a board's fragments have arrived.
-    fn complete_until(&self, board: usize) -> Option<Position> {
-        let (lane, board) = (&self.order.sources.all[board].lane, &self.boards[board]);
-        let last = match board.has_gap() {
-            true => lane.queue.iter().take_while(|i| !board.is_after_gap(i.tag, i.id)).last(),
-            false => lane.queue.back(),
-        };
-        last.map(|item| item.last.min(lane.passed(self.order.jump)))
-    }
-
-    /// Emits the events that every board has gone past.
-    fn release_complete(&mut self, context: &mut Context<'_, '_>) {
-        if self.order.all(|lane| !lane.queue.is_empty())
-            && let Some(until) = (0..BOARDS).try_fold(Position::MAX, |until, board| {
-                Some(until.min(self.complete_until(board)?))
-            })
-        {
-            self.builder.build(&mut self.order, until - self.window - 1, context);
+    /// Adds the packets of the next events, and sorts them by board. Returns the last tick at which
+    /// one of those events may begin.
+    fn pull(&self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> Position {
+        let (mut limit, position) = (due.horizon, due.position);
+        let before = |tick: Position| position.max(tick - self.window - 1);
+        while let Some(next) = due.next(&cx.store).filter(|&next| next <= limit + self.window) {
+            if due.parts.len() >= PACKETS && next > position + self.window {
+                limit = before(next);
+            } else {
+                due.pull(&mut cx.store);
+            }
         }
+        let store = &cx.store;
+        due.parts.sort_unstable_by_key(|&id| {
+            (store[id].source(), store[id].position, store[id].span, store[id].since)
+        });
+        // A packet with a wild last tick must not hide its board's next one.
+        for pair in due.parts.windows(2) {
+            let [one, next] = [&store[pair[0]], &store[pair[1]]];
+            if one.source() == next.source() && next.position < one.last() {
+                limit = limit.min(before(next.position));
+            }
+        }
+        limit
     }
 
-    /// Emits the events up to `limit`, without the boards that were silent for a hold by `since`.
-    fn release_overdue(&mut self, limit: Position, since: u64, context: &mut Context<'_, '_>) {
-        let events = self.builder.build(&mut self.order, limit, context);
-        let (hold, mut is_incomplete) = (self.order.rules.hold, false);
-        for (board, source) in self.boards.iter().zip(&mut self.order.sources.all) {
-            let is_silent = board.last_seen.is_none_or(|at| since.saturating_sub(at) > hold);
-            if is_silent || source.state.is_out_of_step {
-                (source.state.absent, is_incomplete) = (source.state.absent + events, true);
+    /// Counts events that waited in vain, against the boards that were silent for a hold by `since`.
+    #[cold]
+    fn count_absences(&mut self, since: u64, due: &Due<'_>, output: &mut Output<'_>) {
+        let mut is_incomplete = false;
+        for ((board, absent), source) in
+            self.boards.iter_mut().zip(&mut self.absent).zip(&due.sources.all)
+        {
+            board.expire_gaps(since);
+            if board.last_seen.is_none_or(|at| since.saturating_sub(at) > self.hold)
+                || source.is_astray()
+            {
+                (*absent, is_incomplete) = (*absent + due.records as u64, true);
             }
         }
         if is_incomplete {
-            context.output.count("incomplete", events);
+            output.count("incomplete", due.records as u64);
         }
     }
 }
 
-impl Holder for Rich {
-    fn take(&mut self, record: &Record<'_>, context: &mut Context<'_, '_>) {
-        let (data, now) = (record.data, context.output.now());
-        // Hashed before it is parsed: parsing hops between headers, and the hash warms the cache.
-        let claim = Claim::new(0, data);
-        let Ok(packet) = mgp::Packet::parse(data) else {
-            return context.output.discard("malformed", 1);
+impl Keyed for Rich {
+    const GROUP: Group = Group::Event;
+    const HAS_SPANS: bool = true;
+
+    #[inline(always)]
+    fn claim(&mut self, record: &Record<'_>, _: usize, output: &mut Output<'_>) -> Option<Claim> {
+        let Ok(packet) = mgp::Packet::parse(record.data) else {
+            output.discard("malformed", 1);
+            return None;
         };
-        let id = context.store.put(0..data.len());
-        let (index, tag, ticks) = (usize::from(packet.board()), packet.counter(), packet.ticks());
-        let board = &mut self.boards[index];
-        board.receive(tag, ticks.map(|_| id), now);
-        if let Some(time) = now.checked_sub(self.order.rules.hold) {
+        let (board, ticks) = (&mut self.boards[usize::from(packet.board())], packet.ticks());
+        let is_overtaken =
+            board.receive(packet.counter(), ticks.map(|(_, last)| last), output.now());
+        if let Some(time) = output.now().checked_sub(self.hold) {
             board.expire_gaps(time);
         }
-        if let Some((first, last)) = ticks {
-            // Of two packets that end on one tick, the one that begins first goes first.
-            let (span, sequence) = (last.wrapping_sub(first), Some(board.sequence));
-            let claim = Claim { span, slot: !span, sequence, tag, key: last.into(), ..claim };
-            self.order.offer(index, id, &claim, context);
-        } else {
-            self.order.sources.all[index].count(&record.meta, false);
-            context.store.free(id);
-        }
-        self.release_complete(context);
+        let (first, last) = ticks.unwrap_or_default();
+        Some(Claim {
+            span: last.wrapping_sub(first),
+            tag: mgp::HEADER as u32,
+            board: Some(packet.board().into()),
+            is_overtaken,
+            progress: board.progress(),
+            is_empty: ticks.is_none(),
+            ..Claim::new(first.into(), 0..record.data.len())
+        })
     }
 
-    fn force_out(&mut self, id: Id, midpoint: u64, context: &mut Context<'_, '_>) {
-        let (board, since) = (context.store.place(id).source(), context.store.since(id));
-        self.boards.iter_mut().for_each(|board| board.expire_gaps(since));
-        let verdict = self.order.settle(id, midpoint, context);
-        if let Some(limit) = verdict.limit(|item| self.builder.build_stray(board, item, context)) {
-            self.release_overdue(limit, since, context);
+    /// A board need not be in an event, so only its progress shows that one is complete.
+    fn lacks<'s>(&mut self, _: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {
+        u32::MAX
+    }
+
+    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) {
+        if due.gap.is_none() {
+            let alone = |&id: &Id| self.builder.build(&[id], cx.store[id].last(), None, cx).0;
+            due.records = due.parts.iter().map(alone).sum();
+            return;
         }
-        self.release_complete(context);
+        let (since, limit) = (cx.store[due.parts[0]].since, self.pull(due, cx));
+        (due.records, due.last) = self.builder.build(due.parts, limit, due.gap, cx);
+        if due.is_overdue || due.sources.all.iter().any(|source| !source.is_awaited()) {
+            self.count_absences(since, due, cx.output);
+        }
+    }
+
+    fn trim(&mut self, id: Id, floor: Position, cx: &mut Context<'_, '_>) -> bool {
+        let (data, part) = (cx.store.data(id), &mut cx.store[id]);
+        while part.position <= floor {
+            cx.output.discard("late_fragments", 1);
+            let late =
+                mgp::Fragment::parse(&data[part.tag as usize..]).expect("packets are checked");
+            part.tag += late.length() as u32;
+            let Ok(next) = mgp::Fragment::parse(&data[part.tag as usize..]) else { return false };
+            let step = next.time().coarse.wrapping_sub(late.time().coarse);
+            (part.position, part.span) = (part.position + Position::from(step), part.span - step);
+        }
+        true
     }
 
     fn finish(&mut self, output: &mut Output<'_>) {
         self.builder.outbox.send(output);
     }
 
-    fn report(&self, report: &mut Report<'_>) {
-        self.order.report(report, |board, name, report| {
-            report.source(name, "missing", self.boards[board].missing);
-            report.source(name, "absent", self.order.sources.all[board].state.absent);
-        });
+    fn report_source(&self, source: &Source, name: &str, _: u64, report: &mut Report<'_>) {
+        let board = source.origin.stream as usize;
+        report.source(name, "missing", self.boards[board].missing);
+        report.source(name, "absent", self.absent[board]);
     }
 }

@@ -1,29 +1,18 @@
 //! Reads a key from a record, and unwraps it into a position that never wraps.
 
+use super::Claim;
 use crate::error::{Error, Result};
 use crate::field::{Expression, Field};
-use crate::stage::Options;
+use crate::stage::{Options, Output, Record};
 
-/// An unwrapped key. Its high bits number its run, so that a restart sorts after all before it.
+/// An unwrapped key.
 pub type Position = i128;
 
-const RUN_SHIFT: u32 = 80;
+/// Beyond any position, with room for arithmetic.
+pub const LOWEST: Position = Position::MIN / 4;
+pub const HIGHEST: Position = Position::MAX / 4;
 /// The range of a key that does not wrap. It has room for picoseconds since 1970.
-const UNBOUNDED: i128 = 1 << (RUN_SHIFT - 1);
-
-#[inline]
-pub fn run_of(position: Position) -> i128 {
-    (position + UNBOUNDED) >> RUN_SHIFT
-}
-
-pub fn in_run(run: i128, key: i128) -> Position {
-    (run << RUN_SHIFT) + key
-}
-
-/// The lowest position of a run.
-pub fn start_of(run: i128) -> Position {
-    in_run(run, -UNBOUNDED)
-}
+const UNBOUNDED: i128 = 1 << 79;
 
 /// How a key wraps.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +24,8 @@ pub struct Wrap {
 }
 
 impl Wrap {
+    pub const NONE: Self = Self { range: UNBOUNDED, spare_bits: None };
+
     pub fn new(range: i128) -> Self {
         let spare_bits = u64::BITS.checked_sub(range.ilog2()).filter(|_| range.count_ones() == 1);
         Self { range, spare_bits }
@@ -42,44 +33,22 @@ impl Wrap {
 
     #[inline(always)]
     pub fn key(self, position: Position) -> i128 {
-        self.reduce(position - self.origin(position))
+        match self.spare_bits {
+            Some(_) => position & (self.range - 1),
+            None if self.range == UNBOUNDED => position,
+            None => position.rem_euclid(self.range),
+        }
     }
 
     /// The position nearest to `anchor` that has this key.
     #[inline(always)]
     pub fn near(self, anchor: Position, key: i128) -> Position {
-        anchor + self.offset(anchor, key)
-    }
-
-    /// The distance from a position to a key, the shorter way round the wrap.
-    #[inline(always)]
-    pub fn distance(self, from: Position, key: i128) -> i128 {
-        self.offset(from, key).abs()
-    }
-
-    #[inline(always)]
-    fn offset(self, from: Position, key: i128) -> i128 {
-        match self.spare_bits {
-            Some(spare) => ((key as i64).wrapping_sub(from as i64) << spare >> spare).into(),
-            None => {
-                let half = self.range >> 1;
-                self.reduce(key + self.origin(from) - from + half) - half
+        let half = self.range >> 1;
+        anchor
+            + match self.spare_bits {
+                Some(spare) => ((key as i64).wrapping_sub(anchor as i64) << spare >> spare).into(),
+                None => self.key(key - anchor + half) - half,
             }
-        }
-    }
-
-    /// A position in the same run whose key is zero.
-    #[inline(always)]
-    fn origin(self, position: Position) -> Position {
-        if self.spare_bits.is_some() { 0 } else { in_run(run_of(position), 0) }
-    }
-
-    #[inline(always)]
-    fn reduce(self, value: i128) -> i128 {
-        match self.spare_bits.is_some() || self.range == UNBOUNDED {
-            true => value & (self.range - 1),
-            false => value.rem_euclid(self.range),
-        }
     }
 }
 
@@ -100,7 +69,7 @@ impl Key {
         let wrap = match (options.constant("wrap")?, &expression) {
             (Some(wrap), _) => wrap,
             (None, Expression::Field(field)) => 1 << field.bits,
-            (None, _) => UNBOUNDED,
+            (None, _) => return Ok(Self { expression, wrap: Wrap::NONE }),
         };
         if !(4..=UNBOUNDED).contains(&wrap) {
             let error = Error::new(format!("cannot follow a key that wraps at {wrap}"));
@@ -109,9 +78,14 @@ impl Key {
         Ok(Self { expression, wrap: Wrap::new(wrap) })
     }
 
-    /// Reads `step`: by how much the key rises from one event to the next.
-    pub fn read_step(&self, options: &mut Options) -> Result<Option<i128>> {
-        options.within("step", 1..=self.wrap.range / 4)
+    /// Claims a whole record by its key, or counts it as malformed.
+    #[inline(always)]
+    pub fn claim(&self, record: &Record<'_>, output: &mut Output<'_>) -> Option<Claim> {
+        let key = self.of(record.data);
+        if key.is_none() {
+            output.discard("malformed", 1);
+        }
+        Some(Claim::new(key?, 0..record.data.len()))
     }
 
     /// The key of a record, or `None` if the record is malformed.
@@ -120,7 +94,7 @@ impl Key {
         let key = self.expression.evaluate(data)?;
         match self.wrap.range {
             UNBOUNDED => (-UNBOUNDED / 4..UNBOUNDED / 4).contains(&key).then_some(key),
-            _ => Some(self.wrap.reduce(key)),
+            _ => Some(self.wrap.key(key)),
         }
     }
 }

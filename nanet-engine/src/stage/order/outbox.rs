@@ -9,6 +9,9 @@ use crate::stage::{Meta, Output, Record};
 /// A batch goes on before it exceeds this, while its bytes are still in the first-level cache.
 const BATCH_BYTES: usize = 16 << 10;
 
+/// A longer record makes it allocate.
+const LONGEST: usize = 4 << 20;
+
 pub struct Outbox {
     /// The records, back to back up to `end`, and then room.
     bytes: Vec<u8>,
@@ -20,7 +23,8 @@ pub struct Outbox {
 
 impl Default for Outbox {
     fn default() -> Self {
-        let (bytes, records) = (vec![0; 4 * BATCH_BYTES], Vec::with_capacity(BATCH));
+        let (mut bytes, records) = (Vec::with_capacity(LONGEST), Vec::with_capacity(BATCH));
+        bytes.resize(4 * BATCH_BYTES, 0);
         Self { bytes, end: 0, records, lengths: [0; BATCH] }
     }
 }

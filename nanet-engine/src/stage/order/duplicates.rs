@@ -1,0 +1,72 @@
+//! Duplicates: one source's same key and slot, with the same bytes, within the grace.
+
+use rapidhash::v3::rapidhash_v3;
+
+use super::seen::{Name, Seen};
+use super::track::Track;
+use super::{ANY_PARTS, Group, Keyed, Part, Position, Rules};
+
+/// Stands for the slot in the entry that counts a source's parts of a key.
+const COUNT: u32 = u32::MAX;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Novelty {
+    /// The source had sent so many parts of the key before.
+    New(u32),
+    Duplicate,
+    /// Its place is taken, and it is no duplicate.
+    Repeat,
+}
+
+#[inline(always)]
+pub fn hash<K: Keyed>(data: &[u8]) -> u64 {
+    if K::GROUP == Group::Open { 0 } else { rapidhash_v3(data) }
+}
+
+/// The parts of an event have no slots, so their bytes tell them apart.
+#[inline(always)]
+fn place_of(part: &Part, rules: &Rules) -> (Position, u32) {
+    (part.position, if rules.parts > 1 { part.hash as u32 >> 1 } else { part.slot })
+}
+
+#[inline(always)]
+fn name(track: &Track, (position, slot): (Position, u32)) -> Name {
+    Name { position: position as u64, slot, track: track.number }
+}
+
+#[inline(always)]
+pub fn novelty(track: &Track, part: &Part, rules: &Rules, seen: &mut Seen) -> Novelty {
+    let place = place_of(part, rules);
+    if place > track.ceiling {
+        return Novelty::New(0);
+    }
+    match seen.find(name(track, place)) {
+        Some(twin) if twin.value == part.hash && part.since - twin.time < rules.grace => {
+            Novelty::Duplicate
+        }
+        Some(twin) if twin.value == part.hash || rules.parts == 1 => Novelty::Repeat,
+        _ if matches!(rules.parts, 1 | ANY_PARTS) => Novelty::New(0),
+        _ => match seen
+            .find(name(track, (part.position, COUNT)))
+            .map_or(0, |count| count.value as u32)
+        {
+            count if count < rules.parts => Novelty::New(count),
+            _ => Novelty::Repeat,
+        },
+    }
+}
+
+/// Remembers a part, before which its source had sent `count` of the key.
+#[inline(always)]
+pub fn remember_part(track: &mut Track, part: &Part, count: u32, rules: &Rules, seen: &mut Seen) {
+    remember(track, place_of(part, rules), part.hash, part.since, seen);
+    if !matches!(rules.parts, 1 | ANY_PARTS) {
+        remember(track, (part.position, COUNT), u64::from(count) + 1, part.since, seen);
+    }
+}
+
+#[inline(always)]
+pub fn remember(track: &mut Track, place: (Position, u32), value: u64, time: u64, seen: &mut Seen) {
+    track.ceiling = track.ceiling.max(place);
+    seen.add(name(track, place), value, time);
+}

@@ -1,0 +1,303 @@
+//! The ordering core, under every stage that holds records back. docs/reference/stages.md states
+//! its rules.
+//!
+//! A stage is [`Keyed`]. [`Ordered`] holds its records, and gives each to an [`Order`]: one for all
+//! sources, or one for each. The order's rules have a file each, under their names in the manual.
+
+// The rules.
+mod duplicates;
+mod gaps;
+mod parking;
+mod patience;
+mod progress;
+mod restart;
+mod rules;
+mod state;
+
+// What a stage sees.
+mod context;
+mod key;
+mod keyed;
+mod outbox;
+mod sources;
+
+// What the operator sees.
+mod lag;
+mod report;
+
+// Where things are kept.
+mod least;
+mod memory;
+mod ring;
+mod seen;
+mod slab;
+mod store;
+mod track;
+mod tree;
+
+use std::slice;
+
+pub use context::Context;
+pub use key::{Key, Position, Wrap};
+pub use keyed::{Claim, Due, Gap, Group, Keyed, Progress};
+use least::Least;
+use memory::Memory;
+pub use memory::{Budget, Needs};
+pub use outbox::Outbox;
+pub use rules::{ANY_PARTS, GRACE, Rules};
+use seen::Seen;
+pub use slab::Id;
+pub use sources::{By, MAX_SOURCES, Origin, Source, Sources};
+use state::{Core, Order};
+use store::Held;
+pub use store::{Part, Store};
+
+use super::{Meta, Options, Output, Record, Report, Stage};
+use crate::error::Result;
+use crate::prefault::touch;
+use crate::record::{BATCH, Pieces};
+use crate::units::NEVER;
+
+/// Makes a [`Stage`] of one that is [`Keyed`].
+pub struct Ordered<K> {
+    orders: Orders<K>,
+    held: Held,
+    bytes: Vec<u8>,
+}
+
+struct Orders<K> {
+    core: Core<K>,
+    all: Vec<Order>,
+    /// When each has next to be woken, and its index.
+    alarms: Least<(u64, u16)>,
+}
+
+impl<K: Keyed> Ordered<K> {
+    /// Reads `memory`.
+    pub fn new(
+        keyed: K,
+        rules: Rules,
+        sources: Sources,
+        needs: Needs,
+        options: &mut Options,
+    ) -> Result<Self> {
+        options.chain_hold = options.chain_hold.saturating_add(rules.usual_wait());
+        let memory = Memory::read(options, needs, Held::BYTES_PER_PART + Seen::BYTES_PER_ENTRY)?;
+        let count = if rules.is_each { sources.limit } else { 1 };
+        let mut core = Core::new(keyed, rules, sources, &memory)?;
+        let (mut all, alarms) = (Vec::with_capacity(count), Least::new(count, (NEVER, 0)));
+        if !core.rules.is_each {
+            let order = all.push_mut(Order::new(None));
+            (0..core.sources.all.len()).for_each(|index| order.admit(index, &mut core));
+        }
+        let (held, bytes) = Held::new(memory)?;
+        Ok(Self { orders: Orders { core, all, alarms }, held, bytes })
+    }
+
+    /// Lets `work` use the store, and then sends on what is ready.
+    #[inline(always)]
+    fn run<'a>(
+        (orders, held, bytes): (&mut Orders<K>, &'a mut Held, &'a [u8]),
+        batch: &'a [Record<'a>],
+        output: &'a mut Output<'_>,
+        work: impl FnOnce(&mut Orders<K>, &mut Context<'a, '_>),
+    ) {
+        let cx = &mut Context::new(Store { held, bytes, batch }, length_of(batch), output);
+        work(orders, cx);
+        cx.send(&mut orders.core.keyed);
+    }
+
+    /// Takes a batch, if there is room for it.
+    fn try_take(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) -> bool {
+        let Self { orders, held, bytes } = self;
+        let length = length_of(batch);
+        let has_room = length <= held.longest() && held.seek(length, bytes).is_some();
+        if has_room {
+            Self::run((orders, held, bytes), batch, output, Orders::take_batch);
+            held.keep(batch, bytes);
+        }
+        has_room
+    }
+
+    /// Takes one record, if need be at the cost of the oldest ones' wait.
+    #[cold]
+    fn take_into_full_ring(&mut self, record: &Record<'_>, output: &mut Output<'_>) {
+        let length = record.data.len();
+        if length <= self.held.longest() {
+            Self::run(
+                (&mut self.orders, &mut self.held, &self.bytes),
+                &[],
+                output,
+                |orders, cx| {
+                    orders.make_room(cx, |store| store.held.seek(length, store.bytes).is_some());
+                },
+            );
+        }
+        if !self.try_take(slice::from_ref(record), output) {
+            output.discard("too_large", 1);
+        }
+    }
+
+    fn expire_until(&mut self, clock: u64, output: &mut Output<'_>) {
+        Self::run((&mut self.orders, &mut self.held, &self.bytes), &[], output, |orders, cx| {
+            cx.clock = clock;
+            while let (time @ ..NEVER, index) = orders.alarms.get()
+                && time <= clock
+                && !cx.is_spent
+            {
+                orders.with(index.into(), |order, core| order.expire(core, cx));
+            }
+        });
+    }
+}
+
+#[inline(always)]
+fn length_of(batch: &[Record<'_>]) -> usize {
+    batch.iter().map(|record| record.data.len()).sum()
+}
+
+impl<K: Keyed> Orders<K> {
+    #[inline(never)]
+    fn take_batch(&mut self, cx: &mut Context<'_, '_>) {
+        for (record, number) in cx.store.batch.iter().zip(0..) {
+            let mut from = 0;
+            while let Some(claim) = self.core.keyed.claim(record, from, cx.output)
+                && let Some(source) = self.source_of(record, &claim, from == 0, cx.output)
+            {
+                if !cx.store.held.has_room() {
+                    self.make_room(cx, |store| store.held.has_room());
+                }
+                let own = if claim.has_more {
+                    &record.data[from..claim.bytes.end]
+                } else {
+                    &record.data[from..]
+                };
+                let hash = duplicates::hash::<K>(own);
+                let index = if self.core.rules.is_each { source } else { 0 };
+                self.with(index, |order, core| order.take(source, number, &claim, hash, core, cx));
+                if !claim.has_more {
+                    break;
+                }
+                from = claim.bytes.end;
+            }
+        }
+    }
+
+    /// Finds a record's source, or counts the record as lost.
+    #[inline(always)]
+    fn source_of(
+        &mut self,
+        record: &Record<'_>,
+        claim: &Claim,
+        is_first: bool,
+        output: &mut Output<'_>,
+    ) -> Option<usize> {
+        let Core { sources, rules, .. } = &mut self.core;
+        let idle = output.now().saturating_add(1).saturating_sub(rules.grace);
+        let Some(origin) = sources.origin(record, claim.board) else {
+            output.discard("malformed", 1);
+            return None;
+        };
+        let Some(index) = sources.find(&origin, idle) else {
+            output.discard("too_many_sources", 1);
+            return None;
+        };
+        if sources.all[index].received == 0 {
+            self.admit(index, output.now());
+        }
+        let source = &mut self.core.sources.all[index];
+        source.received += u64::from(is_first);
+        source.latest = (record.meta.channel, record.meta.sender);
+        Some(index)
+    }
+
+    #[cold]
+    fn admit(&mut self, source: usize, now: u64) {
+        let index = if self.core.rules.is_each { source } else { 0 };
+        if self.core.rules.is_each {
+            self.all.resize_with(self.all.len().max(index + 1), || Order::new(None));
+            (self.all[index], self.core.sources.all[source].track) =
+                (Order::new(Some(source)), Default::default());
+            self.alarms.set(index, (NEVER, 0));
+        }
+        self.all[index].admit(source, &mut self.core);
+        self.core.sources.all[source].track.heard = now;
+    }
+
+    /// Lets `work` use an order, and sets its alarm.
+    #[inline(always)]
+    fn with(&mut self, index: usize, work: impl FnOnce(&mut Order, &mut Core<K>)) {
+        let order = &mut self.all[index];
+        let before = order.alarm;
+        work(order, &mut self.core);
+        if order.alarm != before {
+            self.alarms.set(index, (order.alarm, index as u16));
+        }
+    }
+
+    /// Ends the oldest waits until the store `has_room`.
+    #[cold]
+    fn make_room(&mut self, cx: &mut Context<'_, '_>, has_room: impl Fn(&mut Store<'_>) -> bool) {
+        let mut is_early = false;
+        while !has_room(&mut cx.store)
+            && let (..NEVER, index) = self.alarms.get()
+        {
+            self.with(index.into(), |order, core| is_early |= order.force(core, cx));
+        }
+        if is_early {
+            cx.output.count("memory_full", 1);
+        }
+    }
+}
+
+impl<K: Keyed> Stage for Ordered<K> {
+    fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
+        for batch in batch.chunks(BATCH) {
+            if !self.try_take(batch, output) {
+                batch.iter().for_each(|record| self.take_into_full_ring(record, output));
+            }
+        }
+    }
+
+    /// Joins the pieces in the ring, so that they need no second copy if the record has to wait.
+    fn process_pieces(
+        &mut self,
+        meta: Meta,
+        data: Pieces<'_>,
+        scratch: &mut Vec<u8>,
+        output: &mut Output<'_>,
+    ) {
+        let Self { orders, held, bytes } = self;
+        let fits = data.length() <= held.longest();
+        let Some(start) = fits.then(|| held.seek(data.length(), bytes)).flatten() else {
+            return self.process(&[Record::new(data.contiguous(scratch), meta)], output);
+        };
+        store::write(bytes, start, data);
+        let batch = [Record::new(&bytes[start..][..data.length()], meta)];
+        Self::run((orders, held, bytes), &batch, output, Orders::take_batch);
+        held.keep_in_place(start, &meta);
+    }
+
+    fn prefault(&mut self) {
+        self.held.prefault(&mut self.bytes);
+        touch(self.orders.all.spare_capacity_mut());
+        self.orders.core.prefault();
+    }
+
+    fn deadline(&self) -> Option<u64> {
+        Some(self.orders.alarms.get().0).filter(|&time| time < NEVER)
+    }
+
+    fn expire(&mut self, output: &mut Output<'_>) {
+        self.expire_until(output.now(), output);
+    }
+
+    fn flush(&mut self, output: &mut Output<'_>) {
+        self.expire_until(NEVER, output);
+    }
+
+    fn report(&self, report: &mut Report<'_>) {
+        report.held(self.held.parts.len() as u64);
+        report::write(&self.orders.core, &self.orders.all, self.held.size(), report);
+    }
+}

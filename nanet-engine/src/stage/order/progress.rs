@@ -1,0 +1,199 @@
+//! Progress: the earliest key goes out when nothing more can come for it, or before it.
+
+use super::key::{HIGHEST, LOWEST};
+use super::rules::TICKS;
+use super::state::{Core, Order};
+use super::{ANY_PARTS, Context, Group, Id, Keyed, Position, Store, duplicates};
+use crate::units::NEVER;
+
+impl Order {
+    /// Lets the earliest key go, if it may.
+    #[inline(always)]
+    pub fn release<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
+        let Some(node) = self.waiting.lowest() else { return false };
+        let position = cx.store.held.nodes[node].position;
+        let is_overdue = position <= self.run.limit;
+        if !(is_overdue || self.is_ready(node, position, core, cx)) || !self.has_room(core, cx) {
+            return false;
+        }
+        self.run.is_firm |= !is_overdue;
+        self.let_out(node, position, core, cx);
+        true
+    }
+
+    #[inline(never)]
+    fn let_out<K: Keyed>(
+        &mut self,
+        node: Id,
+        position: Position,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let mut horizon = position;
+        if K::HAS_SPANS {
+            let passed = if self.tally.awaited > 0 { self.watermark } else { LOWEST };
+            horizon = horizon.max(self.run.limit).max(passed - core.rules.reach - 1);
+            if self.is_complete(node, core, &cx.store) && !self.is_anyone_away(core, cx.clock) {
+                horizon = HIGHEST;
+            }
+        }
+        let gap = self.gap(position, cx.store.held.nodes[node].first, &core.rules, cx.output);
+        cx.store.take(node, &mut self.waiting, &mut core.parts);
+        self.emit((position, horizon), Some(gap), core, cx);
+    }
+
+    #[inline(always)]
+    fn is_ready<K: Keyed>(
+        &mut self,
+        node: Id,
+        position: Position,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) -> bool {
+        let (rules, store) = (&core.rules, &cx.store);
+        if K::GROUP == Group::Single && self.waiting.len > rules.window {
+            return true;
+        }
+        let is_next =
+            K::GROUP != Group::Open && position == self.run.floor + rules.step.unwrap_or(1);
+        let is_reached = self.watermark >= position && self.tally.awaited > 0;
+        let is_passed = self.watermark > position + rules.reach;
+        if is_next || is_reached {
+            if matches!(K::GROUP, Group::Single | Group::Frame)
+                && self.is_complete(node, core, store)
+            {
+                return true;
+            }
+            if self.is_anyone_away(core, cx.clock) {
+                let end = store.held.nodes[node].first.saturating_add(core.rules.grace);
+                if cx.clock < end {
+                    self.wake_by(end);
+                    return false;
+                }
+            }
+            let may_go = is_reached && self.knows_all_sources(position, core);
+            if may_go && (is_passed || self.all_have_sent(position, core))
+                || (may_go || is_next) && self.is_complete(node, core, store)
+            {
+                return true;
+            }
+        }
+        let rules = &core.rules;
+        if rules.has_ticks()
+            && self.run.next_tick.saturating_sub(self.heard) <= (TICKS as u64 + 1) * rules.tick
+        {
+            self.wake_by(self.run.next_tick.max(cx.output.now()));
+        }
+        false
+    }
+
+    #[inline(always)]
+    fn is_complete<K: Keyed>(&mut self, node: Id, core: &mut Core<K>, store: &Store<'_>) -> bool {
+        let known = self.lacking.filter(|&(earliest, _)| earliest == node);
+        let (_, lacking) = *self.lacking.insert(known.unwrap_or_else(|| {
+            (node, core.keyed.lacks(store.parts_of(node).map(|id| &store[id]), &core.sources))
+        }));
+        lacking == 0
+    }
+
+    /// Whether the sources send in order, and each has passed an event or has sent its parts.
+    #[inline(always)]
+    fn all_have_sent<K: Keyed>(&mut self, position: Position, core: &Core<K>) -> bool {
+        let (rules, all) = (&core.rules, &core.sources.all);
+        if K::GROUP != Group::Event || !rules.is_ordered || rules.parts == ANY_PARTS {
+            return false;
+        }
+        if rules.parts == 1 && rules.reach == 0 {
+            return true;
+        }
+        let blocks = |&at: &usize| {
+            let source = &all[at];
+            source.is_awaited()
+                && source.held < rules.parts
+                && source.track.latest <= position + rules.reach
+        };
+        let blocker = (self.blocker..all.len()).chain(0..self.blocker).find(blocks);
+        self.blocker = blocker.unwrap_or(0);
+        blocker.is_none()
+    }
+
+    #[inline(always)]
+    fn is_anyone_away<K>(&self, core: &Core<K>, now: u64) -> bool {
+        match core.sources.stated {
+            Some(stated) => self.tally.awaited < stated,
+            None => self.tally.away > 0 || now < self.astray_until,
+        }
+    }
+
+    /// Until its first output, an order waits for sources that it has not met.
+    #[inline(always)]
+    fn knows_all_sources<K>(&self, position: Position, core: &Core<K>) -> bool {
+        // One record, ahead of the rest, may be an intruder's in the place of a stated source.
+        let may_have_intruder = || {
+            let mut lone = core.sources.all.iter().filter(|source| source.received == 1);
+            lone.any(|source| source.track.latest > position)
+        };
+        let is_counted = core.sources.stated.is_some_and(|stated| stated < core.sources.limit);
+        self.timing.keys > 0
+            || self.only.is_some()
+            || core.sources.are_known() && !(is_counted && may_have_intruder())
+    }
+
+    /// Takes note of a source's watermark.
+    #[inline(always)]
+    pub fn note_watermark<K>(&mut self, index: usize, core: &mut Core<K>) {
+        let source = &core.sources.all[index];
+        self.watermark = source.track.watermark(source.progress, &core.rules);
+        if self.only.is_none() {
+            core.watermarks.set(index, self.watermark);
+            self.watermark = core.watermarks.get();
+        }
+    }
+
+    /// Moves the marks, if it is time to.
+    pub fn tick<K: Keyed>(&mut self, core: &mut Core<K>, cx: &Context<'_, '_>) -> bool {
+        let is_due = core.rules.has_ticks() && (self.run.next_tick..NEVER).contains(&cx.clock);
+        if is_due && self.waiting.len > 0 {
+            for index in self.members(&core.sources) {
+                let track = &mut core.sources.all[index].track;
+                if track.is_awaited() && track.mark != track.latest {
+                    track.tick(cx.clock, &core.rules);
+                }
+                self.note_watermark(index, core);
+            }
+            // The alarm was set for this tick, and the next step sets it again.
+            (self.run.next_tick, self.alarm) = (core.rules.end_of_tick(cx.clock), NEVER);
+            return true;
+        }
+        false
+    }
+
+    /// The short way for a lone source's record that is next in sequence, and so is never held.
+    #[inline(always)]
+    pub fn pass_if_next<K: Keyed>(
+        &mut self,
+        index: usize,
+        key: i128,
+        hash: u64,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) -> bool {
+        let (position, now) = (self.run.floor + 1, cx.clock);
+        let is_first = |node| cx.store.held.nodes[node].position > position;
+        let is_next = core.rules.wrap.key(position) == key
+            && (self.run.floor > LOWEST && self.tally.awaited > self.tally.behind)
+            && (!self.run.is_ending && self.backlog.is_none())
+            && self.waiting.lowest().is_none_or(is_first)
+            && cx.has_room(&mut core.keyed);
+        if is_next {
+            let track = &mut core.sources.all[index].track;
+            track.tick(now.min(self.alarm), &core.rules);
+            track.go_to(position);
+            duplicates::remember(track, (position, 0), hash, now, &mut core.seen);
+            (track.heard, self.heard, self.run.floor, self.run.is_firm) =
+                (now, now, position, true);
+            self.timing.newest = (now, index);
+        }
+        is_next
+    }
+}

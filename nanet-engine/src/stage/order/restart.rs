@@ -1,0 +1,114 @@
+//! Restart: parked records open a new run, or they have no place.
+
+use super::key::HIGHEST;
+use super::state::{Core, Order, Run};
+use super::store::Arrivals;
+use super::track::{Presence, Tally};
+use super::tree::Tree;
+use super::{Context, Id, Keyed, Rules};
+
+impl Order {
+    /// Ends the run if every awaited source has been parked for the grace, or is sure to stay so.
+    /// Half suffice at once, if only a minority had reached the floor.
+    pub fn restart_if_due(&mut self, time: u64, rules: &Rules) -> bool {
+        let Tally { awaited, behind, sure, .. } = self.tally;
+        let (are_all_behind, end) =
+            (behind == awaited, self.run.parked_at.saturating_add(rules.grace));
+        let is_due = behind > 0
+            && (are_all_behind && (time >= end || sure == awaited)
+                || !self.run.is_firm && 2 * behind >= awaited);
+        if is_due {
+            self.end_run();
+        } else if are_all_behind && behind > 0 {
+            self.wake_by(end);
+        }
+        is_due
+    }
+
+    /// Decides on a parked part whose patience is over. The run ends if most of the sources that
+    /// were heard meanwhile are parked. Otherwise the part is late, or a stray if its source is
+    /// still parked.
+    #[inline(never)]
+    pub fn settle_parked<K: Keyed>(
+        &mut self,
+        id: Id,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let (index, since) = (cx.store[id].source(), cx.store[id].since);
+        let members = self.members(&core.sources);
+        let heard = || {
+            core.sources.all[members.clone()]
+                .iter()
+                .filter(|source| source.track.heard >= since && source.received > 0)
+        };
+        if self.tally.parked > 0
+            && 2 * heard().filter(|source| source.track.behind_since.is_some()).count()
+                > heard().count()
+        {
+            for index in members {
+                if core.sources.all[index].is_awaited()
+                    && core.sources.all[index].track.heard < since
+                {
+                    self.change(index, core, |track| track.presence = Presence::Away);
+                }
+            }
+            return self.end_run();
+        }
+
+        let source = &mut core.sources.all[index];
+        source.lag.confirm();
+        match cx.store[id].node {
+            Some(node) => cx.store.take(node, &mut source.parked, &mut core.parts),
+            None => core.parts.push(id),
+        }
+        if let Some(since) = source.track.behind_since {
+            let number = core.next_track();
+            self.change(index, core, |track| {
+                track.start_afresh(number);
+                track.behind_since = Some(since);
+            });
+            return self.emit_stray(core, cx);
+        }
+        source.displaced += core.parts.len() as u64;
+        cx.output.discard("late", core.parts.len() as u64);
+        while let Some(id) = core.parts.pop() {
+            self.free(id, core, cx);
+        }
+    }
+
+    fn end_run(&mut self) {
+        (self.run.is_ending, self.run.limit) = (true, HIGHEST);
+    }
+
+    /// Begins a new run once the old one is out, and places what was parked or has come meanwhile.
+    #[cold]
+    pub fn take_backlog<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        loop {
+            if self.run.is_ending && self.waiting.len == 0 {
+                self.begin_run(core, cx);
+            }
+            let Some(id) = self.backlog.filter(|_| !self.run.is_ending) else { return };
+            self.backlog = Arrivals::after(id, &cx.store);
+            self.place(id, core, cx);
+        }
+    }
+
+    fn begin_run<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        for index in self.members(&core.sources) {
+            let (number, source) = (core.next_track(), &mut core.sources.all[index]);
+            free_nodes(&mut source.parked, cx);
+            source.lag.pending = None;
+            self.change(index, core, |track| track.start_afresh(number));
+        }
+        core.log.clear();
+        self.timing.newest.0 = 0;
+        (self.run, self.backlog, self.timing.probe) = (Run::default(), self.arrivals.oldest, None);
+    }
+}
+
+fn free_nodes(tree: &mut Tree, cx: &mut Context<'_, '_>) {
+    while let Some(node) = tree.lowest() {
+        tree.remove(node, &mut cx.store.held.nodes);
+    }
+}

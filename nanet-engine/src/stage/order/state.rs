@@ -1,0 +1,328 @@
+//! One order, and the steps that it takes. The rules that they apply are in the files beside this.
+
+use std::ops::Range;
+
+use super::key::{HIGHEST, LOWEST};
+use super::lag::{Log, Timing};
+use super::least::Least;
+use super::memory::{Memory, reserve};
+use super::patience::Census;
+use super::seen::Seen;
+use super::store::{Arrivals, Held};
+use super::track::{Presence, Tally, Track};
+use super::tree::Tree;
+use super::{Claim, Context, Due, Gap, Group, Id, Keyed, Position, Rules, Sources};
+use crate::error::Result;
+use crate::units::NEVER;
+
+/// What all orders of a stage share.
+pub struct Core<K> {
+    pub keyed: K,
+    pub rules: Rules,
+    pub sources: Sources,
+    pub seen: Seen,
+    /// Each source's watermark, and when keys first came. Both serve the order of all sources.
+    pub watermarks: Least<Position>,
+    pub log: Log,
+    /// The parts that are going out.
+    pub parts: Vec<Id>,
+    /// Room for a position of each source.
+    pub positions: Vec<Position>,
+    /// The shortest wait that ended for want of memory.
+    pub shortest_wait: Option<u64>,
+    tracks: u32,
+}
+
+impl<K: Keyed> Core<K> {
+    pub fn new(keyed: K, rules: Rules, sources: Sources, memory: &Memory) -> Result<Self> {
+        Ok(Self {
+            seen: Seen::new(if K::GROUP == Group::Open { 0 } else { memory.parts }),
+            watermarks: Least::new(sources.limit, HIGHEST),
+            log: Log::default(),
+            parts: reserve(Held::most_parts(memory))?,
+            positions: Vec::with_capacity(sources.limit),
+            shortest_wait: None,
+            tracks: 0,
+            keyed,
+            rules,
+            sources,
+        })
+    }
+
+    pub fn prefault(&mut self) {
+        self.seen.prefault();
+        self.sources.prefault();
+        self.keyed.prefault();
+    }
+
+    pub fn next_track(&mut self) -> u32 {
+        self.tracks = self.tracks.wrapping_add(1);
+        self.tracks
+    }
+}
+
+/// What is forgotten at a restart.
+pub struct Run {
+    /// The last key that went out, and whether most sources had reached it.
+    pub floor: Position,
+    pub is_firm: bool,
+    /// The keys up to this one go without more waiting.
+    pub limit: Position,
+    /// Whether the old run is going out, to make way for a new one.
+    pub is_ending: bool,
+    /// When its first record came. When the latest came that was not parked, and its position.
+    pub began: u64,
+    pub went_on: u64,
+    pub head: Position,
+    /// When a source was last parked, and which one last fell.
+    pub parked_at: u64,
+    pub fallen: usize,
+    pub next_tick: u64,
+    pub census: Option<Census>,
+}
+
+impl Default for Run {
+    fn default() -> Self {
+        Self {
+            floor: LOWEST,
+            is_firm: true,
+            limit: LOWEST,
+            is_ending: false,
+            began: NEVER,
+            went_on: 0,
+            head: LOWEST,
+            parked_at: 0,
+            fallen: 0,
+            next_tick: 0,
+            census: None,
+        }
+    }
+}
+
+#[derive(Default)]
+pub struct Order {
+    /// Its one source, unless it has them all.
+    pub only: Option<usize>,
+    pub run: Run,
+    pub tally: Tally,
+    /// The keys that wait in order, and what the earliest is known to lack.
+    pub waiting: Tree,
+    pub lacking: Option<(Id, u32)>,
+    /// All parts that wait or are parked. Those from `backlog` on have yet to be placed.
+    pub arrivals: Arrivals,
+    pub backlog: Option<Id>,
+    /// The lowest watermark of its sources, and the source that was last found to hold a key up.
+    pub watermark: Position,
+    pub blocker: usize,
+    /// When a source was last heard. Until when one that sends strays counts as away.
+    pub heard: u64,
+    pub astray_until: u64,
+    pub timing: Timing,
+    /// No later than the next time at which it has something to do.
+    pub alarm: u64,
+}
+
+impl Order {
+    pub fn new(only: Option<usize>) -> Self {
+        Self { only, watermark: LOWEST, alarm: NEVER, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn members(&self, sources: &Sources) -> Range<usize> {
+        self.only.map_or(0..sources.all.len(), |only| only..only + 1)
+    }
+
+    /// Awaits a source that is new, or expected.
+    pub fn admit<K: Keyed>(&mut self, index: usize, core: &mut Core<K>) {
+        let number = core.next_track();
+        core.sources.all[index].lag.first_key.get_or_insert(self.timing.keys);
+        self.change(index, core, |track| {
+            *track = Track::default();
+            (track.number, track.presence) = (number, Presence::Awaited);
+        });
+    }
+
+    /// Changes a source's state, and all that is derived from it.
+    #[inline(never)]
+    pub fn change<K>(&mut self, index: usize, core: &mut Core<K>, change: impl FnOnce(&mut Track)) {
+        let track = &mut core.sources.all[index].track;
+        self.tally.add(track, -1);
+        change(track);
+        self.tally.add(track, 1);
+        self.lacking = None;
+        self.note_watermark(index, core);
+    }
+
+    #[inline(always)]
+    pub fn wake_by(&mut self, time: u64) {
+        self.alarm = self.alarm.min(time).min(NEVER - 1);
+    }
+
+    /// Takes what was claimed of the batch's record with this `number`, and lets out what it can.
+    #[inline(always)]
+    pub fn take<K: Keyed>(
+        &mut self,
+        source: usize,
+        number: u8,
+        claim: &Claim,
+        hash: u64,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        if K::HAS_SPANS {
+            core.sources.all[source].progress = claim.progress;
+            self.note_watermark(source, core);
+        }
+        if K::GROUP == Group::Single && self.pass_if_next(source, claim.key, hash, core, cx) {
+            Gap::mark(Some(Gap::default()), cx.pass_on(&cx.store.batch[usize::from(number)]));
+        } else if !claim.is_empty {
+            let (id, part) = cx.store.put(number, claim);
+            (part.source, part.since, part.hash) = (source as u16, cx.clock, hash);
+            core.sources.all[source].held += 1;
+            self.arrivals.push(id, &mut cx.store);
+            if self.run.is_ending || self.backlog.is_some() {
+                cx.store[id].node = None;
+                self.backlog.get_or_insert(id);
+            } else {
+                self.place(id, core, cx);
+            }
+            self.wake_by(cx.clock.saturating_add(core.rules.patience));
+        }
+        self.advance(core, cx);
+    }
+
+    /// Does all that needs no timer.
+    #[inline(always)]
+    fn advance<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        loop {
+            if self.run.is_ending || self.backlog.is_some() {
+                self.take_backlog(core, cx);
+            }
+            if !self.release(core, cx) {
+                return;
+            }
+        }
+    }
+
+    /// Does all that is due by the clock.
+    pub fn expire<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        self.alarm = NEVER;
+        loop {
+            self.advance(core, cx);
+            let is_busy = !cx.is_spent && (self.tick(core, cx) || self.end_wait(false, core, cx));
+            if !is_busy {
+                return;
+            }
+        }
+    }
+
+    /// Takes a step towards freeing the oldest part. Returns whether a wait was cut short.
+    pub fn force<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
+        let held = cx.store.held.parts.len();
+        cx.force();
+        self.advance(core, cx);
+        let is_stuck = !cx.is_spent && cx.store.held.parts.len() == held;
+        let waited = self.arrivals.oldest.map(|id| cx.clock - cx.store[id].since);
+        let is_early = is_stuck && self.end_wait(true, core, cx);
+        if self.arrivals.oldest.is_none() {
+            self.alarm = NEVER;
+        } else if is_early {
+            core.shortest_wait = core.shortest_wait.into_iter().chain(waited).min();
+            self.wake_by(cx.clock);
+        }
+        is_early
+    }
+
+    /// Whether another key may go out in this call. If not, it asks for the next.
+    #[inline(always)]
+    pub fn has_room<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
+        cx.has_room(&mut core.keyed) || {
+            self.wake_by(cx.output.now());
+            false
+        }
+    }
+
+    /// Makes a part wait in order.
+    #[inline(always)]
+    pub fn enqueue<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        let is_overtaken = K::HAS_SPANS && cx.store[id].position <= self.run.floor;
+        if is_overtaken && !core.keyed.trim(id, self.run.floor, cx) {
+            self.free(id, core, cx);
+            return;
+        }
+        let (position, weight) = (cx.store[id].position, cx.store[id].weight);
+        let finger = &mut core.sources.all[cx.store[id].source()].finger;
+        let nodes = &mut cx.store.held.nodes;
+        let node = self.waiting.entry(position, finger.filter(|_| self.only.is_none()), nodes);
+        (nodes[node].is_waiting, *finger) = (true, Some(node));
+        cx.store.link(node, id);
+        if let Some((earliest, lacking)) = &mut self.lacking
+            && *earliest == node
+        {
+            *lacking = lacking.saturating_sub(weight);
+            self.lacking.take_if(|(_, lacking)| *lacking == 0);
+        }
+    }
+
+    /// Has the stage emit `core.parts`, and frees those that it is done with.
+    #[inline(always)]
+    pub fn emit<K: Keyed>(
+        &mut self,
+        (position, horizon): (Position, Position),
+        gap: Option<Gap>,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let front = cx.store[core.parts[0]].node;
+        let mut due = Due {
+            position,
+            gap,
+            parts: &mut core.parts,
+            sources: &mut core.sources,
+            horizon,
+            is_overdue: position <= self.run.limit,
+            last: position,
+            records: 1,
+            waiting: &mut self.waiting,
+        };
+        core.keyed.emit(&mut due, cx);
+        let (last, records, mut bytes) = (due.last, due.records, 0);
+        self.lacking = None;
+        if gap.is_some() {
+            self.run.floor = last;
+            self.measure(front, records, core, &cx.store);
+        } else {
+            cx.output.count("strays", records as u64);
+        }
+        for at in 0..core.parts.len() {
+            let id = core.parts[at];
+            if std::mem::take(&mut cx.store[id].is_left) {
+                self.arrivals.restore(id, &mut cx.store);
+                self.enqueue(id, core, cx);
+            } else {
+                bytes += self.free(id, core, cx);
+            }
+        }
+        cx.spend(records, core.parts.len(), bytes);
+        core.parts.clear();
+    }
+
+    /// Emits `core.parts` as a stray.
+    pub fn emit_stray<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        for at in 0..core.parts.len() {
+            let source = cx.store[core.parts[at]].source();
+            core.sources.all[source].displaced += 1;
+            self.change(source, core, |track| track.presence = Presence::Astray);
+        }
+        self.astray_until = self.heard.saturating_add(core.rules.patience);
+        self.emit((cx.store[core.parts[0]].position, HIGHEST), None, core, cx);
+    }
+
+    /// Returns the number of its bytes.
+    #[inline(always)]
+    pub fn free<K>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> usize {
+        core.sources.all[cx.store[id].source()].held -= 1;
+        self.arrivals.remove(id, &mut cx.store);
+        cx.store.free(id)
+    }
+}

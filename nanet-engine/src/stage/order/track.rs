@@ -1,0 +1,151 @@
+//! Where one source has been in the present run.
+
+use super::key::{HIGHEST, LOWEST};
+use super::rules::TICKS;
+use super::{Position, Progress, Rules};
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum Presence {
+    Awaited,
+    /// The stream has gone on without it. It is awaited once it sends again.
+    Away,
+    /// It sends strays. It is away once a record of its own has gone out in order.
+    #[default]
+    Astray,
+}
+
+/// The keys that a source has sent since it fell below where it had been.
+#[derive(Clone, Copy)]
+pub struct Fall {
+    pub latest: Position,
+    pub lowest: Position,
+    pub highest: Position,
+    pub count: u64,
+    /// Whether it came after a grace of silence.
+    pub is_after_pause: bool,
+    /// Whether it can no longer be disorder.
+    pub is_sure: bool,
+}
+
+pub struct Track {
+    /// Tells its records from all others that have been [seen](super::seen).
+    pub number: u32,
+    pub presence: Presence,
+    /// When it last sent a record.
+    pub heard: u64,
+    /// Its records that were not parked, and the position of the latest.
+    pub count: u64,
+    pub latest: Position,
+    /// The highest position that two of them in a row have reached, which no one bad key can move.
+    pub level: Position,
+    /// No position and slot above this can be a repeat.
+    pub ceiling: (Position, u32),
+    /// Since when its records have been parked.
+    pub behind_since: Option<u64>,
+    pub fall: Option<Fall>,
+    /// The lowest position that it has been at in the last grace, and in each tick of that.
+    pub mark: Position,
+    lows: [Position; TICKS + 1],
+    end_of_tick: u64,
+}
+
+impl Default for Track {
+    fn default() -> Self {
+        Self {
+            number: 0,
+            presence: Presence::default(),
+            heard: 0,
+            count: 0,
+            latest: LOWEST,
+            level: LOWEST,
+            ceiling: (LOWEST, 0),
+            behind_since: None,
+            fall: None,
+            mark: LOWEST,
+            lows: [LOWEST; TICKS + 1],
+            end_of_tick: 0,
+        }
+    }
+}
+
+impl Track {
+    #[inline(always)]
+    pub fn is_awaited(&self) -> bool {
+        self.presence == Presence::Awaited
+    }
+
+    /// Forgets where the source has been.
+    pub fn start_afresh(&mut self, number: u32) {
+        *self = Self { number, presence: self.presence, heard: self.heard, ..Self::default() };
+    }
+
+    /// Notes a record that is not parked.
+    #[inline(always)]
+    pub fn go_to(&mut self, position: Position) {
+        if position < self.latest {
+            (self.mark, self.lows[TICKS]) =
+                (self.mark.min(position), self.lows[TICKS].min(position));
+        }
+        self.level = self.level.max(self.latest.min(position));
+        (self.latest, self.count) = (position, self.count + 1);
+    }
+
+    /// Brings the mark up to `time`.
+    #[inline(always)]
+    pub fn tick(&mut self, time: u64, rules: &Rules) {
+        if time >= self.end_of_tick {
+            self.move_mark(time, rules);
+        }
+    }
+
+    #[inline(never)]
+    fn move_mark(&mut self, time: u64, rules: &Rules) {
+        let ticks = ((time - self.end_of_tick) / rules.tick).min(TICKS as u64) as usize + 1;
+        self.lows.copy_within(ticks.., 0);
+        self.lows[TICKS + 1 - ticks..].fill(self.latest);
+        self.mark = self.lows.into_iter().fold(HIGHEST, Position::min);
+        self.end_of_tick = rules.end_of_tick(time);
+    }
+
+    /// The position below which nothing more is awaited from it.
+    #[inline(always)]
+    pub fn watermark(&self, progress: Progress, rules: &Rules) -> Position {
+        match progress {
+            _ if !self.is_awaited() => HIGHEST,
+            _ if !rules.is_ordered => self.mark,
+            Progress::Latest => self.latest,
+            Progress::Until(key) => {
+                key.map_or(LOWEST, |key| rules.wrap.near(self.latest, key.into()).min(self.latest))
+            }
+        }
+    }
+}
+
+/// How many of an order's sources are in each state.
+#[derive(Default)]
+pub struct Tally {
+    pub awaited: usize,
+    pub away: usize,
+    pub parked: usize,
+    /// These three count only the awaited.
+    pub behind: usize,
+    pub fallen: usize,
+    pub sure: usize,
+}
+
+impl Tally {
+    /// Counts a source in with 1, and out with -1.
+    pub fn add(&mut self, track: &Track, sign: isize) {
+        let (is_awaited, is_parked) = (track.is_awaited(), track.behind_since.is_some());
+        for (count, applies) in [
+            (&mut self.awaited, is_awaited),
+            (&mut self.away, track.presence == Presence::Away),
+            (&mut self.parked, is_parked),
+            (&mut self.behind, is_awaited && is_parked),
+            (&mut self.fallen, is_awaited && track.fall.is_some()),
+            (&mut self.sure, is_awaited && track.fall.is_some_and(|fall| fall.is_sure)),
+        ] {
+            *count = count.strict_add_signed(sign * isize::from(applies));
+        }
+    }
+}
