@@ -362,13 +362,37 @@ static void merged(void) {
     OK(clop_deregister(ring));
 }
 
+// A stray, and then a new run's first frame, of ten bytes with two holes.
+static void frames(void) {
+    config.timeout_ns = WAIT_TIMEOUT_NS;
+    clop_ring *ring = registered();
+    OK(clop_wait(ring, WAIT_TIMEOUT_NS, &event));
+    EXPECT(event.strays == 1 && event.restarts == 1, 1);
+    const clop_row *row = &event.rows[event.records - 1];
+    const uint8_t *record = event.data + row->offset;
+    clop_frame frame = {.struct_size = sizeof frame};
+    OK(clop_read_frame(record, row->length, &frame));
+    EXPECT(frame.key == 0 && frame.slots == 10 && frame.size == 1 && frame.missing == 6, 1);
+    EXPECT(frame.mask == NULL && !memcmp(frame.array, "ab\0\0\0yz\0\0\0", 10), 1);
+    clop_hole all[3], one[1];
+    size_t count;
+    OK(clop_read_holes(record, row->length, one, 1, &count));
+    EXPECT(count == 2 && one->start == 2 && one->end == 5, 1);
+    OK(clop_read_holes(record, row->length, all, 3, &count));
+    EXPECT(count == 2 && all[1].start == 7 && all[1].end == 10, 1);
+    REFUSED(clop_read_holes(record, 24, all, 3, &count), CLOP_ERROR_ARGUMENT, "cut off");
+    REFUSED(clop_read_holes(record, row->length, NULL, 3, &count), CLOP_ERROR_ARGUMENT, "`holes`");
+    OK(clop_release(event.buffer));
+    OK(clop_deregister(ring));
+}
+
 int main(int count, char **arguments) {
     for (int i = 2; i < count; i++) set(arguments[i]);
     OK(clop_open(NULL, &device));
 #define SCENARIO(name) if (!strcmp(arguments[1], #name)) name(); else
     SCENARIO(dump) SCENARIO(tap_and_wait_any) SCENARIO(bad_handles) SCENARIO(bad_arguments)
     SCENARIO(newer_header) SCENARIO(event_loop) SCENARIO(threads) SCENARIO(signals)
-    SCENARIO(no_allocation) SCENARIO(failed_ring) SCENARIO(merged) EXPECT(0, 1);
+    SCENARIO(no_allocation) SCENARIO(failed_ring) SCENARIO(merged) SCENARIO(frames) EXPECT(0, 1);
     OK(clop_close(device));
     for (int i = 0; i < BUFFERS && memory[i]; i++) free((char *)memory[i] - 1);
     return 0;

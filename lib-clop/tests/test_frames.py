@@ -16,6 +16,8 @@ from rig import CARD, PORT, ROOT, Datagram, run, write_capture
 
 import clop
 
+HDF5_EXAMPLE = ROOT / "lib-clop/python/examples/to_hdf5.py"
+
 
 class Detector:
     """Frames 10 and on, each sent out of order by two senders, of which some slots are lost."""
@@ -88,9 +90,60 @@ def test_the_marks_of_a_restart_and_a_stray(
 def test_only_a_whole_frame_is_read() -> None:
     whole = b"abcdef" + bytes(2) + struct.pack("<2Q3IH2s", 0b101, 7, 3, 2, 1, 24, b"AS")
     assert clop.Frame(whole).present.tolist() == [True, False, True]
+    assert clop.Frame(whole).holes.tolist() == [[2, 4]]
     for record in b"", whole[1:], whole[:-1], bytes(8) + whole, whole[:-2] + b"MG":
         with pytest.raises(ValueError, match="not a frame"):
             clop.Frame(record)
+
+
+def test_a_frame_placed_by_offset_has_slots_of_one_byte() -> None:
+    def record(*edges: int) -> bytes:
+        return b"ab\0\0yz\0\0" + struct.pack("<4IQ3IH2s", *edges, 7, 7, 2, 3, 24, b"AO")
+
+    frame = clop.Frame(record(2, 4, 6, 7))
+    assert (frame.key, frame.missing, frame.array.shape, frame.mask.size) == (7, 3, (7,), 0)
+    assert frame.holes.tolist() == [[2, 4], [6, 7]]
+    assert frame.array[frame.present].tobytes() == b"abyz"
+    for damaged in record(4, 2, 6, 7), record(2, 4, 6, 8), record(2, 4, 6, 7)[1:]:
+        with pytest.raises(ValueError, match="not a frame"):
+            clop.Frame(damaged)
+
+
+def by_offset(folder: Path, events: list[bytes], options: str = "") -> list[object]:
+    """A card that replays the events in datagrams of 1,000 bytes. Event 1 loses its second."""
+    sent = (
+        Datagram(
+            key,
+            ("10.0.0.1", 5000),
+            PORT,
+            struct.pack(">3I", key, at, len(event)) + event[at : at + 1000],
+        )
+        for key, event in enumerate(events)
+        for at in range(0, len(event), 1000)
+        if (key, at) != (1, 1000)
+    )
+    channel = f"--channel=pcap:{write_capture(folder / 'run.pcap', sent)}"
+    stage = f"--stage=assemble:key=u32be@0,at=u32be@4,bytes=u32be@8,skip=12{options}"
+    return [CARD, "run", "--device=device", channel, stage, "--"]
+
+
+def test_recv_writes_frames_placed_by_offset_flat(tmp_path: Path) -> None:
+    # Longer than the default buffer, and than the default `max`.
+    events = np.random.default_rng(1).integers(1, 256, (3, 1_500_001), np.uint8)
+    card = by_offset(tmp_path, [event.tobytes() for event in events], ",max=2MiB")
+    run(*card, CARD, "recv", "--out=data.npy", "--mask=present.npy", cwd=tmp_path)
+    events[1, 1000:2000] = 0
+    assert np.array_equal(np.load(tmp_path / "data.npy"), events)
+    assert np.array_equal(np.load(tmp_path / "present.npy"), events > 0)
+
+
+def test_the_hdf5_example_pads_frames_of_any_length(tmp_path: Path) -> None:
+    card = by_offset(tmp_path, [b"a" * 10, b"b" * 2500, b"c" * 30])
+    run(*card, sys.executable, HDF5_EXAMPLE, "frames.h5", cwd=tmp_path)
+    with h5py.File(tmp_path / "frames.h5") as file:
+        assert file["bytes"][:].tolist() == [10, 2500, 30]
+        came = [row[present].tobytes() for row, present in zip(file["data"], file["present"], strict=True)]
+        assert came == [b"a" * 10, b"b" * 1500, b"c" * 30]
 
 
 @pytest.mark.parametrize("shape", [(20, 67, 6), (3, 8192, 8192)], ids=["small", "64MiB"])
@@ -140,8 +193,7 @@ def test_an_array_opens_while_recv_runs_and_after_it_is_killed(live: Card, tmp_p
 
 
 def test_the_hdf5_example(detector: Detector, tmp_path: Path) -> None:
-    example = ROOT / "lib-clop/python/examples/to_hdf5.py"
-    run(*detector.card, sys.executable, example, "frames.h5", cwd=tmp_path)
+    run(*detector.card, sys.executable, HDF5_EXAMPLE, "frames.h5", cwd=tmp_path)
     with h5py.File(tmp_path / "frames.h5") as file:
         assert np.array_equal(file["data"], detector.data)
         assert np.array_equal(file["present"], detector.present)

@@ -19,8 +19,7 @@ pub struct Catalog(BTreeMap<String, Factory>);
 
 impl Default for Catalog {
     fn default() -> Self {
-        Self(BTreeMap::new())
-            .with("assemble", assemble::new)
+        Self(BTreeMap::from([("assemble".into(), Box::new(assemble::new) as Factory)]))
             .with("filter", filter::Filter::new)
             .with("lz4-compress", lz4::compress)
             .with("lz4-decompress", lz4::decompress)

@@ -93,6 +93,15 @@ impl Options {
         self.read(key, str::parse)
     }
 
+    /// The value of `key` as a size or an expression, if it was given. A constant is a `Number`.
+    pub(super) fn length(&mut self, key: &str) -> Result<Option<Expression>> {
+        self.read(key, |text| {
+            let size = units::size(text).map(|size| Expression::Number(size as i128));
+            let length = size.or_else(|_| text.parse())?;
+            Ok(length.constant().map_or(length, Expression::Number))
+        })
+    }
+
     /// The value of `key` as an expression without fields, such as `0x10000-1`, if it was given.
     pub(super) fn constant(&mut self, key: &str) -> Result<Option<i128>> {
         self.read(key, |text| {

@@ -1,191 +1,181 @@
-//! `assemble`: puts each datagram's payload in its slot of a frame, which is a dense array.
+//! `assemble`: puts each datagram's payload in its place in a frame, by slot or by byte offset.
 
-mod frame;
+mod offset_frame;
+mod offsets;
+mod payload;
+mod slot_frame;
+mod slots;
 
-use self::frame::{Frame, Mask};
+use self::offsets::Offsets;
+use self::slots::Slots;
 use super::order::{
-    Claim, Context, Due, GRACE, Group, Id, Key, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
-    Sources,
+    Claim, Context, Due, GRACE, Group, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules, Sources,
+    Wrap,
 };
 use super::{Options, Output, Record, Report, Sender, Stage};
 use crate::error::{Error, Result};
-use crate::field::Expression;
-use crate::units::show_size;
 
-const MAX_SLOTS: usize = 1 << 20;
-const MAX_SIZE: usize = 1 << 20;
 const MAX_FRAME: usize = 512 << 20;
-/// A stray frame goes out if one slot in this many came. Else one bad key would cost a whole frame.
+/// A stray frame goes out if this share of it came. Else one bad key would cost a whole frame.
 const SPARSEST_STRAY: usize = 8;
 
-struct Assemble {
-    key: Key,
-    slot: Expression,
-    skip: usize,
-    /// How many bytes follow `skip`, where a payload may be shorter than its slot.
-    take: Option<Expression>,
-    frame: Frame,
-    /// Room to count the slots of a frame that is held.
-    held: Mask,
-    /// The source that first filled each slot. It keeps the slot if another sends it too.
-    owners: Vec<Option<u16>>,
-    /// Datagrams of the frame that is going out, whose sources do not own their slots.
-    guests: Vec<Id>,
-    /// The frames that have gone out in order, and those of them that had a single slot.
-    frames: u64,
-    lone: u64,
-    /// The sender, length and slot of the latest malformed datagram.
-    misfit: Option<(Sender, usize, Option<i128>)>,
+/// How datagrams make up a frame.
+trait Layout: Send + 'static {
+    /// The counter for what did not come.
+    const MISSING: &'static str;
+    /// What a datagram's place is called, and the options that must agree with its format.
+    const PLACE: &'static str;
+    const OPTIONS: &'static str;
+
+    fn wrap(&self) -> Wrap;
+    fn needs(&self) -> Needs;
+    /// The length of the longest record.
+    fn record_bytes(&self) -> usize;
+
+    /// See [`Keyed::claim`].
+    fn claim(&self, data: &[u8], from: usize, output: &mut Output<'_>) -> Result<Claim, Misfit>;
+    /// See [`Keyed::lacks`].
+    fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32;
+    /// How many slots or bytes these parts have, and how many their frame has.
+    fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize);
+    /// Emits a frame. Returns how many slots or bytes it lacks.
+    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize;
+
+    fn prefault(&mut self);
+    /// The slot or offset that a datagram names.
+    fn place_of(&self, data: &[u8]) -> Option<i128>;
 }
 
-pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
-    let lacks =
-        |key, what| Error::new(format!("`{key}` is missing")).help(format!("add {key}={what}"));
-    let key = Key::read(options)?;
-    let slot =
-        options.expression("slot")?.ok_or_else(|| lacks("slot", "FIELD, such as u32le@12"))?;
-    let slots = options.within("slots", 1..=MAX_SLOTS)?;
-    let slots = slots.ok_or_else(|| lacks("slots", "N, the datagrams in a frame"))?;
-    let size = options.size("size")?.ok_or_else(|| lacks("size", "N, the bytes in a slot"))?;
-    if !(1..=MAX_SIZE).contains(&size) || slots * size > MAX_FRAME {
-        let error = Error::new(format!("cannot make frames of {slots} slots of {size} bytes"));
-        return Err(error.help("give `size` from 1 to 1MiB, and at most 512MiB in a frame"));
-    }
-    let skip = options.size("skip")?.unwrap_or(0);
-    let take = options.expression("take")?;
-    if let Some(take) = take
-        .as_ref()
-        .and_then(Expression::constant)
-        .filter(|take| !(0..=size as i128).contains(take))
-    {
-        let error = Error::new(format!("cannot take {take} bytes into a slot of {size}"));
-        return Err(error.help("give `take` from 0 to `size`, or leave it out"));
-    }
+/// Why a datagram has no place in a frame.
+enum Misfit {
+    Malformed,
+    /// Its frame would have this length, which is beyond `max`.
+    TooLarge(i128),
+    /// It adds nothing to a byte stream.
+    Empty,
+}
 
-    let mut rules = Rules::read(options, key.wrap, GRACE)?;
+struct Assemble<L> {
+    layout: L,
+    /// The frames that have gone out in order, and the incomplete ones that had a single datagram.
+    frames: u64,
+    lone: u64,
+    /// The sender, length and place of the latest malformed datagram.
+    malformed: Option<(Sender, usize, Option<i128>)>,
+    /// The greatest length beyond `max`, and who sent it.
+    too_large: Option<(i128, Sender)>,
+}
+
+pub fn new(options: &mut Options) -> Result<Box<dyn Stage>> {
+    let given = |keys: &[&'static str]| keys.iter().copied().find(|key| options.has(key));
+    match (given(&["slot", "slots", "size"]), given(&["at", "bytes", "last", "max"])) {
+        (Some(by_slot), Some(by_offset)) => Err(Error::new(format!(
+            "`{by_slot}` is given beside `{by_offset}`"
+        ))
+        .help("keep one layout: `slot`, `slots` and `size`, or `at` with `bytes` or `last`")),
+        (None, Some(_)) => ordered(Offsets::read(options)?, options),
+        _ => ordered(Slots::read(options)?, options),
+    }
+}
+
+fn ordered(layout: impl Layout, options: &mut Options) -> Result<Box<dyn Stage>> {
+    let mut rules = Rules::read(options, layout.wrap(), GRACE)?;
     let mut sources = Sources::read(options, MAX_SOURCES)?;
     rules.is_each = options.choice("each", [("frame", false), ("source", true)])?;
     rules.read_step(options, 1)?;
     rules.read_sources(options, &mut sources)?;
-
-    // A later stage gets the frame in one piece.
-    let own = Frame::length(slots, size);
-    let frame = Frame::new(slots, size).map_err(|_| {
-        Error::new(format!("cannot get {} for a frame", show_size(own))).help("raise `ulimit -v`")
-    })?;
-    let (held, guests) = (Mask::new(slots), Vec::with_capacity(slots));
-    let owners = vec![None; slots];
-    let stage = Assemble {
-        key,
-        slot,
-        skip,
-        take,
-        frame,
-        held,
-        owners,
-        guests,
-        frames: 0,
-        lone: 0,
-        misfit: None,
-    };
-    let needs = Needs { bytes: (slots + 2) * size, parts: slots, own };
-    Ordered::new(stage, rules, sources, needs, options)
+    let needs = layout.needs();
+    let stage = Assemble { layout, frames: 0, lone: 0, malformed: None, too_large: None };
+    Ok(Box::new(Ordered::new(stage, rules, sources, needs, options)?))
 }
 
-impl Assemble {
-    #[inline(always)]
-    fn parse(&self, data: &[u8]) -> Option<Claim> {
-        let take = self.take.as_ref().map(|take| usize::try_from(take.evaluate(data)?).ok());
-        let take = take.unwrap_or(Some(self.frame.size))?;
-        let end = self.skip.checked_add(take).filter(|&end| end <= data.len())?;
-        let slot = u32::try_from(self.slot.evaluate(data)?).ok()?;
-        let fits = (slot as usize) < self.frame.slots && take <= self.frame.size;
-        fits.then_some(Claim { slot, ..Claim::new(self.key.of(data)?, self.skip..end) })
+fn missing_option(key: &str, what: &str) -> Error {
+    Error::new(format!("`{key}` is missing")).help(format!("add {key}={what}"))
+}
+
+impl<L: Layout> Assemble<L> {
+    #[cold]
+    fn count(
+        &mut self,
+        misfit: Misfit,
+        Record { data, meta }: &Record<'_>,
+        output: &mut Output<'_>,
+    ) {
+        match misfit {
+            Misfit::Malformed => {
+                self.malformed = Some((meta.sender, data.len(), self.layout.place_of(data)));
+                output.discard("malformed", 1);
+            }
+            Misfit::TooLarge(length) => {
+                self.too_large = self.too_large.max(Some((length, meta.sender)));
+                output.discard("too_large", 1);
+            }
+            Misfit::Empty => output.count("empty", 1),
+        }
     }
 }
 
-impl Keyed for Assemble {
+impl<L: Layout> Keyed for Assemble<L> {
     const GROUP: Group = Group::Frame;
 
     #[inline(always)]
-    fn claim(&mut self, record: &Record<'_>, _: usize, output: &mut Output<'_>) -> Option<Claim> {
-        let Some(claim) = self.parse(record.data) else {
-            let Record { data, meta } = record;
-            self.misfit = Some((meta.sender, data.len(), self.slot.evaluate(data)));
-            output.discard("malformed", 1);
-            return None;
-        };
-        if self.take.is_none() && claim.bytes.end < record.data.len() {
-            output.count("trimmed", 1);
-        }
-        Some(claim)
+    fn claim(
+        &mut self,
+        record: &Record<'_>,
+        from: usize,
+        output: &mut Output<'_>,
+    ) -> Option<Claim> {
+        let claim = self.layout.claim(record.data, from, output);
+        claim.map_err(|misfit| self.count(misfit, record, output)).ok()
     }
 
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {
-        self.held.clear();
-        parts.for_each(|part| self.held.insert(part.slot as usize));
-        (self.frame.slots - self.held.count) as u32
+        self.layout.lacks(parts)
     }
 
     fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) {
-        if due.gap.is_none() && due.parts.len() * SPARSEST_STRAY < self.frame.slots {
+        if due.gap.is_none()
+            && let (came, whole) = self.layout.fill(due.parts.iter().map(|&id| &cx.store[id]))
+            && came * SPARSEST_STRAY < whole
+        {
             due.records = 0;
             return cx.output.discard("wild", due.parts.len() as u64);
         }
-        let all = &mut due.sources.all;
-        let first = due.parts.iter().copied().reduce(|first, id| {
-            let [ours, theirs] = [&cx.store[first], &cx.store[id]];
-            let is_earlier = match ours.source() == theirs.source() {
-                true => theirs.slot < ours.slot,
-                false => all[theirs.source()].origin < all[ours.source()].origin,
-            };
-            if is_earlier { id } else { first }
-        });
-        self.frame.meta = *cx.store.meta(first.expect("a key has a part"));
-
-        for &id in due.parts.iter() {
-            let (source, slot) = (cx.store[id].source(), cx.store[id].slot as usize);
-            if due.gap.is_none() {
-                self.frame.put(id, cx);
-            } else if self.owners[slot] == Some(source as u16) {
-                all[source].collides |= !self.frame.put(id, cx);
-            } else {
-                self.guests.push(id);
-            }
-        }
-        for id in self.guests.drain(..) {
-            let source = cx.store[id].source();
-            self.owners[cx.store[id].slot as usize].get_or_insert(source as u16);
-            all[source].collides |= !self.frame.put(id, cx);
-        }
-        let missing = self.frame.missing();
+        let missing = self.layout.emit(due, cx);
         if missing > 0 && due.gap.is_some() {
-            cx.output.count("missing_slots", missing as u64);
+            cx.output.count(L::MISSING, missing as u64);
             cx.output.count("incomplete", 1);
-            self.lone += u64::from(missing + 1 == self.frame.slots);
+            self.lone += u64::from(due.parts.len() == 1);
         }
         self.frames += u64::from(due.gap.is_some());
-        self.frame.emit(self.key.wrap.key(due.position), due.gap, cx);
     }
 
     fn prefault(&mut self) {
-        self.frame.prefault();
+        self.layout.prefault();
     }
 
     fn report(&self, report: &mut Report<'_>) {
-        report.0.record_bytes = Some(Frame::length(self.frame.slots, self.frame.size));
+        report.0.record_bytes = Some(self.layout.record_bytes());
         // A few are foreign datagrams. Most mean that the options do not fit the format.
         let malformed = report.0.dropped.get("malformed").copied().unwrap_or(0);
-        if let Some((sender, length, slot)) = self.misfit
+        if let Some((sender, length, place)) = self.malformed
             && malformed >= 8.max(report.0.received / 2)
         {
-            let (Frame { slots, size, .. }, skip) = (&self.frame, self.skip);
-            let slot =
-                slot.map_or("too short for `slot`".into(), |slot| format!("for slot {slot}"));
+            let place = place.map_or(format!("too short for its {}", L::PLACE), |place| {
+                format!("for {} {place}", L::PLACE)
+            });
             let message =
-                format!("sends datagrams that fit no slot: one had {length} bytes, {slot}");
-            let help = format!("check `slot`, and skip={skip},size={size},slots={slots}");
+                format!("sends datagrams that fit no frame: one had {length} bytes, {place}");
+            let help = format!("check {}", L::OPTIONS);
             report.warn(&sender.to_string(), "layout", &message, &help);
+        }
+        if let Some((length, sender)) = self.too_large {
+            let message = format!("sends a frame of {length} bytes, which is beyond `max`");
+            let help = match length <= MAX_FRAME as i128 {
+                true => format!("give max={length} or more, if that length is right"),
+                false => "check `at` and `bytes`, or put a `filter` first".into(),
+            };
+            report.warn(&sender.to_string(), "max", &message, &help);
         }
         if self.lone >= 8.max(self.frames / 4 * 3) {
             let help = "check `key`: it may count datagrams, and not frames";

@@ -13,6 +13,7 @@ pub const LOWEST: Position = Position::MIN / 4;
 pub const HIGHEST: Position = Position::MAX / 4;
 /// The range of a key that does not wrap. It has room for picoseconds since 1970.
 const UNBOUNDED: i128 = 1 << 79;
+const SHORT_FORM: [&str; 3] = ["offset", "bits", "endian"];
 
 /// How a key wraps.
 #[derive(Clone, Copy, Debug)]
@@ -59,9 +60,13 @@ pub struct Key {
 }
 
 impl Key {
+    pub fn is_given(options: &Options) -> bool {
+        options.has("key") || SHORT_FORM.iter().any(|key| options.has(key))
+    }
+
     pub fn read(options: &mut Options) -> Result<Self> {
         let (declared, short_form) = (options.expression("key")?, short_form(options)?);
-        if declared.is_some() && ["offset", "bits", "endian"].iter().any(|key| options.has(key)) {
+        if declared.is_some() && SHORT_FORM.iter().any(|key| options.has(key)) {
             let error = Error::new("`key` is given beside `offset`, `bits` or `endian`");
             return Err(error.help("they are its short form: keep one of the two"));
         }

@@ -42,7 +42,7 @@ pub use key::{Key, Position, Wrap};
 pub use keyed::{Claim, Due, Gap, Group, Keyed, Progress};
 use least::Least;
 use memory::Memory;
-pub use memory::{Budget, Needs};
+pub use memory::{Budget, Needs, reserve};
 pub use outbox::Outbox;
 pub use rules::{ANY_PARTS, GRACE, Rules};
 use seen::Seen;

@@ -100,8 +100,9 @@ pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcom
             let arrived = rig.engine.replay_to(time);
             while let Some(buffer) = reader.take() {
                 let (event, details) = (buffer.event(), buffer.details().unwrap());
-                assert_eq!(event.strays, details.iter().map(|own| u32::from(own.is_stray)).sum());
-                assert_eq!(event.restarts, details.iter().map(|own| own.starts_run.into()).sum());
+                let strays = details.iter().filter(|own| own.is_stray != 0).count();
+                let restarts = details.iter().filter(|own| own.starts_run != 0).count();
+                assert_eq!((event.strays, event.restarts), (strays as u32, restarts as u32));
                 let rows = buffer.rows().iter().zip(details);
                 records.extend(rows.zip(super::records(&buffer)).map(|((row, detail), data)| {
                     Emitted {

@@ -8,6 +8,7 @@ mod lengths;
 mod lz4;
 mod mep;
 mod merge;
+mod offsets;
 mod one_fault;
 mod reorder;
 mod rich;

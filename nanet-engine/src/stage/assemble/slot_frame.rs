@@ -1,16 +1,16 @@
 //! One frame on its way out: which datagram fills each slot, and the mask and trailer after them.
 
-use std::collections::TryReserveError;
 use std::mem;
 
 use clop_abi::frame::{MAGIC, Trailer, mask_length, mask_offset};
 use zerocopy::IntoBytes;
 
+use crate::error::Result;
 use crate::prefault::touch;
 use crate::record::Pieces;
 use crate::recycle::recycle;
 use crate::stage::Meta;
-use crate::stage::order::{Context, Gap, Id};
+use crate::stage::order::{Context, Gap, Id, reserve};
 
 /// A set of slots.
 pub struct Mask {
@@ -61,9 +61,8 @@ impl Frame {
             + size_of::<Trailer>()
     }
 
-    pub fn new(slots: usize, size: usize) -> Result<Self, TryReserveError> {
-        let (length, mut joined) = (Self::length(slots, size), Vec::new());
-        joined.try_reserve_exact(length)?;
+    pub fn new(slots: usize, size: usize) -> Result<Self> {
+        let length = Self::length(slots, size);
         Ok(Self {
             slots,
             size,
@@ -73,7 +72,7 @@ impl Frame {
             zeros: vec![0; size],
             ending: vec![0; length - slots * size],
             pieces: Vec::with_capacity(2 * slots + 1),
-            joined,
+            joined: reserve(length)?,
         })
     }
 

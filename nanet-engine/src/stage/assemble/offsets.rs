@@ -1,0 +1,204 @@
+//! The layout of `at`: a datagram gives its payload's byte offset, in a frame or in a stream.
+
+use std::ops::Range;
+
+use super::offset_frame::{Frame, piece};
+use super::payload::Payload;
+use super::{Layout, MAX_FRAME, Misfit, missing_option};
+use crate::error::{Error, Result};
+use crate::field::Expression;
+use crate::stage::order::{Claim, Context, Due, Key, Needs, Part, Wrap};
+use crate::stage::{Options, Output};
+
+const DEFAULT_MAX: usize = 1 << 20;
+/// Far more than any stream has, and within the range of a key that does not wrap.
+const STREAM: Range<i128> = -(1 << 76)..1 << 76;
+
+pub struct Offsets {
+    at: Expression,
+    framing: Framing,
+    payload: Payload,
+    /// The most bytes in a frame.
+    max: usize,
+    frame: Frame,
+}
+
+/// How a datagram's frame is known, and where that ends.
+enum Framing {
+    Length {
+        key: Key,
+        bytes: Expression,
+    },
+    Last {
+        key: Key,
+        is_last: Expression,
+    },
+    /// An endless stream is cut after every `max` bytes.
+    Stream(Wrap),
+}
+
+impl Offsets {
+    pub fn read(options: &mut Options) -> Result<Self> {
+        let at = options.expression("at")?;
+        let at = at.ok_or_else(|| missing_option("at", "FIELD, the payload's byte offset"))?;
+        let (bytes, last) = (options.length("bytes")?, options.expression("last")?);
+        let max = read_max(options, bytes.as_ref())?;
+        let framing = match (bytes, last) {
+            (None, None) => {
+                let what = "N or FIELD, the frame's length; or last=TEST for its final datagram";
+                return Err(missing_option("bytes", what));
+            }
+            (Some(_), Some(_)) => {
+                return Err(
+                    Error::new("`last` is given beside `bytes`").help("keep one of the two")
+                );
+            }
+            (Some(Expression::Number(_)), _)
+                if !Key::is_given(options) && at.constant().is_none() =>
+            {
+                Framing::Stream(read_stream_wrap(options, &at, max as i128)?)
+            }
+            _ if !Key::is_given(options) => {
+                let what = "FIELD; or for a byte stream, give `at` a field and `bytes` a number";
+                return Err(missing_option("key", what));
+            }
+            (Some(bytes), _) => Framing::Length { key: Key::read(options)?, bytes },
+            (_, Some(never)) if never.constant() == Some(0) => {
+                return Err(Error::new("`last` never holds").help("give it a test of a field"));
+            }
+            (_, Some(is_last)) => Framing::Last { key: Key::read(options)?, is_last },
+        };
+        if let Some(at) = at.constant().filter(|at| !(0..max as i128).contains(at)) {
+            let error = Error::new(format!("a frame of {max} bytes has no byte {at}"));
+            return Err(error.help(format!("give `at` from 0 to {}, or a field", max - 1)));
+        }
+        let frame = Frame::new(max, matches!(framing, Framing::Last { .. }))?;
+        Ok(Self { at, framing, payload: Payload::read(options)?, max, frame })
+    }
+
+    /// Claims what a stream's datagram has of one frame, from its byte `from` on.
+    fn cut(&self, at: i128, payload: Range<usize>, from: usize, wrap: Wrap) -> Claim {
+        let from = from.max(payload.start);
+        let at = at + (from - payload.start) as i128;
+        let key = at.div_euclid(self.max as i128);
+        let start = (at - key * self.max as i128) as usize;
+        let end = payload.end.min(from + self.max - start);
+        Claim {
+            has_more: end < payload.end,
+            ..piece(wrap.key(key), start, from..end, Some(self.max))
+        }
+    }
+
+    fn within_max(&self, length: i128) -> Result<usize, Misfit> {
+        match usize::try_from(length) {
+            Ok(length) if length <= self.max => Ok(length),
+            _ if length < 0 => Err(Misfit::Malformed),
+            _ => Err(Misfit::TooLarge(length)),
+        }
+    }
+}
+
+/// The constant `bytes`, or else `max`.
+fn read_max(options: &mut Options, bytes: Option<&Expression>) -> Result<usize> {
+    let (key, max) = match (bytes, options.size("max")?) {
+        (Some(Expression::Number(_)), Some(_)) => {
+            let error = Error::new("`max` is given beside a constant `bytes`");
+            return Err(error.help("leave `max` out"));
+        }
+        (Some(&Expression::Number(bytes)), None) => ("bytes", bytes),
+        (_, max) => ("max", max.unwrap_or(DEFAULT_MAX) as i128),
+    };
+    if !(1..=MAX_FRAME as i128).contains(&max) {
+        let error = Error::new(format!("cannot make frames of {max} bytes"));
+        return Err(error.help(format!("give `{key}` from 1 to 512MiB")));
+    }
+    Ok(max as usize)
+}
+
+/// A stream's frame number wraps with its offset, if that happens where a frame ends.
+fn read_stream_wrap(options: &mut Options, at: &Expression, bytes: i128) -> Result<Wrap> {
+    let fits = |range: i128| range % bytes == 0 && (4 * bytes..=STREAM.end).contains(&range);
+    match (options.constant("wrap")?, at) {
+        (Some(range), _) if fits(range) => Ok(Wrap::new(range / bytes)),
+        (Some(range), _) => Err(Error::new(format!("cannot cut a stream that wraps at {range}"))
+            .help("give `wrap` a multiple of `bytes`, from 4 frames to 2^76")),
+        (None, Expression::Field(at)) if fits(1 << at.bits) => {
+            Ok(Wrap::new((1 << at.bits) / bytes))
+        }
+        (None, _) => Ok(Wrap::NONE),
+    }
+}
+
+impl Layout for Offsets {
+    const MISSING: &'static str = "missing_bytes";
+    const PLACE: &'static str = "offset";
+    const OPTIONS: &'static str = "`at`, `bytes` and `skip`";
+
+    fn wrap(&self) -> Wrap {
+        match &self.framing {
+            Framing::Length { key, .. } | Framing::Last { key, .. } => key.wrap,
+            Framing::Stream(wrap) => *wrap,
+        }
+    }
+
+    /// The datagrams' length is not known, so this reckons with 1 KiB.
+    fn needs(&self) -> Needs {
+        Needs { bytes: self.max, parts: self.max.div_ceil(1 << 10), own: self.frame.memory() }
+    }
+
+    fn record_bytes(&self) -> usize {
+        self.frame.longest
+    }
+
+    #[inline(always)]
+    fn claim(&self, data: &[u8], from: usize, output: &mut Output<'_>) -> Result<Claim, Misfit> {
+        let value = |expression: &Expression| expression.evaluate(data).ok_or(Misfit::Malformed);
+        let at = value(&self.at)?;
+        let payload = self.payload.of(data, None).filter(|_| STREAM.contains(&at));
+        let payload = payload.ok_or(Misfit::Malformed)?;
+        match &self.framing {
+            Framing::Stream(_) if payload.is_empty() => Err(Misfit::Empty),
+            Framing::Stream(wrap) => Ok(self.cut(at, payload, from, *wrap)),
+            _ if at < 0 => Err(Misfit::Malformed),
+            Framing::Length { key, bytes } => {
+                let key = key.of(data).ok_or(Misfit::Malformed)?;
+                let length = self.within_max(value(bytes)?)?;
+                if at + i128::from(!payload.is_empty()) > length as i128 {
+                    return Err(Misfit::Malformed);
+                }
+                let end = payload.end.min(payload.start + length - at as usize);
+                if end < payload.end {
+                    output.count("trimmed", 1);
+                }
+                Ok(piece(key, at as usize, payload.start..end, Some(length)))
+            }
+            Framing::Last { key, is_last } => {
+                let (key, is_last) = (key.of(data).ok_or(Misfit::Malformed)?, value(is_last)? != 0);
+                let end = self.within_max(at + payload.len() as i128)?;
+                let claim = piece(key, at as usize, payload, is_last.then_some(end));
+                // Until the last has come, there is no telling how much a frame lacks.
+                Ok(Claim { weight: if is_last { u32::MAX } else { claim.weight }, ..claim })
+            }
+        }
+    }
+
+    fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32 {
+        self.frame.lacks(parts).unwrap_or(u32::MAX)
+    }
+
+    fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize) {
+        Frame::fill(parts)
+    }
+
+    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize {
+        self.frame.emit(self.wrap().key(due.position), due, cx)
+    }
+
+    fn prefault(&mut self) {
+        self.frame.prefault();
+    }
+
+    fn place_of(&self, data: &[u8]) -> Option<i128> {
+        self.at.evaluate(data)
+    }
+}

@@ -1,0 +1,139 @@
+//! The layout of `slot`, `slots` and `size`: a frame is an array, and a datagram fills one slot.
+
+use super::payload::Payload;
+use super::slot_frame::{Frame, Mask};
+use super::{Layout, MAX_FRAME, Misfit, missing_option};
+use crate::error::{Error, Result};
+use crate::field::Expression;
+use crate::stage::order::{Claim, Context, Due, Id, Key, Needs, Part, Wrap};
+use crate::stage::{Options, Output};
+
+const MAX_SLOTS: usize = 1 << 20;
+const MAX_SIZE: usize = 1 << 20;
+
+pub struct Slots {
+    key: Key,
+    slot: Expression,
+    payload: Payload,
+    frame: Frame,
+    /// Room to count the slots of a frame that is held.
+    held: Mask,
+    /// The source that first filled each slot. It keeps the slot if another sends it too.
+    owners: Vec<Option<u16>>,
+    /// Datagrams of the frame that is going out, whose sources do not own their slots.
+    guests: Vec<Id>,
+}
+
+impl Slots {
+    pub fn read(options: &mut Options) -> Result<Self> {
+        let key = Key::read(options)?;
+        let slot = options.expression("slot")?.ok_or_else(|| {
+            missing_option("slot", "FIELD, such as u32le@12, or at=FIELD for a byte offset")
+        })?;
+        let slots = options.within("slots", 1..=MAX_SLOTS)?;
+        let slots = slots.ok_or_else(|| missing_option("slots", "N, the datagrams in a frame"))?;
+        let size = options.size("size")?;
+        let size = size.ok_or_else(|| missing_option("size", "N, the bytes in a slot"))?;
+        if !(1..=MAX_SIZE).contains(&size) || slots * size > MAX_FRAME {
+            let error = Error::new(format!("cannot make frames of {slots} slots of {size} bytes"));
+            return Err(error.help("give `size` from 1 to 1MiB, and at most 512MiB in a frame"));
+        }
+        let payload = Payload::read(options)?;
+        if let Some(Expression::Number(take)) = payload.take
+            && take > size as i128
+        {
+            let error = Error::new(format!("cannot take {take} bytes into a slot of {size}"));
+            return Err(error.help("give `take` from 0 to `size`, or leave it out"));
+        }
+        let (frame, held) = (Frame::new(slots, size)?, Mask::new(slots));
+        let (owners, guests) = (vec![None; slots], Vec::with_capacity(slots));
+        Ok(Self { key, slot, payload, frame, held, owners, guests })
+    }
+
+    #[inline(always)]
+    fn parse(&self, data: &[u8]) -> Option<Claim> {
+        let bytes = self.payload.of(data, Some(self.frame.size))?;
+        let slot = u32::try_from(self.slot.evaluate(data)?).ok()?;
+        let fits = (slot as usize) < self.frame.slots && bytes.len() <= self.frame.size;
+        fits.then_some(Claim { slot, ..Claim::new(self.key.of(data)?, bytes) })
+    }
+}
+
+impl Layout for Slots {
+    const MISSING: &'static str = "missing_slots";
+    const PLACE: &'static str = "slot";
+    const OPTIONS: &'static str = "`slot`, `slots`, `skip` and `size`";
+
+    fn wrap(&self) -> Wrap {
+        self.key.wrap
+    }
+
+    fn needs(&self) -> Needs {
+        let Frame { slots, size, .. } = self.frame;
+        // A later stage gets the frame in one piece.
+        Needs { bytes: (slots + 2) * size, parts: slots, own: self.record_bytes() }
+    }
+
+    fn record_bytes(&self) -> usize {
+        Frame::length(self.frame.slots, self.frame.size)
+    }
+
+    #[inline(always)]
+    fn claim(&self, data: &[u8], _: usize, output: &mut Output<'_>) -> Result<Claim, Misfit> {
+        let claim = self.parse(data).ok_or(Misfit::Malformed)?;
+        if self.payload.take.is_none() && claim.bytes.end < data.len() {
+            output.count("trimmed", 1);
+        }
+        Ok(claim)
+    }
+
+    fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32 {
+        self.held.clear();
+        parts.for_each(|part| self.held.insert(part.slot as usize));
+        (self.frame.slots - self.held.count) as u32
+    }
+
+    fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize) {
+        (parts.count(), self.frame.slots)
+    }
+
+    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize {
+        let all = &mut due.sources.all;
+        let first = due.parts.iter().copied().reduce(|first, id| {
+            let [ours, theirs] = [&cx.store[first], &cx.store[id]];
+            let is_earlier = match ours.source() == theirs.source() {
+                true => theirs.slot < ours.slot,
+                false => all[theirs.source()].origin < all[ours.source()].origin,
+            };
+            if is_earlier { id } else { first }
+        });
+        self.frame.meta = *cx.store.meta(first.expect("a key has a part"));
+
+        for &id in due.parts.iter() {
+            let (source, slot) = (cx.store[id].source(), cx.store[id].slot as usize);
+            if due.gap.is_none() {
+                self.frame.put(id, cx);
+            } else if self.owners[slot] == Some(source as u16) {
+                all[source].collides |= !self.frame.put(id, cx);
+            } else {
+                self.guests.push(id);
+            }
+        }
+        for id in self.guests.drain(..) {
+            let source = cx.store[id].source();
+            self.owners[cx.store[id].slot as usize].get_or_insert(source as u16);
+            all[source].collides |= !self.frame.put(id, cx);
+        }
+        let missing = self.frame.missing();
+        self.frame.emit(self.key.wrap.key(due.position), due.gap, cx);
+        missing
+    }
+
+    fn prefault(&mut self) {
+        self.frame.prefault();
+    }
+
+    fn place_of(&self, data: &[u8]) -> Option<i128> {
+        self.slot.evaluate(data)
+    }
+}
