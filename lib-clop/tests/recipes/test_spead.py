@@ -69,3 +69,27 @@ def test_heaps_and_holes_are_those_of_spead2(seed, tmp_path):
             for start, end in partial[frame.key]:
                 expected[start:end] = truth[frame.key][1].view(np.uint8).ravel()[start:end]
             assert np.array_equal(payload, expected)
+
+
+@with_and_without_faults
+def test_payloads_and_holes_of_any_size_are_those_of_spead2(seed, tmp_path):
+    rng, sent = np.random.default_rng(0), []
+    items = spead2.send.ItemGroup(flavour=spead2.Flavour(4, 64, 48, 0))
+    item = items.add_item(VISIBILITIES, "bytes", "", (None,), format=[("u", 8)])
+    values = {n: rng.integers(1, 256, rng.integers(10, 50_000), np.uint8) for n in range(1, 41)}
+    for counter, item.value in values.items():
+        heap = items.get_heap(descriptors="none")
+        sent += spead2.send.PacketGenerator(heap, counter, int(rng.integers(500, 9000)))
+    arrived = lose([Datagram(20 * n, SENDER, 7148, own) for n, own in enumerate(sent)], seed)
+    _, partial = receive(arrived)
+    assert bool(partial) == (seed is not None)
+
+    frames = play("spead-payloads", disorder(arrived, seed, 2000), tmp_path).frames()
+    assert {frame.key for frame in frames if frame.missing} == set(partial)
+    assert {frame.key for frame in frames} == {int.from_bytes(d.payload[10:16]) for d in arrived}
+    for frame in frames:
+        expected = np.zeros_like(values[frame.key])
+        for start, end in partial.get(frame.key, [(0, None)]):
+            expected[start:end] = values[frame.key][start:end]
+        assert np.array_equal(frame.array, expected)
+        assert np.array_equal(frame.present, expected > 0)
