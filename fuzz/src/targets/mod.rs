@@ -6,6 +6,7 @@ mod formats;
 mod frame;
 mod keyed_stages;
 mod na62_stages;
+mod offsets;
 mod options;
 mod reassembly;
 mod strip_lz4;
@@ -23,6 +24,7 @@ pub const TARGETS: &[Target] = &[
     keyed_stages::SORT,
     keyed_stages::MERGE,
     keyed_stages::ASSEMBLE,
+    offsets::TARGET,
     na62_stages::MEP,
     na62_stages::RICH,
     strip_lz4::TARGET,
