@@ -20,7 +20,7 @@ pub fn build_with(
     plan: &ThreadPlan,
     shortage: Shortage,
 ) -> Result<Engine> {
-    let chains = plan.chains.iter().map(|(channels, stages)| catalog.chain(*channels, stages));
+    let chains = plan.chains.iter().map(|(channels, stages)| catalog.growing(*channels, stages));
     let mut chains: Vec<Chain> = chains.filter_map(Result::transpose).collect::<Result<_>>()?;
 
     let (own, all) = (plan.channels.iter().count(), config.channels.len());

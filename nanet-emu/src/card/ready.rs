@@ -14,6 +14,7 @@ use crate::link::Parts;
 use crate::link::pcap::{Recorder, Standby};
 use crate::monitor::{LedgerReader, Upstream, Watcher, metrics};
 use crate::poll::{DataPath, PollThread};
+use crate::sys::memory;
 use crate::sys::privilege::{self, FileUser};
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
@@ -57,6 +58,7 @@ impl ReadyCard {
         };
         let Parts { workers, monitors, diversions, .. } = self.parts;
         workers.into_iter().try_for_each(|worker| worker.spawn())?;
+        memory::map_for_stages();
         let data_path = Arc::new(DataPath::spawn(diversions, self.threads)?);
 
         let (upstream, watcher) = self.host.unzip();

@@ -10,6 +10,7 @@ pub use nanet_engine::stage::Chain;
 pub use nanet_engine::stage::{Meta, Options, Output, Record, Report, Sender, Stage};
 
 use crate::error::Result;
+use crate::sys::memory::STAGE_BUDGET;
 
 /// The stages that `--stage` and the configuration can name. The default has the built-in ones.
 pub struct Catalog(nanet_engine::stage::Catalog);
@@ -35,6 +36,10 @@ impl Catalog {
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
-        self.0.chain(channels, specs)
+        self.0.chain(channels, specs) }
+
+    /// [`Self::chain`], whose stages take more memory when they need it.
+    pub(crate) fn growing(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
+        self.0.chain_within(&STAGE_BUDGET, channels, specs)
     }
 }

@@ -3,6 +3,7 @@
 pub mod cpu;
 pub mod ethtool;
 pub mod listener;
+pub(crate) mod memory;
 pub mod netlink;
 pub mod numa;
 pub mod output;

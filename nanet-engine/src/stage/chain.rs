@@ -85,10 +85,6 @@ impl Output<'_> {
         }
     }
 
-    pub(crate) fn room(&mut self) -> usize {
-        usize::MAX
-    }
-
     /// Counts input that is lost here, under a reason such as `"late"` or `"malformed"`.
     pub fn discard(&mut self, reason: &'static str, count: u64) {
         self.counts.dropped.add(reason, count);

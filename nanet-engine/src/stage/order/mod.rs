@@ -141,11 +141,11 @@ impl<K: Keyed> Ordered<K> {
     fn expire_until(&mut self, clock: u64, output: &mut Output<'_>) {
         Self::run((&mut self.orders, &mut self.held, &self.bytes), &[], output, |orders, cx| {
             cx.clock = clock;
-            while let (time @ ..NEVER, index) = orders.alarms.get()
+            while let Some((time, index)) = orders.next_alarm()
                 && time <= clock
                 && !cx.is_spent
             {
-                orders.with(index.into(), |order, core| order.expire(core, cx));
+                orders.with(index, |order, core| order.expire(core, cx));
             }
         });
     }
@@ -224,6 +224,12 @@ impl<K: Keyed> Orders<K> {
         self.core.sources.all[source].track.heard = now;
     }
 
+    #[inline]
+    fn next_alarm(&self) -> Option<(u64, usize)> {
+        let (time, index) = self.alarms.get();
+        (time < NEVER).then_some((time, index.into()))
+    }
+
     /// Lets `work` use an order, and sets its alarm.
     #[inline(always)]
     fn with(&mut self, index: usize, work: impl FnOnce(&mut Order, &mut Core<K>)) {
@@ -240,9 +246,9 @@ impl<K: Keyed> Orders<K> {
     fn make_room(&mut self, cx: &mut Context<'_, '_>, has_room: impl Fn(&mut Store<'_>) -> bool) {
         let mut is_early = false;
         while !has_room(&mut cx.store)
-            && let (..NEVER, index) = self.alarms.get()
+            && let Some((_, index)) = self.next_alarm()
         {
-            self.with(index.into(), |order, core| is_early |= order.force(core, cx));
+            self.with(index, |order, core| is_early |= order.force(core, cx));
         }
         if is_early {
             cx.output.count("memory_full", 1);
@@ -285,7 +291,7 @@ impl<K: Keyed> Stage for Ordered<K> {
     }
 
     fn deadline(&self) -> Option<u64> {
-        Some(self.orders.alarms.get().0).filter(|&time| time < NEVER)
+        self.orders.next_alarm().map(|(time, _)| time)
     }
 
     fn expire(&mut self, output: &mut Output<'_>) {
