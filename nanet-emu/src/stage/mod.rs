@@ -36,10 +36,15 @@ impl Catalog {
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
-        self.0.chain(channels, specs) }
+        self.0.chain(channels, specs)
+    }
 
     /// [`Self::chain`], whose stages take more memory when they need it.
-    pub(crate) fn growing(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
+    pub(crate) fn growing(
+        &self,
+        channels: ChannelSet,
+        specs: &[impl AsRef<str>],
+    ) -> Result<Option<Chain>> {
         self.0.chain_within(&STAGE_BUDGET, channels, specs)
     }
 }

@@ -90,6 +90,11 @@ impl<'a, 'output> Context<'a, 'output> {
         if self.bytes > 0 {
             self.send(keyed);
             self.room = self.output.room();
+            // What a replay decides must not depend on its application's pace. The bytes of one
+            // call bound its backlog.
+            if self.output.is_replay() {
+                self.room = usize::MAX;
+            }
         }
         self.is_spent = self.room == 0 || self.bytes == 0;
         !self.is_spent
@@ -103,6 +108,9 @@ impl<'a, 'output> Context<'a, 'output> {
     #[inline(always)]
     pub(super) fn spend(&mut self, records: usize, parts: usize, bytes: usize) {
         self.room = self.room.saturating_sub(records);
-        self.bytes = self.bytes.saturating_sub(bytes + parts * BYTES_PER_PART);
+        // The chain calls again only after a call that has emitted something.
+        if records > 0 {
+            self.bytes = self.bytes.saturating_sub(bytes + parts * BYTES_PER_PART);
+        }
     }
 }

@@ -302,6 +302,10 @@ impl<K: Keyed> Stage for Ordered<K> {
         self.expire_until(NEVER, output);
     }
 
+    fn sees_gaps(&self) -> bool {
+        K::GROUP != Group::Open
+    }
+
     fn report(&self, report: &mut Report<'_>) {
         report.held(self.held.parts.len() as u64);
         report::write(&self.orders.core, &self.orders.all, self.held.size(), report);
