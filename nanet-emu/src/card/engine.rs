@@ -10,7 +10,11 @@ use crate::stage::{Catalog, Chain};
 
 pub fn build(config: &Config, catalog: &Catalog, plan: &ThreadPlan) -> Result<Engine> {
     let shortage = if config.is_replay() { Shortage::Wait } else { Shortage::Drop };
-    build_with(config, catalog, plan, shortage)
+    let mut engine = build_with(config, catalog, plan, shortage)?;
+    if config.is_replay() && config.wait_clients.is_none() {
+        engine.router.await_takers();
+    }
+    Ok(engine)
 }
 
 /// [`build`], with a choice of what happens to a record that finds no free buffer.
@@ -20,7 +24,7 @@ pub fn build_with(
     plan: &ThreadPlan,
     shortage: Shortage,
 ) -> Result<Engine> {
-    let chains = plan.chains.iter().map(|(channels, stages)| catalog.chain(*channels, stages));
+    let chains = plan.chains.iter().map(|(channels, stages)| catalog.growing(*channels, stages));
     let mut chains: Vec<Chain> = chains.filter_map(Result::transpose).collect::<Result<_>>()?;
 
     let (own, all) = (plan.channels.iter().count(), config.channels.len());
