@@ -63,11 +63,7 @@ pub fn datagrams(
 /// The options of a stage that joins sources.
 pub fn join_options(choices: &mut Choices<'_>) -> String {
     let sources = choices.one_of(&["", ",sources=1", ",sources=2", ",sources=4"]);
-    format!("ordered={}{sources}{}", choices.any::<bool>(), jump_option(choices))
-}
-
-pub fn jump_option(choices: &mut Choices<'_>) -> &'static str {
-    choices.one_of(&["", "", ",jump=0", ",jump=5", ",jump=1000", ",jump=4294967295"])
+    format!("ordered={}{sources}", choices.any::<bool>())
 }
 
 /// Plays the datagrams, and checks what all of these stages promise.

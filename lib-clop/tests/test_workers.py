@@ -65,7 +65,7 @@ def test_the_camera_gives_ffmpegs_frames_in_order(
     theirs = pictures(run(*ffmpeg, "-i", movie, *exactly, "-c:v", "ppm", "-f", "image2pipe", "-"))
 
     address = "{}:{}".format(*free_address())
-    stage = "--stage=merge:key=u32be@4,parts=255,hold=1h"
+    stage = "--stage=merge:key=u32be@4,parts=any,hold=1h"
     card = start_card(f"--channel=udp:{address}", stage, *faults)
     with (
         (tmp_path / "frames").open("wb") as frames,

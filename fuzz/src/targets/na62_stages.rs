@@ -6,7 +6,7 @@ use na62::{CHANNELS_PER_BOARD, RICH as RICH_ID, Time, m2egp, mep, mgp};
 use crate::Target;
 use crate::input::Choices;
 use crate::rig::play::Outcome;
-use crate::traffic::{datagrams, join_options, jump_option, left_over, play, seed};
+use crate::traffic::{datagrams, join_options, left_over, play, seed};
 
 pub const MEP: Target = Target { name: "na62-mep", check: mep, seed, heap_mib: 16 };
 pub const RICH: Target = Target { name: "na62-rich", check: rich, ..MEP };
@@ -63,7 +63,7 @@ fn mep(input: &[u8]) {
 
 fn rich(input: &[u8]) {
     let choices = &mut Choices::new(input);
-    let (window, jump) = (choices.one_of(&[0, 0, 1, 5, u32::MAX]), jump_option(choices));
+    let window = choices.one_of(&[0, 0, 1, 5, u32::MAX]);
     let mut counters = [0_u8; 4];
     let sent = datagrams(choices, |choices, sender, key| {
         let board = usize::from(sender) % counters.len();
@@ -89,7 +89,7 @@ fn rich(input: &[u8]) {
         }
         writer.bytes().into()
     });
-    let outcome = play(&format!("na62-rich:window={window}{jump}"), &sent);
+    let outcome = play(&format!("na62-rich:window={window}"), &sent);
 
     let packets: Vec<_> =
         sent.iter().filter_map(|own| mgp::Packet::parse(&own.data).ok()).collect();

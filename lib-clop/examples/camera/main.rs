@@ -1,7 +1,7 @@
 //! Decodes a camera's Motion JPEG stream on every core, with `Workers::map`, and writes the frames
 //! to stdout in order, as PPM images.
 //!
-//!     nanet-emu run --channel udp:127.0.0.1:5004 --stage merge:key=u32be@4,parts=255,hold=200ms \
+//!     nanet-emu run --channel udp:127.0.0.1:5004 --stage merge:key=u32be@4,parts=any,sources=1 \
 //!         -- cargo run --example camera > frames.ppm
 //!     ffmpeg -re -f lavfi -i testsrc=duration=10 -pix_fmt yuvj420p -c:v mjpeg -huffman default \
 //!         -f rtp rtp://127.0.0.1:5004

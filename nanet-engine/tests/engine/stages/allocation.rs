@@ -2,10 +2,12 @@
 
 use fastrand::Rng;
 use na62::sim::{Beam, Format};
+use nanet_engine::rdma::Shortage;
 
+use super::any_input::erratic_traffic;
 use super::rich::traffic;
 use crate::rig::Rig;
-use crate::rig::play::{self, Datagram, US, address, jitter, keyed};
+use crate::rig::play::{self, Datagram, MS, US, address, jitter, keyed};
 
 /// Plays the same burst six times, and watches the last three.
 fn assert_steady(stages: &[&str], burst: &[Datagram]) {
@@ -47,5 +49,53 @@ fn steady_traffic_with_loss_disorder_and_restarts_allocates_nothing() {
     for (stage, format) in [("na62-rich:hold=1ms", Format::Mgp), ("na62-mep:hold=1ms", Format::Mep)]
     {
         assert_steady(&[stage], &rough(traffic(&mut Rng::with_seed(2), format, &events)));
+    }
+}
+
+#[test]
+fn nor_does_an_ordering_stage_on_traffic_that_it_has_never_seen() {
+    let assemble = "assemble:slot=u16be@4%512,slots=512,size=2";
+    let each = format!("{assemble},each=source");
+    let stages = [
+        "reorder",
+        "sort",
+        "sort:ordered=true",
+        "merge",
+        "merge:parts=any",
+        assemble,
+        &each,
+        "na62-mep",
+        "na62-rich",
+    ];
+    for (stage, limits) in
+        stages.iter().flat_map(|stage| ["", "hold=3ms,memory=256k"].map(|own| (stage, own)))
+    {
+        let rng = &mut Rng::with_seed(1);
+        let mut sent = Vec::new();
+        if !stage.starts_with("na62") {
+            // More senders than the table takes, one long frame, and then keys in any order.
+            sent.extend((0..10_000).map(|n| keyed(n * 30 * US, n as u16, (n / 500) as u32)));
+            sent.extend((0..5000).map(|n| keyed(400 * MS + n * US, n as u16 % 7, rng.u32(..9000))));
+        }
+        for pause in 1..4 {
+            let erratic = erratic_traffic(rng, stage, None).into_iter();
+            sent.extend(erratic.map(|own| Datagram {
+                at: own.at + pause * 3000 * MS,
+                channel: 0,
+                ..own
+            }));
+        }
+        let spec = format!("{stage}{}{limits}", if stage.contains(':') { "," } else { ":" });
+        let mut rig = Rig::with_stages(Shortage::Drop, &[&spec]);
+        let allocations = allocation_counter::measure(|| {
+            for Datagram { at, sender, data, .. } in &sent {
+                rig.engine.advance(*at);
+                rig.engine
+                    .receive(|intake| intake.payload(0, address(*sender).into(), data[..].into()));
+            }
+            while !rig.engine.flush_stages() {}
+        });
+        assert_eq!(allocations.count_total, 0, "{spec}");
+        assert!(rig.ledger().records.emitted > 1000, "{spec}");
     }
 }

@@ -11,7 +11,7 @@ use crate::rig::play::{Datagram, MS, Outcome, US, play};
 
 /// Keys that creep, repeat, step back, leap and restart, in one of the formats, sometimes damaged.
 /// With `uniform`, every NA62 packet has that many fragments, and every RICH fragment as many hits.
-fn erratic_traffic(rng: &mut Rng, stage: &str, uniform: Option<u8>) -> Vec<Datagram> {
+pub fn erratic_traffic(rng: &mut Rng, stage: &str, uniform: Option<u8>) -> Vec<Datagram> {
     let (mut keys, mut counters, mut at) = ([rng.u64(..); 4], [0_u8; 4], 0);
     let (calm, longest_pause) = (rng.u32(8..200), US << rng.u8(..12));
     let mut next = |_| {

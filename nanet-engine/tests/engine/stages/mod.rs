@@ -1,14 +1,17 @@
 //! Each stage against a plain model.
 
+mod advice;
 mod allocation;
 mod any_input;
 mod assemble;
 mod fields;
 mod lengths;
 mod lz4;
+mod memory;
 mod mep;
 mod merge;
 mod one_fault;
+mod progress;
 mod reorder;
 mod rich;
 mod rising;
