@@ -1,15 +1,18 @@
 //! Each stage against a plain model.
 
+mod advice;
 mod allocation;
 mod any_input;
 mod assemble;
 mod fields;
 mod lengths;
 mod lz4;
+mod memory;
 mod mep;
 mod merge;
 mod offsets;
 mod one_fault;
+mod progress;
 mod reorder;
 mod rich;
 mod rising;
