@@ -64,11 +64,14 @@ fn nor_does_an_ordering_stage_on_traffic_that_it_has_never_seen() {
         "merge:parts=any",
         assemble,
         &each,
+        "assemble:key=u32be@0,at=u16be@4%512*5,bytes=u8@3*200+2600,max=50k,step=0",
+        "assemble:key=u32be@0,at=u16be@4%512*5,last=u8@5==3,max=2k",
+        "assemble:at=u32be@0*3+u16be@4,bytes=4",
         "na62-mep",
         "na62-rich",
     ];
     for (stage, limits) in
-        stages.iter().flat_map(|stage| ["", "hold=3ms,memory=256k"].map(|own| (stage, own)))
+        stages.iter().flat_map(|stage| ["", "hold=3ms,memory=512k"].map(|own| (stage, own)))
     {
         let rng = &mut Rng::with_seed(1);
         let mut sent = Vec::new();
