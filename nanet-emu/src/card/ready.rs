@@ -14,8 +14,7 @@ use crate::link::Parts;
 use crate::link::pcap::{Recorder, Standby};
 use crate::monitor::{LedgerReader, Upstream, Watcher, metrics};
 use crate::poll::{DataPath, PollThread};
-use crate::sys::memory;
-use crate::sys::privilege::{self, FileUser};
+use crate::sys::{memory, privilege};
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
 pub struct ReadyCard {
@@ -49,15 +48,12 @@ impl ReadyCard {
         self.metrics.as_ref()?.local_addr().ok()
     }
 
-    /// Drops this thread's capabilities first, so that the card's threads inherit none.
+    /// Drops this thread's capabilities. None of the card's threads starts with any.
     pub fn serve(self) -> Result<Card> {
-        let standby = {
-            let _user = self.recorder.as_ref().and_then(Recorder::owner).map(FileUser::assume);
-            privilege::drop_capabilities().cannot("drop capabilities")?;
-            self.recorder.map(Recorder::spawn).transpose()?
-        };
+        let standby = self.recorder.map(Recorder::spawn).transpose()?;
         let Parts { workers, monitors, diversions, .. } = self.parts;
         workers.into_iter().try_for_each(|worker| worker.spawn())?;
+        privilege::drop_capabilities().cannot("drop capabilities")?;
         memory::map_for_stages();
         let data_path = Arc::new(DataPath::spawn(diversions, self.threads)?);
 
@@ -70,7 +66,7 @@ impl ReadyCard {
         let shared = Arc::new(SharedState::new(data_path, ledger, self.wait_clients)?);
         let _control = control::Server::spawn(self.device, Arc::clone(&shared))?;
 
-        // Nothing else can refuse the start now, so the files' old contents may go.
+        // Nothing else can refuse the start now, so the files are the card's for good.
         let recording = standby.map(Standby::begin).transpose()?;
         shared.data_path.begin()?;
         Ok(Card { _control, _metrics, watch, shared, recording })

@@ -9,13 +9,14 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use clop::{Buffer, ClopConfig, Frame, Poll, Ring};
+use log::warn;
 use nanet_engine::units;
 use serde_json::json;
 
-use super::{DeviceArgument, npy, print, print_aside, print_error, stop_flag};
+use super::{DeviceArgument, OverwriteArgument, npy, print, print_aside, print_error, stop_flag};
 use crate::cli::traffic::pattern::Verifier;
 use crate::error::{Context, Error, Result};
-use crate::sys::output::Claim;
+use crate::sys::output::{self, Claim};
 
 /// How soon a signal or silence is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -68,6 +69,8 @@ pub struct Arguments {
     /// Write a JSON line for each record here
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
+    #[command(flatten)]
+    old_files: OverwriteArgument,
     /// Exit after this much silence following data
     #[arg(long, value_name = "D", value_parser = units::duration)]
     idle_exit: Option<Duration>,
@@ -119,7 +122,10 @@ pub fn main(arguments: &Arguments) -> Result<()> {
 impl Arguments {
     /// Those of `--out`, `--mask`, `--keys`, `--events` and `--records`.
     fn claim_files(&self) -> Result<[Option<Claim>; 5]> {
-        let claim = |path: &Option<PathBuf>| path.as_deref().map(Claim::new).transpose();
+        let policy = self.old_files.policy();
+        let claim = |path: &Option<PathBuf>| {
+            path.as_ref().map(|own| output::claim(own, policy)).transpose()
+        };
         let Self { out, mask, keys, events, records, .. } = self;
         Ok([claim(out)?, claim(mask)?, claim(keys)?, claim(events)?, claim(records)?])
     }
@@ -169,6 +175,7 @@ impl Outputs {
                 mask: array(mask, "|b1")?,
                 keys: array(keys, "<u8")?,
                 left_out: 0,
+                holes: 0,
             },
             events: create(events)?,
             records: create(records)?,
@@ -233,6 +240,7 @@ impl Outputs {
 
     fn finish(mut self, ring: &Ring) -> Result<()> {
         self.flush()?;
+        self.files().try_for_each(|own| own.write(|file| output::confirm(file.get_ref())))?;
         let ([buffers, records, bytes], lost) = (self.totals, ring.totals().lost);
         let mut summary =
             format!("received {records} records, {bytes} bytes, in {buffers} buffers; {lost} lost");
@@ -244,6 +252,13 @@ impl Outputs {
         }
         if lost > 0 {
             print_aside("help: the card's log names each loss, with its remedy");
+        }
+        if let Arrays { data: Some((array, _)), mask: None, holes: count @ 1.., .. } = &self.arrays
+        {
+            let name = array.path.display();
+            warn!(
+                "{count} slots never came, and are zeros in {name}\nhelp: --mask FILE.npy says which"
+            );
         }
         if let count @ 1.. = self.arrays.left_out {
             return Err(Error::new(format!("{count} records did not fit the arrays")).help(
@@ -272,6 +287,8 @@ struct Arrays {
     keys: Option<(Output, npy::Array)>,
     /// Records that are in none of the files, since one had no place for them.
     left_out: u64,
+    /// Slots that did not come, and are zeros in `data`.
+    holes: usize,
 }
 
 impl Arrays {
@@ -280,7 +297,7 @@ impl Arrays {
     }
 
     fn write(&mut self, record: &[u8]) -> Result<()> {
-        let Self { data, mask, keys, left_out } = self;
+        let Self { data, mask, keys, left_out, holes } = self;
         let frame = Frame::parse(record);
         let (present, key, axes): (Vec<u8>, _, _);
         let rows: &mut [(_, &[usize], &[u8])] = match frame {
@@ -303,6 +320,7 @@ impl Arrays {
             *left_out += 1;
             return Ok(());
         }
+        *holes += frame.map_or(0, |frame| frame.missing());
         for (file, shape, row) in rows {
             if let Some((output, array)) = file {
                 output.write(|file| array.append(file, shape, row))?;
@@ -327,11 +345,13 @@ struct Output {
 impl Output {
     fn create(claim: Claim) -> Result<Self> {
         let path = claim.path().into();
-        Ok(Self { file: BufWriter::with_capacity(256 << 10, claim.replace()?), path })
+        let file = claim.commit().map_err(output::error)?;
+        Ok(Self { file: BufWriter::with_capacity(256 << 10, file), path })
     }
 
     fn write(&mut self, write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>) -> Result<()> {
-        write(&mut self.file).cannot(format_args!("write to {}", self.path.display()))
+        (write(&mut self.file).cannot(format_args!("write to {}", self.path.display())))
+            .map_err(|error| error.help("make room, or name another file"))
     }
 }
 

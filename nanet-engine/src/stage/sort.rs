@@ -25,7 +25,7 @@ impl Keyed for Sort {
         self.0.claim(record, output)
     }
 
-    /// A key that sources share waits for all their records, so that it can go out by source.
+    /// A key that sources share goes out by source, so it waits for all their records.
     #[inline(always)]
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {
         let mut sources = parts.map(Part::source);

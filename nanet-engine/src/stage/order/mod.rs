@@ -181,6 +181,9 @@ impl<K: Keyed> Orders<K> {
                 from = claim.bytes.end;
             }
         }
+        if K::HAS_SPANS {
+            self.with(0, |order, core| order.advance(core, cx));
+        }
     }
 
     /// Finds a record's source, or counts the record as lost.

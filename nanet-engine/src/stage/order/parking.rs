@@ -3,6 +3,7 @@
 use super::duplicates::{self, Novelty};
 use super::key::LOWEST;
 use super::state::{Core, Order};
+use super::store::Arrivals;
 use super::track::{Fall, Presence, Track};
 use super::{Context, Group, Id, Keyed, Part, Position, Progress, Wrap};
 
@@ -19,8 +20,9 @@ impl Order {
         let has_paused = time.saturating_sub(track.heard) >= rules.grace;
         let is_waking = has_paused || track.count < 2;
         let span = if K::HAS_SPANS { part.span.into() } else { 0 };
-        let last = match is_waking {
-            true => self.unwrap_after_silence(part.position + span, track, rules.wrap),
+        let has_leapt = track.latest - track.level > rules.wrap.range >> 2;
+        let last = match is_waking || has_leapt {
+            true => self.unwrap_anew(part.position + span, track, rules.wrap),
             false => rules.wrap.near(track.level, part.position + span),
         };
         (part.position, track.heard, self.heard) = (last - span, time, time);
@@ -38,13 +40,18 @@ impl Order {
             _ if K::HAS_SPANS && part.is_overtaken => LOWEST,
             true if steps_back => track.latest,
             true => track.level,
+            // Without this, a run that lost its first key would take the next run's, and so on for ever.
+            false
+                if K::GROUP == Group::Single && track.latest == track.former && track.count > 1 =>
+            {
+                track.lowest.max(track.level.min(track.mark))
+            }
             false => track.level.min(track.mark),
         };
         let fits = matches!(novelty, Novelty::New(_))
             && at >= own_floor
             && at >= self.run.floor + Position::from(K::GROUP != Group::Open);
-        let is_plain =
-            fits && track.behind_since.is_none() && !(is_waking && self.tally.fallen > 0);
+        let is_plain = fits && track.behind_since.is_none();
         if !is_plain && !self.judge(id, Signs { novelty, at, fits, has_paused }, core, cx) {
             return;
         }
@@ -53,20 +60,41 @@ impl Order {
         if let (Novelty::New(count), false) = (novelty, K::GROUP == Group::Open) {
             duplicates::remember_part(track, part, count, &core.rules, &mut core.seen);
         }
-        if !(K::HAS_SPANS && part.is_overtaken && last < track.latest) {
-            track.go_to(last);
+        let (steps_down, is_first) = (last < track.latest, track.count == 0);
+        if !(K::HAS_SPANS && part.is_overtaken && steps_down) {
+            track.go_to(last, &core.rules);
+        }
+        if K::GROUP == Group::Single {
+            track.lowest = track.lowest.min(last);
         }
         if track.is_awaited() {
             (self.run.head, self.run.went_on) = (last, time);
         }
-        self.run.began = self.run.began.min(time);
-        if core.rules.is_ordered {
+        if core.rules.is_ordered || steps_down && last < self.watermark {
             self.note_watermark(index, core);
         }
-        if is_waking {
-            self.run.census = None;
-        }
         self.enqueue(id, core, cx);
+        if has_paused || is_first {
+            self.wake(index, id, core, cx);
+        }
+    }
+
+    /// Notes that a source has broken a silence with this part.
+    #[inline(never)]
+    fn wake<K: Keyed>(
+        &mut self,
+        index: usize,
+        id: Id,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let track = &mut core.sources.all[index].track;
+        (track.woke, self.run.woke_at) = (track.heard, track.heard);
+        self.run.began = self.run.began.min(track.heard);
+        self.run.census.take_if(|census| track.latest < census.sending);
+        if self.tally.fallen > 0 && self.only.is_none() {
+            self.bring_along(id, core, cx);
+        }
     }
 
     #[cold]
@@ -77,13 +105,14 @@ impl Order {
         }
     }
 
-    /// A key is near its own source, or near where the stream has gone on to, if that is nearer.
+    /// After a silence or a leap, a key is near its own source, or near where the stream has gone on to, if that is nearer.
     #[inline(never)]
-    fn unwrap_after_silence(&self, key: i128, track: &Track, wrap: Wrap) -> Position {
+    fn unwrap_anew(&self, key: i128, track: &Track, wrap: Wrap) -> Position {
         let (floor, head) = (self.run.floor, self.run.head);
         let own = [track.level, floor, head, track.latest].into_iter().find(|&at| at > LOWEST);
         let own = own.unwrap_or_else(|| wrap.key(key));
-        let anchors = [own].into_iter().chain([floor, head].into_iter().filter(|&at| at > own));
+        let anchors =
+            [own].into_iter().chain([track.latest, floor, head].into_iter().filter(|&at| at > own));
         let nearest = anchors.min_by_key(|&anchor| (wrap.near(anchor, key) - anchor).abs());
         wrap.near(nearest.unwrap_or(own), key)
     }
@@ -113,10 +142,7 @@ impl Order {
         // A source that began below the floor has nothing to catch up with, unless another went on.
         let is_alone =
             track.count == 0 && track.behind_since.is_some_and(|since| self.run.went_on <= since);
-        let is_fallen = match &track.fall {
-            Some(fall) => !(fits && fall.is_over::<K>(part, track)),
-            None => fits && (has_paused || track.count == 0) && self.falls_along(part, core),
-        };
+        let is_fallen = track.fall.is_some_and(|fall| !(fits && fall.is_over::<K>(part, track)));
         if fits && !is_alone && !is_fallen {
             self.change(index, core, |track| (track.behind_since, track.fall) = (None, None));
             return true;
@@ -127,23 +153,65 @@ impl Order {
         false
     }
 
-    /// When all that were sending have fallen, a source that wakes near their keys falls with them.
-    fn falls_along<K>(&self, part: &Part, core: &Core<K>) -> bool {
-        let (all, grace) = (&core.sources.all, core.rules.grace);
-        let fallen = &all[self.run.fallen].track;
-        let (Some(fall), Some(since)) = (fallen.fall, fallen.behind_since) else { return false };
+    /// When all that were sending have fallen, those that have just woken near their keys fall too.
+    /// The part `newest` is the last that has been placed.
+    #[cold]
+    fn bring_along<K: Keyed>(&mut self, newest: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        let (members, grace) = (self.members(&core.sources), core.rules.grace);
+        let Track { fall: Some(fall), behind_since: Some(fell), latest, count: 1.., .. } =
+            core.sources.all[self.run.fallen].track
+        else {
+            return;
+        };
+        let since = fell.saturating_sub(grace);
         let is_sending = |track: &Track| {
             track.is_awaited()
                 && track.behind_since.is_none()
-                && track.heard > since.saturating_sub(grace)
+                && track.count > 0
+                && track.heard > since
         };
-        (fallen.is_awaited()
-            && fallen.count > 0
-            && part.since > self.run.began.saturating_add(grace))
-            && (part.position - fall.latest).abs() <= (part.position - fallen.latest).abs()
-            && !self
-                .members(&core.sources)
-                .any(|at| at != part.source() && is_sending(&all[at].track))
+        let follows = |track: &Track| {
+            track.woke > since.max(self.run.began.saturating_add(grace))
+                && (track.latest - fall.latest).abs() <= (track.latest - latest).abs()
+        };
+        let tracks = core.sources.all[members.clone()].iter().map(|source| &source.track);
+        let mut sending = tracks.filter(|track| is_sending(track));
+        if self.run.woke_at <= since
+            || !(sending.by_ref().take(self.tally.fallen).all(follows) && sending.next().is_none())
+        {
+            return;
+        }
+        for index in members {
+            let Track { latest, woke, .. } = core.sources.all[index].track;
+            if is_sending(&core.sources.all[index].track) {
+                let number = core.next_track();
+                self.run.parked_at = self.run.parked_at.max(woke);
+                self.change(index, core, |track| {
+                    track.start_afresh(number);
+                    (track.fall, track.behind_since) = (Some(Fall::at(latest, true)), Some(woke));
+                });
+            }
+        }
+
+        // What they have sent since they woke leaves the order.
+        let has_fallen = |part: &Part, core: &Core<K>| {
+            let track = &core.sources.all[part.source()].track;
+            track.count == 0 && track.behind_since.is_some_and(|since| since <= part.since)
+        };
+        let mut next = Some(newest);
+        while let Some(id) = next.filter(|&id| cx.store[id].since > since) {
+            next = Arrivals::before(id, &cx.store);
+            if let Some(node) = cx.store.waits_at(id).filter(|_| has_fallen(&cx.store[id], core)) {
+                cx.store.take(node, &mut self.waiting, &mut core.parts);
+                for at in 0..core.parts.len() {
+                    match core.parts[at] {
+                        id if has_fallen(&cx.store[id], core) => set_aside(id, core, cx),
+                        id => self.enqueue(id, core, cx),
+                    }
+                }
+                core.parts.clear();
+            }
+        }
     }
 
     fn park<K: Keyed>(
@@ -159,35 +227,51 @@ impl Order {
         self.measure_parked(part, &core.log, &mut core.sources.all[index].lag);
         let source = &mut core.sources.all[index];
         let fall = falls.then(|| {
-            let mut fall = Fall::after(source.track.fall, part, signs.has_paused);
+            let mut fall = source.track.fall.unwrap_or(Fall::at(position, signs.has_paused));
+            fall.add(part);
             fall.is_sure = fall.count > source.track.count.max(1)
                 || rules.is_ordered && fall.count > 1 && source.progress == Progress::Latest
                 || fall.is_after_pause && fall.count > rules.window as u64;
             fall
         });
-        if falls || position != self.run.floor || !self.run.is_firm {
+        let is_new_fall = falls && source.track.fall.is_none() && source.track.count > 0;
+        // One record of the last gap, or the rest of what has just gone out, is only late.
+        let fills_gap = K::GROUP == Group::Single
+            && is_new_fall
+            && position < source.track.level
+            && self.run.gap.contains(&position);
+        if fills_gap {
+            self.run.gap = 0..0;
+        } else if falls || position != self.run.floor || !self.run.is_firm {
             if source.track.behind_since.is_none() && source.is_awaited() {
                 self.run.parked_at = time;
             }
-            if falls && source.track.count > 0 {
+            if is_new_fall && self.tally.fallen == 0 {
                 self.run.fallen = index;
             }
             self.change(index, core, |track| {
                 (track.fall, track.behind_since) = (fall, track.behind_since.or(Some(time)));
             });
         } else if let Novelty::New(count) = signs.novelty {
-            // The rest of what has just gone out is only late.
             duplicates::remember_part(&mut source.track, part, count, rules, &mut core.seen);
         }
 
-        // The parts of a frame stay together, in case they make a stray.
-        cx.store[id].node = None;
-        if K::GROUP == Group::Frame {
-            let node =
-                core.sources.all[index].parked.entry(position, None, &mut cx.store.held.nodes);
-            cx.store.link(node, id);
+        set_aside(id, core, cx);
+        if is_new_fall && self.only.is_none() {
+            self.bring_along(id, core, cx);
         }
         self.restart_if_due(time, &core.rules);
+    }
+}
+
+/// The parked parts of a frame stay together, in case they make a stray.
+fn set_aside<K: Keyed>(id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    let Part { position, source, .. } = cx.store[id];
+    cx.store[id].node = None;
+    if K::GROUP == Group::Frame {
+        let parked = &mut core.sources.all[usize::from(source)].parked;
+        let node = parked.entry(position, None, &mut cx.store.held.nodes);
+        cx.store.link(node, id);
     }
 }
 
@@ -203,13 +287,14 @@ struct Signs {
 }
 
 impl Fall {
-    fn after(earlier: Option<Self>, part: &Part, is_after_pause: bool) -> Self {
-        let (lowest, latest) = (part.position, part.last());
-        let first =
-            Self { latest, lowest, highest: latest, count: 0, is_after_pause, is_sure: false };
-        let fall = earlier.unwrap_or(first);
-        let (lowest, highest) = (fall.lowest.min(lowest), fall.highest.max(latest));
-        Self { latest, lowest, highest, count: fall.count + 1, ..fall }
+    fn at(latest: Position, is_after_pause: bool) -> Self {
+        Self { latest, lowest: latest, highest: latest, count: 0, is_after_pause, is_sure: false }
+    }
+
+    fn add(&mut self, part: &Part) {
+        (self.lowest, self.highest) =
+            (self.lowest.min(part.position), self.highest.max(part.last()));
+        (self.latest, self.count) = (part.last(), self.count + 1);
     }
 
     /// Whether the source has leapt back: by more than the span of the fall, and more than its

@@ -31,9 +31,10 @@ impl Order {
     ) {
         let mut horizon = position;
         if K::HAS_SPANS {
-            let passed = if self.tally.awaited > 0 { self.watermark } else { LOWEST };
+            let has_all = self.tally.awaited > 0 && !self.is_anyone_away(core, cx.clock);
+            let passed = if has_all { self.watermark } else { LOWEST };
             horizon = horizon.max(self.run.limit).max(passed - core.rules.reach - 1);
-            if self.is_complete(node, core, &cx.store) && !self.is_anyone_away(core, cx.clock) {
+            if self.is_complete(node, core, &cx.store) {
                 horizon = HIGHEST;
             }
         }
@@ -64,7 +65,10 @@ impl Order {
             {
                 return true;
             }
-            if self.is_anyone_away(core, cx.clock) {
+            // More may come for an open key that is only reached, but not after the grace.
+            let is_open =
+                K::GROUP == Group::Open && !is_passed && !self.is_complete(node, core, store);
+            if is_open || self.is_anyone_away(core, cx.clock) {
                 let end = store.held.nodes[node].first.saturating_add(core.rules.grace);
                 if cx.clock < end {
                     self.wake_by(end);
@@ -72,7 +76,8 @@ impl Order {
                 }
             }
             let may_go = is_reached && self.knows_all_sources(position, core);
-            if may_go && (is_passed || self.all_have_sent(position, core))
+            if may_go
+                && (is_passed || K::GROUP == Group::Open || self.all_have_sent(position, core))
                 || (may_go || is_next) && self.is_complete(node, core, store)
             {
                 return true;
@@ -188,10 +193,10 @@ impl Order {
         if is_next {
             let track = &mut core.sources.all[index].track;
             track.tick(now.min(self.alarm), &core.rules);
-            track.go_to(position);
+            track.heard = now;
+            track.go_to(position, &core.rules);
             duplicates::remember(track, (position, 0), hash, now, &mut core.seen);
-            (track.heard, self.heard, self.run.floor, self.run.is_firm) =
-                (now, now, position, true);
+            (self.heard, self.run.floor, self.run.is_firm) = (now, position, true);
             self.timing.newest = (now, index);
         }
         is_next

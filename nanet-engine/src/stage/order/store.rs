@@ -230,6 +230,12 @@ impl<'a> Store<'a> {
         iter::successors(self.held.nodes[node].head, |&id| self[id].next)
     }
 
+    /// The node at which a part that has been placed waits in order, unless it is parked.
+    #[inline(always)]
+    pub(super) fn waits_at(&self, id: Id) -> Option<Id> {
+        self[id].node.filter(|&node| self.held.nodes[node].is_waiting)
+    }
+
     /// Takes a key out of its tree, and adds its parts to a list.
     #[inline(always)]
     pub(super) fn take(&mut self, node: Id, tree: &mut Tree, parts: &mut Vec<Id>) {
@@ -312,6 +318,10 @@ impl Arrivals {
     #[inline(always)]
     pub fn after(id: Id, store: &Store<'_>) -> Option<Id> {
         store[id].newer
+    }
+
+    pub fn before(id: Id, store: &Store<'_>) -> Option<Id> {
+        store[id].older
     }
 
     #[inline(always)]

@@ -31,13 +31,17 @@ pub struct Track {
     /// Tells its records from all others that have been [seen](super::seen).
     pub number: u32,
     pub presence: Presence,
-    /// When it last sent a record.
+    /// When it last sent a record, and when it last broke a grace of silence.
     pub heard: u64,
+    pub woke: u64,
     /// Its records that were not parked, and the position of the latest.
     pub count: u64,
     pub latest: Position,
     /// The highest position that two of them in a row have reached, which no one bad key can move.
     pub level: Position,
+    /// The lowest position of this run, and the highest of the run before.
+    pub lowest: Position,
+    pub former: Position,
     /// No position and slot above this can be a repeat.
     pub ceiling: (Position, u32),
     /// Since when its records have been parked.
@@ -47,6 +51,8 @@ pub struct Track {
     pub mark: Position,
     lows: [Position; TICKS + 1],
     end_of_tick: u64,
+    /// Samples of how far it had come in the last half of a grace, the latest last.
+    trail: [(u64, Position); 5],
 }
 
 impl Default for Track {
@@ -55,6 +61,10 @@ impl Default for Track {
             number: 0,
             presence: Presence::default(),
             heard: 0,
+            woke: 0,
+            lowest: HIGHEST,
+            former: LOWEST,
+            trail: [(0, LOWEST); 5],
             count: 0,
             latest: LOWEST,
             level: LOWEST,
@@ -76,18 +86,37 @@ impl Track {
 
     /// Forgets where the source has been.
     pub fn start_afresh(&mut self, number: u32) {
-        *self = Self { number, presence: self.presence, heard: self.heard, ..Self::default() };
+        let Self { presence, heard, ceiling: (former, _), .. } = *self;
+        *self = Self { number, presence, heard, former, ..Self::default() };
     }
 
     /// Notes a record that is not parked.
     #[inline(always)]
-    pub fn go_to(&mut self, position: Position) {
+    pub fn go_to(&mut self, position: Position, rules: &Rules) {
         if position < self.latest {
-            (self.mark, self.lows[TICKS]) =
-                (self.mark.min(position), self.lows[TICKS].min(position));
+            self.mark = self.mark.min(position);
+            self.lows[TICKS] = self.lows[TICKS].min(position);
+            self.level = self.level.max(position);
+        } else {
+            self.level = self.level.max(self.latest);
         }
-        self.level = self.level.max(self.latest.min(position));
+        if self.heard.saturating_sub(self.trail[4].0) > rules.grace / 8 {
+            self.sample(position);
+        }
         (self.latest, self.count) = (position, self.count + 1);
+    }
+
+    #[inline(never)]
+    fn sample(&mut self, position: Position) {
+        self.trail.rotate_left(1);
+        // A source that has only just come to a key was still below it until then.
+        self.trail[4] = (self.heard, position - Position::from(position > self.latest));
+    }
+
+    /// How far it had come when it was first heard after `time`.
+    pub fn reached(&self, time: u64) -> Position {
+        let sample = self.trail.iter().find(|&&(at, _)| at > time);
+        sample.map_or(HIGHEST, |&(_, position)| position).min(self.latest)
     }
 
     /// Brings the mark up to `time`.
