@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use super::order::{
-    Claim, Context, Due, Gap, Group, Key, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules, Sources,
+    Claim, Context, Due, Gap, Group, Key, Keyed, MAX_SOURCES, MAX_WINDOW, Needs, Ordered, Part,
+    Rules, Sources,
 };
 use super::{Options, Output, Record, Stage};
 use crate::error::Result;
 
 const GRACE: Duration = Duration::from_millis(100);
-const MAX_WINDOW: i128 = 1 << 16;
 
 struct Reorder(Key);
 

@@ -44,7 +44,7 @@ use least::Least;
 use memory::Memory;
 pub use memory::{Budget, Needs, reserve};
 pub use outbox::Outbox;
-pub use rules::{ANY_PARTS, GRACE, Rules};
+pub use rules::{ANY_PARTS, GRACE, MAX_WINDOW, Rules};
 use seen::Seen;
 pub use slab::Id;
 pub use sources::{By, MAX_SOURCES, Origin, Source, Sources};

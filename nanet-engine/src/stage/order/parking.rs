@@ -40,12 +40,7 @@ impl Order {
             _ if K::HAS_SPANS && part.is_overtaken => LOWEST,
             true if steps_back => track.latest,
             true => track.level,
-            // Without this, a run that lost its first key would take the next run's, and so on for ever.
-            false
-                if K::GROUP == Group::Single && track.latest == track.former && track.count > 1 =>
-            {
-                track.lowest.max(track.level.min(track.mark))
-            }
+            false if K::GROUP == Group::Single => track.level.min(track.mark).max(track.start()),
             false => track.level.min(track.mark),
         };
         let fits = matches!(novelty, Novelty::New(_))

@@ -13,6 +13,7 @@ pub const GRACE: Duration = Duration::from_millis(50);
 const PATIENCE: Duration = Duration::from_secs(1);
 /// The marks move this many times in a grace.
 pub const TICKS: usize = 4;
+pub const MAX_WINDOW: Position = 1 << 16;
 pub const ANY_PARTS: u32 = u32::MAX;
 
 pub struct Rules {

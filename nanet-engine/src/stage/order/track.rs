@@ -1,7 +1,7 @@
 //! Where one source has been in the present run.
 
 use super::key::{HIGHEST, LOWEST};
-use super::rules::TICKS;
+use super::rules::{MAX_WINDOW, TICKS};
 use super::{Position, Progress, Rules};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -41,7 +41,7 @@ pub struct Track {
     pub level: Position,
     /// The lowest position of this run, and the highest of the run before.
     pub lowest: Position,
-    pub former: Position,
+    former: Position,
     /// No position and slot above this can be a repeat.
     pub ceiling: (Position, u32),
     /// Since when its records have been parked.
@@ -117,6 +117,17 @@ impl Track {
     pub fn reached(&self, time: u64) -> Position {
         let sample = self.trail.iter().find(|&&(at, _)| at > time);
         sample.map_or(HIGHEST, |&(_, position)| position).min(self.latest)
+    }
+
+    /// How low a counter can still be in this run. Once it is where the last run ended, nothing lower
+    /// can come. Else a run that lost its first key would take the next run's, and so on for ever.
+    #[inline(always)]
+    pub fn start(&self) -> Position {
+        match self.count {
+            0 => LOWEST,
+            2.. if self.latest == self.former => self.lowest,
+            _ => self.lowest - MAX_WINDOW,
+        }
     }
 
     /// Brings the mark up to `time`.

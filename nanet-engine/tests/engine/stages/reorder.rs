@@ -51,7 +51,7 @@ proptest! {
     }
 
     #[test]
-    fn a_wild_number_goes_alone_or_is_late(wild in 2000..u32::MAX - 2000, at in 9..199_usize) {
+    fn a_wild_number_goes_alone_or_is_late(wild in 2000..u32::MAX - 2000, at in 1..199_usize) {
         let mut keys: Vec<_> = (1000..1200).collect();
         keys.insert(at, wild);
         let outcome = play(&["reorder:window=8"], &in_a_row(US, keys));
