@@ -2,6 +2,7 @@
 
 import json
 import socket
+import subprocess
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -64,6 +65,29 @@ def test_the_cpp_example(replay: Card, tmp_path: Path, flags: list[str]) -> None
     assert lines == [f"{d.port - PORT} {d.sender[1]} {len(d.payload)}" for d in DATAGRAMS]
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        ("layout.c", []),
+        ("frames.c", ["--stage=assemble:key=u8@0,slot=u8@1,slots=3,size=2,skip=2,hold=1s"]),
+        ("times.c", ["--queue-times"]),
+    ],
+)
+def test_a_program_that_checks_itself(
+    start_card: Callable[..., Card], tmp_path: Path, name: str, options: list[str]
+) -> None:
+    start_card("--channel=udp:127.0.0.1:0", *options)
+    run(build(Path(__file__).with_name(name), tmp_path, *SANITIZE))
+
+
+@pytest.mark.parametrize("name", ["receive.c", "own_memory.cpp"])
+def test_an_example_that_cannot_write_says_so(replay: Card, tmp_path: Path, name: str) -> None:
+    with open("/dev/full", "w") as full:
+        program = build(EXAMPLES / name, tmp_path)
+        done = subprocess.run([program], stdout=full, stderr=subprocess.PIPE)
+    assert done.returncode == 1 and done.stderr.startswith(b"error: cannot write")
+
+
 @either_memory
 def test_every_record_and_row_arrives(replay: Card, scenarios: Path, memory: str) -> None:
     buffers = dump(scenarios, memory)
@@ -97,6 +121,13 @@ def test_geometry_and_timeout(replay: Card, scenarios: Path) -> None:
     assert max(len(buffer["rows"]) for buffer in buffers) == 3
     ages = {b["closed_at"] - b["rows"][0][1] for b in buffers if b["reason"] == TIMEOUT}
     assert ages == {500_000}
+
+
+@either_memory
+def test_a_ring_finishes_and_the_next_takes_over(
+    replay: Card, scenarios: Path, memory: str
+) -> None:
+    assert run(scenarios, "hand_over", memory) == PAYLOADS
 
 
 @either_memory

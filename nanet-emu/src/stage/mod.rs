@@ -4,6 +4,8 @@
 
 mod plugin;
 
+use std::path::Path;
+
 use nanet_engine::channels::ChannelSet;
 #[doc(hidden)]
 pub use nanet_engine::stage::Chain;
@@ -39,12 +41,12 @@ impl Catalog {
         self.0.chain(channels, specs)
     }
 
-    /// [`Self::chain`], whose stages take more memory when they need it.
-    pub(crate) fn growing(
+    /// The same, with the folder that each spec's paths count from. Its stages' memory can grow.
+    pub(crate) fn chain_in<'a>(
         &self,
         channels: ChannelSet,
-        specs: &[impl AsRef<str>],
+        specs: impl Iterator<Item = (&'a Path, &'a str)>,
     ) -> Result<Option<Chain>> {
-        self.0.chain_within(&STAGE_BUDGET, channels, specs)
+        self.0.chain_in(&STAGE_BUDGET, channels, specs)
     }
 }

@@ -1,6 +1,7 @@
 //! Stages by name.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 
 use super::{
@@ -47,20 +48,24 @@ impl Catalog {
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
-        self.chain_within(&Arc::default(), channels, specs)
+        self.chain_in(
+            &Arc::default(),
+            channels,
+            specs.iter().map(|spec| (Path::new(""), spec.as_ref())),
+        )
     }
 
-    /// [`Self::chain`], whose stages may take more memory from a `budget`.
+    /// The same, with a budget for more memory, and the folder that each spec's paths count from.
     #[doc(hidden)]
-    pub fn chain_within(
+    pub fn chain_in<'a>(
         &self,
         budget: &Arc<Budget>,
         channels: ChannelSet,
-        specs: &[impl AsRef<str>],
+        specs: impl Iterator<Item = (&'a Path, &'a str)>,
     ) -> Result<Option<Chain>> {
         let (mut stages, mut hold) = (Vec::new(), 0);
-        for spec in specs.iter().map(AsRef::as_ref) {
-            let stage = self.stage(budget, channels, spec, &mut hold);
+        for (folder, spec) in specs {
+            let stage = self.stage(budget, channels, folder, spec, &mut hold);
             stages.extend(stage.map_err(|error| error.within(format!("stage `{spec}`")))?);
         }
         Ok((!stages.is_empty()).then(|| Chain::new(channels, stages)))
@@ -71,11 +76,13 @@ impl Catalog {
         &self,
         budget: &Arc<Budget>,
         channels: ChannelSet,
+        folder: &Path,
         spec: &str,
         hold: &mut u64,
     ) -> Result<Option<(String, Box<dyn Stage>)>> {
         let (name, options) = spec.split_once(':').unwrap_or((spec, ""));
         let mut options = Options::parse(options, channels)?;
+        options.folder = folder.into();
         (options.chain_hold, options.budget) = (*hold, Arc::clone(budget));
         let stage = match self.0.get(name) {
             Some(make) => Some((name.into(), make(&mut options)?)),

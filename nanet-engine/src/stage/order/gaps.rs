@@ -31,7 +31,7 @@ impl Order {
                 gap.missing = missing.try_into().unwrap_or(u64::MAX);
                 output.count("missing", gap.missing);
                 self.timing.missing = self.timing.missing.saturating_add(gap.missing);
-                self.timing.gaps += 1;
+                (self.timing.gaps, self.run.gap) = (self.timing.gaps + 1, floor + 1..position);
             }
         }
         if gap.is_restart {

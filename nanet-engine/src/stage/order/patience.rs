@@ -3,15 +3,34 @@
 use super::key::{HIGHEST, LOWEST};
 use super::state::{Core, Order};
 use super::track::{Presence, Track};
-use super::{Context, Id, Keyed, Position};
+use super::{Context, Id, Keyed, Position, Source};
 
 /// How far most sources had come at one time. It settles the many keys that are due after it.
 #[derive(Clone, Copy)]
 pub struct Census {
     time: u64,
     /// What most of the sending sources had reached, and most of the awaited.
-    sending: Position,
+    pub sending: Position,
     awaited: Position,
+}
+
+/// Two times in a wait that is over.
+#[derive(Clone, Copy)]
+struct Wait {
+    /// The sources that were heard after this, and are not parked, are the sending ones.
+    midpoint: u64,
+    /// Half a grace before its end. A source that has reached the key only since then is taken to be
+    /// below it, so that a source that is far ahead cannot part two that are close.
+    lately: u64,
+}
+
+impl Wait {
+    /// How far a source had come, if it is sending.
+    fn reached(self, track: &Track) -> Option<Position> {
+        let is_sending =
+            track.heard > self.midpoint && track.behind_since.is_none() && track.count > 0;
+        is_sending.then(|| track.reached(self.lately))
+    }
 }
 
 impl Order {
@@ -36,44 +55,51 @@ impl Order {
             return false;
         }
         let nodes = &cx.store.held.nodes;
-        match cx.store[id].node.filter(|&node| nodes[node].is_waiting) {
+        match cx.store.waits_at(id) {
             // Without `hold`, the wait counts from the key's latest part.
             Some(node) if !core.rules.is_fixed && !is_forced && nodes[node].last > since => {
                 self.arrivals.remove(id, &mut cx.store);
             }
             Some(node) => {
-                let midpoint = since + cx.clock.saturating_sub(since).min(patience) / 2;
-                self.settle_waiting(id, node, midpoint, core, cx);
+                let waited = cx.clock.saturating_sub(since).min(patience);
+                let lately = since + waited - waited.min(core.rules.grace) / 2;
+                self.settle_waiting(
+                    id,
+                    node,
+                    Wait { midpoint: since + waited / 2, lately },
+                    core,
+                    cx,
+                );
             }
             None => self.settle_parked(id, core, cx),
         }
         true
     }
 
-    /// The sources that were heard after `midpoint`, and are not parked, are the sending ones.
     #[inline(always)]
     fn settle_waiting<K: Keyed>(
         &mut self,
         id: Id,
         node: Id,
-        midpoint: u64,
+        wait: Wait,
         core: &mut Core<K>,
         cx: &mut Context<'_, '_>,
     ) {
         let position = cx.store[id].position;
         let holds = |census: &Census| {
             position <= census.sending
-                && (self.heard < census.time || position <= census.awaited)
-                && midpoint < census.time.saturating_add(core.rules.grace / 4)
+                && (self.heard < census.time
+                    || position <= census.awaited && census.sending < HIGHEST)
+                && wait.midpoint < census.time.saturating_add(core.rules.grace / 4)
         };
         let census = match self.run.census.filter(holds) {
             Some(census) => census,
-            None if self.is_outvoted(node, midpoint, core, cx) => {
+            None if self.is_outvoted(node, wait, core, cx) => {
                 self.measure_stray(&cx.store[id]);
                 cx.store.take(node, &mut self.waiting, &mut core.parts);
                 return self.emit_stray(core, cx);
             }
-            None => self.go_on_without_those_below(position, midpoint, core, cx.clock),
+            None => self.go_on_without_those_below(position, wait, core, cx.clock),
         };
         self.run.limit = position.max(cx.store[id].last().min(census.sending));
         self.run.is_firm = position <= census.awaited;
@@ -84,24 +110,23 @@ impl Order {
     fn is_outvoted<K>(
         &self,
         node: Id,
-        midpoint: u64,
+        wait: Wait,
         core: &mut Core<K>,
         cx: &Context<'_, '_>,
     ) -> bool {
         let (position, all) = (cx.store.held.nodes[node].position, &core.sources.all);
-        let tracks = self.members(&core.sources).map(|at| &all[at].track);
-        let sending = tracks.filter(|track| is_sending(track, midpoint));
-        let (voters, below) = sending.fold((0, 0), |(voters, below), track| {
-            (voters + 1, below + usize::from(track.latest < position))
-        });
-        if below == 0 || 2 * below < voters {
+        let (mut voters, mut below, mut is_any_below_now) = (0, 0, false);
+        for Source { track, .. } in &all[self.members(&core.sources)] {
+            if let Some(reached) = wait.reached(track) {
+                (voters, below) = (voters + 1, below + usize::from(reached < position));
+                is_any_below_now |= track.latest < position;
+            }
+        }
+        if !is_any_below_now || 2 * below < voters {
             return false;
         }
-        core.parts.extend(
-            cx.store
-                .parts_of(node)
-                .filter(|&id| !is_sending(&all[cx.store[id].source()].track, midpoint)),
-        );
+        let is_silent = |&id: &Id| wait.reached(&all[cx.store[id].source()].track).is_none();
+        core.parts.extend(cx.store.parts_of(node).filter(is_silent));
         core.parts.sort_unstable_by_key(|&id| cx.store[id].source());
         core.parts.dedup_by_key(|id| cx.store[*id].source());
         2 * below >= voters + core.parts.drain(..).len()
@@ -112,14 +137,11 @@ impl Order {
     fn go_on_without_those_below<K>(
         &mut self,
         position: Position,
-        midpoint: u64,
+        wait: Wait,
         core: &mut Core<K>,
         time: u64,
     ) -> Census {
-        // A level is safe from one bad key.
-        let sending = self.median(core, |track| {
-            is_sending(track, midpoint).then_some(track.level.min(track.latest))
-        });
+        let sending = self.median(core, |track| wait.reached(track));
         for index in self.members(&core.sources).filter(|_| sending.is_some()) {
             let track = &core.sources.all[index].track;
             if track.is_awaited() && track.latest < position {
@@ -144,8 +166,4 @@ impl Order {
         let middle = positions.len().checked_sub(1)? / 2;
         Some(*positions.select_nth_unstable(middle).1)
     }
-}
-
-fn is_sending(track: &Track, midpoint: u64) -> bool {
-    track.heard > midpoint && track.behind_since.is_none() && track.count > 0
 }

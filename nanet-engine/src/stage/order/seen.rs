@@ -6,6 +6,7 @@ use std::hash::BuildHasher;
 
 use rustc_hash::FxBuildHasher;
 
+const LEAST: usize = 4 << 10;
 const MOST: usize = 128 << 10;
 
 /// What a source may send only once.
@@ -41,7 +42,7 @@ impl Seen {
     pub const BYTES_PER_ENTRY: usize = size_of::<Entry>() + size_of::<u32>();
 
     pub fn new(entries: usize) -> Self {
-        let size = 1 << entries.clamp(1, MOST).ilog2();
+        let size = 1 << entries.clamp(LEAST, MOST).ilog2();
         Self { entries: Vec::with_capacity(size), buckets: vec![0; size], next: 0, indexed: 0 }
     }
 

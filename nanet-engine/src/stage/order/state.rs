@@ -74,9 +74,12 @@ pub struct Run {
     pub began: u64,
     pub went_on: u64,
     pub head: Position,
-    /// When a source was last parked, and which one last fell.
+    /// When a source last woke, and when one was last parked. The first of those that have fallen.
+    pub woke_at: u64,
     pub parked_at: u64,
     pub fallen: usize,
+    /// The keys that were last found missing.
+    pub gap: Range<Position>,
     pub next_tick: u64,
     pub census: Option<Census>,
 }
@@ -91,6 +94,8 @@ impl Default for Run {
             began: NEVER,
             went_on: 0,
             head: LOWEST,
+            woke_at: 0,
+            gap: 0..0,
             parked_at: 0,
             fallen: 0,
             next_tick: 0,
@@ -188,12 +193,15 @@ impl Order {
             }
             self.wake_by(cx.clock.saturating_add(core.rules.patience));
         }
-        self.advance(core, cx);
+        // Packets of several keys wait for the batch's end, so that fewer go out in part.
+        if !K::HAS_SPANS {
+            self.advance(core, cx);
+        }
     }
 
     /// Does all that needs no timer.
     #[inline(always)]
-    fn advance<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn advance<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
         loop {
             if self.run.is_ending || self.backlog.is_some() {
                 self.take_backlog(core, cx);

@@ -1,5 +1,6 @@
 //! What a stage keeps, how that grows, and how it goes out when a wait ends.
 
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,7 +19,9 @@ const MIB: usize = 1 << 20;
 /// A live card with one stage, and a ring whose buffers hold eight records each.
 fn live(stage: &str, budget: &Arc<Budget>, buffers: usize) -> (Rig, Reader) {
     let (mut rig, channels) = (Rig::new(Shortage::Drop), [0].into_iter().collect());
-    let chain = Catalog::default().chain_within(budget, channels, &[stage]).unwrap();
+    let chain = Catalog::default()
+        .chain_in(budget, channels, [(Path::new(""), stage)].into_iter())
+        .unwrap();
     rig.engine =
         Engine::new(channels, ChannelSet::default(), Vec::from_iter(chain), Shortage::Drop);
     let (_, reader) = rig.register(&ClopSpec::new(buffers as _, 64 << 10));

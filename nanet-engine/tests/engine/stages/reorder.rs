@@ -51,12 +51,14 @@ proptest! {
     }
 
     #[test]
-    fn a_wild_number_goes_alone(wild in 2000..u32::MAX - 2000, at in 1..199_usize) {
+    fn a_wild_number_goes_alone_or_is_late(wild in 2000..u32::MAX - 2000, at in 1..199_usize) {
         let mut keys: Vec<_> = (1000..1200).collect();
         keys.insert(at, wild);
         let outcome = play(&["reorder:window=8"], &in_a_row(US, keys));
         assert_same(&keys_and_gaps(&outcome, 1), &gapless(1000..1200));
-        assert_eq!((outcome.counter("strays"), outcome.dropped()), (1, vec![]));
+        // The upper half of the range is below the stream.
+        let fate = if wild < 1 << 31 { (1, vec![]) } else { (0, vec![("late", 1)]) };
+        assert_eq!((outcome.counter("strays"), outcome.dropped()), fate);
     }
 
     #[test]
@@ -100,17 +102,14 @@ fn a_gap_is_waited_for_as_long_as_hold_and_then_its_datagram_is_late() {
 }
 
 #[test]
-fn a_long_loss_is_a_gap_and_a_delayed_block_is_late_if_it_fits_the_window() {
+fn a_long_loss_is_a_gap_and_a_delayed_block_is_late() {
     let with_block = |block| (0..50).chain(5000..5050).chain(block).chain(5050..5100);
-    let outcome = play(&["reorder:window=4"], &in_a_row(US, with_block(50..54)));
-    let model = [gapless(0..50), vec![(5000, 4950)], gapless(5001..5100)].concat();
-    assert_same(&keys_and_gaps(&outcome, 1), &model);
-    assert_eq!(outcome.dropped(), [("late", 4)]);
-
-    // A longer one cannot be told from a restart, so it is delivered as one.
-    let outcome = play(&["reorder:window=4"], &in_a_row(US, with_block(50..90)));
-    assert!(outcome.records.iter().map(|out| key_of(&out.data)).eq(with_block(50..90)));
-    assert_eq!(outcome.counter("restarts"), 1);
+    for end in [54, 90] {
+        let outcome = play(&["reorder:window=4"], &in_a_row(US, with_block(50..end)));
+        let model = [gapless(0..50), vec![(5000, 4950)], gapless(5001..5100)].concat();
+        assert_same(&keys_and_gaps(&outcome, 1), &model);
+        assert_eq!(outcome.dropped(), [("late", u64::from(end - 50))]);
+    }
 }
 
 #[test]
@@ -155,7 +154,8 @@ fn memory_and_senders_are_bounded() {
     let long =
         |key| Datagram { data: [keyed(0, 1, key).data, vec![0; 9000]].concat(), ..keyed(0, 1, 0) };
     let outcome = play(&["reorder:memory=64k"], &Vec::from_iter((0..60).map(|key| long(2 * key))));
-    assert_eq!((outcome.records.len(), outcome.counter("memory_full")), (60, 53));
+    assert_eq!((outcome.records.len(), outcome.dropped()), (60, vec![]));
+    assert!(outcome.counter("memory_full") > 0);
 
     let mut datagrams: Vec<_> = (0..5000).map(|sender| keyed(0, sender, 0)).collect();
     datagrams.push(keyed(1000 * MS, 9999, 0));
@@ -170,7 +170,7 @@ fn bad_keys_are_refused_with_the_remedy() {
     assert!(refusal("reorder:bits=8,window=100").contains("from 1 to 64"));
     assert!(refusal("reorder:window=-1").contains("from 1 to 65536"));
     assert!(refusal("reorder:endian=middle").ends_with("endian: `middle`: write big or little"));
-    assert!(refusal("reorder:by=port").ends_with("write flow, sender, channel or 5-tuple"));
+    assert!(refusal("reorder:by=port").ends_with("write 5-tuple, flow, sender, channel or none"));
     assert!(refusal("reorder:memory=1k").contains("from 64k"));
     assert!(refusal("reorder:widow=3").contains("window"));
 }

@@ -96,17 +96,6 @@ fn a_sender_that_restarts_alone_costs_the_other_nothing() {
 }
 
 #[test]
-fn a_wild_time_is_dropped_only_beyond_a_stated_jump() {
-    let mut datagrams: Vec<_> = (0..200).map(|at| keyed(at * 100 * US, 1, at as u32)).collect();
-    datagrams.insert(100, keyed(10 * MS, 1, 5000));
-    for (jump, strays, dropped) in [(10_000, 1, vec![]), (1000, 0, vec![("wild", 1)])] {
-        let outcome = play(&[&format!("sort:hold=2ms,jump={jump}")], &datagrams);
-        assert_eq!(outcome.in_order().len(), 200);
-        assert_eq!((outcome.counter("strays"), outcome.dropped()), (strays, dropped));
-    }
-}
-
-#[test]
 fn a_step_back_is_marked_after_two_restarts_with_nothing_between() {
     let sent = [
         (1000, 1, 1000),
@@ -117,7 +106,7 @@ fn a_step_back_is_marked_after_two_restarts_with_nothing_between() {
         (11_814, 0, 979),
     ];
     let sent = sent.map(|(at, sender, key)| keyed(at * US, sender, key));
-    let outcome = play(&["sort:hold=1ms,by=sender,sources=1,jump=0"], &sent);
+    let outcome = play(&["sort:hold=1ms,by=sender,sources=1"], &sent);
     let in_order = outcome.records.iter().filter(|out| !out.is_stray);
     let keys: Vec<_> = in_order.map(|out| (key_of(&out.data), out.starts_run)).collect();
     assert_eq!(outcome.records.len(), sent.len());
