@@ -5,6 +5,9 @@ use super::state::{Core, Order};
 use super::track::{Presence, Track};
 use super::{Context, Id, Keyed, Position, Source};
 
+/// A census visits every source, so it is kept for this many nanoseconds for each, up to a tick.
+const CENSUS_LIFE: u64 = 20_000;
+
 /// How far most sources had come at one time. It settles the many keys that are due after it.
 #[derive(Clone, Copy)]
 pub struct Census {
@@ -63,13 +66,13 @@ impl Order {
             Some(node) => {
                 let waited = cx.clock.saturating_sub(since).min(patience);
                 let lately = since + waited - waited.min(core.rules.grace) / 2;
-                self.settle_waiting(
-                    id,
-                    node,
-                    Wait { midpoint: since + waited / 2, lately },
-                    core,
-                    cx,
-                );
+                // A source that has gone on below its own key makes it doubtful after just a grace.
+                let mut midpoint = since + waited / 2;
+                if core.sources.all[cx.store[id].source()].track.latest < cx.store[id].position {
+                    midpoint = midpoint.min(since.saturating_add(core.rules.grace));
+                    self.run.census = None;
+                }
+                self.settle_waiting(id, node, Wait { midpoint, lately }, core, cx);
             }
             None => self.settle_parked(id, core, cx),
         }
@@ -86,11 +89,12 @@ impl Order {
         cx: &mut Context<'_, '_>,
     ) {
         let position = cx.store[id].position;
+        let life = core.rules.tick.min(self.members(&core.sources).len() as u64 * CENSUS_LIFE);
         let holds = |census: &Census| {
             position <= census.sending
                 && (self.heard < census.time
                     || position <= census.awaited && census.sending < HIGHEST)
-                && wait.midpoint < census.time.saturating_add(core.rules.grace / 4)
+                && cx.clock <= census.time.saturating_add(life)
         };
         let census = match self.run.census.filter(holds) {
             Some(census) => census,

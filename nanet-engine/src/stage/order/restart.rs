@@ -26,7 +26,7 @@ impl Order {
     }
 
     /// Decides on a parked part whose patience is over. The run ends if most of the sources that
-    /// were heard meanwhile are parked. Otherwise the part is late, or a stray if its source is
+    /// were heard meanwhile, or in the grace before, are parked. Otherwise the part is late, or a stray if its source is
     /// still parked.
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(
@@ -36,11 +36,11 @@ impl Order {
         cx: &mut Context<'_, '_>,
     ) {
         let (index, since) = (cx.store[id].source(), cx.store[id].since);
-        let members = self.members(&core.sources);
+        let (members, lately) = (self.members(&core.sources), since.saturating_sub(core.rules.grace));
         let heard = || {
             core.sources.all[members.clone()]
                 .iter()
-                .filter(|source| source.track.heard >= since && source.received > 0)
+                .filter(|source| source.track.heard >= lately && source.received > 0)
         };
         if self.tally.parked > 0
             && 2 * heard().filter(|source| source.track.behind_since.is_some()).count()
