@@ -5,7 +5,7 @@ use super::key::LOWEST;
 use super::state::{Core, Order};
 use super::store::Arrivals;
 use super::track::{Fall, Presence, Track};
-use super::{Context, Group, Id, Keyed, Part, Position, Progress, Wrap};
+use super::{Context, Group, Id, Keyed, Part, Position, Progress, Sources, Wrap};
 
 impl Order {
     /// Gives a part its position, and makes it wait, parks it or drops it.
@@ -189,21 +189,18 @@ impl Order {
         }
 
         // What they have sent since they woke leaves the order.
-        let has_fallen = |part: &Part, core: &Core<K>| {
-            let track = &core.sources.all[part.source()].track;
+        let has_fallen = |part: &Part, sources: &Sources| {
+            let track = &sources.all[part.source()].track;
             track.count == 0 && track.behind_since.is_some_and(|since| since <= part.since)
         };
         let mut next = Some(newest);
         while let Some(id) = next.filter(|&id| cx.store[id].since > since) {
             next = Arrivals::before(id, &cx.store);
-            if let Some(node) = cx.store.waits_at(id).filter(|_| has_fallen(&cx.store[id], core)) {
-                cx.store.take(node, &mut self.waiting, &mut core.parts);
-                for at in 0..core.parts.len() {
-                    match core.parts[at] {
-                        id if has_fallen(&cx.store[id], core) => set_aside(id, core, cx),
-                        id => self.enqueue(id, core, cx),
-                    }
-                }
+            if let Some(node) =
+                cx.store.waits_at(id).filter(|_| has_fallen(&cx.store[id], &core.sources))
+            {
+                self.take_out(node, has_fallen, core, cx);
+                (0..core.parts.len()).for_each(|at| set_aside(core.parts[at], core, cx));
                 core.parts.clear();
             }
         }

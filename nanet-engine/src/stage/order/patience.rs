@@ -99,8 +99,15 @@ impl Order {
         let census = match self.run.census.filter(holds) {
             Some(census) => census,
             None if self.is_outvoted(node, wait, core, cx) => {
+                // The parts of other sources that have only just come keep their place.
+                let source = cx.store[id].source;
                 self.measure_stray(&cx.store[id]);
-                cx.store.take(node, &mut self.waiting, &mut core.parts);
+                self.take_out(
+                    node,
+                    |part, _| part.source == source || part.since <= wait.lately,
+                    core,
+                    cx,
+                );
                 return self.emit_stray(core, cx);
             }
             None => self.go_on_without_those_below(position, wait, core, cx.clock),
@@ -110,6 +117,7 @@ impl Order {
     }
 
     /// Whether half of the sources that are sending, or have a part in the key, are still below it.
+    /// A counter that has ended more than a window below it is that too.
     #[inline(never)]
     fn is_outvoted<K>(
         &self,
@@ -124,6 +132,9 @@ impl Order {
             if let Some(reached) = wait.reached(track) {
                 (voters, below) = (voters + 1, below + usize::from(reached < position));
                 is_any_below_now |= track.latest < position;
+            }
+            if self.only.is_some() && position - track.latest > core.rules.window as Position {
+                return true;
             }
         }
         if !is_any_below_now || 2 * below < voters {

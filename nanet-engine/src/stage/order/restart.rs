@@ -36,7 +36,8 @@ impl Order {
         cx: &mut Context<'_, '_>,
     ) {
         let (index, since) = (cx.store[id].source(), cx.store[id].since);
-        let (members, lately) = (self.members(&core.sources), since.saturating_sub(core.rules.grace));
+        let (members, lately) =
+            (self.members(&core.sources), since.saturating_sub(core.rules.grace));
         let heard = || {
             core.sources.all[members.clone()]
                 .iter()

@@ -1,5 +1,6 @@
 //! One order, and the steps that it takes. The rules that they apply are in the files beside this.
 
+use std::mem;
 use std::ops::Range;
 
 use super::key::{HIGHEST, LOWEST};
@@ -11,7 +12,7 @@ use super::seen::Seen;
 use super::store::{Arrivals, Held};
 use super::track::{Presence, Tally, Track};
 use super::tree::Tree;
-use super::{Claim, Context, Due, Gap, Group, Id, Keyed, Position, Rules, Sources};
+use super::{Claim, Context, Due, Gap, Group, Id, Keyed, Part, Position, Rules, Sources};
 use crate::error::Result;
 use crate::units::NEVER;
 
@@ -272,6 +273,27 @@ impl Order {
         }
     }
 
+    /// Takes the parts of a key that are `chosen` out of the order, and into `core.parts`.
+    #[cold]
+    pub fn take_out<K: Keyed>(
+        &mut self,
+        node: Id,
+        chosen: impl Fn(&Part, &Sources) -> bool,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let mut parts = mem::take(&mut core.parts);
+        cx.store.take(node, &mut self.waiting, &mut parts);
+        self.lacking = None;
+        parts.retain(|&id| {
+            chosen(&cx.store[id], &core.sources) || {
+                self.enqueue(id, core, cx);
+                false
+            }
+        });
+        core.parts = parts;
+    }
+
     /// Has the stage emit `core.parts`, and frees those that it is done with.
     #[inline(always)]
     pub fn emit<K: Keyed>(
@@ -304,7 +326,7 @@ impl Order {
         }
         for at in 0..core.parts.len() {
             let id = core.parts[at];
-            if std::mem::take(&mut cx.store[id].is_left) {
+            if mem::take(&mut cx.store[id].is_left) {
                 self.arrivals.restore(id, &mut cx.store);
                 self.enqueue(id, core, cx);
             } else {
