@@ -10,6 +10,8 @@ use crate::input::Choices;
 use crate::rig::play::{Datagram, MS, Outcome, US, play_on};
 
 const HOLD: u64 = MS;
+/// For the default grace and patience.
+const LONG_PAUSES: [u64; 8] = [0, 0, 0, 0, 12 * MS, 50 * MS, 500 * MS, 1000 * MS];
 const CHANNELS: u16 = 2;
 
 /// Mostly zeros, which are the calm choices, so that a source settles before it is upset.
@@ -30,6 +32,7 @@ pub fn datagrams(
     let (mut at, mut turn) = (0, 0);
     while !choices.is_spent() {
         at += choices.one_of(&[US, 0, 30 * US, 300 * US, HOLD / 2, HOLD - 1, HOLD, 3 * HOLD]);
+        at += choices.one_of(&LONG_PAUSES);
         let action = choices.below(16);
         turn += if action == 1 { choices.below(4) as u16 } else { 1 };
         let sender = if action == 2 { choices.below(300) as u16 } else { turn % sources };
@@ -66,13 +69,14 @@ pub fn join_options(choices: &mut Choices<'_>) -> String {
     format!("ordered={}{sources}", choices.any::<bool>())
 }
 
-/// Plays the datagrams, and checks what all of these stages promise.
+/// Plays the datagrams, and checks what all of these stages promise. An even number get a `hold`.
 pub fn play(stage: &str, sent: &[Datagram]) -> Outcome {
-    let outcome = play_on(CHANNELS, &[&format!("{stage},hold={HOLD}ns,memory=66k")], sent);
+    let hold = if sent.len().is_multiple_of(2) { format!(",hold={HOLD}ns") } else { String::new() };
+    let outcome = play_on(CHANNELS, &[&format!("{stage}{hold},memory=96k")], sent);
     assert_eq!(outcome.ledger.received, sent.len() as u64, "{stage}");
     assert_eq!(outcome.ledger.emitted, outcome.records.len() as u64, "{stage}");
     assert!(
-        outcome.records.iter().all(|out| out.at - out.arrival <= HOLD),
+        hold.is_empty() || outcome.records.iter().all(|out| out.at - out.arrival <= HOLD),
         "{stage} held too long"
     );
     outcome

@@ -23,7 +23,7 @@ struct Keys {
 impl Keys {
     fn choose(choices: &mut Choices<'_>) -> Self {
         let bits = choices.one_of(&[32, 64, 16, 8, 4, 63]);
-        Self { bits, by: choices.one_of(&["flow", "sender", "channel"]) }
+        Self { bits, by: choices.one_of(&["flow", "sender", "channel", "none"]) }
     }
 
     fn options(&self) -> String {
@@ -71,7 +71,11 @@ fn reorder(input: &[u8]) {
     // But for restarts, a source's numbers go up by one and the gap that is reported.
     let mut latest = HashMap::new();
     for out in outcome.records.iter().filter(|out| !out.is_stray) {
-        let source = if keys.by == "channel" { out.sender % 2 } else { out.sender };
+        let source = match keys.by {
+            "none" => 0,
+            "channel" => out.sender % 2,
+            _ => out.sender,
+        };
         let (key, gap) = (keys.of(&out.data), out.missing_before);
         let follows = |last: u64| keys.wrap(last.wrapping_add(1 + u64::from(gap))) == key;
         assert!(
@@ -97,9 +101,11 @@ fn sort(input: &[u8]) {
 fn merge(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (keys, options) = (Keys::choose(choices), join_options(choices));
-    let (tolerance, parts) = (choices.one_of(&[0, 0, 1, 3, u64::MAX]), choices.one_of(&[1, 2, 3]));
+    let (tolerance, parts) =
+        (choices.one_of(&[0, 0, 1, 3, u64::MAX]), choices.one_of(&[1, 2, 3, usize::MAX]));
     let sent = datagrams(choices);
-    let stage = format!("merge:{},{options},tolerance={tolerance},parts={parts}", keys.options());
+    let count = if parts == usize::MAX { "any".into() } else { parts.to_string() };
+    let stage = format!("merge:{},{options},tolerance={tolerance},parts={count}", keys.options());
     let outcome = play(&stage, &sent);
 
     let (mut came_out, mut incomplete) = (Vec::new(), 0);
@@ -124,6 +130,8 @@ fn merge(input: &[u8]) {
 fn assemble(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (keys, options) = (Keys::choose(choices), join_options(choices));
+    let options =
+        choices.one_of(&[&*options, &*options, "each=source", "each=source,step=0", "step=0"]);
     let slots = choices.one_of(&[4, 1, 2, 12]);
     let sent = datagrams(choices);
     let stage =

@@ -25,7 +25,7 @@ fn check(input: &[u8]) {
         choices.one_of(&["", ",by=none", ",each=source", ",step=0", ",each=source,step=0"]);
     let options = if sources.contains("each") { String::new() } else { join_options(choices) };
     let sent = traffic::datagrams(choices, |choices, sender, key| {
-        let at = [8 * sender as u8 % 32, choices.any()][choices.below(8) / 7];
+        let at = [8 * (sender % 4) as u8, choices.any()][choices.below(8) / 7];
         let at = if stream_bytes.is_some() { at % 8 } else { at };
         let (length, padding) = (choices.one_of(&[32, 8, 0, 7, 40, 41]), choices.below(3));
         let header = [*key as u8, (*key >> 8) as u8, at, length, padding as u8];

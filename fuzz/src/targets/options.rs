@@ -25,17 +25,17 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
         "pcap:run.pcapng@1:7,9",
         "drop=0.01,duplicate=1%,reorder=1,corrupt=0,delay=1ms,seed=7,channel=0",
         "strip:bytes=2",
-        "reorder:offset=1,bits=16,endian=big,by=flow,window=8,hold=1ms,memory=66k",
-        "sort:by=sender,sources=2,ordered=true,memory=66k",
-        "merge:bits=64,tolerance=2,parts=3,by=channel,hold=99years,memory=66k",
-        "assemble:key=u8@0/2,slot=u8@1%2,slots=2,size=4,skip=1,take=length%6,step=2,wrap=99,memory=66k",
-        "assemble:key=u8@0,at=u8@1,bytes=u8@4+9,max=99,skip=u8@6%4,step=0,each=source,memory=66k",
-        "assemble:key=u8@0,at=u8@7*8,last=u8@7==1,max=64,take=8,by=none,memory=66k",
-        "assemble:at=u8@0*16+u8@7*8,bytes=12,wrap=48,skip=2,take=8,memory=66k",
-        "merge:parts=any,step=0,by=5-tuple,memory=66k",
+        "reorder:offset=1,bits=16,endian=big,by=flow,window=8,hold=1ms,memory=96k",
+        "sort:by=sender,sources=2,ordered=true,memory=96k",
+        "merge:bits=64,tolerance=2,parts=3,by=channel,hold=99years,memory=96k",
+        "assemble:key=u8@0/2,slot=u8@1%2,slots=2,size=4,skip=1,take=length%6,step=2,wrap=99,memory=96k",
+        "assemble:key=u8@0,at=u8@1,bytes=u8@4+9,max=99,skip=u8@6%4,step=0,each=source,memory=96k",
+        "assemble:key=u8@0,at=u8@7*8,last=u8@7==1,max=64,take=8,by=none,memory=96k",
+        "assemble:at=u8@0*16+u8@7*8,bytes=12,wrap=48,skip=2,take=8,memory=96k",
+        "merge:parts=any,step=0,by=5-tuple,memory=96k",
         "filter:keep=u16le@0>1&&u8@-1!=0",
-        "na62-mep:sources=1,hold=0s,memory=66k",
-        "na62-rich:window=3,memory=66k",
+        "na62-mep:sources=1,hold=0s,memory=96k",
+        "na62-rich:window=3,memory=96k",
         "lz4-compress:format=block,max=20",
         "lz4-decompress:format=frame,max=1k",
         "pass:descriptor=a,b",
@@ -83,7 +83,7 @@ fn check_stage(text: &str) {
     let is_holding =
         ["reorder", "sort", "merge", "assemble", "na62"].iter().any(|own| text.starts_with(own));
     // A `descriptor` takes all that follows it for its own.
-    let is_small = text.ends_with(",memory=66k") && !text.contains("descriptor");
+    let is_small = text.ends_with(",memory=96k") && !text.contains("descriptor");
     if text.starts_with("plugin") || is_holding && !is_small {
         return;
     }
@@ -99,5 +99,7 @@ fn check_stage(text: &str) {
     };
     let outcome = play(&[text], &Vec::from_iter((0..32).map(datagram)));
     assert_eq!(outcome.ledger.emitted, outcome.records.len() as u64);
-    assert!(outcome.ledger.emitted + outcome.ledger.dropped.values().sum::<u64>() <= 32);
+    // A byte stream's datagram may be cut into several frames.
+    let most = if text.starts_with("assemble") && text.contains("bytes") { 32 * 64 } else { 32 };
+    assert!(outcome.ledger.emitted + outcome.ledger.dropped.values().sum::<u64>() <= most);
 }
