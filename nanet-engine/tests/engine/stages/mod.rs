@@ -13,6 +13,7 @@ mod merge;
 mod offsets;
 mod one_fault;
 mod progress;
+mod reference;
 mod reorder;
 mod rich;
 mod rising;

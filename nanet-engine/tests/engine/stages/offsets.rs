@@ -10,11 +10,11 @@ use proptest::prelude::*;
 use crate::cases;
 use crate::rig::play::{Datagram, MS, Outcome, US, assert_same, jitter, play, refusal};
 
-pub const EVENTS: &str = "assemble:key=u32be@0,at=u32be@4,skip=12,bytes=u32be@8";
-pub const MARKED: &str = "assemble:key=u32be@0,at=u32be@4,skip=12,last=u32be@8==1";
+const EVENTS: &str = "assemble:key=u32be@0,at=u32be@4,skip=12,bytes=u32be@8";
+const MARKED: &str = "assemble:key=u32be@0,at=u32be@4,skip=12,last=u32be@8==1";
 
 /// `more` is the event's length, or whether this is its last datagram.
-pub fn part(time: u64, key: u32, at: usize, more: usize, payload: &[u8]) -> Datagram {
+fn part(time: u64, key: u32, at: usize, more: usize, payload: &[u8]) -> Datagram {
     let header = [key, at as u32, more as u32].map(u32::to_be_bytes);
     Datagram { at: time, channel: 0, sender: 1, data: [&header.concat(), payload].concat() }
 }
