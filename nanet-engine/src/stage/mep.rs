@@ -44,11 +44,12 @@ impl Mep {
         &mut self,
         list: &mut [Fragments<'_>],
         events: u32,
-        due: &Due<'_>,
+        due: &mut Due<'_>,
         cx: &mut Context<'_, '_>,
     ) {
         let number = |source: &Source, _| source.origin.stream as u32;
-        if self.0.describe(list, due.sources, number, &cx.store) && due.gap.is_some() {
+        let in_order = due.gap.map_or(0, |_| events.into());
+        if self.0.describe(list, (due.sources, in_order), number, &cx.store) && in_order > 0 {
             cx.output.count("incomplete", events.into());
         }
         Gap::mark(due.gap, &mut self.0.meta);

@@ -22,15 +22,14 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let key = Key::read(options)?;
     let mut rules = Rules::read(options, key.wrap, GRACE)?;
     rules.reach = options.get::<u64>("tolerance")?.unwrap_or(0).into();
-    let (limit, fragments);
+    let limit;
     if options.get::<String>("parts")?.as_deref() == Some("any") {
-        (rules.parts, limit, fragments) = (ANY_PARTS, MAX_SOURCES, MAX_FRAGMENTS);
+        (rules.parts, limit) = (ANY_PARTS, MAX_SOURCES);
     } else {
         let help = format!("give `parts` from 1 to {MAX_FRAGMENTS}, or parts=any");
         let parts = options.within("parts", 1..=MAX_FRAGMENTS).map_err(|error| error.help(help))?;
         let parts = parts.unwrap_or(1);
-        limit = MAX_SOURCES.min(MAX_FRAGMENTS / parts);
-        (rules.parts, fragments) = (parts as u32, limit * parts);
+        (rules.parts, limit) = (parts as u32, MAX_SOURCES.min(MAX_FRAGMENTS / parts));
     }
     let mut sources = Sources::read(options, limit)?;
     rules.read_sources(options, &mut sources)?;
@@ -40,7 +39,8 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         return Err(error.help("lower `parts`, or give this stage fewer channels"));
     }
     let Rules { reach: tolerance, parts, is_ordered, .. } = rules;
-    let (has_step, writer) = (rules.step.is_some(), Writer::new(limit, fragments));
+    let (has_step, writer) =
+        (rules.step.is_some(), Writer::new(limit, MAX_FRAGMENTS.min(limit * rules.parts as usize)));
     let merge = Merge { key, tolerance, parts, has_step, is_ordered, writer };
     Ordered::new(merge, rules, sources, Needs::default(), options)
 }
@@ -69,10 +69,37 @@ impl Merge {
         first_keys[..due.sources.all.len()].fill(0);
     }
 
+    /// Puts each source's fragments in order, and counts those that it has too many or too few.
+    fn arrange(&self, list: &mut Vec<Fragments<'_>>, due: &Due<'_>, cx: &mut Context<'_, '_>) {
+        let (mut source, mut count, mut sources) = (None, 0, 0);
+        list.retain(|own| {
+            if source.replace(own.source) != Some(own.source) {
+                (count, sources) = (0, sources + 1);
+            }
+            count += 1;
+            count <= self.parts
+        });
+        let extra = due.parts.iter().filter(|&&id| !cx.store[id].is_left).count() - list.len();
+        if extra > 0 {
+            cx.output.discard("extra_parts", extra as u64);
+        }
+        let missing = sources * u64::from(self.parts) - list.len() as u64;
+        if missing > 0 && self.parts != ANY_PARTS && due.gap.is_some() {
+            cx.output.count("missing_parts", missing);
+        }
+        if !self.is_ordered {
+            list.sort_unstable_by_key(|own| (own.rank.0, own.rest));
+        }
+    }
+
     #[inline(always)]
-    fn write(&mut self, list: &mut [Fragments<'_>], due: &Due<'_>, cx: &mut Context<'_, '_>) {
-        let lacks_a_source =
-            self.writer.describe(list, due.sources, |_, place| place as u32, &cx.store);
+    fn write(&mut self, list: &mut [Fragments<'_>], due: &mut Due<'_>, cx: &mut Context<'_, '_>) {
+        let lacks_a_source = self.writer.describe(
+            list,
+            (due.sources, due.gap.is_some().into()),
+            |_, place| place as u32,
+            &cx.store,
+        );
         if lacks_a_source && due.gap.is_some() {
             cx.output.count("incomplete", 1);
         }
@@ -110,34 +137,19 @@ impl Keyed for Merge {
             self.pull(due, cx);
         }
         due.sources.rank();
-        let (mut list, mut extra) = (self.writer.list(), 0);
-        for (&id, arrival) in due.parts.iter().zip(0..).filter(|&(&id, _)| !cx.store[id].is_left) {
+        let mut list = self.writer.list();
+        let parts = due.parts.iter().zip(0..).filter(|&(&id, _)| !cx.store[id].is_left);
+        list.extend(parts.take(MAX_FRAGMENTS).map(|(&id, arrival)| {
             let source = cx.store[id].source();
-            let count = &mut self.writer.counts[source];
-            if *count < self.parts && list.len() < MAX_FRAGMENTS {
-                let rank = (due.sources.all[source].rank, arrival);
-                list.push(Fragments { id, source: source as u16, rank, rest: cx.store.data(id) });
-                *count += 1;
-            } else {
-                extra += 1;
-            }
-        }
-        let counts = self.writer.counts[..due.sources.all.len()].iter_mut().map(std::mem::take);
-        let present = counts.filter(|&count| count > 0).count();
-        if extra > 0 {
-            cx.output.discard("extra_parts", extra);
-        }
-        if self.parts != ANY_PARTS
-            && due.gap.is_some()
-            && list.len() < present * self.parts as usize
+            let rank = (due.sources.all[source].rank, arrival);
+            Fragments { id, source: source as u16, rank, rest: cx.store.data(id) }
+        }));
+        list.sort_unstable_by_key(|own| own.rank);
+        if self.parts > 1
+            || list.len() < due.parts.len()
+            || list.windows(2).any(|two| two[0].source == two[1].source)
         {
-            cx.output.count("missing_parts", (present * self.parts as usize - list.len()) as u64);
-        }
-
-        if self.is_ordered || self.parts == 1 {
-            list.sort_unstable_by_key(|own| own.rank);
-        } else {
-            list.sort_unstable_by_key(|own| (own.rank.0, own.rest));
+            self.arrange(&mut list, due, cx);
         }
         self.write(&mut list, due, cx);
         self.writer.give_back(list);

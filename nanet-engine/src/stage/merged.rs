@@ -71,12 +71,13 @@ impl Writer {
     }
 
     /// Makes the table and `Meta` for a `list` that is sorted by rank. `number` gives a source's
-    /// number from its place in the table. Returns whether a source is absent.
+    /// number from its place in the table. Returns whether a source is absent, as it
+    /// then is from so many `events`.
     #[inline(always)]
     pub fn describe(
         &mut self,
         list: &[Fragments<'_>],
-        sources: &Sources,
+        (sources, events): (&mut Sources, u64),
         number: impl Fn(&Source, usize) -> u32,
         store: &Store<'_>,
     ) -> bool {
@@ -88,7 +89,7 @@ impl Writer {
         // The stated sources come first, so that an intruder does not shift them.
         let mut places = [sources.stated.unwrap_or(0), 0];
         for &index in &sources.ranked {
-            let (source, earlier) = (&sources.all[usize::from(index)], present);
+            let (source, earlier) = (&mut sources.all[usize::from(index)], present);
             let place = &mut places[usize::from(source.is_stated)];
             let number =
                 if source.origin.channel == NO_CHANNEL { u32::MAX } else { number(source, *place) };
@@ -100,6 +101,7 @@ impl Writer {
                 present += 1;
             }
             if present == earlier && source.is_stated {
+                source.absent += events;
                 table.push(entry(number, source.latest));
             }
         }

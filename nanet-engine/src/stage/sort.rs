@@ -2,9 +2,9 @@
 
 use super::order::{
     Claim, Context, Due, GRACE, Group, Key, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
-    Source, Sources,
+    Sources,
 };
-use super::{Options, Output, Record, Report, Stage};
+use super::{Options, Output, Record, Stage};
 use crate::error::Result;
 
 struct Sort(Key);
@@ -48,6 +48,4 @@ impl Keyed for Sort {
         }
         due.records = due.parts.len();
     }
-
-    fn report_source(&self, _: &Source, _: &str, _: u64, _: &mut Report<'_>) {}
 }

@@ -34,10 +34,16 @@ fn name(track: &Track, (position, slot): (Position, u32)) -> Name {
     Name { position: position as u64, slot, track: track.number }
 }
 
+/// Whether a part at this position is above all that its source has sent, and so is new.
+#[inline(always)]
+pub fn is_above_all(track: &Track, position: Position, part: &Part, rules: &Rules) -> bool {
+    (position, place_of(part, rules).1) > track.ceiling
+}
+
 #[inline(always)]
 pub fn novelty(track: &Track, part: &Part, rules: &Rules, seen: &mut Seen) -> Novelty {
     let place = place_of(part, rules);
-    if place > track.ceiling {
+    if is_above_all(track, part.position, part, rules) {
         return Novelty::New(0);
     }
     match seen.find(name(track, place)) {

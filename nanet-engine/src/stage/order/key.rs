@@ -41,6 +41,14 @@ impl Wrap {
         }
     }
 
+    #[inline(always)]
+    pub fn is_key_of(self, position: Position, key: i128) -> bool {
+        match self.spare_bits {
+            Some(spare) => (position as u64 ^ key as u64) << spare == 0,
+            None => self.key(position) == key,
+        }
+    }
+
     /// The position nearest to `anchor` that has this key.
     #[inline(always)]
     pub fn near(self, anchor: Position, key: i128) -> Position {

@@ -49,10 +49,8 @@ pub trait Keyed: Send {
 
     fn report(&self, _report: &mut Report<'_>) {}
 
-    /// Adds to a source's row. It was `absent` from so many keys.
-    fn report_source(&self, _source: &Source, name: &str, absent: u64, report: &mut Report<'_>) {
-        report.source(name, "absent", absent);
-    }
+    /// Adds to a source's row.
+    fn report_source(&self, _source: &Source, _name: &str, _report: &mut Report<'_>) {}
 }
 
 /// What a record says about its place in the order.
@@ -127,7 +125,7 @@ impl Due<'_> {
     /// The next key that is waiting. None goes with a stray.
     #[inline(always)]
     pub fn next(&self, store: &Store<'_>) -> Option<Position> {
-        Some(store.held.nodes[self.gap.and(self.waiting.lowest())?].position)
+        Some(store.nodes[self.gap.and(self.waiting.lowest())?].position)
     }
 
     /// Adds the parts of that key.

@@ -1,6 +1,7 @@
 //! Measures how long after the others each source sends a key, and so the `hold` that is needed.
 
 use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 
 use super::state::{Core, Order};
 use super::track::Presence;
@@ -25,7 +26,7 @@ pub struct Lag {
     /// The count of keys that had gone out when it was met, and after its latest.
     pub first_key: Option<u64>,
     last_key: u64,
-    /// The keys that it had a part in, and those for which it came half a period late.
+    /// The frames that it had a part in, and those for which it came half a period late.
     pub present: u64,
     pub skewed: u64,
 }
@@ -55,21 +56,51 @@ pub struct Timing {
 }
 
 impl Order {
-    /// Measures `core.parts`, which have gone out in order as so many `records`.
+    /// Measures `parts` that have gone out in order. Those of the `front` key came in `times`.
     #[inline(always)]
     pub fn measure<K: Keyed>(
         &mut self,
-        front: Option<Id>,
-        records: usize,
+        front: Id,
+        parts: &[Id],
+        position: Position,
+        times: RangeInclusive<u64>,
         core: &mut Core<K>,
         store: &Store<'_>,
     ) {
-        let (timing, parts) = (&mut self.timing, &core.parts);
+        if position <= self.run.limit {
+            self.timing.overdue = *times.start();
+        }
+        // Records that came in one batch with the last have no lag.
+        let is_same_batch =
+            times == (self.timing.first..=self.timing.newest.0) && times.start() == times.end();
+        if K::GROUP == Group::Single {
+            self.timing.newest.0 = self.timing.newest.0.max(*times.end());
+        } else if !is_same_batch
+            || K::GROUP == Group::Frame
+            || !K::HAS_SPANS && core.rules.reach > 0
+            || self.timing.probe.is_some()
+        {
+            self.compare(front, parts, position, core, store);
+        }
+        if self.tally.awaited + self.tally.away < self.members(&core.sources).len() {
+            self.take_back(parts, core, store);
+        }
+    }
+
+    #[inline(always)]
+    fn compare<K: Keyed>(
+        &mut self,
+        front: Id,
+        parts: &[Id],
+        position: Position,
+        core: &mut Core<K>,
+        store: &Store<'_>,
+    ) {
+        let timing = &mut self.timing;
         // Of packets with several keys, only those at the `front` can have been waited for.
-        let is_compared = |part: &&Part| !K::HAS_SPANS || part.node == front;
+        let is_compared = |part: &&Part| !K::HAS_SPANS || part.node == Some(front);
         let first = parts.iter().map(|&id| store[id].since).fold(u64::MAX, u64::min);
         let half_period = (first.saturating_sub(timing.first) / 2).max(LEAST_SKEW);
-        timing.keys += records as u64;
 
         let (newest, latest_source) = timing.newest;
         if newest > first {
@@ -77,16 +108,14 @@ impl Order {
             lag.here = lag.here.max(newest - first);
             lag.on_arrival = lag.on_arrival.max(timing.newest_arrival.saturating_sub(first));
         }
-        let mut has_stray_source = false;
+
         for &id in parts {
             let (part, source) = (&store[id], &mut core.sources.all[store[id].source()]);
-            has_stray_source |= source.track.presence == Presence::Astray;
+
             let lag = &mut source.lag;
-            if lag.last_key != timing.keys && (K::HAS_SPANS || !part.is_left) {
-                (lag.last_key, lag.present) = (timing.keys, lag.present + records as u64);
-                let is_skewed =
-                    K::GROUP == Group::Frame && store.meta(id).arrival > first + half_period;
-                lag.skewed += u64::from(is_skewed);
+            if K::GROUP == Group::Frame && lag.last_key != timing.keys {
+                (lag.last_key, lag.present) = (timing.keys, lag.present + 1);
+                lag.skewed += u64::from(store.meta(id).arrival > first + half_period);
             }
             if is_compared(&part) {
                 if part.since - first > lag.on_arrival {
@@ -101,26 +130,20 @@ impl Order {
             }
         }
         timing.first = first;
-        if self.run.floor <= self.run.limit {
-            timing.overdue = first;
-        }
+
         if let Some((_, since, source)) = timing.probe.take_if(|(at, ..)| *at <= self.run.floor) {
             let lead = &mut core.sources.all[source].lag.lead;
             *lead = first.saturating_sub(since).max(*lead);
         }
         if self.only.is_none() {
-            core.log.add(self.run.floor, first, core.rules.grace);
-        }
-        if has_stray_source {
-            self.take_back(core, store);
+            core.log.add(position, first, core.rules.grace);
         }
     }
 
-    /// The sources of `core.parts` are back in order.
-    #[cold]
-    fn take_back<K>(&mut self, core: &mut Core<K>, store: &Store<'_>) {
-        for at in 0..core.parts.len() {
-            let index = store[core.parts[at]].source();
+    /// The sources of `parts` are back in order.
+    #[inline(never)]
+    fn take_back<K>(&mut self, parts: &[Id], core: &mut Core<K>, store: &Store<'_>) {
+        for index in parts.iter().map(|&id| store[id].source()) {
             if core.sources.all[index].is_astray() {
                 self.change(index, core, |track| track.presence = Presence::Away);
             }
@@ -144,7 +167,7 @@ impl Order {
     }
 }
 
-/// When the keys that have gone out first came: the last position of each entry, and its earliest
+/// When the keys that have gone out first came: the first position of each entry, and its earliest
 /// arrival.
 pub struct Log(VecDeque<(Position, u64)>);
 
@@ -157,11 +180,9 @@ impl Default for Log {
 impl Log {
     #[inline(always)]
     fn add(&mut self, position: Position, since: u64, grace: u64) {
-        let is_first = self.0.len() == 1;
         match self.0.back_mut() {
-            // The first entry shows where the log begins.
-            Some((last, earliest)) if since.saturating_sub(*earliest) <= grace / 8 && !is_first => {
-                (*last, *earliest) = (position, since.min(*earliest));
+            Some((_, earliest)) if since.saturating_sub(*earliest) <= grace / 8 => {
+                *earliest = since.min(*earliest)
             }
             _ => {
                 if self.0.len() == LOG_ENTRIES {
@@ -174,9 +195,8 @@ impl Log {
 
     /// When the order's sources came to a position, if that is within the log.
     fn reached(&self, position: Position) -> Option<u64> {
-        let at = self.0.partition_point(|&(last, _)| last < position);
-        let &(last, since) = self.0.get(at)?;
-        (at > 0 || last == position).then_some(since)
+        let after = self.0.partition_point(|&(first, _)| first <= position);
+        Some(self.0[after.checked_sub(1)?].1)
     }
 
     pub fn clear(&mut self) {

@@ -102,7 +102,7 @@ impl<K: Keyed> Ordered<K> {
         output: &'a mut Output<'_>,
         work: impl FnOnce(&mut Orders<K>, &mut Context<'a, '_>),
     ) {
-        let cx = &mut Context::new(Store { held, bytes, batch }, length_of(batch), output);
+        let cx = &mut Context::new(Store::open(held, bytes, batch), length_of(batch), output);
         work(orders, cx);
         cx.send(&mut orders.core.keyed);
     }
@@ -164,24 +164,24 @@ impl<K: Keyed> Orders<K> {
             while let Some(claim) = self.core.keyed.claim(record, from, cx.output)
                 && let Some(source) = self.source_of(record, &claim, from == 0, cx.output)
             {
-                if !cx.store.held.has_room() {
-                    self.make_room(cx, |store| store.held.has_room());
+                if !cx.store.has_room() {
+                    self.make_room(cx, |store| store.has_room());
                 }
-                let own = if claim.has_more {
-                    &record.data[from..claim.bytes.end]
-                } else {
-                    &record.data[from..]
-                };
-                let hash = duplicates::hash::<K>(own);
+                let end = if claim.has_more { claim.bytes.end } else { record.data.len() };
+                let hash = duplicates::hash::<K>(&record.data[from..end]);
                 let index = if self.core.rules.is_each { source } else { 0 };
-                self.with(index, |order, core| order.take(source, number, &claim, hash, core, cx));
+                self.with(
+                    index,
+                    #[inline(always)]
+                    |order, core| order.take(source, number, &claim, hash, core, cx),
+                );
                 if !claim.has_more {
                     break;
                 }
                 from = claim.bytes.end;
             }
         }
-        if K::HAS_SPANS {
+        if !self.core.rules.is_each {
             self.with(0, |order, core| order.advance(core, cx));
         }
     }

@@ -8,8 +8,49 @@ use super::track::{Fall, Presence, Track};
 use super::{Context, Group, Id, Keyed, Part, Position, Progress, Sources, Wrap};
 
 impl Order {
-    /// Gives a part its position, and makes it wait, parks it or drops it.
+    /// The short way to [`Self::place`] a part that plainly comes after its source's last, as
+    /// nearly all do. Returns whether it does, and is to be enqueued.
     #[inline(always)]
+    pub fn follow<K: Keyed>(&mut self, part: &mut Part, core: &mut Core<K>) -> bool {
+        let (track, rules) = (&mut core.sources.all[part.source()].track, &core.rules);
+        let position = rules.wrap.near(track.latest, part.position);
+        let span = if K::HAS_SPANS { part.span.into() } else { 0 };
+        let follows = (position >= track.latest && position > self.run.floor)
+            && (track.count > 1 && position + span - track.level <= rules.wrap.range >> 2)
+            && part.since - track.heard < rules.grace
+            && (track.is_awaited() && track.behind_since.is_none())
+            && (!self.run.is_ending && self.backlog.is_none())
+            && (K::GROUP == Group::Open || duplicates::is_above_all(track, position, part, rules));
+        if follows {
+            (part.position, track.heard, self.heard) = (position, part.since, part.since);
+            track.tick(part.since.min(self.alarm), rules);
+            self.accept(part, 0, core);
+        }
+        follows
+    }
+
+    /// Moves a source on to a part that is to wait in order, and is its key's `count`th from 0.
+    #[inline(always)]
+    fn accept<K: Keyed>(&mut self, part: &Part, count: u32, core: &mut Core<K>) {
+        let last = if K::HAS_SPANS { part.last() } else { part.position };
+        let track = &mut core.sources.all[part.source()].track;
+        if K::GROUP != Group::Open {
+            duplicates::remember_part(track, part, count, &core.rules, &mut core.seen);
+        }
+        let steps_down = last < track.latest;
+        if !(K::HAS_SPANS && part.is_overtaken && steps_down) {
+            track.go_to(last, &core.rules);
+        }
+        if track.is_awaited() {
+            (self.run.head, self.run.went_on) = (last, part.since);
+        }
+        if core.rules.is_ordered || steps_down && last < self.watermark {
+            self.note_moved(part.source(), core);
+        }
+    }
+
+    /// Gives a part its position, and makes it wait, parks it or drops it.
+    #[inline(never)]
     pub fn place<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
         let (index, time) = (cx.store[id].source(), cx.store[id].since);
         if !core.sources.all[index].is_awaited() {
@@ -31,6 +72,12 @@ impl Order {
 
         let novelty = match K::GROUP {
             Group::Open => Novelty::New(0),
+            // This spares the look-up at the start of a run.
+            _ if last < track.level.min(self.run.floor)
+                && track.fall.map_or(has_paused, |fall| fall.is_after_pause) =>
+            {
+                Novelty::Repeat
+            }
             _ => duplicates::novelty(track, part, rules, &mut core.seen),
         };
         // One bad key at the start of a packet is no step back, unless the source has paused.
@@ -51,23 +98,10 @@ impl Order {
             return;
         }
 
-        let (part, track) = (&cx.store[id], &mut core.sources.all[index].track);
-        if let (Novelty::New(count), false) = (novelty, K::GROUP == Group::Open) {
-            duplicates::remember_part(track, part, count, &core.rules, &mut core.seen);
-        }
-        let (steps_down, is_first) = (last < track.latest, track.count == 0);
-        if !(K::HAS_SPANS && part.is_overtaken && steps_down) {
-            track.go_to(last, &core.rules);
-        }
-        if K::GROUP == Group::Single {
-            track.lowest = track.lowest.min(last);
-        }
-        if track.is_awaited() {
-            (self.run.head, self.run.went_on) = (last, time);
-        }
-        if core.rules.is_ordered || steps_down && last < self.watermark {
-            self.note_watermark(index, core);
-        }
+        let track = &mut core.sources.all[index].track;
+        let is_first = track.count == 0;
+        track.lowest = track.lowest.min(last);
+        self.accept(&cx.store[id], if let Novelty::New(count) = novelty { count } else { 0 }, core);
         self.enqueue(id, core, cx);
         if has_paused || is_first {
             self.wake(index, id, core, cx);
@@ -262,7 +296,7 @@ fn set_aside<K: Keyed>(id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
     cx.store[id].node = None;
     if K::GROUP == Group::Frame {
         let parked = &mut core.sources.all[usize::from(source)].parked;
-        let node = parked.entry(position, None, &mut cx.store.held.nodes);
+        let node = parked.entry(position, None, &mut cx.store.nodes);
         cx.store.link(node, id);
     }
 }

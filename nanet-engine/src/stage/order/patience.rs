@@ -57,7 +57,7 @@ impl Order {
         if !self.has_room(core, cx) {
             return false;
         }
-        let nodes = &cx.store.held.nodes;
+        let nodes = &cx.store.nodes;
         match cx.store.waits_at(id) {
             // Without `hold`, the wait counts from the key's latest part.
             Some(node) if !core.rules.is_fixed && !is_forced && nodes[node].last > since => {
@@ -126,7 +126,7 @@ impl Order {
         core: &mut Core<K>,
         cx: &Context<'_, '_>,
     ) -> bool {
-        let (position, all) = (cx.store.held.nodes[node].position, &core.sources.all);
+        let (position, all) = (cx.store.nodes[node].position, &core.sources.all);
         let (mut voters, mut below, mut is_any_below_now) = (0, 0, false);
         for Source { track, .. } in &all[self.members(&core.sources)] {
             if let Some(reached) = wait.reached(track) {

@@ -1,46 +1,71 @@
 //! Progress: the earliest key goes out when nothing more can come for it, or before it.
 
+use std::mem;
+
 use super::key::{HIGHEST, LOWEST};
 use super::rules::TICKS;
 use super::state::{Core, Order};
-use super::{ANY_PARTS, Context, Group, Id, Keyed, Position, Store, duplicates};
+use super::tree::Node;
+use super::{ANY_PARTS, Context, Gap, Group, Id, Keyed, Position, Rules, Store, duplicates};
 use crate::units::NEVER;
 
 impl Order {
-    /// Lets the earliest key go, if it may.
+    /// Lets the earliest keys go, as far as they may.
     #[inline(always)]
-    pub fn release<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
-        let Some(node) = self.waiting.lowest() else { return false };
-        let position = cx.store.held.nodes[node].position;
-        let is_overdue = position <= self.run.limit;
-        if !(is_overdue || self.is_ready(node, position, core, cx)) || !self.has_room(core, cx) {
-            return false;
+    pub fn release<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        // Up to here every source has passed, and none is missing.
+        let has_all = K::GROUP != Group::Single
+            && self.tally.awaited > 0
+            && !self.is_anyone_away(core, cx.clock);
+        let passed = if has_all { self.watermark - core.rules.reach - 1 } else { LOWEST };
+        while let Some(node) = self.waiting.lowest()
+            && let position = cx.store.nodes[node].position
+            && (position <= self.run.limit
+                || position <= passed && self.timing.keys > 0
+                || self.is_ready(node, position, core, cx))
+            && self.has_room(core, cx)
+        {
+            self.run.is_firm |= position > self.run.limit;
+            self.let_out(node, passed, core, cx);
         }
-        self.run.is_firm |= !is_overdue;
-        self.let_out(node, position, core, cx);
-        true
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn let_out<K: Keyed>(
         &mut self,
         node: Id,
-        position: Position,
+        passed: Position,
         core: &mut Core<K>,
         cx: &mut Context<'_, '_>,
     ) {
+        let Node { position, first, last, head, tail, .. } = cx.store.nodes[node];
+        let gap = self.gap(position, first, &core.rules, cx.output);
+        // A lone record that goes out as it came needs no help from its stage.
+        if let (Group::Single | Group::Open, Some(id)) = (K::GROUP, head.filter(|_| head == tail)) {
+            self.waiting.remove(node, &mut cx.store.nodes);
+            match cx.emit(id) {
+                meta if K::GROUP == Group::Open => meta.starts_run = gap.is_restart,
+                meta => Gap::mark(Some(gap), meta),
+            }
+            (self.run.floor, self.timing.keys, self.lacking) =
+                (position, self.timing.keys + 1, None);
+            self.measure(node, &[id], position, first..=first, core, &cx.store);
+            let bytes = self.free(id, core, cx);
+            return cx.spend(1, 1, bytes);
+        }
         let mut horizon = position;
         if K::HAS_SPANS {
-            let has_all = self.tally.awaited > 0 && !self.is_anyone_away(core, cx.clock);
-            let passed = if has_all { self.watermark } else { LOWEST };
-            horizon = horizon.max(self.run.limit).max(passed - core.rules.reach - 1);
+            horizon = horizon.max(self.run.limit).max(passed);
             if self.is_complete(node, core, &cx.store) {
                 horizon = HIGHEST;
             }
         }
-        let gap = self.gap(position, cx.store.held.nodes[node].first, &core.rules, cx.output);
         cx.store.take(node, &mut self.waiting, &mut core.parts);
-        self.emit((position, horizon), Some(gap), core, cx);
+        let records = self.emit((position, horizon), Some(gap), core, cx);
+        let parts = mem::take(&mut core.parts);
+        self.measure(node, &parts, position, first..=last, core, &cx.store);
+        core.parts = parts;
+        self.clear_away(records, core, cx);
     }
 
     #[inline(always)]
@@ -52,24 +77,25 @@ impl Order {
         cx: &mut Context<'_, '_>,
     ) -> bool {
         let (rules, store) = (&core.rules, &cx.store);
-        if K::GROUP == Group::Single && self.waiting.len > rules.window {
-            return true;
+        if K::GROUP == Group::Single {
+            let is_ready = position == self.run.floor + 1
+                || self.waiting.len > rules.window
+                || self.watermark >= position && self.tally.awaited > 0;
+            return is_ready || self.wait_for_tick(rules, cx);
         }
         let is_next =
             K::GROUP != Group::Open && position == self.run.floor + rules.step.unwrap_or(1);
         let is_reached = self.watermark >= position && self.tally.awaited > 0;
         let is_passed = self.watermark > position + rules.reach;
         if is_next || is_reached {
-            if matches!(K::GROUP, Group::Single | Group::Frame)
-                && self.is_complete(node, core, store)
-            {
+            if K::GROUP == Group::Frame && self.is_complete(node, core, store) {
                 return true;
             }
             // More may come for an open key that is only reached, but not after the grace.
             let is_open =
                 K::GROUP == Group::Open && !is_passed && !self.is_complete(node, core, store);
             if is_open || self.is_anyone_away(core, cx.clock) {
-                let end = store.held.nodes[node].first.saturating_add(core.rules.grace);
+                let end = store.nodes[node].first.saturating_add(core.rules.grace);
                 if cx.clock < end {
                     self.wake_by(end);
                     return false;
@@ -83,8 +109,14 @@ impl Order {
                 return true;
             }
         }
-        let rules = &core.rules;
-        if rules.has_ticks()
+        self.wait_for_tick(&core.rules, cx)
+    }
+
+    /// Asks to be woken when the marks next move, if they still do. Returns false.
+    #[inline(always)]
+    fn wait_for_tick(&mut self, rules: &Rules, cx: &Context<'_, '_>) -> bool {
+        if self.alarm > self.run.next_tick
+            && rules.has_ticks()
             && self.run.next_tick.saturating_sub(self.heard) <= (TICKS as u64 + 1) * rules.tick
         {
             self.wake_by(self.run.next_tick.max(cx.output.now()));
@@ -184,8 +216,8 @@ impl Order {
         cx: &mut Context<'_, '_>,
     ) -> bool {
         let (position, now) = (self.run.floor + 1, cx.clock);
-        let is_first = |node| cx.store.held.nodes[node].position > position;
-        let is_next = core.rules.wrap.key(position) == key
+        let is_first = |node| cx.store.nodes[node].position > position;
+        let is_next = core.rules.wrap.is_key_of(position, key)
             && (self.run.floor > LOWEST && self.tally.awaited > self.tally.behind)
             && (!self.run.is_ending && self.backlog.is_none())
             && self.waiting.lowest().is_none_or(is_first)

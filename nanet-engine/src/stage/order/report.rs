@@ -62,7 +62,10 @@ pub fn write<K: Keyed>(core: &Core<K>, orders: &[Order], memory: usize, report: 
 
     for ((index, source), name) in all.iter().enumerate().zip(names(&core.sources)) {
         let (timing, lag) = (&orders[if rules.is_each { index } else { 0 }].timing, &source.lag);
-        let absent = (timing.keys - lag.first_key.unwrap_or(0)).saturating_sub(lag.present);
+        let absent = match K::GROUP {
+            Group::Frame => (timing.keys - lag.first_key.unwrap_or(0)).saturating_sub(lag.present),
+            _ => source.absent,
+        };
         report.source(&name, "received", source.received);
         report.source(&name, "displaced", source.displaced);
         if K::GROUP == Group::Single {
@@ -71,7 +74,10 @@ pub fn write<K: Keyed>(core: &Core<K>, orders: &[Order], memory: usize, report: 
         } else {
             let own = if source.received > 0 { lag.on_arrival + behind(lag) } else { 0 };
             report.source(&name, "lag_ns", own);
-            core.keyed.report_source(source, &name, absent, report);
+            if K::GROUP != Group::Open {
+                report.source(&name, "absent", absent);
+            }
+            core.keyed.report_source(source, &name, report);
         }
 
         let name = match core.sources.by {

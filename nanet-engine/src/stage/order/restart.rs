@@ -103,6 +103,9 @@ impl Order {
             self.change(index, core, |track| track.start_afresh(number));
         }
         core.log.clear();
+        if self.members(&core.sources).len() == core.sources.all.len() {
+            core.seen.forget();
+        }
         self.timing.newest.0 = 0;
         (self.run, self.backlog, self.timing.probe) = (Run::default(), self.arrivals.oldest, None);
     }
@@ -110,6 +113,6 @@ impl Order {
 
 fn free_nodes(tree: &mut Tree, cx: &mut Context<'_, '_>) {
     while let Some(node) = tree.lowest() {
-        tree.remove(node, &mut cx.store.held.nodes);
+        tree.remove(node, &mut cx.store.nodes);
     }
 }

@@ -61,6 +61,11 @@ impl Seen {
         self.next += 1;
     }
 
+    /// No entry so far will be looked for.
+    pub fn forget(&mut self) {
+        self.indexed = self.next;
+    }
+
     /// The newest entry of that name.
     pub fn find(&mut self, name: Name) -> Option<Entry> {
         let oldest = self.next.saturating_sub(self.buckets.len() as u64);

@@ -10,6 +10,7 @@ use crate::prefault::touch;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Id(NonZeroU32);
 
+#[derive(Default)]
 pub struct Slab<T> {
     /// The first is never used.
     items: Vec<T>,

@@ -58,6 +58,8 @@ pub struct Source {
     pub received: u64,
     /// Its records that had no place in the order, whether they were delivered or dropped.
     pub displaced: u64,
+    /// The events that went out without it.
+    pub absent: u64,
     /// Whether it has sent a slot that another source had filled.
     pub collides: bool,
     /// Its place by origin, and whether it is among the `sources=N`. See [`Sources::rank`].
@@ -65,6 +67,7 @@ pub struct Source {
     pub is_stated: bool,
     pub(super) track: Track,
     pub(super) progress: Progress,
+    pub(super) has_moved: bool,
     pub(super) lag: Lag,
     /// How many of its parts are held, the node that the latest joined, and its parked frames.
     pub(super) held: u32,

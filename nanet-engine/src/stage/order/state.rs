@@ -25,6 +25,8 @@ pub struct Core<K> {
     /// Each source's watermark, and when keys first came. Both serve the order of all sources.
     pub watermarks: Least<Position>,
     pub log: Log,
+    /// The sources whose watermarks have yet to be noted.
+    moved: Vec<u16>,
     /// The parts that are going out.
     pub parts: Vec<Id>,
     /// Room for a position of each source.
@@ -40,6 +42,7 @@ impl<K: Keyed> Core<K> {
             seen: Seen::new(if K::GROUP == Group::Open { 0 } else { memory.parts }),
             watermarks: Least::new(sources.limit, HIGHEST),
             log: Log::default(),
+            moved: Vec::with_capacity(sources.limit),
             parts: reserve(Held::most_parts(memory))?,
             positions: Vec::with_capacity(sources.limit),
             shortest_wait: None,
@@ -159,6 +162,16 @@ impl Order {
         self.note_watermark(index, core);
     }
 
+    /// Has a source's watermark noted before the next key goes out.
+    #[inline(always)]
+    pub fn note_moved<K>(&mut self, index: usize, core: &mut Core<K>) {
+        if self.only.is_some() {
+            self.note_watermark(index, core);
+        } else if !mem::replace(&mut core.sources.all[index].has_moved, true) {
+            core.moved.push(index as u16);
+        }
+    }
+
     #[inline(always)]
     pub fn wake_by(&mut self, time: u64) {
         self.alarm = self.alarm.min(time).min(NEVER - 1);
@@ -177,16 +190,19 @@ impl Order {
     ) {
         if K::HAS_SPANS {
             core.sources.all[source].progress = claim.progress;
-            self.note_watermark(source, core);
+            self.note_moved(source, core);
         }
         if K::GROUP == Group::Single && self.pass_if_next(source, claim.key, hash, core, cx) {
             Gap::mark(Some(Gap::default()), cx.pass_on(&cx.store.batch[usize::from(number)]));
         } else if !claim.is_empty {
             let (id, part) = cx.store.put(number, claim);
             (part.source, part.since, part.hash) = (source as u16, cx.clock, hash);
+            let follows = self.follow(part, core);
             core.sources.all[source].held += 1;
             self.arrivals.push(id, &mut cx.store);
-            if self.run.is_ending || self.backlog.is_some() {
+            if follows {
+                self.enqueue(id, core, cx);
+            } else if self.run.is_ending || self.backlog.is_some() {
                 cx.store[id].node = None;
                 self.backlog.get_or_insert(id);
             } else {
@@ -194,8 +210,8 @@ impl Order {
             }
             self.wake_by(cx.clock.saturating_add(core.rules.patience));
         }
-        // Packets of several keys wait for the batch's end, so that fewer go out in part.
-        if !K::HAS_SPANS {
+        // The order of all sources waits for the batch's end, and then does the same in fewer steps.
+        if self.only.is_some() && (self.waiting.len > 0 || self.run.is_ending) {
             self.advance(core, cx);
         }
     }
@@ -207,7 +223,12 @@ impl Order {
             if self.run.is_ending || self.backlog.is_some() {
                 self.take_backlog(core, cx);
             }
-            if !self.release(core, cx) {
+            while let Some(index) = core.moved.pop() {
+                core.sources.all[usize::from(index)].has_moved = false;
+                self.note_watermark(index.into(), core);
+            }
+            self.release(core, cx);
+            if !self.run.is_ending || self.waiting.len > 0 {
                 return;
             }
         }
@@ -227,10 +248,10 @@ impl Order {
 
     /// Takes a step towards freeing the oldest part. Returns whether a wait was cut short.
     pub fn force<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
-        let held = cx.store.held.parts.len();
+        let held = cx.store.parts.len();
         cx.force();
         self.advance(core, cx);
-        let is_stuck = !cx.is_spent && cx.store.held.parts.len() == held;
+        let is_stuck = !cx.is_spent && cx.store.parts.len() == held;
         let waited = self.arrivals.oldest.map(|id| cx.clock - cx.store[id].since);
         let is_early = is_stuck && self.end_wait(true, core, cx);
         if self.arrivals.oldest.is_none() {
@@ -261,7 +282,7 @@ impl Order {
         }
         let (position, weight) = (cx.store[id].position, cx.store[id].weight);
         let finger = &mut core.sources.all[cx.store[id].source()].finger;
-        let nodes = &mut cx.store.held.nodes;
+        let nodes = &mut cx.store.nodes;
         let node = self.waiting.entry(position, finger.filter(|_| self.only.is_none()), nodes);
         (nodes[node].is_waiting, *finger) = (true, Some(node));
         cx.store.link(node, id);
@@ -294,7 +315,7 @@ impl Order {
         core.parts = parts;
     }
 
-    /// Has the stage emit `core.parts`, and frees those that it is done with.
+    /// Has the stage emit `core.parts`. Returns in how many records.
     #[inline(always)]
     pub fn emit<K: Keyed>(
         &mut self,
@@ -302,8 +323,7 @@ impl Order {
         gap: Option<Gap>,
         core: &mut Core<K>,
         cx: &mut Context<'_, '_>,
-    ) {
-        let front = cx.store[core.parts[0]].node;
+    ) -> usize {
         let mut due = Due {
             position,
             gap,
@@ -316,17 +336,29 @@ impl Order {
             waiting: &mut self.waiting,
         };
         core.keyed.emit(&mut due, cx);
-        let (last, records, mut bytes) = (due.last, due.records, 0);
+        let Due { last, records, .. } = due;
         self.lacking = None;
         if gap.is_some() {
             self.run.floor = last;
-            self.measure(front, records, core, &cx.store);
+            self.timing.keys += records as u64;
         } else {
             cx.output.count("strays", records as u64);
         }
+        records
+    }
+
+    /// Frees those of `core.parts` that the stage is done with, after so many `records`.
+    #[inline(always)]
+    pub fn clear_away<K: Keyed>(
+        &mut self,
+        records: usize,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let mut bytes = 0;
         for at in 0..core.parts.len() {
             let id = core.parts[at];
-            if mem::take(&mut cx.store[id].is_left) {
+            if K::GROUP == Group::Event && mem::take(&mut cx.store[id].is_left) {
                 self.arrivals.restore(id, &mut cx.store);
                 self.enqueue(id, core, cx);
             } else {
@@ -345,7 +377,8 @@ impl Order {
             self.change(source, core, |track| track.presence = Presence::Astray);
         }
         self.astray_until = self.heard.saturating_add(core.rules.patience);
-        self.emit((cx.store[core.parts[0]].position, HIGHEST), None, core, cx);
+        let records = self.emit((cx.store[core.parts[0]].position, HIGHEST), None, core, cx);
+        self.clear_away(records, core, cx);
     }
 
     /// Returns the number of its bytes.

@@ -3,8 +3,8 @@
 //! A record of the batch stays where the link put it, and goes into the [`Ring`] only if it is
 //! still held at the batch's end. So one that need not wait is copied once, as `pass` does it.
 
-use std::iter;
 use std::ops::{Index, IndexMut, Range};
+use std::{iter, mem};
 
 use super::memory::{Memory, reserve};
 use super::ring::Ring;
@@ -13,7 +13,7 @@ use super::tree::{Node, Tree};
 use super::{Claim, Position};
 use crate::error::Result;
 use crate::prefault::touch;
-use crate::record::{Meta, Pieces, Record};
+use crate::record::{BATCH, Meta, Pieces, Record};
 
 /// A held record: a datagram, or as much of one as belongs to one key.
 #[derive(Default)]
@@ -103,19 +103,6 @@ impl Held {
         self.nodes.prefault(self.memory.parts);
     }
 
-    /// Whether there is room for one more part. It claims more memory in good time.
-    #[inline(always)]
-    pub fn has_room(&mut self) -> bool {
-        let (count, each) = (self.memory.parts, Self::BYTES_PER_PART);
-        let used = self.parts.len();
-        if used > count / 2 && self.memory.is_short(count * each, (count - used) * each) {
-            self.memory.parts += self.memory.claim(count * each, each);
-            self.parts.populate(&self.memory, count..self.memory.parts);
-            self.nodes.populate(&self.memory, count..self.memory.parts);
-        }
-        used < self.memory.parts
-    }
-
     /// Finds room in the ring for the next `length` bytes. It claims more memory in good time, and
     /// takes that into use as late as it can.
     #[inline]
@@ -191,17 +178,63 @@ pub fn write(bytes: &mut Vec<u8>, start: usize, data: Pieces<'_>) {
 /// The held records during one batch. No byte of the ring changes while this lives, so what it
 /// lends stays valid after it is freed.
 pub struct Store<'a> {
+    /// These two are moved here, where the compiler can keep their addresses in registers.
+    pub(super) parts: Slab<Part>,
+    pub(super) nodes: Slab<Node>,
+    /// So many more parts are known to fit.
+    spare: usize,
     pub(super) held: &'a mut Held,
     pub(super) bytes: &'a [u8],
     pub(super) batch: &'a [Record<'a>],
 }
 
+impl Drop for Store<'_> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        mem::swap(&mut self.parts, &mut self.held.parts);
+        mem::swap(&mut self.nodes, &mut self.held.nodes);
+    }
+}
+
 impl<'a> Store<'a> {
+    #[inline(always)]
+    pub(super) fn open(held: &'a mut Held, bytes: &'a [u8], batch: &'a [Record<'a>]) -> Self {
+        Self {
+            parts: mem::take(&mut held.parts),
+            nodes: mem::take(&mut held.nodes),
+            spare: 0,
+            held,
+            bytes,
+            batch,
+        }
+    }
+
+    /// Whether there is room for one more part. It claims more memory in good time.
+    #[inline(always)]
+    pub(super) fn has_room(&mut self) -> bool {
+        self.spare > 0 || self.look_for_room()
+    }
+
+    #[inline(never)]
+    fn look_for_room(&mut self) -> bool {
+        let memory = &mut self.held.memory;
+        let (count, each) = (memory.parts, Held::BYTES_PER_PART);
+        let used = self.parts.len();
+        if used > count / 2 && memory.is_short(count * each, (count - used) * each) {
+            memory.parts += memory.claim(count * each, each);
+            self.parts.populate(memory, count..memory.parts);
+            self.nodes.populate(memory, count..memory.parts);
+        }
+        self.spare = BATCH.min(memory.parts - used);
+        self.spare > 0
+    }
+
     /// Holds what was claimed of the batch's record with this `number`. There must be room.
     #[inline(always)]
     pub(super) fn put(&mut self, number: u8, claim: &Claim) -> (Id, &mut Part) {
-        let id = self.held.parts.add();
-        let part = &mut self.held.parts[id];
+        self.spare -= 1;
+        let id = self.parts.add();
+        let part = &mut self.parts[id];
         if !part.is_among_loans {
             self.held.loans.push(id);
         }
@@ -227,26 +260,26 @@ impl<'a> Store<'a> {
     /// The parts of a key.
     #[inline(always)]
     pub(super) fn parts_of(&self, node: Id) -> impl Iterator<Item = Id> + Clone {
-        iter::successors(self.held.nodes[node].head, |&id| self[id].next)
+        iter::successors(self.nodes[node].head, |&id| self[id].next)
     }
 
     /// The node at which a part that has been placed waits in order, unless it is parked.
     #[inline(always)]
     pub(super) fn waits_at(&self, id: Id) -> Option<Id> {
-        self[id].node.filter(|&node| self.held.nodes[node].is_waiting)
+        self[id].node.filter(|&node| self.nodes[node].is_waiting)
     }
 
     /// Takes a key out of its tree, and adds its parts to a list.
     #[inline(always)]
     pub(super) fn take(&mut self, node: Id, tree: &mut Tree, parts: &mut Vec<Id>) {
         self.parts_of(node).for_each(|id| parts.push(id));
-        tree.remove(node, &mut self.held.nodes);
+        tree.remove(node, &mut self.nodes);
     }
 
     /// Adds a part to those of a key.
     #[inline(always)]
     pub(super) fn link(&mut self, node: Id, id: Id) {
-        let Held { parts, nodes, .. } = &mut *self.held;
+        let Self { parts, nodes, .. } = self;
         let (key, part) = (&mut nodes[node], &mut parts[id]);
         (key.first, key.last) = (key.first.min(part.since), key.last.max(part.since));
         (part.node, part.next) = (Some(node), None);
@@ -259,8 +292,8 @@ impl<'a> Store<'a> {
     /// Returns the number of its bytes.
     #[inline(always)]
     pub(super) fn free(&mut self, id: Id) -> usize {
-        self.held.parts.free(id);
-        let part = &mut self.held.parts[id];
+        self.parts.free(id);
+        let part = &mut self.parts[id];
         if part.loan.take().is_none() {
             self.held.ring.free(part.place());
         }
@@ -273,14 +306,14 @@ impl Index<Id> for Store<'_> {
 
     #[inline(always)]
     fn index(&self, id: Id) -> &Part {
-        &self.held.parts[id]
+        &self.parts[id]
     }
 }
 
 impl IndexMut<Id> for Store<'_> {
     #[inline(always)]
     fn index_mut(&mut self, id: Id) -> &mut Part {
-        &mut self.held.parts[id]
+        &mut self.parts[id]
     }
 }
 

@@ -7,7 +7,7 @@ use super::Position;
 use super::slab::{Id, Slab};
 
 /// A tree of fewer nodes is not worth balancing.
-const SMALL: usize = 48;
+const SMALL: usize = 128;
 const LEFT: usize = 0;
 const RIGHT: usize = 1;
 

@@ -28,7 +28,7 @@ struct Rich {
     window: Position,
     hold: u64,
     boards: [Board; BOARDS],
-    absent: [u64; BOARDS],
+
     builder: Builder,
 }
 
@@ -43,8 +43,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     }
     sources.stated = Some(BOARDS);
     let (boards, builder) = (array::from_fn(|_| Board::new()), Builder::new(window));
-    let rich =
-        Rich { window: window.into(), hold: rules.patience, boards, absent: [0; BOARDS], builder };
+    let rich = Rich { window: window.into(), hold: rules.patience, boards, builder };
     Ordered::new(rich, rules, sources, Needs::default(), options)
 }
 
@@ -77,16 +76,14 @@ impl Rich {
 
     /// Counts events that waited in vain, against the boards that were silent for a hold by `since`.
     #[cold]
-    fn count_absences(&mut self, since: u64, due: &Due<'_>, output: &mut Output<'_>) {
+    fn count_absences(&mut self, since: u64, due: &mut Due<'_>, output: &mut Output<'_>) {
         let mut is_incomplete = false;
-        for ((board, absent), source) in
-            self.boards.iter_mut().zip(&mut self.absent).zip(&due.sources.all)
-        {
+        for (board, source) in self.boards.iter_mut().zip(&mut due.sources.all) {
             board.expire_gaps(since);
             if board.last_seen.is_none_or(|at| since.saturating_sub(at) > self.hold)
                 || source.is_astray()
             {
-                (*absent, is_incomplete) = (*absent + due.records as u64, true);
+                (source.absent, is_incomplete) = (source.absent + due.records as u64, true);
             }
         }
         if is_incomplete {
@@ -159,9 +156,7 @@ impl Keyed for Rich {
         self.builder.outbox.send(output);
     }
 
-    fn report_source(&self, source: &Source, name: &str, _: u64, report: &mut Report<'_>) {
-        let board = source.origin.stream as usize;
-        report.source(name, "missing", self.boards[board].missing);
-        report.source(name, "absent", self.absent[board]);
+    fn report_source(&self, source: &Source, name: &str, report: &mut Report<'_>) {
+        report.source(name, "missing", self.boards[source.origin.stream as usize].missing);
     }
 }
