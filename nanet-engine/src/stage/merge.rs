@@ -138,12 +138,13 @@ impl Keyed for Merge {
         }
         due.sources.rank();
         let mut list = self.writer.list();
-        let parts = due.parts.iter().zip(0..).filter(|&(&id, _)| !cx.store[id].is_left);
-        list.extend(parts.take(MAX_FRAGMENTS).map(|(&id, arrival)| {
-            let source = cx.store[id].source();
-            let rank = (due.sources.all[source].rank, arrival);
-            Fragments { id, source: source as u16, rank, rest: cx.store.data(id) }
-        }));
+        for (&id, arrival) in due.parts.iter().zip(0..) {
+            if !cx.store[id].is_left && list.len() < MAX_FRAGMENTS {
+                let source = cx.store[id].source();
+                let rank = (due.sources.all[source].rank, arrival);
+                list.push(Fragments { id, source: source as u16, rank, rest: cx.store.data(id) });
+            }
+        }
         list.sort_unstable_by_key(|own| own.rank);
         if self.parts > 1
             || list.len() < due.parts.len()

@@ -111,7 +111,6 @@ impl Order {
 
         for &id in parts {
             let (part, source) = (&store[id], &mut core.sources.all[store[id].source()]);
-
             let lag = &mut source.lag;
             if K::GROUP == Group::Frame && lag.last_key != timing.keys {
                 (lag.last_key, lag.present) = (timing.keys, lag.present + 1);
