@@ -86,19 +86,17 @@ fn a_running_card_warns_unasked_and_shows_the_lag_in_stats_and_metrics() {
 }
 
 #[test]
-fn a_sender_whose_keys_repeat_across_destinations_is_named_with_the_remedy() {
+fn a_sender_is_a_source_for_each_of_its_destinations() {
     let frame = |(key, port): (u32, u16)| {
         ethernet(&[], &ipv4(port, &[&key.to_be_bytes()[..], &port.to_be_bytes()].concat()))
     };
     let frames: Vec<_> = (0..50).flat_map(|key| [(key, 7), (key, 8)]).map(frame).collect();
-    let log = |stage: &str| {
-        let options = format!("--channel pcap:0 --stage {stage}");
-        replay_with(&[&Format::PLAIN.save(&frames)], &options, "").exit.succeeded().stderr
-    };
-    let words = "warning: reorder: 10.0.0.1:1234 sends the same keys to several destinations\n\
-                 help: tell them apart with by=5-tuple";
-    assert_eq!(log("reorder").matches(words).count(), 1);
-    assert!(!log("reorder:by=5-tuple --fail-on-loss --fail-on-gaps").contains("warning"));
+    let options = "--channel pcap:0 --stage reorder --fail-on-loss --fail-on-gaps";
+    let replayed = replay_with(&[&Format::PLAIN.save(&frames)], options, "");
+    assert_eq!(replayed.records.len(), 100);
+    let sources = replayed.ledger.stages[0].sources.keys();
+    assert!(sources.map(|name| name.rsplit(':').next().unwrap()).eq(["7", "8"]));
+    assert!(!replayed.exit.succeeded().stderr.contains("warning"));
 }
 
 #[test]

@@ -51,7 +51,7 @@ fn options_beyond_their_limits_are_refused() {
         ("--stage reorder:window=65537".into(), "from 1 to 65536"),
         ("--stage reorder:bits=65".into(), "from 4 to 64"),
         ("--stage sort:memory=4097M".into(), "from 64k to 4GiB"),
-        ("--stage sort:memory=4G".into(), "cannot get 4 GiB of memory"),
+        ("--stage sort:memory=4G".into(), "of memory\nhelp: give a lower `memory`"),
         ("--stage sort:sources=4097".into(), "from 1 to 4096"),
         ("--stage merge:parts=65536".into(), "from 1 to 65535"),
         ("--stage merge:parts=256,sources=256".into(), "from 1 to 255"),
