@@ -168,12 +168,11 @@ def test_merged_records(card: testing.Card, scenarios: Path) -> None:
     run(scenarios, "merged")
 
 
-def test_frames_and_marks(
-    start_card: Callable[..., Card], scenarios: Path, tmp_path: Path
-) -> None:
+def test_frames_and_marks(start_card: Callable[..., Card], scenarios: Path, tmp_path: Path) -> None:
     whole = [bytes([key, 0]) + b"0123456789" for key in (*range(10, 15), 99, *range(15, 40))]
     payloads = enumerate([*whole, b"\0\0ab", b"\0\5yz"])
     sent = [Datagram(n * 100_000, ("10.0.0.1", 5000), PORT, data) for n, data in payloads]
     capture = write_capture(tmp_path / "run.pcap", sent)
-    start_card(f"--channel=pcap:{capture}", "--stage=assemble:key=u8@0,at=u8@1,bytes=10,skip=2")
+    stage = "--stage=assemble:key=u8@0,at=u8@1,bytes=10,skip=2,hold=1s"
+    start_card(f"--channel=pcap:{capture}", stage)
     run(scenarios, "frames")

@@ -142,7 +142,10 @@ def test_the_hdf5_example_pads_frames_of_any_length(tmp_path: Path) -> None:
     run(*card, sys.executable, HDF5_EXAMPLE, "frames.h5", cwd=tmp_path)
     with h5py.File(tmp_path / "frames.h5") as file:
         assert file["bytes"][:].tolist() == [10, 2500, 30]
-        came = [row[present].tobytes() for row, present in zip(file["data"], file["present"], strict=True)]
+        came = [
+            row[present].tobytes()
+            for row, present in zip(file["data"], file["present"], strict=True)
+        ]
         assert came == [b"a" * 10, b"b" * 1500, b"c" * 30]
 
 

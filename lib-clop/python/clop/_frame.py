@@ -66,4 +66,4 @@ class Frame:
         if self._edges is not None:
             return self._edges.reshape(-1, 2)
         edges = np.flatnonzero(np.diff(self.present, prepend=True, append=True))
-        return (edges * self.array.shape[1]).astype(np.int64).reshape(-1, 2)
+        return np.array(edges * self.array.shape[1], np.int64).reshape(-1, 2)

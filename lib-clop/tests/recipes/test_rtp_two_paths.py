@@ -8,7 +8,9 @@ from traffic import disorder, lose, play, with_and_without_faults
 
 @with_and_without_faults
 def test_each_path_fills_the_gaps_of_the_other(seed, tmp_path):
-    packets = [struct.pack(">BBHIII", 0x80, 96, (65_000 + n) % 65_536, 0, 7, n) for n in range(3000)]
+    packets = [
+        struct.pack(">BBHIII", 0x80, 96, (65_000 + n) % 65_536, 0, 7, n) for n in range(3000)
+    ]
     sent = [
         Datagram(20 * n + 5000 * path, (f"10.0.{path}.1", 5004), 5004 + 2 * path, packet)
         for n, packet in enumerate(packets)
