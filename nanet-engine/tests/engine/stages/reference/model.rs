@@ -286,9 +286,7 @@ impl Model {
         let below = |time| voters.iter().filter(|&&n| self.sources[n].is_below(key, time)).count();
         let below = if below(self.now) > 0 { below(self.now - grace / 2) } else { 0 };
         voters.extend(self.waiting().filter(|own| own.key == key).map(|own| own.source));
-        let is_beyond_window = self.rules.complete == Complete::WithSlots(1)
-            && self.sources[source].latest() < Some(key - WINDOW);
-        if 2 * below >= voters.len() || is_beyond_window {
+        if 2 * below >= voters.len() || self.is_beyond_window(key) {
             // What other sources have only just sent keeps its place.
             let lately = self.now - grace / 2;
             let is_stray =
@@ -345,7 +343,12 @@ impl Model {
 
     fn restart(&mut self) {
         while let Some(key) = self.waiting().map(|record| record.key).min() {
-            self.release(key);
+            if self.is_beyond_window(key) {
+                let strays = self.remove(|record, is_parked| !is_parked && record.key == key);
+                self.verdict.strays.extend(strays.iter().map(|record| record.serial));
+            } else {
+                self.release(key);
+            }
         }
         self.run = Run::default();
         self.sources.iter_mut().for_each(|source| source.start_run());
@@ -400,6 +403,11 @@ impl Model {
     fn stop_awaiting(&mut self, test: impl Fn(&Source) -> bool) {
         let awaited = self.sources.iter_mut().filter(|own| own.standing == Standing::Awaited);
         awaited.filter(|source| test(source)).for_each(|source| source.standing = Standing::Away);
+    }
+
+    fn is_beyond_window(&self, key: i64) -> bool {
+        self.rules.complete == Complete::WithSlots(1)
+            && self.sources[0].latest().is_some_and(|latest| key > latest + WINDOW)
     }
 
     fn makes_frames(&self) -> bool {
