@@ -1,11 +1,13 @@
 //! Parking: a record waits in order if it fits there, and is otherwise set aside.
 
+use std::iter;
+
 use super::duplicates::{self, Novelty};
 use super::key::LOWEST;
 use super::state::{Core, Order};
 use super::store::Arrivals;
 use super::track::{Fall, Presence, Track};
-use super::{Context, Group, Id, Keyed, Part, Position, Progress, Sources, Wrap};
+use super::{Context, Group, Id, Keyed, Part, Position, Progress, Sources};
 
 impl Order {
     /// The short way to [`Self::place`] a part that plainly comes after its source's last, as
@@ -19,6 +21,7 @@ impl Order {
             && (track.count > 1 && position + span - track.level <= rules.wrap.range >> 2)
             && part.since - track.heard < rules.grace
             && (track.is_awaited() && track.behind_since.is_none())
+            && !(K::HAS_SPANS && self.tally.fallen > 0)
             && (!self.run.is_ending && self.backlog.is_none())
             && (K::GROUP == Group::Open || duplicates::is_above_all(track, position, part, rules));
         if follows {
@@ -36,6 +39,9 @@ impl Order {
         let track = &mut core.sources.all[part.source()].track;
         if K::GROUP != Group::Open {
             duplicates::remember_part(track, part, count, &core.rules, &mut core.seen);
+        }
+        if K::HAS_SPANS {
+            track.packet = [part.position, last];
         }
         let steps_down = last < track.latest;
         if !(K::HAS_SPANS && part.is_overtaken && steps_down) {
@@ -56,16 +62,16 @@ impl Order {
         if !core.sources.all[index].is_awaited() {
             self.hear_again(index, time, core);
         }
-        let (part, track, rules) =
-            (&mut cx.store[id], &mut core.sources.all[index].track, &core.rules);
+        let (part, track, rules) = (&mut cx.store[id], &core.sources.all[index].track, &core.rules);
         let has_paused = time.saturating_sub(track.heard) >= rules.grace;
         let is_waking = has_paused || track.count < 2;
         let span = if K::HAS_SPANS { part.span.into() } else { 0 };
         let has_leapt = track.latest - track.level > rules.wrap.range >> 2;
         let last = match is_waking || has_leapt {
-            true => self.unwrap_anew(part.position + span, track, rules.wrap),
+            true => self.unwrap_anew(part.position + span, index, core),
             false => rules.wrap.near(track.level, part.position + span),
         };
+        let track = &mut core.sources.all[index].track;
         (part.position, track.heard, self.heard) = (last - span, time, time);
         // While the card is stalled, what a source has sent may still be in a receive queue.
         track.tick(time.min(self.alarm), rules);
@@ -82,7 +88,9 @@ impl Order {
         };
         // One bad key at the start of a packet is no step back, unless the source has paused.
         let steps_back = K::HAS_SPANS && is_waking && part.position < track.latest;
-        let at = if steps_back { part.position } else { last };
+        let lies_back =
+            K::HAS_SPANS && rules.has_rare_keys && !part.is_overtaken && last <= track.latest;
+        let at = if steps_back || lies_back { part.position } else { last };
         let own_floor = match rules.is_ordered {
             _ if K::HAS_SPANS && part.is_overtaken => LOWEST,
             true if steps_back => track.latest,
@@ -106,6 +114,7 @@ impl Order {
         if has_paused || is_first {
             self.wake(index, id, core, cx);
         }
+        self.align(id, core, cx);
     }
 
     /// Notes that a source has broken a silence with this part.
@@ -134,16 +143,18 @@ impl Order {
         }
     }
 
-    /// After a silence or a leap, a key is near its own source, or near where the stream has gone on to, if that is nearer.
+    /// After a silence or a leap, a key is near its own source, or near where the stream has gone on
+    /// to if that is nearer. A new source's is near any of a few others, since one may be wild.
     #[inline(never)]
-    fn unwrap_anew(&self, key: i128, track: &Track, wrap: Wrap) -> Position {
-        let (floor, head) = (self.run.floor, self.run.head);
-        let own = [track.level, floor, head, track.latest].into_iter().find(|&at| at > LOWEST);
-        let own = own.unwrap_or_else(|| wrap.key(key));
-        let anchors =
-            [own].into_iter().chain([track.latest, floor, head].into_iter().filter(|&at| at > own));
+    fn unwrap_anew<K>(&self, key: i128, index: usize, core: &Core<K>) -> Position {
+        let (all, wrap) = (&core.sources.all, core.rules.wrap);
+        let Track { level, latest, .. } = all[index].track;
+        let others = self.members(&core.sources).take(if level == LOWEST { 4 } else { 0 });
+        let ahead = [latest, self.run.floor, self.run.head].into_iter().filter(|&at| at > level);
+        let anchors = iter::once(level).chain(ahead).chain(others.map(|at| all[at].track.latest));
+        let anchors = anchors.filter(|&at| at > LOWEST);
         let nearest = anchors.min_by_key(|&anchor| (wrap.near(anchor, key) - anchor).abs());
-        wrap.near(nearest.unwrap_or(own), key)
+        nearest.map_or(wrap.key(key), |anchor| wrap.near(anchor, key))
     }
 
     /// Decides on a part that does not plainly fit. Returns true if it is to wait in order.
@@ -171,7 +182,10 @@ impl Order {
         // A source that began below the floor has nothing to catch up with, unless another went on.
         let is_alone =
             track.count == 0 && track.behind_since.is_some_and(|since| self.run.went_on <= since);
-        let is_fallen = track.fall.is_some_and(|fall| !(fits && fall.is_over::<K>(part, track)));
+        // With rare keys a run may be a few leaps, but then one source does not fall alone.
+        let may_return = fits && !(core.rules.has_rare_keys && self.tally.fallen > 1);
+        let is_fallen =
+            track.fall.is_some_and(|fall| !(may_return && fall.is_over::<K>(part, track)));
         if fits && !is_alone && !is_fallen {
             self.change(index, core, |track| (track.behind_since, track.fall) = (None, None));
             return true;
@@ -234,8 +248,39 @@ impl Order {
                 cx.store.waits_at(id).filter(|_| has_fallen(&cx.store[id], &core.sources))
             {
                 self.take_out(node, has_fallen, core, cx);
-                (0..core.parts.len()).for_each(|at| set_aside(core.parts[at], core, cx));
-                core.parts.clear();
+                while let Some(id) = core.parts.pop() {
+                    set_aside(id, core, cx);
+                }
+            }
+        }
+    }
+
+    /// A source whose latest packet has a rare key in common with one that has fallen, falls with it.
+    #[inline(always)]
+    fn align<K: Keyed>(&mut self, newest: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        if !(K::HAS_SPANS && core.rules.has_rare_keys && self.tally.fallen > 0) {
+            return;
+        }
+        for index in self.members(&core.sources) {
+            let Track { packet, behind_since, .. } = core.sources.all[index].track;
+            let mut fallen = core.sources.all.iter().filter(|source| source.track.fall.is_some());
+            let mut parts = iter::successors(Some(newest), |&id| Arrivals::before(id, &cx.store));
+            if behind_since.is_none()
+                && fallen.any(|other| packet.iter().any(|key| other.track.packet.contains(key)))
+                && let Some(id) = parts.find(|&id| cx.store[id].source() == index)
+                && let Some(node) =
+                    cx.store.waits_at(id).filter(|_| cx.store[id].last() == packet[1])
+            {
+                let (mut fall, since) = (Fall::at(packet[0], false), cx.store[id].since);
+                fall.add(&cx.store[id]);
+                self.run.parked_at = self.run.parked_at.max(since);
+                self.change(index, core, |track| {
+                    (track.fall, track.behind_since) = (Some(fall), Some(since))
+                });
+                self.take_out(node, |part, _| part.source() == index, core, cx);
+                while let Some(id) = core.parts.pop() {
+                    set_aside(id, core, cx);
+                }
             }
         }
     }
@@ -252,6 +297,7 @@ impl Order {
         let (index, time, position) = (part.source(), part.since, part.position);
         self.measure_parked(part, &core.log, &mut core.sources.all[index].lag);
         let source = &mut core.sources.all[index];
+        source.track.packet = [position, part.last()];
         let fall = falls.then(|| {
             let mut fall = source.track.fall.unwrap_or(Fall::at(position, signs.has_paused));
             fall.add(part);
@@ -286,6 +332,7 @@ impl Order {
         if is_new_fall && self.only.is_none() {
             self.bring_along(id, core, cx);
         }
+        self.align(id, core, cx);
         self.restart_if_due(time, &core.rules);
     }
 }

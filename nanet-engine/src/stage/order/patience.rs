@@ -98,7 +98,9 @@ impl Order {
         };
         let census = match self.run.census.filter(holds) {
             Some(census) => census,
-            None if self.is_outvoted(node, wait, core, cx) => {
+            None if self.is_beyond_window(position, core)
+                || self.is_outvoted(node, wait, core, cx) =>
+            {
                 // The parts of other sources that have only just come keep their place.
                 let source = cx.store[id].source;
                 self.measure_stray(&cx.store[id]);
@@ -116,8 +118,14 @@ impl Order {
         self.run.is_firm = position <= census.awaited;
     }
 
+    /// Whether a counter has ended more than a window below a key, which must then be wild.
+    pub fn is_beyond_window<K>(&self, position: Position, core: &Core<K>) -> bool {
+        let latest =
+            self.only.map(|only| &core.sources.all[only].track).filter(|track| track.count > 0);
+        latest.is_some_and(|track| position - track.latest > core.rules.window as Position)
+    }
+
     /// Whether half of the sources that are sending, or have a part in the key, are still below it.
-    /// A counter that has ended more than a window below it is that too.
     #[inline(never)]
     fn is_outvoted<K>(
         &self,
@@ -132,9 +140,6 @@ impl Order {
             if let Some(reached) = wait.reached(track) {
                 (voters, below) = (voters + 1, below + usize::from(reached < position));
                 is_any_below_now |= track.latest < position;
-            }
-            if self.only.is_some() && position - track.latest > core.rules.window as Position {
-                return true;
             }
         }
         if !is_any_below_now || 2 * below < voters {

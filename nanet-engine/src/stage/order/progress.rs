@@ -26,7 +26,15 @@ impl Order {
             && self.has_room(core, cx)
         {
             self.run.is_firm |= position > self.run.limit;
-            self.let_out(node, passed, core, cx);
+            if K::GROUP == Group::Single
+                && self.run.is_ending
+                && self.is_beyond_window(position, core)
+            {
+                cx.store.take(node, &mut self.waiting, &mut core.parts);
+                self.emit_stray(core, cx);
+            } else {
+                self.let_out(node, passed, core, cx);
+            }
         }
     }
 

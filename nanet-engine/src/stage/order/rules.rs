@@ -28,6 +28,8 @@ pub struct Rules {
     pub window: usize,
     /// Whether each source sends its keys in order.
     pub is_ordered: bool,
+    /// Whether keys are so fine that two sources with the same one are in the same run.
+    pub has_rare_keys: bool,
     /// Whether the rules apply to each source alone.
     pub is_each: bool,
     /// In nanoseconds.
@@ -63,6 +65,7 @@ impl Rules {
             reach: 0,
             window: usize::MAX,
             is_ordered: false,
+            has_rare_keys: false,
             is_each: false,
             grace,
             patience,

@@ -374,9 +374,13 @@ impl Order {
         for at in 0..core.parts.len() {
             let source = cx.store[core.parts[at]].source();
             core.sources.all[source].displaced += 1;
-            self.change(source, core, |track| track.presence = Presence::Astray);
+            if !self.run.is_ending {
+                self.change(source, core, |track| track.presence = Presence::Astray);
+            }
         }
-        self.astray_until = self.heard.saturating_add(core.rules.patience);
+        if !self.run.is_ending {
+            self.astray_until = self.heard.saturating_add(core.rules.patience);
+        }
         let records = self.emit((cx.store[core.parts[0]].position, HIGHEST), None, core, cx);
         self.clear_away(records, core, cx);
     }

@@ -46,6 +46,8 @@ pub struct Track {
     pub ceiling: (Position, u32),
     /// Since when its records have been parked.
     pub behind_since: Option<u64>,
+    /// The first and last key of its latest packet, parked or not.
+    pub packet: [Position; 2],
     pub fall: Option<Fall>,
     /// The lowest position that it has been at in the last grace, and in each tick of that.
     pub mark: Position,
@@ -70,6 +72,7 @@ impl Default for Track {
             level: LOWEST,
             ceiling: (LOWEST, 0),
             behind_since: None,
+            packet: [LOWEST; 2],
             fall: None,
             mark: LOWEST,
             lows: [LOWEST; TICKS + 1],

@@ -36,6 +36,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let window: u32 = options.get("window")?.unwrap_or(0);
     let mut rules = Rules::read_fixed(options, Wrap::new(1 << 32), HOLD)?;
     (rules.is_ordered, rules.parts, rules.reach) = (true, ANY_PARTS, window.into());
+    rules.has_rare_keys = true;
     rules.ignore_jump(options);
     let mut sources = Sources::new(By::Board(|board| format!("board {board}")), BOARDS);
     for stream in 0..BOARDS as u64 {

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use fastrand::Rng;
-use na62::sim::{Beam, Format};
+use na62::sim::{Beam, Format, Readout};
 use proptest::prelude::*;
 
 use super::merge::read;
 use super::rich::traffic;
 use crate::cases;
-use crate::rig::play::{MS, US, assert_same, key_of, keyed, play};
+use crate::rig::play::{Datagram, MS, US, assert_same, key_of, keyed, play};
 
 proptest! {
     #![proptest_config(cases(64))]
@@ -65,5 +65,18 @@ proptest! {
         let sorted = play(&[&format!("sort:hold={hold}")], &datagrams).data();
         let sorted = sorted.iter().map(|data| key_of(data)).filter(|&key| key != wild);
         assert_same(&Vec::from_iter(sorted), &Vec::from_iter((0..300).map(|n| 5000 + 100 * n)));
+    }
+}
+
+/// A packet that begins a burst, and ends above the last one, can still pass for the old burst's.
+#[test]
+fn bursts_of_three_events_with_no_pause_hardly_ever_split_one() {
+    for seed in 100..110 {
+        let events: Vec<_> = Beam::new(seed).rate(1e3).burst_events(3).events().take(300).collect();
+        let packets = Readout::new(Format::Mgp).packets(events.clone());
+        let sent = packets.map(|packet| Datagram { data: packet.bytes, ..keyed(packet.at, 1, 0) });
+        let built = play(&["na62-rich"], &Vec::from_iter(sent)).in_order();
+        let whole = events.iter().filter(|event| built.contains(&event.m2egp())).count();
+        assert!(whole >= 297, "{whole} with seed {seed}");
     }
 }
