@@ -26,11 +26,11 @@ impl Case {
     fn new(seed: u64, stage: &str, hold: Option<u64>, faults: &[Fault]) -> Self {
         let mut rng = Rng::with_seed(seed);
         let boards = if stage == "reorder" { 1 } else { rng.usize(1..=4) };
-        let (slots, frame) = (2 * boards, Complete::WithSlots(2 * boards));
+        let (slots, frame) = (2 * boards, Complete::Slots(2 * boards));
         let (parts, complete, options) = match stage {
-            "reorder" => (1, Complete::WithSlots(1), format!("reorder:window={WINDOW}")),
-            "sort" => (1, Complete::WithOneSource, "sort:".into()),
-            "merge" => (1, Complete::WithEverySource, "merge:step=1".into()),
+            "reorder" => (1, Complete::Slots(1), format!("reorder:window={WINDOW}")),
+            "sort" => (1, Complete::OneSource, "sort:".into()),
+            "merge" => (1, Complete::EverySource, "merge:step=1".into()),
             "slots" => (2, frame, format!("assemble:skip=5,slot=u8@4,slots={slots},size=4")),
             _ => (2, frame, format!("assemble:skip=5,at=u8@4*4,bytes={slots}*4")),
         };
@@ -53,10 +53,10 @@ impl Case {
     /// The serial numbers in one of the stage's records.
     fn serials(&self, record: &[u8]) -> Vec<u32> {
         let parts: Vec<&[u8]> = match self.rules.complete {
-            Complete::WithEverySource => {
+            Complete::EverySource => {
                 Merged::parse(record).unwrap().fragments().map(|own| own.data).collect()
             }
-            Complete::WithSlots(2..) => Frame::parse(record).unwrap().array().chunks(4).collect(),
+            Complete::Slots(2..) => Frame::parse(record).unwrap().array().chunks(4).collect(),
             _ => vec![record],
         };
         let serials = parts.iter().map(|part| u32::from_be_bytes(*part.last_chunk().unwrap()));

@@ -20,13 +20,13 @@ pub struct Record {
     pub at: u64,
 }
 
-/// When a key needs nothing more.
+/// What makes a key complete.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Complete {
     /// As in `sort`, where any number of records may share a key, and none is a duplicate.
-    WithOneSource,
-    WithEverySource,
-    WithSlots(usize),
+    OneSource,
+    EverySource,
+    Slots(usize),
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -129,15 +129,11 @@ impl Model {
             Standing::SendsStrays => self.strays_until = at + patience,
             _ => source.standing = Standing::Awaited,
         }
-        let twin = source.twin_of(record).filter(|_| complete != Complete::WithOneSource);
+        let twin = source.twin_of(record).filter(|_| complete != Complete::OneSource);
         let is_current = source.latest() == Some(record.key) && source.parked_since().is_none();
         if twin.is_some_and(|twin| twin.serial == record.serial && at < twin.at + grace) {
             self.drop("duplicate");
-        } else if twin.is_some()
-            && complete == Complete::WithEverySource
-            && is_current
-            && !has_paused
-        {
+        } else if twin.is_some() && complete == Complete::EverySource && is_current && !has_paused {
             self.drop("extra_parts");
         } else {
             self.hold(record, self.fate_of(record, twin.is_some()), has_paused);
@@ -148,11 +144,11 @@ impl Model {
     /// Parking.
     fn fate_of(&self, record: Record, is_repeat: bool) -> Fate {
         let (source, key) = (&self.sources[record.source], Some(record.key));
-        let shares_keys = self.rules.complete == Complete::WithOneSource;
+        let shares_keys = self.rules.complete == Complete::OneSource;
         let is_new = source.latest().is_none();
         let fits = !is_repeat
             && (key > self.run.floor || key == self.run.floor && shares_keys)
-            && (self.rules.complete != Complete::WithSlots(1) || key >= source.counts_from())
+            && (self.rules.complete != Complete::Slots(1) || key >= source.counts_from())
             && key >= source.reached().min(source.mark(record.at, self.rules.grace));
         let is_fallen = !source.fall().is_empty()
             && (!fits
@@ -163,7 +159,7 @@ impl Model {
             is_new && source.parked_since().is_some_and(|at| self.run.went_on <= Some(at));
         if fits && !is_fallen && !is_alone {
             Fate::InOrder
-        } else if self.rules.complete == Complete::WithSlots(1)
+        } else if self.rules.complete == Complete::Slots(1)
             && self.run.gap.contains(&record.key)
             && source.fall().is_empty()
             && key < source.reached()
@@ -235,11 +231,11 @@ impl Model {
         let records = Vec::from_iter(self.waiting().filter(|record| record.key == key));
         let sources = BTreeSet::from_iter(records.iter().map(|record| record.source));
         let is_fresh = self.now < records[0].at + self.rules.grace;
-        let is_full = self.rules.complete == Complete::WithSlots(records.len());
+        let is_full = self.rules.complete == Complete::Slots(records.len());
         let (is_complete, has_step) = match self.rules.complete {
-            Complete::WithOneSource => (sources.len() == 1 || !is_fresh, false),
-            Complete::WithEverySource => (self.awaited().all(|own| sources.contains(&own.0)), true),
-            Complete::WithSlots(_) => (is_full, true),
+            Complete::OneSource => (sources.len() == 1 || !is_fresh, false),
+            Complete::EverySource => (self.awaited().all(|own| sources.contains(&own.0)), true),
+            Complete::Slots(_) => (is_full, true),
         };
         let marks = self.awaited().map(|(_, source)| source.mark(self.now, self.rules.grace));
         let is_passed = marks.min().flatten() >= Some(key + i64::from(!is_complete))
@@ -363,7 +359,7 @@ impl Model {
             }
         }
         let (floor, is_sort) =
-            (self.run.floor.replace(key), self.rules.complete == Complete::WithOneSource);
+            (self.run.floor.replace(key), self.rules.complete == Complete::OneSource);
         let missing_before = floor.filter(|_| !is_sort).map_or(0, |floor| key - floor - 1) as u32;
         if missing_before > 0 {
             self.run.gap = key - i64::from(missing_before)..key;
@@ -406,12 +402,12 @@ impl Model {
     }
 
     fn is_beyond_window(&self, key: i64) -> bool {
-        self.rules.complete == Complete::WithSlots(1)
+        self.rules.complete == Complete::Slots(1)
             && self.sources[0].latest().is_some_and(|latest| key > latest + WINDOW)
     }
 
     fn makes_frames(&self) -> bool {
-        matches!(self.rules.complete, Complete::WithSlots(2..))
+        matches!(self.rules.complete, Complete::Slots(2..))
     }
 
     fn waiting(&self) -> impl Iterator<Item = Record> {
