@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::prefault::touch;
 use crate::record::Pieces;
 use crate::recycle::recycle;
-use crate::stage::order::{Claim, Context, Due, Gap, Part, reserve};
+use crate::stage::Options;
+use crate::stage::order::{Claim, Context, Due, Gap, Needs, Part, reserve};
 
 /// A frame may come in a datagram for every 64 bytes of `max`, within these limits.
 const FEWEST_PARTS: usize = 1 << 12;
@@ -62,6 +63,7 @@ struct Extent {
 
 /// The payloads stay in the store, and the frame goes out as a list of them and of zeros.
 pub struct Frame {
+    pub needs: Needs,
     /// The length of the longest record.
     pub longest: usize,
     most_parts: usize,
@@ -74,16 +76,21 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(max: usize, may_lack_length: bool) -> Result<Self> {
+    pub fn new(max: usize, may_lack_length: bool, options: &mut Options) -> Result<Self> {
         let most_parts = (max / 64).clamp(FEWEST_PARTS, MOST_PARTS).min(4 * max);
         let (array, holes) = (max + usize::from(may_lack_length), most_parts + 1);
         let longest = Self::length(array, holes);
+        let pieces = most_parts + holes + array / ZEROS.len() + 3;
+        let own = longest + holes * size_of::<(Extent, Hole)>() + pieces * size_of::<&[u8]>();
+        // The datagrams' length is not known, so this reckons with 1 KiB.
+        let needs = Needs { bytes: max, parts: max.div_ceil(1 << 10), own }.check(options)?;
         Ok(Self {
+            needs,
             longest,
             most_parts,
             extents: reserve(most_parts)?,
             holes: reserve(holes)?,
-            pieces: reserve(most_parts + holes + array / ZEROS.len() + 3)?,
+            pieces: reserve(pieces)?,
             joined: reserve(longest)?,
         })
     }
@@ -91,12 +98,6 @@ impl Frame {
     /// The bytes of a record.
     fn length(array: usize, holes: usize) -> usize {
         mask_offset(array as u64) as usize + holes * size_of::<Hole>() + size_of::<OffsetTrailer>()
-    }
-
-    /// The bytes of its own buffers.
-    pub fn memory(&self) -> usize {
-        let per_part = size_of::<Extent>() + size_of::<Hole>();
-        self.longest + self.most_parts * per_part + self.pieces.capacity() * size_of::<&[u8]>()
     }
 
     pub fn prefault(&mut self) {

@@ -72,7 +72,7 @@ impl Offsets {
             let error = Error::new(format!("a frame of {max} bytes has no byte {at}"));
             return Err(error.help(format!("give `at` from 0 to {}, or a field", max - 1)));
         }
-        let frame = Frame::new(max, matches!(framing, Framing::Last { .. }))?;
+        let frame = Frame::new(max, matches!(framing, Framing::Last { .. }), options)?;
         Ok(Self { at, framing, payload: Payload::read(options)?, max, frame })
     }
 
@@ -141,9 +141,8 @@ impl Layout for Offsets {
         }
     }
 
-    /// The datagrams' length is not known, so this reckons with 1 KiB.
     fn needs(&self) -> Needs {
-        Needs { bytes: self.max, parts: self.max.div_ceil(1 << 10), own: self.frame.memory() }
+        self.frame.needs
     }
 
     fn record_bytes(&self) -> usize {

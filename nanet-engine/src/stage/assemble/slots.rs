@@ -15,6 +15,7 @@ pub struct Slots {
     key: Key,
     slot: Expression,
     payload: Payload,
+    needs: Needs,
     frame: Frame,
     /// Room to count the slots of a frame that is held.
     held: Mask,
@@ -45,9 +46,12 @@ impl Slots {
             let error = Error::new(format!("cannot take {take} bytes into a slot of {size}"));
             return Err(error.help("give `take` from 0 to `size`, or leave it out"));
         }
+        // A later stage gets the frame in one piece.
+        let own = Frame::length(slots, size);
+        let needs = Needs { bytes: (slots + 2) * size, parts: slots, own }.check(options)?;
         let (frame, held) = (Frame::new(slots, size)?, Mask::new(slots));
         let (owners, guests) = (vec![None; slots], Vec::with_capacity(slots));
-        Ok(Self { key, slot, payload, frame, held, owners, guests })
+        Ok(Self { key, slot, payload, needs, frame, held, owners, guests })
     }
 
     #[inline(always)]
@@ -69,9 +73,7 @@ impl Layout for Slots {
     }
 
     fn needs(&self) -> Needs {
-        let Frame { slots, size, .. } = self.frame;
-        // A later stage gets the frame in one piece.
-        Needs { bytes: (slots + 2) * size, parts: slots, own: self.record_bytes() }
+        self.needs
     }
 
     fn record_bytes(&self) -> usize {

@@ -58,6 +58,15 @@ use crate::prefault::touch;
 use crate::record::{BATCH, Pieces};
 use crate::units::NEVER;
 
+const BYTES_PER_PART: usize = Held::BYTES_PER_PART + Seen::BYTES_PER_ENTRY;
+
+impl Needs {
+    /// Refuses too small a `memory`, before a stage allocates its own buffers.
+    pub fn check(self, options: &mut Options) -> Result<Self> {
+        Memory::read(options, self, BYTES_PER_PART).map(|_| self)
+    }
+}
+
 /// Makes a [`Stage`] of one that is [`Keyed`].
 pub struct Ordered<K> {
     orders: Orders<K>,
@@ -82,7 +91,7 @@ impl<K: Keyed> Ordered<K> {
         options: &mut Options,
     ) -> Result<Self> {
         options.chain_hold = options.chain_hold.saturating_add(rules.usual_wait());
-        let memory = Memory::read(options, needs, Held::BYTES_PER_PART + Seen::BYTES_PER_ENTRY)?;
+        let memory = Memory::read(options, needs, BYTES_PER_PART)?;
         let count = if rules.is_each { sources.limit } else { 1 };
         let mut core = Core::new(keyed, rules, sources, &memory)?;
         let (mut all, alarms) = (Vec::with_capacity(count), Least::new(count, (NEVER, 0)));

@@ -260,3 +260,12 @@ fn bad_options_are_refused_with_the_remedy() {
         assert!(message.contains(remedy), "{options}: {message}");
     }
 }
+
+#[test]
+fn too_small_a_memory_is_refused_before_a_frame_is_allocated() {
+    for layout in ["at=u8@1,bytes=u8@2,max=500MiB", "slot=u8@1,slots=1000000,size=500"] {
+        let stage = format!("assemble:key=u8@0,{layout},memory=1MiB");
+        let peak = allocation_counter::measure(|| _ = refusal(&stage)).bytes_max;
+        assert!(peak < 1 << 20, "{layout}: {peak}");
+    }
+}
