@@ -14,7 +14,7 @@ use crate::link::Parts;
 use crate::link::pcap::{Recorder, Standby};
 use crate::monitor::{LedgerReader, Upstream, Watcher, metrics};
 use crate::poll::{DataPath, PollThread};
-use crate::sys::privilege;
+use crate::sys::{memory, privilege};
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
 pub struct ReadyCard {
@@ -54,6 +54,7 @@ impl ReadyCard {
         let Parts { workers, monitors, diversions, .. } = self.parts;
         workers.into_iter().try_for_each(|worker| worker.spawn())?;
         privilege::drop_capabilities().cannot("drop capabilities")?;
+        memory::map_for_stages();
         let data_path = Arc::new(DataPath::spawn(diversions, self.threads)?);
 
         let (upstream, watcher) = self.host.unzip();

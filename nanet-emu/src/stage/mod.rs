@@ -12,6 +12,7 @@ pub use nanet_engine::stage::Chain;
 pub use nanet_engine::stage::{Meta, Options, Output, Record, Report, Sender, Stage};
 
 use crate::error::Result;
+use crate::sys::memory::STAGE_BUDGET;
 
 /// The stages that `--stage` and the configuration can name. The default has the built-in ones.
 pub struct Catalog(nanet_engine::stage::Catalog);
@@ -40,12 +41,12 @@ impl Catalog {
         self.0.chain(channels, specs)
     }
 
-    /// The same, with the folder that each spec's paths count from.
+    /// The same, with the folder that each spec's paths count from. Its stages' memory can grow.
     pub(crate) fn chain_in<'a>(
         &self,
         channels: ChannelSet,
         specs: impl Iterator<Item = (&'a Path, &'a str)>,
     ) -> Result<Option<Chain>> {
-        self.0.chain_in(channels, specs)
+        self.0.chain_in(&STAGE_BUDGET, channels, specs)
     }
 }

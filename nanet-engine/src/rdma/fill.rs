@@ -51,7 +51,8 @@ impl Clop {
     }
 
     /// The fast path: appends records under one translation, and returns how many. It stops at the
-    /// first that is in pieces, needs padding, opens or closes a buffer, or meets a page break.
+    /// first that is in pieces, needs padding, opens or closes a buffer, or meets a page break, and
+    /// at a stray or a restart, which [`Self::place`] counts.
     /// With the records' `sums`, it also stops at the first whose checksum it cannot confirm.
     #[inline(always)]
     pub(crate) fn append(
@@ -79,6 +80,7 @@ impl Clop {
             let (Some(data), meta) = (record.data().whole(), record.meta()) else { break };
             let row = || row(bytes, data.len(), meta);
             let is_pushed = bytes & (align - 1) == 0
+                && !(meta.starts_run | meta.is_stray)
                 && match sums {
                     None => window.push(data, row),
                     Some(sums) => {
@@ -169,6 +171,8 @@ impl Clop {
         self.filling.bytes = offset + data.length();
         self.filling.records += 1;
         self.filling.last_arrival = meta.arrival;
+        self.filling.strays += u32::from(meta.is_stray);
+        self.filling.restarts += u32::from(meta.starts_run);
         if aligned(self.filling.bytes) >= size || self.filling.records == max_records {
             self.close(now, Reason::Full);
         }

@@ -263,6 +263,10 @@ impl Router {
         }
     }
 
+    pub(crate) fn is_replay(&self) -> bool {
+        self.shortage == Shortage::Wait
+    }
+
     /// When to ask for [room](Self::room) again. A replay's clock stands still meanwhile.
     pub(crate) fn retry_at(&self, now: u64) -> u64 {
         if self.shortage == Shortage::Wait { now } else { now + RETRY_NS }

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::path::Path;
+use std::sync::Arc;
 
-use super::{Chain, Options, Stage, assemble, filter, lz4, merge, reorder, rich, sort, strip};
+use super::{
+    Budget, Chain, Options, Stage, assemble, filter, lz4, mep, merge, reorder, rich, sort, strip,
+};
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
 
@@ -17,13 +20,12 @@ pub struct Catalog(BTreeMap<String, Factory>);
 
 impl Default for Catalog {
     fn default() -> Self {
-        Self(BTreeMap::new())
-            .with("assemble", assemble::new)
+        Self(BTreeMap::from([("assemble".into(), Box::new(assemble::new) as Factory)]))
             .with("filter", filter::Filter::new)
             .with("lz4-compress", lz4::compress)
             .with("lz4-decompress", lz4::decompress)
-            .with("merge", merge::by_key)
-            .with("na62-mep", merge::by_event_number)
+            .with("merge", merge::new)
+            .with("na62-mep", mep::new)
             .with("na62-rich", rich::new)
             .with("reorder", reorder::new)
             .with("sort", sort::new)
@@ -46,19 +48,24 @@ impl Catalog {
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
-        self.chain_in(channels, specs.iter().map(|spec| (Path::new(""), spec.as_ref())))
+        self.chain_in(
+            &Arc::default(),
+            channels,
+            specs.iter().map(|spec| (Path::new(""), spec.as_ref())),
+        )
     }
 
-    /// The same, with the folder that each spec's paths count from.
+    /// The same, with a budget for more memory, and the folder that each spec's paths count from.
     #[doc(hidden)]
     pub fn chain_in<'a>(
         &self,
+        budget: &Arc<Budget>,
         channels: ChannelSet,
         specs: impl Iterator<Item = (&'a Path, &'a str)>,
     ) -> Result<Option<Chain>> {
         let (mut stages, mut hold) = (Vec::new(), 0);
         for (folder, spec) in specs {
-            let stage = self.stage(channels, folder, spec, &mut hold);
+            let stage = self.stage(budget, channels, folder, spec, &mut hold);
             stages.extend(stage.map_err(|error| error.within(format!("stage `{spec}`")))?);
         }
         Ok((!stages.is_empty()).then(|| Chain::new(channels, stages)))
@@ -67,6 +74,7 @@ impl Catalog {
     /// Builds one stage, and adds its hold to `hold`.
     fn stage(
         &self,
+        budget: &Arc<Budget>,
         channels: ChannelSet,
         folder: &Path,
         spec: &str,
@@ -75,7 +83,7 @@ impl Catalog {
         let (name, options) = spec.split_once(':').unwrap_or((spec, ""));
         let mut options = Options::parse(options, channels)?;
         options.folder = folder.into();
-        options.chain_hold = *hold;
+        (options.chain_hold, options.budget) = (*hold, Arc::clone(budget));
         let stage = match self.0.get(name) {
             Some(make) => Some((name.into(), make(&mut options)?)),
             None if name == PASS => None,

@@ -140,6 +140,11 @@ impl<'a> Output<'a> {
         self.exit.router.room(self.exit.now, self.exit.channels)
     }
 
+    /// Whether the clock stands still until all that is emitted has been delivered.
+    pub(crate) fn is_replay(&self) -> bool {
+        self.exit.router.is_replay()
+    }
+
     /// Counts input that is lost here, under a reason such as `"late"` or `"malformed"`.
     pub fn discard(&mut self, reason: &'static str, count: u64) {
         self.counts.dropped.add(reason, count);

@@ -4,8 +4,10 @@ use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use super::Budget;
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
 use crate::field::Expression;
@@ -24,6 +26,7 @@ pub struct Options {
     pub(super) folder: PathBuf,
     /// The sum of the holds in the chain so far, in nanoseconds.
     pub(super) chain_hold: u64,
+    pub(super) budget: Arc<Budget>,
 }
 
 impl Options {
@@ -41,7 +44,14 @@ impl Options {
             given.push((key.into(), value.trim().into()));
         }
         given.extend(free_text.map(|value| (FREE_TEXT.into(), value.into())));
-        Ok(Self { given, asked: Vec::new(), channels, folder: PathBuf::new(), chain_hold: 0 })
+        Ok(Self {
+            given,
+            asked: Vec::new(),
+            channels,
+            folder: PathBuf::new(),
+            chain_hold: 0,
+            budget: Arc::default(),
+        })
     }
 
     /// The value of `key`, if it was given.
@@ -103,6 +113,15 @@ impl Options {
         self.read(key, str::parse)
     }
 
+    /// The value of `key` as a size or an expression, if it was given. A constant is a `Number`.
+    pub(super) fn length(&mut self, key: &str) -> Result<Option<Expression>> {
+        self.read(key, |text| {
+            let size = units::size(text).map(|size| Expression::Number(size as i128));
+            let length = size.or_else(|_| text.parse())?;
+            Ok(length.constant().map_or(length, Expression::Number))
+        })
+    }
+
     /// The value of `key` as an expression without fields, such as `0x10000-1`, if it was given.
     pub(super) fn constant(&mut self, key: &str) -> Result<Option<i128>> {
         self.read(key, |text| {
@@ -112,12 +131,9 @@ impl Options {
         })
     }
 
-    /// The stage's `hold`, in nanoseconds. By default it outwaits the stages before it by `own`.
-    pub(super) fn hold(&mut self, own: Duration) -> Result<u64> {
-        let default = units::nanoseconds(own).saturating_add(self.chain_hold);
-        let hold = self.duration("hold")?.map_or(default, units::nanoseconds);
-        self.chain_hold = self.chain_hold.saturating_add(hold);
-        Ok(hold)
+    /// Forgets `key`, which the stage no longer has. Returns whether it was given.
+    pub(super) fn remove(&mut self, key: &str) -> bool {
+        self.given.extract_if(.., |(given, _)| given == key).count() > 0
     }
 
     pub(super) fn has(&self, key: &str) -> bool {
@@ -147,7 +163,9 @@ impl Options {
     }
 
     fn read<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
-        self.asked.push(key.into());
+        if !self.asked.iter().any(|asked| asked == key) {
+            self.asked.push(key.into());
+        }
         let value = self.given.iter().find(|(given, _)| given == key);
         value.map(|(_, text)| parse(text).map_err(|error| error.within(key))).transpose()
     }

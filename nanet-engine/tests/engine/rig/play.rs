@@ -99,7 +99,11 @@ pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcom
         loop {
             let arrived = rig.engine.replay_to(time);
             while let Some(buffer) = reader.take() {
-                let rows = buffer.rows().iter().zip(buffer.details().unwrap());
+                let (event, details) = (buffer.event(), buffer.details().unwrap());
+                let strays = details.iter().filter(|own| own.is_stray != 0).count();
+                let restarts = details.iter().filter(|own| own.starts_run != 0).count();
+                assert_eq!((event.strays, event.restarts), (strays as u32, restarts as u32));
+                let rows = buffer.rows().iter().zip(details);
                 records.extend(rows.zip(super::records(&buffer)).map(|((row, detail), data)| {
                     Emitted {
                         at: buffer.event().closed_at,

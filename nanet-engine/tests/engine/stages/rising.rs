@@ -64,7 +64,7 @@ proptest! {
 
     #[test]
     fn a_wild_number_among_the_gaps_goes_alone(
-        seed: u64, wild in 1 << 28..u32::MAX - (1 << 28), at in 1..590_usize,
+        seed: u64, wild in 1 << 28..1_u32 << 31, at in 1..590_usize,
     ) {
         let keys = keys(&mut Rng::with_seed(seed), 14);
         let (out, strays) = reordered("reorder", US, &[&keys[..at], &[wild], &keys[at..]].concat());

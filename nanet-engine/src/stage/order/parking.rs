@@ -1,0 +1,381 @@
+//! Parking: a record waits in order if it fits there, and is otherwise set aside.
+
+use std::iter;
+
+use super::duplicates::{self, Novelty};
+use super::key::LOWEST;
+use super::state::{Core, Order};
+use super::store::Arrivals;
+use super::track::{Fall, Presence, Track};
+use super::{Context, Group, Id, Keyed, Part, Position, Progress, Sources};
+
+impl Order {
+    /// The short way to [`Self::place`] a part that plainly comes after its source's last, as
+    /// nearly all do. Returns whether it does, and is to be enqueued.
+    #[inline(always)]
+    pub fn follow<K: Keyed>(&mut self, part: &mut Part, core: &mut Core<K>) -> bool {
+        let (track, rules) = (&mut core.sources.all[part.source()].track, &core.rules);
+        let position = rules.wrap.near(track.latest, part.position);
+        let span = if K::HAS_SPANS { part.span.into() } else { 0 };
+        let follows = (position >= track.latest && position > self.run.floor)
+            && (track.count > 1 && position + span - track.level <= rules.wrap.range >> 2)
+            && part.since - track.heard < rules.grace
+            && (track.is_awaited() && track.behind_since.is_none())
+            && !(K::HAS_SPANS && self.tally.fallen > 0)
+            && (!self.run.is_ending && self.backlog.is_none())
+            && (K::GROUP == Group::Open || duplicates::is_above_all(track, position, part, rules));
+        if follows {
+            (part.position, track.heard, self.heard) = (position, part.since, part.since);
+            track.tick(part.since.min(self.alarm), rules);
+            self.accept(part, 0, core);
+        }
+        follows
+    }
+
+    /// Moves a source on to a part that is to wait in order, and is its key's `count`th from 0.
+    #[inline(always)]
+    fn accept<K: Keyed>(&mut self, part: &Part, count: u32, core: &mut Core<K>) {
+        let last = if K::HAS_SPANS { part.last() } else { part.position };
+        let track = &mut core.sources.all[part.source()].track;
+        if K::GROUP != Group::Open {
+            duplicates::remember_part(track, part, count, &core.rules, &mut core.seen);
+        }
+        if K::HAS_SPANS {
+            track.packet = [part.position, last];
+        }
+        let steps_down = last < track.latest;
+        if !(K::HAS_SPANS && part.is_overtaken && steps_down) {
+            track.go_to(last, &core.rules);
+        }
+        if track.is_awaited() {
+            (self.run.head, self.run.went_on) = (last, part.since);
+        }
+        if core.rules.is_ordered || steps_down && last < self.watermark {
+            self.note_moved(part.source(), core);
+        }
+    }
+
+    /// Gives a part its position, and makes it wait, parks it or drops it.
+    #[inline(never)]
+    pub fn place<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        let (index, time) = (cx.store[id].source(), cx.store[id].since);
+        if !core.sources.all[index].is_awaited() {
+            self.hear_again(index, time, core);
+        }
+        let (part, track, rules) = (&mut cx.store[id], &core.sources.all[index].track, &core.rules);
+        let has_paused = time.saturating_sub(track.heard) >= rules.grace;
+        let is_waking = has_paused || track.count < 2;
+        let span = if K::HAS_SPANS { part.span.into() } else { 0 };
+        let has_leapt = track.latest - track.level > rules.wrap.range >> 2;
+        let last = match is_waking || has_leapt {
+            true => self.unwrap_anew(part.position + span, index, core),
+            false => rules.wrap.near(track.level, part.position + span),
+        };
+        let track = &mut core.sources.all[index].track;
+        (part.position, track.heard, self.heard) = (last - span, time, time);
+        // While the card is stalled, what a source has sent may still be in a receive queue.
+        track.tick(time.min(self.alarm), rules);
+
+        let novelty = match K::GROUP {
+            Group::Open => Novelty::New(0),
+            // This spares the look-up at the start of a run.
+            _ if last < track.level.min(self.run.floor)
+                && track.fall.map_or(has_paused, |fall| fall.is_after_pause) =>
+            {
+                Novelty::Repeat
+            }
+            _ => duplicates::novelty(track, part, rules, &mut core.seen),
+        };
+        // One bad key at the start of a packet is no step back, unless the source has paused.
+        let steps_back = K::HAS_SPANS && is_waking && part.position < track.latest;
+        let lies_back =
+            K::HAS_SPANS && rules.has_rare_keys && !part.is_overtaken && last <= track.latest;
+        let at = if steps_back || lies_back { part.position } else { last };
+        let own_floor = match rules.is_ordered {
+            _ if K::HAS_SPANS && part.is_overtaken => LOWEST,
+            true if steps_back => track.latest,
+            true => track.level,
+            false if K::GROUP == Group::Single => track.level.min(track.mark).max(track.start()),
+            false => track.level.min(track.mark),
+        };
+        let fits = matches!(novelty, Novelty::New(_))
+            && at >= own_floor
+            && at >= self.run.floor + Position::from(K::GROUP != Group::Open);
+        let is_plain = fits && track.behind_since.is_none();
+        if !is_plain && !self.judge(id, Signs { novelty, at, fits, has_paused }, core, cx) {
+            return;
+        }
+
+        let track = &mut core.sources.all[index].track;
+        let is_first = track.count == 0;
+        track.lowest = track.lowest.min(last);
+        self.accept(&cx.store[id], if let Novelty::New(count) = novelty { count } else { 0 }, core);
+        self.enqueue(id, core, cx);
+        if has_paused || is_first {
+            self.wake(index, id, core, cx);
+        }
+        self.align(id, core, cx);
+    }
+
+    /// Notes that a source has broken a silence with this part.
+    #[inline(never)]
+    fn wake<K: Keyed>(
+        &mut self,
+        index: usize,
+        id: Id,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let track = &mut core.sources.all[index].track;
+        (track.woke, self.run.woke_at) = (track.heard, track.heard);
+        self.run.began = self.run.began.min(track.heard);
+        self.run.census.take_if(|census| track.latest < census.sending);
+        if self.tally.fallen > 0 && self.only.is_none() {
+            self.bring_along(id, core, cx);
+        }
+    }
+
+    #[cold]
+    fn hear_again<K>(&mut self, index: usize, time: u64, core: &mut Core<K>) {
+        match core.sources.all[index].track.presence {
+            Presence::Away => self.change(index, core, |track| track.presence = Presence::Awaited),
+            _ => self.astray_until = time.saturating_add(core.rules.patience),
+        }
+    }
+
+    /// After a silence or a leap, a key is near its own source, or near where the stream has gone on
+    /// to if that is nearer. A new source's is near any of a few others, since one may be wild.
+    #[inline(never)]
+    fn unwrap_anew<K>(&self, key: i128, index: usize, core: &Core<K>) -> Position {
+        let (all, wrap) = (&core.sources.all, core.rules.wrap);
+        let Track { level, latest, .. } = all[index].track;
+        let others = self.members(&core.sources).take(if level == LOWEST { 4 } else { 0 });
+        let ahead = [latest, self.run.floor, self.run.head].into_iter().filter(|&at| at > level);
+        let anchors = iter::once(level).chain(ahead).chain(others.map(|at| all[at].track.latest));
+        let anchors = anchors.filter(|&at| at > LOWEST);
+        let nearest = anchors.min_by_key(|&anchor| (wrap.near(anchor, key) - anchor).abs());
+        nearest.map_or(wrap.key(key), |anchor| wrap.near(anchor, key))
+    }
+
+    /// Decides on a part that does not plainly fit. Returns true if it is to wait in order.
+    #[cold]
+    fn judge<K: Keyed>(
+        &mut self,
+        id: Id,
+        signs: Signs,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) -> bool {
+        let (part, Signs { novelty, fits, has_paused, .. }) = (&cx.store[id], signs);
+        let (index, source) = (part.source(), &core.sources.all[part.source()]);
+        let track = &source.track;
+        let is_extra = K::GROUP == Group::Event
+            && !K::HAS_SPANS
+            && novelty == Novelty::Repeat
+            && (part.position == track.latest && !has_paused)
+            && (track.behind_since.is_none() && source.lag.pending.is_none());
+        if novelty == Novelty::Duplicate || is_extra {
+            cx.output.discard(if is_extra { "extra_parts" } else { "duplicate" }, 1);
+            self.free(id, core, cx);
+            return false;
+        }
+        // A source that began below the floor has nothing to catch up with, unless another went on.
+        let is_alone =
+            track.count == 0 && track.behind_since.is_some_and(|since| self.run.went_on <= since);
+        // With rare keys a run may be a few leaps, but then one source does not fall alone.
+        let may_return = fits && !(core.rules.has_rare_keys && self.tally.fallen > 1);
+        let is_fallen =
+            track.fall.is_some_and(|fall| !(may_return && fall.is_over::<K>(part, track)));
+        if fits && !is_alone && !is_fallen {
+            self.change(index, core, |track| (track.behind_since, track.fall) = (None, None));
+            return true;
+        }
+        let falls =
+            is_fallen || novelty == Novelty::Repeat || signs.at < track.level.max(track.latest);
+        self.park(id, falls, signs, core, cx);
+        false
+    }
+
+    /// When all that were sending have fallen, those that have just woken near their keys fall too.
+    /// The part `newest` is the last that has been placed.
+    #[cold]
+    fn bring_along<K: Keyed>(&mut self, newest: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        let (members, grace) = (self.members(&core.sources), core.rules.grace);
+        let Track { fall: Some(fall), behind_since: Some(fell), latest, count: 1.., .. } =
+            core.sources.all[self.run.fallen].track
+        else {
+            return;
+        };
+        let since = fell.saturating_sub(grace);
+        let is_sending = |track: &Track| {
+            track.is_awaited()
+                && track.behind_since.is_none()
+                && track.count > 0
+                && track.heard > since
+        };
+        let follows = |track: &Track| {
+            track.woke > since.max(self.run.began.saturating_add(grace))
+                && (track.latest - fall.latest).abs() <= (track.latest - latest).abs()
+        };
+        let tracks = core.sources.all[members.clone()].iter().map(|source| &source.track);
+        let mut sending = tracks.filter(|track| is_sending(track));
+        if self.run.woke_at <= since
+            || !(sending.by_ref().take(self.tally.fallen).all(follows) && sending.next().is_none())
+        {
+            return;
+        }
+        for index in members {
+            let Track { latest, woke, .. } = core.sources.all[index].track;
+            if is_sending(&core.sources.all[index].track) {
+                let number = core.next_track();
+                self.run.parked_at = self.run.parked_at.max(woke);
+                self.change(index, core, |track| {
+                    track.start_afresh(number);
+                    (track.fall, track.behind_since) = (Some(Fall::at(latest, true)), Some(woke));
+                });
+            }
+        }
+
+        // What they have sent since they woke leaves the order.
+        let has_fallen = |part: &Part, sources: &Sources| {
+            let track = &sources.all[part.source()].track;
+            track.count == 0 && track.behind_since.is_some_and(|since| since <= part.since)
+        };
+        let mut next = Some(newest);
+        while let Some(id) = next.filter(|&id| cx.store[id].since > since) {
+            next = Arrivals::before(id, &cx.store);
+            if let Some(node) =
+                cx.store.waits_at(id).filter(|_| has_fallen(&cx.store[id], &core.sources))
+            {
+                self.take_out(node, has_fallen, core, cx);
+                while let Some(id) = core.parts.pop() {
+                    set_aside(id, core, cx);
+                }
+            }
+        }
+    }
+
+    /// A source whose latest packet has a rare key in common with one that has fallen, falls with it.
+    #[inline(always)]
+    fn align<K: Keyed>(&mut self, newest: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        if !(K::HAS_SPANS && core.rules.has_rare_keys && self.tally.fallen > 0) {
+            return;
+        }
+        for index in self.members(&core.sources) {
+            let Track { packet, behind_since, .. } = core.sources.all[index].track;
+            let mut fallen = core.sources.all.iter().filter(|source| source.track.fall.is_some());
+            let mut parts = iter::successors(Some(newest), |&id| Arrivals::before(id, &cx.store));
+            if behind_since.is_none()
+                && fallen.any(|other| packet.iter().any(|key| other.track.packet.contains(key)))
+                && let Some(id) = parts.find(|&id| cx.store[id].source() == index)
+                && let Some(node) =
+                    cx.store.waits_at(id).filter(|_| cx.store[id].last() == packet[1])
+            {
+                let (mut fall, since) = (Fall::at(packet[0], false), cx.store[id].since);
+                fall.add(&cx.store[id]);
+                self.run.parked_at = self.run.parked_at.max(since);
+                self.change(index, core, |track| {
+                    (track.fall, track.behind_since) = (Some(fall), Some(since))
+                });
+                self.take_out(node, |part, _| part.source() == index, core, cx);
+                while let Some(id) = core.parts.pop() {
+                    set_aside(id, core, cx);
+                }
+            }
+        }
+    }
+
+    fn park<K: Keyed>(
+        &mut self,
+        id: Id,
+        falls: bool,
+        signs: Signs,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let (part, rules) = (&cx.store[id], &core.rules);
+        let (index, time, position) = (part.source(), part.since, part.position);
+        self.measure_parked(part, &core.log, &mut core.sources.all[index].lag);
+        let source = &mut core.sources.all[index];
+        source.track.packet = [position, part.last()];
+        let fall = falls.then(|| {
+            let mut fall = source.track.fall.unwrap_or(Fall::at(position, signs.has_paused));
+            fall.add(part);
+            fall.is_sure = fall.count > source.track.count.max(1)
+                || rules.is_ordered && fall.count > 1 && source.progress == Progress::Latest
+                || fall.is_after_pause && fall.count > rules.window as u64;
+            fall
+        });
+        let is_new_fall = falls && source.track.fall.is_none() && source.track.count > 0;
+        // One record of the last gap, or the rest of what has just gone out, is only late.
+        let fills_gap = K::GROUP == Group::Single
+            && is_new_fall
+            && position < source.track.level
+            && self.run.gap.contains(&position);
+        if fills_gap {
+            self.run.gap = 0..0;
+        } else if falls || position != self.run.floor || !self.run.is_firm {
+            if source.track.behind_since.is_none() && source.is_awaited() {
+                self.run.parked_at = time;
+            }
+            if is_new_fall && self.tally.fallen == 0 {
+                self.run.fallen = index;
+            }
+            self.change(index, core, |track| {
+                (track.fall, track.behind_since) = (fall, track.behind_since.or(Some(time)));
+            });
+        } else if let Novelty::New(count) = signs.novelty {
+            duplicates::remember_part(&mut source.track, part, count, rules, &mut core.seen);
+        }
+
+        set_aside(id, core, cx);
+        if is_new_fall && self.only.is_none() {
+            self.bring_along(id, core, cx);
+        }
+        self.align(id, core, cx);
+        self.restart_if_due(time, &core.rules);
+    }
+}
+
+/// The parked parts of a frame stay together, in case they make a stray.
+fn set_aside<K: Keyed>(id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    let Part { position, source, .. } = cx.store[id];
+    cx.store[id].node = None;
+    if K::GROUP == Group::Frame {
+        let parked = &mut core.sources.all[usize::from(source)].parked;
+        let node = parked.entry(position, None, &mut cx.store.nodes);
+        cx.store.link(node, id);
+    }
+}
+
+/// What is known of a part that is being placed.
+#[derive(Clone, Copy)]
+struct Signs {
+    novelty: Novelty,
+    /// The position by which it is judged.
+    at: Position,
+    /// Whether it is new, and neither below the floor nor below its own source.
+    fits: bool,
+    has_paused: bool,
+}
+
+impl Fall {
+    fn at(latest: Position, is_after_pause: bool) -> Self {
+        Self { latest, lowest: latest, highest: latest, count: 0, is_after_pause, is_sure: false }
+    }
+
+    fn add(&mut self, part: &Part) {
+        (self.lowest, self.highest) =
+            (self.lowest.min(part.position), self.highest.max(part.last()));
+        (self.latest, self.count) = (part.last(), self.count + 1);
+    }
+
+    /// Whether the source has leapt back: by more than the span of the fall, and more than its
+    /// remaining distance from where it was.
+    fn is_over<K: Keyed>(&self, part: &Part, track: &Track) -> bool {
+        let [leap, remaining] =
+            [self.latest, track.latest].map(|from| (part.position - from).abs());
+        (remaining > 0 || K::GROUP != Group::Open)
+            && leap > remaining.max(self.highest - self.lowest)
+    }
+}

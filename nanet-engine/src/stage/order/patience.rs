@@ -1,0 +1,189 @@
+//! Patience: a key whose wait is over goes in order, unless half of the sources are still below it.
+
+use super::key::{HIGHEST, LOWEST};
+use super::state::{Core, Order};
+use super::track::{Presence, Track};
+use super::{Context, Id, Keyed, Position, Source};
+
+/// A census visits every source, so it is kept for this many nanoseconds for each, up to a tick.
+const CENSUS_LIFE: u64 = 20_000;
+
+/// How far most sources had come at one time. It settles the many keys that are due after it.
+#[derive(Clone, Copy)]
+pub struct Census {
+    time: u64,
+    /// What most of the sending sources had reached, and most of the awaited.
+    pub sending: Position,
+    awaited: Position,
+}
+
+/// Two times in a wait that is over.
+#[derive(Clone, Copy)]
+struct Wait {
+    /// The sources that were heard after this, and are not parked, are the sending ones.
+    midpoint: u64,
+    /// Half a grace before its end. A source that has reached the key only since then is taken to be
+    /// below it, so that a source that is far ahead cannot part two that are close.
+    lately: u64,
+}
+
+impl Wait {
+    /// How far a source had come, if it is sending.
+    fn reached(self, track: &Track) -> Option<Position> {
+        let is_sending =
+            track.heard > self.midpoint && track.behind_since.is_none() && track.count > 0;
+        is_sending.then(|| track.reached(self.lately))
+    }
+}
+
+impl Order {
+    /// Ends the oldest part's wait, if it is over or `is_forced`. Returns whether it did anything.
+    #[inline(always)]
+    pub fn end_wait<K: Keyed>(
+        &mut self,
+        is_forced: bool,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) -> bool {
+        let Some(id) = self.arrivals.oldest else { return false };
+        if self.tally.behind > 0 && self.restart_if_due(cx.clock, &core.rules) {
+            return true;
+        }
+        let (since, patience) = (cx.store[id].since, core.rules.patience);
+        if !is_forced && cx.clock < since.saturating_add(patience) {
+            self.wake_by(since.saturating_add(patience));
+            return false;
+        }
+        if !self.has_room(core, cx) {
+            return false;
+        }
+        let nodes = &cx.store.nodes;
+        match cx.store.waits_at(id) {
+            // Without `hold`, the wait counts from the key's latest part.
+            Some(node) if !core.rules.is_fixed && !is_forced && nodes[node].last > since => {
+                self.arrivals.remove(id, &mut cx.store);
+            }
+            Some(node) => {
+                let waited = cx.clock.saturating_sub(since).min(patience);
+                let lately = since + waited - waited.min(core.rules.grace) / 2;
+                // A source that has gone on below its own key makes it doubtful after just a grace.
+                let mut midpoint = since + waited / 2;
+                if core.sources.all[cx.store[id].source()].track.latest < cx.store[id].position {
+                    midpoint = midpoint.min(since.saturating_add(core.rules.grace));
+                    self.run.census = None;
+                }
+                self.settle_waiting(id, node, Wait { midpoint, lately }, core, cx);
+            }
+            None => self.settle_parked(id, core, cx),
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn settle_waiting<K: Keyed>(
+        &mut self,
+        id: Id,
+        node: Id,
+        wait: Wait,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        let position = cx.store[id].position;
+        let life = core.rules.tick.min(self.members(&core.sources).len() as u64 * CENSUS_LIFE);
+        let holds = |census: &Census| {
+            position <= census.sending
+                && (self.heard < census.time
+                    || position <= census.awaited && census.sending < HIGHEST)
+                && cx.clock <= census.time.saturating_add(life)
+        };
+        let census = match self.run.census.filter(holds) {
+            Some(census) => census,
+            None if self.is_beyond_window(position, core)
+                || self.is_outvoted(node, wait, core, cx) =>
+            {
+                // The parts of other sources that have only just come keep their place.
+                let source = cx.store[id].source;
+                self.measure_stray(&cx.store[id]);
+                self.take_out(
+                    node,
+                    |part, _| part.source == source || part.since <= wait.lately,
+                    core,
+                    cx,
+                );
+                return self.emit_stray(core, cx);
+            }
+            None => self.go_on_without_those_below(position, wait, core, cx.clock),
+        };
+        self.run.limit = position.max(cx.store[id].last().min(census.sending));
+        self.run.is_firm = position <= census.awaited;
+    }
+
+    /// Whether a counter has ended more than a window below a key, which must then be wild.
+    pub fn is_beyond_window<K>(&self, position: Position, core: &Core<K>) -> bool {
+        let latest =
+            self.only.map(|only| &core.sources.all[only].track).filter(|track| track.count > 0);
+        latest.is_some_and(|track| position - track.latest > core.rules.window as Position)
+    }
+
+    /// Whether half of the sources that are sending, or have a part in the key, are still below it.
+    #[inline(never)]
+    fn is_outvoted<K>(
+        &self,
+        node: Id,
+        wait: Wait,
+        core: &mut Core<K>,
+        cx: &Context<'_, '_>,
+    ) -> bool {
+        let (position, all) = (cx.store.nodes[node].position, &core.sources.all);
+        let (mut voters, mut below, mut is_any_below_now) = (0, 0, false);
+        for Source { track, .. } in &all[self.members(&core.sources)] {
+            if let Some(reached) = wait.reached(track) {
+                (voters, below) = (voters + 1, below + usize::from(reached < position));
+                is_any_below_now |= track.latest < position;
+            }
+        }
+        if !is_any_below_now || 2 * below < voters {
+            return false;
+        }
+        let is_silent = |&id: &Id| wait.reached(&all[cx.store[id].source()].track).is_none();
+        core.parts.extend(cx.store.parts_of(node).filter(is_silent));
+        core.parts.sort_unstable_by_key(|&id| cx.store[id].source());
+        core.parts.dedup_by_key(|id| cx.store[*id].source());
+        2 * below >= voters + core.parts.drain(..).len()
+    }
+
+    /// Stops awaiting the sources below `position`, if any source is sending. Takes a census.
+    #[inline(never)]
+    fn go_on_without_those_below<K>(
+        &mut self,
+        position: Position,
+        wait: Wait,
+        core: &mut Core<K>,
+        time: u64,
+    ) -> Census {
+        let sending = self.median(core, |track| wait.reached(track));
+        for index in self.members(&core.sources).filter(|_| sending.is_some()) {
+            let track = &core.sources.all[index].track;
+            if track.is_awaited() && track.latest < position {
+                self.change(index, core, |track| track.presence = Presence::Away);
+            }
+        }
+        let awaited = self
+            .median(core, |track| (track.is_awaited() && track.heard > 0).then_some(track.latest));
+        let (sending, awaited) = (sending.unwrap_or(HIGHEST), awaited.unwrap_or(LOWEST));
+        *self.run.census.insert(Census { time, sending, awaited })
+    }
+
+    /// The highest position that more than half of these have reached.
+    fn median<K>(
+        &self,
+        core: &mut Core<K>,
+        of: impl Fn(&Track) -> Option<Position>,
+    ) -> Option<Position> {
+        let Core { positions, sources, .. } = core;
+        positions.clear();
+        positions.extend(self.members(sources).filter_map(|at| of(&sources.all[at].track)));
+        let middle = positions.len().checked_sub(1)? / 2;
+        Some(*positions.select_nth_unstable(middle).1)
+    }
+}
