@@ -98,7 +98,7 @@ impl OpenCard {
 
     /// Has a live card keep what arrives before its command has registered.
     pub fn expect_command(&mut self) {
-        let memory = (sys::memory_to_take() / 4).min(MOST_EARLY_BYTES) / self.engines.len();
+        let memory = sys::memory::spare().min(MOST_EARLY_BYTES) / self.engines.len();
         for (engine, _) in self.engines.iter_mut().filter(|_| !self.config.is_replay()) {
             match Early::new(memory) {
                 Some(early) => engine.router.keep_early(early),

@@ -13,15 +13,19 @@ use rustix::process::{Resource, getrlimit};
 
 static MAPPER: OnceLock<SyncSender<Range<usize>>> = OnceLock::new();
 
-/// An eighth of the machine's memory, or of its control group's, for all stages together.
-pub(crate) static STAGE_BUDGET: LazyLock<Arc<Budget>> = LazyLock::new(|| {
+/// An eighth of the machine's memory, or of its control group's.
+pub(crate) fn spare() -> usize {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let group = group_limit(Path::new("/sys/fs/cgroup"), &groups);
     // Each stage reserves addresses for twice the budget, and must leave most of them to the rest.
     let addresses = getrlimit(Resource::As).current.map(|limit| limit as usize / 8);
-    let memory = group.into_iter().chain(addresses).fold(2 * super::memory_to_take(), usize::min);
+    group.into_iter().chain(addresses).fold(2 * super::memory_to_take(), usize::min) / 8
+}
+
+/// What all stages together may grow by.
+pub(crate) static STAGE_BUDGET: LazyLock<Arc<Budget>> = LazyLock::new(|| {
     // If the thread is behind, the pages are mapped as they are written.
-    Arc::new(Budget::new(memory / 8, |pages| _ = MAPPER.get().map(|mapper| mapper.try_send(pages))))
+    Arc::new(Budget::new(spare(), |pages| _ = MAPPER.get().map(|mapper| mapper.try_send(pages))))
 });
 
 /// Starts the thread, if any stage may need it.
