@@ -7,7 +7,10 @@ use super::key::LOWEST;
 use super::state::{Core, Order};
 use super::store::Arrivals;
 use super::track::{Fall, Presence, Track};
-use super::{Context, Group, Id, Keyed, Part, Position, Progress, Sources};
+use super::{Context, Group, Id, Keyed, Part, Position, Progress, Source, Sources};
+
+/// A fall by more rare keys than this is no small slip.
+const FAR: Position = 1024;
 
 impl Order {
     /// The short way to [`Self::place`] a part that plainly comes after its source's last, as
@@ -183,7 +186,8 @@ impl Order {
         let is_alone =
             track.count == 0 && track.behind_since.is_some_and(|since| self.run.went_on <= since);
         // With rare keys a run may be a few leaps, but then one source does not fall alone.
-        let may_return = fits && !(core.rules.has_rare_keys && self.tally.fallen > 1);
+        let may_return =
+            fits && !(core.rules.has_rare_keys && self.tally.fallen > 1 && !part.is_overtaken);
         let is_fallen =
             track.fall.is_some_and(|fall| !(may_return && fall.is_over::<K>(part, track)));
         if fits && !is_alone && !is_fallen {
@@ -263,7 +267,14 @@ impl Order {
         }
         for index in self.members(&core.sources) {
             let Track { packet, behind_since, .. } = core.sources.all[index].track;
-            let mut fallen = core.sources.all.iter().filter(|source| source.track.fall.is_some());
+            // One faulty source must take no other with it, so alone it has to have just leapt far.
+            let counts = |track: &Track, fall: Fall| {
+                self.tally.fallen > 1 || fall.count <= 2 && track.latest - fall.lowest > FAR
+            };
+            let mut fallen =
+                core.sources.all.iter().filter(|Source { track, .. }| {
+                    track.fall.is_some_and(|fall| counts(track, fall))
+                });
             let mut parts = iter::successors(Some(newest), |&id| Arrivals::before(id, &cx.store));
             if behind_since.is_none()
                 && fallen.any(|other| packet.iter().any(|key| other.track.packet.contains(key)))
