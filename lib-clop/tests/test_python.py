@@ -86,8 +86,9 @@ def test_only_a_view_that_blocks_the_ring_is_warned_of(card: testing.Card) -> No
     pass_one().release()
     wait_in_vain()  # The application holds the buffer on purpose.
     first.release()
-    with pytest.warns(RuntimeWarning, match="blocked by a view"):
+    with pytest.warns(RuntimeWarning, match="blocked by a view") as warned:
         wait_in_vain()
+    assert warned[0].filename == __file__
     del view
     _harmless = pass_one().data
     wait_in_vain()
@@ -185,7 +186,7 @@ def test_a_view_keeps_its_buffer_from_the_card(
     with pytest.raises(ValueError, match="released"):
         make_view(first)
     take(ring).release()
-    with pytest.raises(TimeoutError):
+    with pytest.warns(RuntimeWarning, match="blocked"), pytest.raises(TimeoutError):
         ring.wait(0.2)
     assert view.tobytes() == before
     del view
