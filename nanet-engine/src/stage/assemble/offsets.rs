@@ -176,7 +176,7 @@ impl Layout for Offsets {
                 let end = self.within_max(at + payload.len() as i128)?;
                 let claim = piece(key, at as usize, payload, is_last.then_some(end));
                 // Until the last has come, there is no telling how much a frame lacks.
-                Ok(Claim { weight: if is_last { u32::MAX } else { claim.weight }, ..claim })
+                Ok(Claim { weight: claim.weight + u32::from(is_last) * Claim::UNKNOWN, ..claim })
             }
         }
     }

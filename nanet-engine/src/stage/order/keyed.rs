@@ -76,6 +76,9 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// A lack of this or more is not known. Added to a weight, it says that the part makes it known.
+    pub const UNKNOWN: u32 = 1 << 31;
+
     #[inline(always)]
     pub fn new(key: i128, bytes: Range<usize>) -> Self {
         Self {

@@ -115,7 +115,9 @@ impl Order {
             None => self.go_on_without_those_below(position, wait, core, cx.clock),
         };
         self.run.limit = position.max(cx.store[id].last().min(census.sending));
-        self.run.is_firm = position <= census.awaited;
+        // The very next key is no wild one, however few have reached it.
+        let is_next = core.rules.step.is_some_and(|step| position == self.run.floor + step);
+        self.run.is_firm = position <= census.awaited || self.run.is_firm && is_next;
     }
 
     /// Whether a counter has ended more than a window below a key, which must then be wild.

@@ -99,6 +99,10 @@ impl Order {
         for index in self.members(&core.sources) {
             let (number, source) = (core.next_track(), &mut core.sources.all[index]);
             free_nodes(&mut source.parked, cx);
+            // One that was parked below a doubtful floor, and never fell, may just lag.
+            if !self.run.is_firm && source.track.fall.is_none() {
+                source.lag.confirm();
+            }
             source.lag.pending = None;
             self.change(index, core, |track| track.start_afresh(number));
         }

@@ -289,7 +289,8 @@ impl Order {
         if let Some((earliest, lacking)) = &mut self.lacking
             && *earliest == node
         {
-            *lacking = lacking.saturating_sub(weight);
+            let has_learnt = *lacking >= Claim::UNKNOWN && weight >= Claim::UNKNOWN;
+            *lacking = if has_learnt { 0 } else { lacking.saturating_sub(weight % Claim::UNKNOWN) };
             self.lacking.take_if(|(_, lacking)| *lacking == 0);
         }
     }

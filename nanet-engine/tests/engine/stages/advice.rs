@@ -31,6 +31,17 @@ fn assert_mended(stage: &str, setting: &str, sent: &[Datagram], records: usize) 
 }
 
 #[test]
+fn one_of_two_boards_that_falls_behind_a_short_hold_is_late_and_no_restart() {
+    let both = |key: u32| {
+        let (time, lag) = (u64::from(key) * 30 * MS, if key > 5 { 300 * MS } else { 0 });
+        [keyed(time, 0, key), keyed(time + lag, 1, key)]
+    };
+    let sent = in_time_order((0..400).flat_map(both));
+    assert_eq!(play(&["merge:step=1,hold=20ms"], &sent).counter("restarts"), 0);
+    assert_mended("merge:step=1", "hold=20ms", &sent, 400);
+}
+
+#[test]
 fn the_advised_hold_covers_a_source_that_is_behind_or_ahead() {
     for lags in [[0, 0, 7], [0, 30, 30], [0, 9, 40], [0, 0, 90]] {
         let all = |key: u32| {
