@@ -74,7 +74,8 @@ const SECRET: u8 = 0xe7;
 fn no_client_sees_anothers_memory_be_it_live_or_recycled() {
     let (card, secrets) = Card::on_loopback("--channel udp:127.0.0.1:0");
     let public = card.socket_to(1);
-    let geometry = Geometry { buffers: 4, size: 1000, max_records: 2, align: 64 };
+    // These clients take nothing, so timeouts close only half of the buffers.
+    let geometry = Geometry { buffers: 8, size: 1000, max_records: 2, align: 64 };
     let data_at = Layout::new(geometry).unwrap().data_at();
     let delivered = |count| card.until("it arrives", |ledger| ledger.clops[0].delivered == count);
 

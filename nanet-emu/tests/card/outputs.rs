@@ -10,7 +10,7 @@ use tempfile::TempDir;
 
 use crate::compile::compile;
 use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, command, folder, nanet_emu, spawn,
+    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, command, eventually, folder, nanet_emu, spawn,
 };
 
 const OLD: &str = "a week of data";
@@ -214,8 +214,11 @@ fn a_capture_of_answers_whose_reader_has_left_fails_the_run() {
     let mut card = Card::start(&options);
     let mut transmitter = card.open().transmitter(clop::TransmitConfig::new(0)).unwrap();
     drop(reader);
-    transmitter.send("192.0.2.1:7".parse().unwrap(), b"answer").unwrap();
-    card.until("it is lost", |ledger| ledger.transmit.dropped.get("link_dropped") == Some(&1));
+    // Another test's child has the pipe open too, between its fork and its exec.
+    eventually("one is lost", || {
+        transmitter.send("192.0.2.1:7".parse().unwrap(), b"answer").unwrap();
+        (card.ledger().transmit.dropped["link_dropped"] > 0).then_some(())
+    });
     card.process.signal(Signal::TERM);
     let exit = card.process.wait();
     assert!(exit.code != Some(0) && exit.stderr.contains("pipe: Broken pipe"), "{exit:#?}");

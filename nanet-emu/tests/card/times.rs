@@ -53,7 +53,10 @@ fn the_wait_in_a_socket_is_measured_if_asked_for() {
 #[test]
 fn the_wait_in_an_xdp_channels_side_socket_is_measured() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    check_waits(&bench.card("--queue-times"), &bench.detector_socket(), bench.target(), 8000);
+    // What the host sends to itself passes no driver.
+    bench.lab.card.tool("ip link set lo up").unwrap();
+    let own = bench.lab.card.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap().unwrap();
+    check_waits(&bench.card("--queue-times"), &own, bench.target(), 8000);
 }
 
 /// Some kernels refuse the program for it. scripts/test-drivers has a guest that must take it.

@@ -4,6 +4,7 @@
 //! `catalog.rs`.
 
 mod assemble;
+mod budget;
 mod carry;
 mod catalog;
 mod chain;
@@ -19,13 +20,13 @@ mod rich;
 mod sort;
 mod strip;
 
+#[doc(hidden)]
+pub use budget::Budget;
 pub use catalog::Catalog;
 #[doc(hidden)]
 pub use chain::Chain;
 pub use chain::Output;
 pub use options::Options;
-#[doc(hidden)]
-pub use order::Budget;
 
 use crate::counters::{self, Warning};
 use crate::record::Pieces;

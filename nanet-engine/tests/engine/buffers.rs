@@ -118,21 +118,22 @@ fn after_a_pause_a_stage_first_gets_what_lies_in_the_queues() {
     const MS: u64 = 1_000_000;
     let mut rig = Rig::with_stages(Shortage::Drop, &["reorder:bits=8,window=4,hold=5ms"]);
     let (_, mut reader) = rig.register(&ClopSpec::new(8, 1));
-    rig.send(0, &[2]);
+    [0, 1, 2, 3, 4, 5, 7].iter().for_each(|&number| rig.send(0, &[number]));
+    assert_eq!(drain(&mut reader).len(), 6);
     rig.engine.tick(50 * MS);
-    rig.send(0, &[1]);
     assert!(drain(&mut reader).is_empty());
+    rig.send(0, &[6]);
     rig.engine.caught_up();
     rig.engine.tick(50 * MS + 1);
-    assert_eq!(drain(&mut reader), [[1], [2]]);
+    assert_eq!(drain(&mut reader), [[6], [7]]);
 
     // Under a flood it never catches up, so the deadline is postponed only as long as the stall.
-    rig.send(0, &[4]);
+    rig.send(0, &[9]);
     rig.engine.tick(60 * MS);
     rig.engine.tick(69 * MS);
     assert!(drain(&mut reader).is_empty());
     rig.engine.tick(70 * MS);
-    assert_eq!(drain(&mut reader), [[4]]);
+    assert_eq!(drain(&mut reader), [[9]]);
 }
 
 #[test]

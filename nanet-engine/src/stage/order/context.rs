@@ -2,7 +2,7 @@
 
 use arrayvec::ArrayVec;
 
-use super::{Id, Keyed, Store};
+use super::{Id, Store};
 use crate::record::{BATCH, Meta, Pieces, Record};
 use crate::stage::Output;
 
@@ -17,10 +17,10 @@ pub struct Context<'a, 'output> {
     /// The time by which waits end. At the end of the stream it is the latest of all.
     pub(super) clock: u64,
     /// Records on their way out, which borrow their bytes from the batch or the store.
-    ready: ArrayVec<Record<'a>, BATCH>,
+    pub(super) ready: ArrayVec<Record<'a>, BATCH>,
     /// How many more records the applications are known to have room for, and bytes may go out.
-    room: usize,
-    bytes: usize,
+    pub(super) room: usize,
+    pub(super) bytes: usize,
     /// Whether a key has been kept back for want of either.
     pub(super) is_spent: bool,
 }
@@ -67,37 +67,6 @@ impl<'a, 'output> Context<'a, 'output> {
             self.output.emit(&self.ready);
             self.ready.clear();
         }
-    }
-
-    /// Sends on all that is ready.
-    #[inline]
-    pub(super) fn send(&mut self, keyed: &mut impl Keyed) {
-        if !self.ready.is_empty() {
-            self.output.emit(&self.ready);
-            self.ready.clear();
-        }
-        keyed.finish(self.output);
-    }
-
-    /// Whether another key may go out in this call.
-    #[inline(always)]
-    pub(super) fn has_room(&mut self, keyed: &mut impl Keyed) -> bool {
-        self.room > 0 && self.bytes > 0 || self.look_for_room(keyed)
-    }
-
-    #[inline(never)]
-    fn look_for_room(&mut self, keyed: &mut impl Keyed) -> bool {
-        if self.bytes > 0 {
-            self.send(keyed);
-            self.room = self.output.room();
-            // What a replay decides must not depend on its application's pace. The bytes of one
-            // call bound its backlog.
-            if self.output.is_replay() {
-                self.room = usize::MAX;
-            }
-        }
-        self.is_spent = self.room == 0 || self.bytes == 0;
-        !self.is_spent
     }
 
     /// Lets one more key go, whether there is room or not.

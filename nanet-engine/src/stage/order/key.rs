@@ -1,9 +1,8 @@
 //! Reads a key from a record, and unwraps it into a position that never wraps.
 
-use super::Claim;
 use crate::error::{Error, Result};
 use crate::field::{Expression, Field};
-use crate::stage::{Options, Output, Record};
+use crate::stage::Options;
 
 /// An unwrapped key.
 pub type Position = i128;
@@ -89,16 +88,6 @@ impl Key {
             return Err(error.help("give a key of 2 bits or more, and `wrap` from 4 to 2^79"));
         }
         Ok(Self { expression, wrap: Wrap::new(wrap) })
-    }
-
-    /// Claims a whole record by its key, or counts it as malformed.
-    #[inline(always)]
-    pub fn claim(&self, record: &Record<'_>, output: &mut Output<'_>) -> Option<Claim> {
-        let key = self.of(record.data);
-        if key.is_none() {
-            output.discard("malformed", 1);
-        }
-        Some(Claim::new(key?, 0..record.data.len()))
     }
 
     /// The key of a record, or `None` if the record is malformed.

@@ -1,9 +1,7 @@
 //! What a stage tells the ordering core, and what it gets from it.
 
-use std::ops::Range;
-
 use super::tree::Tree;
-use super::{Context, Id, Part, Position, Source, Sources, Store};
+use super::{Claim, Context, Id, Part, Position, Source, Sources, Store};
 use crate::stage::{Meta, Output, Record, Report};
 
 /// What the records of one key are.
@@ -51,59 +49,6 @@ pub trait Keyed: Send {
 
     /// Adds to a source's row.
     fn report_source(&self, _source: &Source, _name: &str, _report: &mut Report<'_>) {}
-}
-
-/// What a record says about its place in the order.
-pub struct Claim {
-    /// Its key, or its first, and how far its last is beyond that.
-    pub key: i128,
-    pub span: u32,
-    /// The bytes to hold. With `has_more`, the next claim is read from their end.
-    pub bytes: Range<usize>,
-    pub has_more: bool,
-    pub slot: u32,
-    /// How much it adds towards a complete key.
-    pub weight: u32,
-    /// A value for the stage's own use.
-    pub tag: u32,
-    /// The source, if the header names it.
-    pub board: Option<u16>,
-    /// What the source's packet counter shows: that a later packet came first, and how far it is.
-    pub is_overtaken: bool,
-    pub progress: Progress,
-    /// Whether it has no key, and only shows the source's progress.
-    pub is_empty: bool,
-}
-
-impl Claim {
-    /// A lack of this or more is not known. Added to a weight, it says that the part makes it known.
-    pub const UNKNOWN: u32 = 1 << 31;
-
-    #[inline(always)]
-    pub fn new(key: i128, bytes: Range<usize>) -> Self {
-        Self {
-            key,
-            span: 0,
-            bytes,
-            has_more: false,
-            slot: 0,
-            weight: 1,
-            tag: 0,
-            board: None,
-            is_overtaken: false,
-            progress: Progress::Latest,
-            is_empty: false,
-        }
-    }
-}
-
-/// The key up to which all has come from a source that sends in order.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Progress {
-    #[default]
-    Latest,
-    /// A packet is outstanding, which was sent after this key, or before any.
-    Until(Option<u32>),
 }
 
 /// A key that is going out.
@@ -154,5 +99,39 @@ impl Gap {
         let Self { missing, is_restart } = gap.unwrap_or_default();
         meta.missing_before = missing.try_into().unwrap_or(u32::MAX);
         (meta.starts_run, meta.is_stray) = (is_restart, gap.is_none());
+    }
+}
+
+/// A stage gathers records of its own, which go before the room is counted.
+impl Context<'_, '_> {
+    /// Sends on all that is ready.
+    #[inline]
+    pub(super) fn send(&mut self, keyed: &mut impl Keyed) {
+        if !self.ready.is_empty() {
+            self.output.emit(&self.ready);
+            self.ready.clear();
+        }
+        keyed.finish(self.output);
+    }
+
+    /// Whether another key may go out in this call.
+    #[inline(always)]
+    pub(super) fn has_room(&mut self, keyed: &mut impl Keyed) -> bool {
+        self.room > 0 && self.bytes > 0 || self.look_for_room(keyed)
+    }
+
+    #[inline(never)]
+    fn look_for_room(&mut self, keyed: &mut impl Keyed) -> bool {
+        if self.bytes > 0 {
+            self.send(keyed);
+            self.room = self.output.room();
+            // What a replay decides must not depend on its application's pace. The bytes of one
+            // call bound its backlog.
+            if self.output.is_replay() {
+                self.room = usize::MAX;
+            }
+        }
+        self.is_spent = self.room == 0 || self.bytes == 0;
+        !self.is_spent
     }
 }

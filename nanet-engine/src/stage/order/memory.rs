@@ -3,14 +3,12 @@
 //! A stage reserves addresses for the most that it may hold, so nothing moves or is allocated when
 //! it grows. It claims pages well before it needs them, and the card maps them on another thread.
 
-use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use crate::error::{Error, Result};
-use crate::stage::Options;
+use crate::stage::{Budget, Options};
 use crate::units::show_size;
 
 const LEAST: usize = 64 << 10;
@@ -20,32 +18,6 @@ const BYTES: usize = 32 << 20;
 const PARTS: usize = 128 << 10;
 /// A stage claims more when it has less than this to spare, or less than half.
 const LEAD: usize = 32 << 20;
-
-/// The memory by which all stages together may grow. The default is none.
-#[doc(hidden)]
-pub struct Budget {
-    left: AtomicUsize,
-    populate: Box<dyn Fn(Range<usize>) + Send + Sync>,
-}
-
-impl Budget {
-    /// `populate` is told of addresses that will soon be written. It must not block.
-    pub fn new(bytes: usize, populate: impl Fn(Range<usize>) + Send + Sync + 'static) -> Self {
-        Self { left: bytes.into(), populate: Box::new(populate) }
-    }
-}
-
-impl fmt::Debug for Budget {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.left.fmt(formatter)
-    }
-}
-
-impl Default for Budget {
-    fn default() -> Self {
-        Self::new(0, |_| {})
-    }
-}
 
 /// What a stage must be able to hold at once, and the bytes of its own buffers.
 #[derive(Clone, Copy, Default)]

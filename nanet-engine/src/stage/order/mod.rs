@@ -15,6 +15,7 @@ mod rules;
 mod state;
 
 // What a stage sees.
+mod claim;
 mod context;
 mod key;
 mod keyed;
@@ -24,6 +25,7 @@ mod sources;
 // What the operator sees.
 mod lag;
 mod report;
+mod timing;
 
 // Where things are kept.
 mod least;
@@ -37,12 +39,13 @@ mod tree;
 
 use std::slice;
 
+pub use claim::{Claim, Progress};
 pub use context::Context;
 pub use key::{Key, Position, Wrap};
-pub use keyed::{Claim, Due, Gap, Group, Keyed, Progress};
+pub use keyed::{Due, Gap, Group, Keyed};
 use least::Least;
 use memory::Memory;
-pub use memory::{Budget, Needs, reserve};
+pub use memory::{Needs, reserve};
 pub use outbox::Outbox;
 pub use rules::{ANY_PARTS, GRACE, MAX_WINDOW, Rules};
 use seen::Seen;

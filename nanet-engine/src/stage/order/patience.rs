@@ -1,21 +1,12 @@
 //! Patience: a key whose wait is over goes in order, unless half of the sources are still below it.
 
 use super::key::{HIGHEST, LOWEST};
-use super::state::{Core, Order};
+use super::state::{Census, Core, Order};
 use super::track::{Presence, Track};
 use super::{Context, Id, Keyed, Position, Source};
 
 /// A census visits every source, so it is kept for this many nanoseconds for each, up to a tick.
 const CENSUS_LIFE: u64 = 20_000;
-
-/// How far most sources had come at one time. It settles the many keys that are due after it.
-#[derive(Clone, Copy)]
-pub struct Census {
-    time: u64,
-    /// What most of the sending sources had reached, and most of the awaited.
-    pub sending: Position,
-    awaited: Position,
-}
 
 /// Two times in a wait that is over.
 #[derive(Clone, Copy)]
@@ -115,9 +106,7 @@ impl Order {
             None => self.go_on_without_those_below(position, wait, core, cx.clock),
         };
         self.run.limit = position.max(cx.store[id].last().min(census.sending));
-        // The very next key is no wild one, however few have reached it.
-        let is_next = core.rules.step.is_some_and(|step| position == self.run.floor + step);
-        self.run.is_firm = position <= census.awaited || self.run.is_firm && is_next;
+        self.run.is_firm = position <= census.awaited;
     }
 
     /// Whether a counter has ended more than a window below a key, which must then be wild.

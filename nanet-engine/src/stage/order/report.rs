@@ -3,9 +3,9 @@
 use clop_abi::merged::NO_CHANNEL;
 use rustc_hash::FxHashMap;
 
-use super::lag::Lag;
 use super::memory::MOST;
 use super::state::{Core, Order};
+use super::timing::Lag;
 use super::{By, Group, Keyed, Origin, Source, Sources};
 use crate::counters::{self, Hold};
 use crate::stage::Report;

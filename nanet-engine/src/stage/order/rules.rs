@@ -2,9 +2,7 @@
 
 use std::time::Duration;
 
-use clop_abi::merged::NO_CHANNEL;
-
-use super::{By, Position, Sources, Wrap};
+use super::{Position, Wrap};
 use crate::error::Result;
 use crate::stage::Options;
 use crate::units::nanoseconds;
@@ -79,22 +77,6 @@ impl Rules {
     pub fn read_step(&mut self, options: &mut Options, default: i128) -> Result<()> {
         let step = options.within("step", 0..=self.wrap.range / 4)?.unwrap_or(default);
         self.step = (step > 0).then_some(step);
-        Ok(())
-    }
-
-    /// Reads `ordered` and, unless each source is alone, `sources`.
-    pub fn read_sources(&mut self, options: &mut Options, sources: &mut Sources) -> Result<()> {
-        self.is_ordered = options.get("ordered")?.unwrap_or(false);
-        self.ignore_jump(options);
-        if self.is_each {
-            return Ok(());
-        }
-        sources.stated = options.within("sources", 1..=sources.limit)?;
-        if let Some(count) = sources.stated {
-            (0..count).for_each(|_| sources.expect(NO_CHANNEL));
-        } else if matches!(sources.by, By::Default | By::FiveTuple | By::Flow | By::Channel) {
-            options.channels().for_each(|channel| sources.expect(channel));
-        }
         Ok(())
     }
 

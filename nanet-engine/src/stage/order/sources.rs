@@ -6,10 +6,10 @@ use std::mem;
 use clop_abi::merged::NO_CHANNEL;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::lag::Lag;
+use super::timing::Lag;
 use super::track::{Presence, Track};
 use super::tree::Tree;
-use super::{Id, Progress};
+use super::{Id, Progress, Rules};
 use crate::error::Result;
 use crate::field::Expression;
 use crate::prefault::touch;
@@ -302,5 +302,23 @@ impl Sources {
         ranked.sort_unstable_by_key(|&at| (all[usize::from(at)].origin, at));
         ranked.iter().zip(0..).for_each(|(&at, rank)| all[usize::from(at)].rank = rank);
         self.is_ranked = stated == all.len();
+    }
+}
+
+impl Rules {
+    /// Reads `ordered` and, unless each source is alone, `sources`.
+    pub fn read_sources(&mut self, options: &mut Options, sources: &mut Sources) -> Result<()> {
+        self.is_ordered = options.get("ordered")?.unwrap_or(false);
+        self.ignore_jump(options);
+        if self.is_each {
+            return Ok(());
+        }
+        sources.stated = options.within("sources", 1..=sources.limit)?;
+        if let Some(count) = sources.stated {
+            (0..count).for_each(|_| sources.expect(NO_CHANNEL));
+        } else if matches!(sources.by, By::Default | By::FiveTuple | By::Flow | By::Channel) {
+            options.channels().for_each(|channel| sources.expect(channel));
+        }
+        Ok(())
     }
 }

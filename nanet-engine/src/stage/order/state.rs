@@ -4,17 +4,25 @@ use std::mem;
 use std::ops::Range;
 
 use super::key::{HIGHEST, LOWEST};
-use super::lag::{Log, Timing};
 use super::least::Least;
 use super::memory::{Memory, reserve};
-use super::patience::Census;
 use super::seen::Seen;
 use super::store::{Arrivals, Held};
+use super::timing::{Log, Timing};
 use super::track::{Presence, Tally, Track};
 use super::tree::Tree;
 use super::{Claim, Context, Due, Gap, Group, Id, Keyed, Part, Position, Rules, Sources};
 use crate::error::Result;
 use crate::units::NEVER;
+
+/// How far most sources had come at one time. It settles the many keys that are due after it.
+#[derive(Clone, Copy)]
+pub struct Census {
+    pub time: u64,
+    /// What most of the sending sources had reached, and most of the awaited.
+    pub sending: Position,
+    pub awaited: Position,
+}
 
 /// What all orders of a stage share.
 pub struct Core<K> {

@@ -31,14 +31,16 @@ fn assert_mended(stage: &str, setting: &str, sent: &[Datagram], records: usize) 
 }
 
 #[test]
-fn one_of_two_boards_that_falls_behind_a_short_hold_is_late_and_no_restart() {
+fn a_lag_that_passes_for_restarts_is_still_measured() {
     let both = |key: u32| {
         let (time, lag) = (u64::from(key) * 30 * MS, if key > 5 { 300 * MS } else { 0 });
         [keyed(time, 0, key), keyed(time + lag, 1, key)]
     };
     let sent = in_time_order((0..400).flat_map(both));
-    assert_eq!(play(&["merge:step=1,hold=20ms"], &sent).counter("restarts"), 0);
-    assert_mended("merge:step=1", "hold=20ms", &sent, 400);
+    let harmed = play(&["merge:step=1,hold=20ms"], &sent);
+    assert!(harmed.counter("restarts") > 0);
+    let needed = harmed.ledger.hold.unwrap().needed_ns;
+    assert_clean(&play(&[&format!("merge:step=1,hold={needed}ns")], &sent), 400);
 }
 
 #[test]

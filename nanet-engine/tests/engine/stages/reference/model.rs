@@ -292,11 +292,8 @@ impl Model {
         }
         self.stop_awaiting(|source| !is_quiet && source.latest() < Some(key));
         let reached = self.awaited().filter(|(_, source)| source.latest() >= Some(key)).count();
-        let follows_on = self.rules.complete != Complete::OneSource
-            && self.run.floor == Some(key - 1)
-            && !self.run.is_floor_doubtful;
         (self.run.overdue, self.run.is_floor_doubtful) =
-            (Some(key), 2 * reached <= self.awaited().count() && !follows_on);
+            (Some(key), 2 * reached <= self.awaited().count());
     }
 
     /// Restart: all awaited sources are parked for the grace or for good, or half below a doubtful floor.
