@@ -1,6 +1,6 @@
 """Finding the NumPy views that keep a released buffer from the card."""
 
-import inspect
+import sys
 import warnings
 from weakref import ref
 
@@ -38,5 +38,8 @@ class KeptViews:
 
 def _callers_level() -> int:
     """The `stacklevel` of the first frame outside this package."""
-    inside = (frame.frame.f_globals.get("__package__") == __package__ for frame in inspect.stack(0))
-    return next((level for level, is_inside in enumerate(inside) if not is_inside), 1)
+    # Not `inspect.stack`, whose cycle of references would itself keep the buffer from the card.
+    level = 1
+    while sys._getframe(level).f_globals.get("__package__") == __package__:
+        level += 1
+    return level
