@@ -41,6 +41,11 @@ impl Sleeper {
             } else {
                 timeout
             });
+            // A job is announced before it is sent. Under real-time priority on one core, its
+            // sender could otherwise never get from the one to the other.
+            if self.set.woken().last() == Some(true) {
+                std::thread::yield_now();
+            }
         }
         transmit.disarm(self.set.woken().skip(self.callers));
     }
