@@ -122,7 +122,7 @@ def run_in_one_shell(commands: list[str], folder: Path) -> list[str]:
     for line in commands:
         script += f"{line}\n(($? == 0)) || exit 1\nprintf '\\0'\n"
         if line.endswith("&"):
-            # As the reader is told to, wait for the application of a card in the background.
+            # The reader waits for a card in the background to be ready, and so must we.
             script += "until nanet-emu stats 2>/dev/null | grep -q ^clop; do\n"
             script += "kill -0 $! || exit 1; sleep 0.05; done\n"
 
@@ -130,6 +130,7 @@ def run_in_one_shell(commands: list[str], folder: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         stdout, stderr = Path(scratch, "stdout"), Path(scratch, "stderr")
         environment = os.environ | {
+            "DOC": f"{PREFIX}/share/doc/nanet-emu",
             "NANET_DEVICE": f"{scratch}/device",
             "PATH": f"{PREFIX}/bin:{os.environ['PATH']}",
             "PKG_CONFIG_PATH": f"{PREFIX}/lib/pkgconfig",
