@@ -6,9 +6,9 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use anyhow::Result;
+use nanet_ebpf::xsk::{Binding, Memory, Xsk};
 use nanet_ebpf::{Frames, Hook, Steering};
-use nanet_emu::link::xdp::xsk::{Binding, Memory, Xsk};
-use nanet_emu::sys::netlink::Netlink;
+use nanet_sys::netlink::Netlink;
 
 use crate::testbed::PORT;
 

@@ -22,9 +22,9 @@ use std::process::ExitCode;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
-use nanet_emu::config::socket_address;
 use nanet_emu::stage::Catalog;
 use nanet_output::{Claim, Folder, Policy};
+use nanet_sys::socket::socket_address;
 
 use crate::effort::Effort;
 use crate::progress::Progress;

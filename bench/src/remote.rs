@@ -12,8 +12,8 @@ use std::{env, hint, io};
 use anyhow::{Context, Result, bail};
 use clop::{ClopConfig, Device, Poll, TransmitConfig};
 use hdrhistogram::Histogram;
-use nanet_emu::cli::traffic::{Generator, Outcome, connect};
 use nanet_testbed::card;
+use nanet_traffic::{Generator, Outcome, connect};
 
 use crate::effort::Effort;
 use crate::latency;

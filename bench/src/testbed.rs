@@ -4,8 +4,8 @@ use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::{Context, Result, bail};
-use nanet_emu::sys::cpu;
-use nanet_emu::sys::thread::on_own_thread;
+use nanet_sys::cpu;
+use nanet_sys::thread::on_own_thread;
 use nanet_testbed::namespace::Namespace;
 use nanet_testbed::network::{End, Lab, Wire};
 

@@ -7,6 +7,7 @@ mod error;
 mod maps;
 mod stamped;
 mod sys;
+pub mod xsk;
 
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};

@@ -13,36 +13,28 @@
 //! | `xdp` (default) | xdp channels, and `doctor` | clang, and libbpf's headers |
 //! | `cli` (default) | the command line: `main_with` | |
 
-// From the top layer down: a module imports only those below it. The hidden ones are open to the
-// project's own tests and benchmarks.
+// From the top layer down: a module imports only those below it.
 #[cfg(feature = "cli")]
-#[doc(hidden)]
-pub mod cli;
+mod cli;
 
+// Open to `clop-testing`, and to the project's own tests.
 #[doc(hidden)]
 pub mod card;
 
 mod control;
+mod monitor;
 
-#[doc(hidden)]
-pub mod monitor;
+mod poll;
 
-#[doc(hidden)]
-pub mod poll;
+mod link;
 
-#[doc(hidden)]
-pub mod link;
-
+// Open to the fuzz targets, and to those who start a `card`.
 #[doc(hidden)]
 pub mod config;
-
 pub mod stage;
 
-#[doc(hidden)]
-pub mod sys;
-
-mod error;
+use nanet_sys::error;
+pub use nanet_sys::error::Error;
 
 #[cfg(feature = "cli")]
-pub use cli::main_with;
-pub use error::Error;
+pub use self::cli::main_with;

@@ -3,7 +3,7 @@
 use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
-pub use nanet_emu::cli::demo::namespace::Namespace;
+pub use nanet_sys::namespace::Namespace;
 
 /// Proof that this thread sees none of the host's interfaces. It cannot leave the thread.
 pub struct Isolated(PhantomData<*const ()>);

@@ -3,8 +3,8 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
-use nanet_emu::cli::demo::namespace::{Namespace, add_veth};
-use nanet_emu::sys::netlink::{Interface, Netlink};
+use nanet_sys::namespace::{Namespace, add_veth};
+use nanet_sys::netlink::{Interface, Netlink};
 
 /// One end of a veth pair.
 #[derive(Clone, Debug)]

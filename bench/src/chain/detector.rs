@@ -6,7 +6,7 @@ use std::{io, mem, thread};
 use anyhow::{Context, Result};
 use na62::mtp::{self, Primitive};
 use na62::sim::{Event, Format, Packet, Readout};
-use nanet_emu::cli::traffic::connect;
+use nanet_traffic::connect;
 
 /// How long L0 listens after the last packet or answer, in nanoseconds.
 const LINGER: u64 = 500_000_000;

@@ -7,10 +7,10 @@ use std::{io, thread};
 
 use anyhow::{Context, Result};
 use na62::sim::{Beam, Event};
-use nanet_emu::config::socket_address;
-use nanet_emu::sys::syscall::take_real_time_priority;
-use nanet_emu::sys::thread::{join, on_own_thread};
 use nanet_engine::counters::Ledger;
+use nanet_sys::socket::socket_address;
+use nanet_sys::syscall::take_real_time_priority;
+use nanet_sys::thread::{join, on_own_thread};
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger;
 use rustix::process::Signal;

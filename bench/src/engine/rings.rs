@@ -12,9 +12,9 @@ use clop_abi::layout::{Geometry, Layout};
 use clop_abi::memory;
 use clop_abi::reader::Reader;
 use clop_abi::writer::Writer;
-use nanet_emu::sys::cpu;
-use nanet_emu::sys::thread::join;
 use nanet_engine::rdma::Clop;
+use nanet_sys::cpu;
+use nanet_sys::thread::join;
 
 /// Keeps rings from one trial to the next, since making them takes longer than a trial.
 #[derive(Default)]

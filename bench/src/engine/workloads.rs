@@ -5,8 +5,8 @@ use std::ops::Range;
 
 use clop_abi::control::{Filter, Pattern};
 use na62::sim::{Beam, Format, Readout};
-use nanet_emu::cli::traffic::pattern;
 use nanet_engine::protocol::build::Headers;
+use nanet_traffic::pattern;
 
 use crate::effort::Effort;
 use crate::testbed::PORT;

@@ -8,8 +8,8 @@ use std::{hint, thread};
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
-use nanet_emu::cli::traffic::{connect, pattern};
-use nanet_emu::sys::thread::join;
+use nanet_sys::thread::join;
+use nanet_traffic::{connect, pattern};
 
 use super::probes::Probe;
 use crate::report::Samples;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clop::{Poll, Ring};
-use nanet_emu::cli::traffic::pattern;
+use nanet_traffic::pattern;
 
 use crate::bare::{self, BareXdp, HEADERS};
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::Result;
 use clop::ClopConfig;
 use hdrhistogram::Histogram;
-use nanet_emu::sys::thread::join;
+use nanet_sys::thread::join;
 
 use super::arrangements::{SIZE, Sender, inline};
 use super::probes::CardProbe;

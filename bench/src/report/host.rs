@@ -2,9 +2,9 @@
 
 use std::{fmt, fs};
 
-use nanet_emu::sys::ethtool::Ethtool;
-use nanet_emu::sys::netlink::Netlink;
 use nanet_engine::counters;
+use nanet_sys::ethtool::Ethtool;
+use nanet_sys::netlink::Netlink;
 use serde::{Deserialize, Serialize};
 
 #[derive(Default, Serialize, Deserialize)]

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nanet_emu::cli::traffic::Generator;
+use nanet_traffic::Generator;
 use rustix::process::Signal;
 
 use super::peers::{Load, Peer, Running, busy_time};

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use anyhow::Result;
-use nanet_emu::cli::traffic::{Generator, Outcome};
+use nanet_traffic::{Generator, Outcome};
 
 use self::peers::{Load, Peer, Running};
 pub use self::receivers::{Receive, receive};

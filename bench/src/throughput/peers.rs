@@ -6,9 +6,9 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use nanet_emu::cli::traffic::{Payload, pattern};
 use nanet_engine::counters::Ledger;
 use nanet_testbed::process::Process;
+use nanet_traffic::{Payload, pattern};
 
 use super::search::Reading;
 use crate::bare::FRAMES;

@@ -9,7 +9,7 @@ use std::{hint, process, thread};
 
 use anyhow::Result;
 use clop::{ClopConfig, Device};
-use nanet_emu::sys::syscall::Datagrams;
+use nanet_sys::datagrams::Datagrams;
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::UdpGroSegment;
 use rustix::time::ClockId;

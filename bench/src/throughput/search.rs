@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use nanet_emu::cli::traffic::Outcome;
+use nanet_traffic::Outcome;
 use rustix::time::ClockId;
 
 use crate::process::own_cpu_time;

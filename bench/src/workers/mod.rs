@@ -10,8 +10,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clop::{Buffer, ClopConfig, Ring, Workers};
-use nanet_emu::cli::traffic::saved;
 use nanet_testbed::wait;
+use nanet_traffic::saved;
 
 use self::master::{Input, Results};
 use self::task::{Digest, Task};

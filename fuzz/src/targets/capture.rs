@@ -6,7 +6,7 @@ use std::net::SocketAddr;
 use fastrand::Rng;
 use flate2::Compression;
 use flate2::write::GzEncoder;
-use nanet_emu::link::pcap::{Capture, CaptureWriter};
+use nanet_capture::{Capture, CaptureWriter};
 
 use crate::Target;
 use crate::input::{MemoryFile, noise};

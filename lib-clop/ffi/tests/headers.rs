@@ -8,8 +8,8 @@ fn each_header_is_current() {
     let codes = ["../ffi/src/status.rs"];
     for (folder, name, other_sources) in [
         ("../c", "clop.h", &codes[..]),
-        ("../na62-c", "clop_na62.h", &[]),
-        ("../testing-c", "clop_testing.h", &[]),
+        ("../../na62/c", "clop_na62.h", &[]),
+        ("../../sdk/testing-c", "clop_testing.h", &[]),
     ] {
         let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join(folder);
         let config = cbindgen::Config::from_file(folder.join("cbindgen.toml")).unwrap();

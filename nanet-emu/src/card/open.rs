@@ -6,9 +6,14 @@ use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 
 use log::{debug, warn};
+use nanet_capture::Recorder;
 use nanet_engine::counters;
 use nanet_engine::engine::Engine;
 use nanet_engine::router::Early;
+use nanet_sys::ethtool::Ethtool;
+use nanet_sys::netlink::Netlink;
+use nanet_sys::output::{Access, Policy};
+use nanet_sys::{cpu, memory, numa, privilege};
 
 use super::engine;
 use super::ready::ReadyCard;
@@ -16,15 +21,11 @@ use super::running::Card;
 use crate::config::Config;
 use crate::control::Device;
 use crate::error::{Context, Error, Result};
-use crate::link::pcap::{self, ReadAhead, Recorder};
+use crate::link::pcap::{self, ReadAhead};
 use crate::link::{LiveLinks, Parts};
 use crate::monitor::{Upstream, Watcher, metrics};
 use crate::poll::{self, Live, PollThread, Replay, Source, Transmit};
 use crate::stage::Catalog;
-use crate::sys::ethtool::Ethtool;
-use crate::sys::netlink::Netlink;
-use crate::sys::output::{Access, Policy};
-use crate::sys::{self, cpu, numa, privilege};
 
 /// The most that is kept for a command that has yet to register.
 const MOST_EARLY_BYTES: usize = 256 << 20;
@@ -98,7 +99,7 @@ impl OpenCard {
 
     /// Has a live card keep what arrives before its command has registered.
     pub fn expect_command(&mut self) {
-        let memory = sys::memory::spare().min(MOST_EARLY_BYTES) / self.engines.len();
+        let memory = memory::spare().min(MOST_EARLY_BYTES) / self.engines.len();
         for (engine, _) in self.engines.iter_mut().filter(|_| !self.config.is_replay()) {
             match Early::new(memory) {
                 Some(early) => engine.router.keep_early(early),

@@ -4,17 +4,18 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::Path;
 use std::sync::Arc;
 
+use nanet_capture::{Recorder, Standby};
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters;
+use nanet_sys::privilege;
 
 use super::running::Card;
 use crate::control::{self, Device, SharedState};
 use crate::error::{Context, Result};
 use crate::link::Parts;
-use crate::link::pcap::{Recorder, Standby};
 use crate::monitor::{LedgerReader, Upstream, Watcher, metrics};
 use crate::poll::{DataPath, PollThread};
-use crate::sys::{memory, privilege};
+use crate::stage::budget;
 
 /// A card with its links and its device open, and no thread yet. Traffic waits in the kernel.
 pub struct ReadyCard {
@@ -54,7 +55,7 @@ impl ReadyCard {
         let Parts { workers, monitors, diversions, .. } = self.parts;
         workers.into_iter().try_for_each(|worker| worker.spawn())?;
         privilege::drop_capabilities().cannot("drop capabilities")?;
-        memory::map_for_stages();
+        budget::map_for_stages();
         let data_path = Arc::new(DataPath::spawn(diversions, self.threads)?);
 
         let (upstream, watcher) = self.host.unzip();

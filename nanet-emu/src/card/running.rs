@@ -4,13 +4,13 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nanet_capture::Recording;
 use nanet_engine::counters::{self, Clop, Ledger, RecordLoss};
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
 use crate::control::{self, SharedState};
 use crate::error::Result;
-use crate::link::pcap::Recording;
 use crate::monitor::{Watch, metrics};
 use crate::poll::{Obstacle, PollHandle};
 

@@ -7,12 +7,12 @@ use clop_abi::send_queue::MAX_PAYLOAD;
 use log::warn;
 use na62::sim::{self, Beam, Readout};
 use nanet_engine::units;
+use nanet_sys::output::is_dash;
+use nanet_sys::socket::socket_address;
+use nanet_traffic::{Generator, Outcome, saved, send_boards};
 
 use super::{OverwriteArgument, print, print_aside, stop_flag};
-use crate::cli::traffic::{Generator, Outcome, saved, send_boards};
-use crate::config::socket_address;
 use crate::error::{Error, Result};
-use crate::sys::output::is_dash;
 
 /// Events a second, when none are asked for.
 const BEAM_RATE: u64 = 100_000;

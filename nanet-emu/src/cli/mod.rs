@@ -1,18 +1,16 @@
 //! The `nanet-emu` command. Results go to stdout, and all else to stderr.
 
-pub mod demo;
+mod demo;
 #[cfg(feature = "xdp")]
 mod doctor;
 mod generate;
 mod logging;
 mod manual;
-mod npy;
 mod recv;
 mod replay;
 mod run;
 mod stats;
 mod top;
-pub mod traffic;
 
 use std::ffi::c_int;
 use std::fmt::Display;
@@ -23,12 +21,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
 use clap::{Parser, Subcommand};
+use nanet_sys::output::Policy;
+use nanet_sys::syscall::is_ignored;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 
 use crate::error::{Context, Error, Result};
 use crate::stage::Catalog;
-use crate::sys::output::Policy;
-use crate::sys::syscall::is_ignored;
 
 /// The exit status after a loss that nobody asked for.
 const LOST: u8 = 3;

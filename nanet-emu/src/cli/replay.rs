@@ -4,14 +4,15 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use log::warn;
+use nanet_capture::Capture;
+use nanet_sys::output;
+use nanet_sys::socket::socket_address;
+use nanet_traffic::playback::{Pace, Playback};
+use nanet_traffic::sockets::{OrdinarySockets, RawSockets, Sockets};
 
 use super::{LOST, generate, print, print_error, stop_flag};
-use crate::cli::traffic::playback::{Pace, Playback};
-use crate::cli::traffic::sockets::{OrdinarySockets, RawSockets, Sockets};
-use crate::config::{file_and_interface, socket_address};
+use crate::config::file_and_interface;
 use crate::error::{Error, Result};
-use crate::link::pcap::Capture;
-use crate::sys::output;
 
 /// Less than this behind its pace is ordinary scheduling.
 const NOTICEABLY_LATE: Duration = Duration::from_millis(50);
@@ -54,7 +55,7 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
     let capture = Capture::to_send(file, port)?.only(only);
     let sockets = match keep_addresses {
         true => Sockets::Raw(RawSockets::open(interface.as_deref())?),
-        false => Sockets::Ordinary(OrdinarySockets::new()),
+        false => Sockets::Ordinary(OrdinarySockets::prepare()),
     };
     let playback = Playback { to: *to, pace: rate.map_or(Pace::Scaled(*speed), Pace::Rate) };
     let outcome = playback.run(capture, sockets, &*stop_flag()?)?;

@@ -7,15 +7,16 @@ use std::path::Path;
 use std::time::Duration;
 
 use nanet_engine::units;
+use nanet_sys::socket::socket_address;
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 
 use super::spec::within;
-use super::{Config, Spec, socket_address};
+use super::{Config, Spec};
 use crate::error::{Context, Error, Result};
 
 /// The format of the file. Every later release must read this one.
-pub const VERSION: u32 = 1;
+const VERSION: u32 = 1;
 const MAX_BYTES: u64 = 1 << 20;
 
 impl Config {
@@ -65,9 +66,9 @@ impl Config {
 
 // Values are checked while they are read, so that an error points at their line.
 
-pub fn version<'de, D: Deserializer<'de>>(value: D) -> Result<u32, D::Error> {
+pub fn version<'de, D: Deserializer<'de>>(value: D) -> Result<(), D::Error> {
     match u32::deserialize(value)? {
-        VERSION => Ok(VERSION),
+        VERSION => Ok(()),
         other => {
             Err(D::Error::custom(format!("this release reads version {VERSION}, not {other}")))
         }
@@ -87,15 +88,11 @@ pub fn address<'de, D: Deserializer<'de>>(value: D) -> Result<Option<SocketAddr>
     socket_address(&String::deserialize(value)?).map(Some).map_err(D::Error::custom)
 }
 
-pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Duration, D::Error> {
-    units::duration(&String::deserialize(value)?).map_err(D::Error::custom)
+pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
+    units::duration(&String::deserialize(value)?).map(Some).map_err(D::Error::custom)
 }
 
-pub fn some_duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
-    duration(value).map(Some)
-}
-
-pub fn some_size<'de, D: Deserializer<'de>>(value: D) -> Result<Option<usize>, D::Error> {
+pub fn size<'de, D: Deserializer<'de>>(value: D) -> Result<Option<usize>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected a size such as 65536 or \"1G\"")]
     enum Size {
@@ -108,7 +105,7 @@ pub fn some_size<'de, D: Deserializer<'de>>(value: D) -> Result<Option<usize>, D
     }
 }
 
-pub fn cpus<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<usize>, D::Error> {
+pub fn cpus<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Vec<usize>>, D::Error> {
     #[derive(Deserialize)]
     #[serde(untagged, expecting = "expected CPUs such as [2, 3] or \"2-3\"")]
     enum Cpus {
@@ -116,7 +113,7 @@ pub fn cpus<'de, D: Deserializer<'de>>(value: D) -> Result<Vec<usize>, D::Error>
         Text(String),
     }
     match Cpus::deserialize(value)? {
-        Cpus::Numbers(cpus) => Ok(cpus),
-        Cpus::Text(text) => units::cpu_list(&text).map_err(D::Error::custom),
+        Cpus::Numbers(cpus) => Ok(Some(cpus)),
+        Cpus::Text(text) => units::cpu_list(&text).map(Some).map_err(D::Error::custom),
     }
 }

@@ -17,60 +17,125 @@ use std::time::Duration;
 
 pub use nanet_engine::impair::Fault;
 use serde::Deserialize;
+#[cfg(feature = "cli")]
+use {nanet_engine::units, nanet_sys::socket::socket_address};
 
 pub use self::conflict::{Conflict, MAX_CLIENTS};
 pub use self::multicast::Membership;
 pub use self::plan::ThreadPlan;
 pub use self::profile::Profile;
-pub use self::rotation::Rotation;
-pub use self::spec::{Spec, file_and_interface, socket_address};
+pub use self::spec::{Spec, file_and_interface};
 pub use self::stage::StageSpec;
 
-/// The fields are the keys of the configuration file, and docs/reference/configuration.md explains them.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+// Each field is a key of the configuration file and, unless skipped, an option of `run`, whose help
+// is the field's comment. docs/reference/configuration.md explains them.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[cfg_attr(feature = "cli", derive(clap::Args))]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(deserialize_with = "file::version")]
-    pub version: u32,
+    pub version: (),
+    /// The card's control socket [default: $NANET_DEVICE, else /run/nanet/device for root and
+    /// /tmp/nanet-UID/device for others]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "PATH"))]
     pub device: Option<PathBuf>,
-    pub group: Option<String>,
-    pub poll: PollMode,
+    /// A processing stage for all channels. Repeat for a chain
+    #[cfg_attr(feature = "cli", arg(long = "stage", value_name = "NAME[:KEY=VALUE,...]"))]
+    pub stages: Vec<StageSpec>,
+    /// One CPU for each poll thread, such as 3 or 2-3 [default: the last ones]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "LIST", value_parser = units::cpu_list))]
     #[serde(deserialize_with = "file::cpus")]
-    pub cpus: Vec<usize>,
-    #[serde(deserialize_with = "file::some_duration")]
-    pub duration: Option<Duration>,
-    pub fail_on_loss: bool,
-    pub fail_on_gaps: bool,
-    pub allow_loss: bool,
-    pub wait_clients: Option<usize>,
-    pub transmit_capture: Option<PathBuf>,
-    pub xdp_mode: XdpMode,
-    pub frames: Option<u32>,
-    pub huge_pages: bool,
-    pub nic_timestamps: bool,
-    pub queue_times: bool,
-    pub udp_gro: bool,
+    pub cpus: Option<Cpus>,
+    /// What a poll thread does when it finds nothing
+    #[cfg_attr(feature = "cli", arg(long, value_name = "MODE", value_enum, default_value_t))]
+    pub poll: PollMode,
+    /// Let this group's members open the device
+    #[cfg_attr(feature = "cli", arg(long, value_name = "NAME"))]
+    pub group: Option<String>,
+    /// Stop after this long
+    #[cfg_attr(feature = "cli", arg(long, value_name = "D", value_parser = units::duration))]
     #[serde(deserialize_with = "file::duration")]
-    pub carrier_timeout: Duration,
+    pub duration: Option<Duration>,
+    /// Exit with status 0, and not 3, even if data was lost
+    #[cfg_attr(feature = "cli", arg(long, conflicts_with = "fail_on_loss"))]
+    pub allow_loss: bool,
+    /// Exit with status 1 if anything at all was dropped, even on purpose
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub fail_on_loss: bool,
+    /// Exit with status 1 if a stage found sequence numbers, slots, parts or sources missing, or a
+    /// link had an outage
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub fail_on_gaps: bool,
+    /// Start a replay once this many applications have, and wait for no other [default: 1, and 5s
+    /// for a channel that none reads]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
+    pub wait_clients: Option<usize>,
+    /// Under replay, write what applications send here, as pcapng
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
+    pub transmit_capture: Option<PathBuf>,
+    /// How AF_XDP runs
+    #[cfg_attr(feature = "cli", arg(long, value_name = "MODE", value_enum, default_value_t))]
+    pub xdp_mode: XdpMode,
+    /// AF_XDP frames for each queue, a power of two [default: 16384, and fewer beyond 8 queues]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
+    pub frames: Option<u32>,
+    /// Keep the frames on 2 MiB pages, which the host must have reserved
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub huge_pages: bool,
+    /// Have the NIC stamp each frame, where its driver passes that to XDP
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub nic_timestamps: bool,
+    /// Measure how long each datagram waits in its link's queue, before the card takes it
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub queue_times: bool,
+    /// Read udp channels in the kernel's bundles: faster, but socket_full then counts bundles
+    #[cfg_attr(feature = "cli", arg(long))]
+    pub udp_gro: bool,
+    /// Wait this long for the link to come back from the attach [default: 15s]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "D", value_parser = units::duration))]
+    #[serde(deserialize_with = "file::duration")]
+    pub carrier_timeout: Option<Duration>,
+    /// Spoil traffic on purpose, and repeatably: some of drop=P, duplicate=P, reorder=P, corrupt=P,
+    /// delay=DURATION and seed=N. With channel=N for that channel alone; repeat for others
+    #[cfg_attr(feature = "cli", arg(long = "fault", value_name = "KEY=VALUE,..."))]
     pub faults: Vec<Fault>,
+    /// Save what the card receives, before any fault. `-` is stdout; .gz, .zst and .xz compress
+    #[cfg_attr(feature = "cli", arg(long, value_name = "FILE.pcapng"))]
     pub record: Option<PathBuf>,
-    #[serde(deserialize_with = "file::some_size")]
+    /// Record in numbered parts of at most this size [default: a tenth of --record-keep]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BYTES", value_parser = units::size))]
+    #[serde(deserialize_with = "file::size")]
     pub record_size: Option<usize>,
-    #[serde(deserialize_with = "file::some_duration")]
+    /// Record in numbered parts, and start a new one this often
+    #[cfg_attr(feature = "cli", arg(long, value_name = "D", value_parser = units::duration))]
+    #[serde(deserialize_with = "file::duration")]
     pub record_time: Option<Duration>,
-    #[serde(deserialize_with = "file::some_size")]
+    /// Record in numbered parts, and delete the oldest beyond this size in all [default: keep all]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "BYTES", value_parser = units::size))]
+    #[serde(deserialize_with = "file::size")]
     pub record_keep: Option<usize>,
+    /// Write over old files, which are otherwise kept as NAME.~1~ and so on
+    #[cfg_attr(feature = "cli", arg(long))]
     pub overwrite: bool,
+    /// Keep to the channel count and rates of this card [default: no limits]
+    #[cfg_attr(feature = "cli", arg(long, value_name = "CARD"))]
     pub profile: Option<Profile>,
+    /// Serve Prometheus metrics here, at /metrics
+    #[cfg_attr(feature = "cli", arg(long, value_name = "ADDR:PORT", value_parser = socket_address))]
     #[serde(deserialize_with = "file::address")]
     pub metrics: Option<SocketAddr>,
-    /// One chain over every channel that is in none of `chains`.
-    pub stages: Vec<StageSpec>,
+    #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(rename = "channel")]
     pub channels: Vec<Channel>,
+    /// Their channels do not go through `stages`.
+    #[cfg_attr(feature = "cli", arg(skip))]
     #[serde(rename = "chain")]
     pub chains: Vec<Chain>,
 }
+
+/// Under this name, clap takes the list for one value.
+type Cpus = Vec<usize>;
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -103,13 +168,14 @@ pub struct Chain {
 }
 
 /// What a poll thread does when it finds nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
 pub enum PollMode {
     /// Never sleep: for a core of its own
     Spin,
     /// Yield the core between looks, and sleep when traffic pauses
+    #[default]
     Adaptive,
     /// Sleep whenever the queues are empty
     Block,
@@ -129,11 +195,12 @@ impl PollMode {
 }
 
 /// The modes that an xdp channel may take.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "kebab-case")]
 pub enum XdpMode {
     /// The fastest that works
+    #[default]
     Auto,
     /// In the driver, with the NIC writing into the card's frames
     ZeroCopy,
@@ -143,43 +210,6 @@ pub enum XdpMode {
     Native,
     /// In the kernel's own receive path
     Generic,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            version: file::VERSION,
-            device: None,
-            group: None,
-            poll: PollMode::Adaptive,
-            cpus: Vec::new(),
-            duration: None,
-            fail_on_loss: false,
-            fail_on_gaps: false,
-            allow_loss: false,
-            wait_clients: None,
-            transmit_capture: None,
-            xdp_mode: XdpMode::Auto,
-            frames: None,
-            huge_pages: false,
-            nic_timestamps: false,
-            queue_times: false,
-            udp_gro: false,
-            // 10GBASE-T takes some ten seconds to come back from a reset.
-            carrier_timeout: Duration::from_secs(15),
-            faults: Vec::new(),
-            record: None,
-            record_size: None,
-            record_time: None,
-            record_keep: None,
-            overwrite: false,
-            profile: None,
-            metrics: None,
-            stages: Vec::new(),
-            channels: Vec::new(),
-            chains: Vec::new(),
-        }
-    }
 }
 
 impl Config {

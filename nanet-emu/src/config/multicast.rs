@@ -4,12 +4,12 @@ use std::fmt;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use nanet_sys::netlink::no_such_interface;
 use nix::net::if_::if_nametoindex;
 use serde::Deserialize;
 
 use super::{Config, Spec};
 use crate::error::{Error, Result};
-use crate::sys::netlink::no_such_interface;
 
 const FORM: &str = "write [SOURCE@]GROUP[%IFACE], such as 239.1.2.3 or 10.0.0.9@232.1.2.3%eth1";
 

@@ -113,13 +113,14 @@ impl Config {
 
     /// By default the last CPUs, since the first takes most of a host's housekeeping.
     fn pick_cpus(&self, threads: usize, allowed: &[usize]) -> Result<Vec<usize>, Conflict> {
-        if self.cpus.is_empty() {
+        let cpus = self.cpus.as_deref().unwrap_or_default();
+        if cpus.is_empty() {
             return Ok(allowed.iter().rev().copied().cycle().take(threads).collect());
         }
-        if self.cpus.len() < threads {
-            return Err(Conflict::TooFewCpus { threads, cpus: self.cpus.len() });
+        if cpus.len() < threads {
+            return Err(Conflict::TooFewCpus { threads, cpus: cpus.len() });
         }
-        Ok(self.cpus[..threads].to_vec())
+        Ok(cpus[..threads].to_vec())
     }
 
     fn all_chains(&self) -> Result<Vec<(ChannelSet, &[StageSpec])>, Conflict> {

@@ -1,6 +1,7 @@
 //! When a recording moves on to its next file, and how much of it is kept.
 
-use nanet_engine::units::{NEVER, nanoseconds};
+use nanet_capture::Rotation;
+use nanet_engine::units::nanoseconds;
 
 use super::{Config, Conflict};
 
@@ -8,23 +9,6 @@ use super::{Config, Conflict};
 const PARTS_KEPT: u64 = 10;
 /// It holds a block that ends with the largest datagram.
 const SMALLEST_PART: u64 = 128 << 10;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Rotation {
-    /// The most bytes in a part.
-    pub size: u64,
-    /// The most nanoseconds in a part.
-    period: Option<u64>,
-    /// The most bytes in all parts.
-    pub keep: Option<u64>,
-}
-
-impl Rotation {
-    /// When a part that starts at `time` ends. Periods count from 1970, so `1h` ends on the hour.
-    pub fn end_of_part(&self, time: u64) -> u64 {
-        self.period.map_or(NEVER, |period| (time - time % period).saturating_add(period))
-    }
-}
 
 impl Config {
     /// `None` if the recording is one plain file.

@@ -2,14 +2,15 @@
 
 use std::collections::{BTreeSet, HashSet};
 use std::fmt::{self, Display};
-use std::net::{SocketAddr, ToSocketAddrs};
+use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use nanet_engine::units;
+use nanet_sys::output::is_dash;
+use nanet_sys::socket::socket_address;
 
 use crate::error::{Error, Result};
-use crate::sys::output::is_dash;
 
 /// Each port of an xdp channel takes a side socket.
 const MAX_PORTS: usize = 64;
@@ -92,13 +93,6 @@ impl Spec {
             error.within(format!("`{text}` is not a channel")).help(help)
         })
     }
-}
-
-/// `ADDR:PORT`, with an IPv6 address in brackets, or a host name.
-pub fn socket_address(text: &str) -> Result<SocketAddr> {
-    let invalid = |cause: &dyn Display| Error::new(format!("`{text}` is not ADDR:PORT ({cause})"));
-    let mut addresses = text.to_socket_addrs().map_err(|cause| invalid(&cause))?;
-    addresses.next().ok_or_else(|| invalid(&"the name has no address"))
 }
 
 fn xdp(text: &str) -> Result<Spec> {

@@ -8,12 +8,12 @@ use std::time::Duration;
 use std::{io, process, thread};
 
 use clop_abi::{control, device, rights};
+use nanet_sys::output::Access;
 use rustix::fs::Mode;
 use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
 use crate::error::{Context, Error, Result, cannot};
-use crate::sys::output::Access;
 
 pub struct Device {
     listener: OwnedFd,

@@ -19,6 +19,7 @@ use std::thread::{self, JoinHandle};
 
 use clop_abi::control::{self, Reply};
 use log::debug;
+use nanet_sys::listener::{await_connection, back_off};
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags};
 
 use self::application::ClientSlots;
@@ -26,7 +27,6 @@ use self::client::Client;
 pub use self::device::Device;
 pub use self::shared::SharedState;
 use crate::error::{Context, Error, Result};
-use crate::sys::listener::{await_connection, back_off};
 
 /// Serves the device until it is dropped, and then hangs up on every client.
 pub struct Server {

@@ -15,7 +15,6 @@ use super::welcome::welcome;
 use crate::error::Result;
 use crate::monitor::LedgerReader;
 use crate::poll::{DataPath, PollHandle};
-use crate::sys;
 
 pub struct SharedState {
     pub data_path: Arc<DataPath>,
@@ -47,7 +46,7 @@ impl SharedState {
             welcome,
             shortages: ShortageLog::default(),
             rings: Quota::new(MAX_RINGS),
-            memory: Quota::new(sys::memory_to_take()),
+            memory: Quota::new(nanet_sys::memory::most()),
             ids: RingIds::default(),
             awaited: AtomicUsize::new(wait_clients),
             started: Quota::new(usize::MAX),

@@ -5,10 +5,10 @@ use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
 use log::warn;
+use nanet_sys::shortage;
 use rustix::io::Errno;
 
 use crate::error::Error;
-use crate::sys::shortage;
 
 /// A client that keeps trying must not fill the log.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);

@@ -9,9 +9,9 @@ use std::net::IpAddr;
 use log::Level;
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{Ledger, State};
+use nanet_sys::netlink::{Address, Interface, Netlink};
 
 use crate::error::Error;
-use crate::sys::netlink::{Address, Interface, Netlink};
 
 /// What one check of a link found.
 #[derive(Clone, Debug, Default, PartialEq)]

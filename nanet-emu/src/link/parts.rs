@@ -4,13 +4,13 @@ use std::sync::atomic::AtomicBool;
 
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{Channel, Ledger};
+use nanet_sys::privilege::{self, FileUser};
 
 use super::egress::Egress;
 use super::health::LinkMonitor;
 use super::queue::Queue;
 use crate::config::Config;
 use crate::error::Result;
-use crate::sys::privilege::{self, FileUser};
 
 /// The channels of one kind of link, which have passed every check and take no traffic yet.
 pub trait OpenLink: Send {

@@ -4,8 +4,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 
 use nanet_engine::counters::{self, Counts};
-
-use crate::sys::netlink::{Interface, Netlink};
+use nanet_sys::netlink::{Interface, Netlink};
 
 pub struct Upstream {
     netlink: Netlink,

@@ -9,12 +9,12 @@ use std::{io, mem};
 use clop_abi::doorbell::Doorbell;
 use log::warn;
 use nanet_engine::channels::ChannelSet;
+use nanet_sys::netlink::{LinkEvents, Netlink};
+use nanet_sys::poll_set::PollSet;
 
 use crate::error::{Context, Result};
 use crate::link::health::{Health, HostView, LinkMonitor};
 use crate::poll::DataPath;
-use crate::sys::netlink::{LinkEvents, Netlink};
-use crate::sys::syscall::PollSet;
 
 /// The longest time between checks. The kernel announces neither a new queue nor a detached program.
 const CHECK_INTERVAL: Duration = Duration::from_secs(1);

@@ -8,13 +8,13 @@ use std::thread;
 
 use crossbeam_channel::{Receiver, Sender};
 use nanet_engine::channels::ChannelSet;
+use nanet_sys::cpu;
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::replay::Obstacle;
 use super::sleeper::Sleeper;
 use super::thread::PollThread;
 use crate::error::{Context, Error, Result};
-use crate::sys::{self, cpu};
 
 /// Work for a poll thread, which it does between two batches.
 type Job = Box<dyn FnOnce(&mut PollThread) + Send>;
@@ -115,7 +115,7 @@ impl Drop for PollHandle {
 pub fn check_cpu(cpu: usize) -> Result<()> {
     thread::scope(|scope| {
         let trial = thread::Builder::new().spawn_scoped(scope, || pin(cpu));
-        sys::thread::join(trial.cannot("start a poll thread")?)
+        nanet_sys::thread::join(trial.cannot("start a poll thread")?)
     })
 }
 

@@ -7,6 +7,7 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 use std::{iter, mem};
 
+use nanet_capture::Turn;
 use nanet_engine::counters::Ledger;
 use nanet_engine::engine::Engine;
 use nanet_engine::record::BATCH;
@@ -15,7 +16,7 @@ use nanet_engine::units::NEVER;
 use super::sleeper::Sleeper;
 use super::transmit::Transmit;
 use crate::error::Result;
-use crate::link::pcap::{ReadAhead, Turn};
+use crate::link::pcap::ReadAhead;
 
 /// How long a replay waits for a buffer before it counts as blocked.
 const LONG_WAIT: Duration = Duration::from_secs(2);

@@ -4,8 +4,9 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nanet_sys::poll_set::PollSet;
+
 use super::transmit::Transmit;
-use crate::sys::syscall::PollSet;
 
 /// The longest sleep while a datagram waits for a neighbour, or for room on its link.
 const SEND_RETRY_INTERVAL: Duration = Duration::from_micros(200);

@@ -2,17 +2,19 @@
 //!
 //! To add your own, implement [`Stage`], put it in a [`Catalog`], and hand that to `main_with`.
 
+pub(crate) mod budget;
 mod plugin;
 
 use std::path::Path;
 
 use nanet_engine::channels::ChannelSet;
+
 #[doc(hidden)]
 pub use nanet_engine::stage::Chain;
 pub use nanet_engine::stage::{Meta, Options, Output, Record, Report, Sender, Stage};
 
+use self::budget::STAGE_BUDGET;
 use crate::error::Result;
-use crate::sys::memory::STAGE_BUDGET;
 
 /// The stages that `--stage` and the configuration can name. The default has the built-in ones.
 pub struct Catalog(nanet_engine::stage::Catalog);

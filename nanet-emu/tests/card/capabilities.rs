@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::os::unix::fs::chown;
 
-use nanet_emu::cli::traffic::Generator;
+use nanet_traffic::Generator;
 
 use crate::compile::compile;
 use crate::harness::{

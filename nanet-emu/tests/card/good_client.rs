@@ -7,7 +7,7 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{ClopConfig, Ring};
-use nanet_emu::cli::traffic::pattern;
+use nanet_traffic::pattern;
 
 use crate::harness::{Card, SetOnDrop, eventually, next};
 

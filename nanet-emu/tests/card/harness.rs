@@ -14,7 +14,6 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{Buffer, ClopConfig, Device, Poll, Ring};
-use nanet_emu::cli::traffic::Generator;
 use nanet_engine::counters::Ledger;
 use nanet_testbed::namespace::Namespace;
 use nanet_testbed::network::{Lab, Wire};
@@ -22,6 +21,7 @@ use nanet_testbed::process::Process;
 pub use nanet_testbed::skip::{is_root, skip};
 pub use nanet_testbed::wait::TIMEOUT;
 use nanet_testbed::{card, wait};
+use nanet_traffic::Generator;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::process::Signal;
 use tempfile::TempDir;

@@ -1,5 +1,5 @@
 //! The manual's command lines, as they are written there. Its programs, and the commands that it
-//! shows with their output, are run by `lib-clop/tests/test_manual.py`.
+//! shows with their output, are run by `sdk/tests/test_manual.py`.
 
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;

@@ -1,4 +1,4 @@
-//! CLOPs in the application's own memory, from Rust. lib-clop/tests covers waiting on them.
+//! CLOPs in the application's own memory, from Rust. sdk/tests covers waiting on them.
 
 use std::sync::Arc;
 use std::thread;

@@ -4,8 +4,8 @@ use std::net::IpAddr;
 use std::os::fd::AsFd;
 
 use etherparse::PacketBuilder;
+use nanet_ebpf::xsk::{Binding, Memory, Xsk};
 use nanet_ebpf::{Counters, Destinations, Frames, Steering};
-use nanet_emu::link::xdp::xsk::{Binding, Memory, Xsk};
 use nanet_engine::protocol::{self, Packet};
 
 use crate::harness::Bench;

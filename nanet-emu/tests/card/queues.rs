@@ -3,8 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use nanet_emu::cli::traffic::Generator;
 use nanet_engine::counters::State;
+use nanet_traffic::Generator;
 use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, PORT, ProcessExt, eventually, large_clop, nanet_emu, take};

@@ -5,7 +5,7 @@ use std::os::unix::fs::{MetadataExt, chown};
 use std::path::Path;
 use std::time::SystemTime;
 
-use nanet_emu::cli::traffic::Generator;
+use nanet_traffic::Generator;
 
 use crate::harness::{
     Bench, Card, Exit, NANET_EMU, NOBODY, PORT, ProcessExt, command, folder, is_root, large_clop,

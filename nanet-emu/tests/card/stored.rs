@@ -73,7 +73,7 @@ fn configurations_of_version_1() {
         "cp '{STORED}/every-key.toml' . && emu gen --out run.pcapng --count 100 --size 64 &&
          emu run --config every-key.toml --ledger ledger --group $(id -g) --cpus {} \
              -- {NANET_EMU} recv --device card.socket --out data",
-        nanet_emu::sys::cpu::allowed().unwrap()[0]
+        nanet_sys::cpu::allowed().unwrap()[0]
     );
     shell(place.path(), &line).succeeded();
     let read = |name| fs::read(place.path().join(name)).unwrap();
@@ -85,6 +85,7 @@ fn configurations_of_version_1() {
 
     let config = Config::load(&Path::new(STORED).join("nic-keys.toml")).unwrap();
     assert_eq!((config.poll, config.xdp_mode), (PollMode::Busy, XdpMode::ZeroCopy));
-    assert!(config.huge_pages && config.nic_timestamps && config.carrier_timeout.as_secs() == 30);
+    assert!(config.huge_pages && config.nic_timestamps);
+    assert_eq!(config.carrier_timeout.unwrap().as_secs(), 30);
     assert_eq!(config.channels[0].multicast.len(), 3);
 }

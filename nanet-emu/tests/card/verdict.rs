@@ -3,8 +3,8 @@
 use std::net::{IpAddr, UdpSocket};
 use std::{fs, thread, time};
 
-use nanet_emu::cli::traffic::Generator;
 use nanet_engine::counters::Ledger;
+use nanet_traffic::Generator;
 
 use crate::harness::{Bench, Card, PORT, ProcessExt, TIMEOUT, folder, large_clop, take};
 use crate::network::RawWire;

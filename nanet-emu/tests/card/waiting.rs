@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{Buffer, ClopConfig, Error, Poll, wait_any};
-use nanet_emu::cli::traffic::Generator;
+use nanet_traffic::Generator;
 use rustix::process::Signal;
 
 use crate::harness::{Card, Exit, ProcessExt, TIMEOUT, is_readable, large_clop, nanet_emu, next};

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use clop::{ClopConfig, Device, Poll, Reason};
-use nanet_emu::cli::traffic::{Generator, pattern};
+use nanet_traffic::{Generator, pattern};
 use rustix::process::Signal;
 
 use crate::harness::{

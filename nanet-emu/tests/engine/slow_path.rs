@@ -1,7 +1,7 @@
 //! The card's profiles and its recorder, on the engine's slow path.
 
+use nanet_capture::Recorder;
 use nanet_emu::config::Profile;
-use nanet_emu::link::pcap::Recorder;
 use nanet_engine::impair::{Impairments, Injector, Limits};
 use nanet_engine::rdma::Shortage;
 use nanet_engine::record::{Pieces, Sender};

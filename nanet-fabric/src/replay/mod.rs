@@ -8,7 +8,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 
 use anyhow::{Result, ensure};
-use nanet_emu::link::pcap::Capture;
+use nanet_capture::Capture;
 use nanet_engine::units::{show_duration, show_size};
 use nanet_output::Policy;
 

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
-use nanet_emu::link::pcap::CaptureWriter;
+use nanet_capture::CaptureWriter;
 use nanet_output::Policy;
 
 use crate::model::Delivery;

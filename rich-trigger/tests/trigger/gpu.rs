@@ -39,7 +39,7 @@ static CUDA: LazyLock<Option<Cuda>> = LazyLock::new(|| {
         let printed = Exit::from(command(&double, line).env("LD_LIBRARY_PATH", &nvrtc));
         fs::write(double.join(name), printed.expect(0, "").stdout).unwrap();
     }
-    let mut build = Command::new(format!("{ROOT}/lib-clop/tests/cuda-double/build"));
+    let mut build = Command::new(format!("{ROOT}/sdk/tests/cuda-double/build"));
     Exit::from(build.arg(&double).arg(double.join("kernels.cu"))).expect(0, "");
     Some(Cuda { libraries: env::join_paths([double.as_os_str(), &nvrtc]).unwrap(), double })
 });

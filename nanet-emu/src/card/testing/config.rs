@@ -94,7 +94,7 @@ impl CardConfig {
             ..Spec::Pcap { file: PathBuf::new(), only: None, ports: Vec::new() }.into()
         };
         config.channels = (0..count).map(channel).collect();
-        config.cpus.clear();
+        config.cpus = None;
         config.stages.extend(self.stages.iter().map(Into::into));
         for fault in &self.faults {
             config.faults.push(fault.parse()?);

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use nanet_engine::counters;
 use nanet_engine::rdma::Shortage;
+use nanet_sys::output::Access;
 
 use crate::card::ready::ReadyCard;
 use crate::card::{engine, running};
@@ -14,8 +15,6 @@ use crate::link::Parts;
 use crate::link::memory::MemoryEgress;
 use crate::poll::{PollThread, Script, Source, Transmit};
 use crate::stage::Catalog;
-use crate::sys;
-use crate::sys::output::Access;
 
 pub fn start(
     config: &Config,
@@ -52,5 +51,5 @@ pub fn start(
         wait_clients: config.wait_clients.unwrap_or(1),
     };
     // Serving drops the capabilities of the thread that does it, and the test keeps its own.
-    sys::thread::on_own_thread(|| ready.serve())
+    nanet_sys::thread::on_own_thread(|| ready.serve())
 }

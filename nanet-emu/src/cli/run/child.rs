@@ -8,12 +8,12 @@ use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use log::warn;
+use nanet_sys::privilege::{self, Invoker};
 use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::systemd;
 use crate::error::{Error, Result, cannot};
-use crate::sys::privilege::{self, Invoker};
 
 /// How long the command has to end by itself once the stream has ended, and again after SIGTERM.
 const EXIT_TIMEOUT: Duration = Duration::from_secs(5);

@@ -17,6 +17,10 @@ use std::time::{Duration, Instant};
 use log::{debug, info, warn};
 use nanet_engine::counters::{Ledger, State};
 use nanet_engine::units;
+use nanet_sys::output::{self, Claim, Policy};
+use nanet_sys::privilege::Invoker;
+use nanet_sys::shortage;
+use nanet_sys::syscall::{keep_arenas_small, release_free_memory};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub use self::arguments::Arguments;
@@ -29,10 +33,6 @@ use crate::error::{Context, Error, Result};
 use crate::link::pcap;
 use crate::poll::{Obstacle, TAKER_WAIT};
 use crate::stage::Catalog;
-use crate::sys::output::{self, Claim, Policy};
-use crate::sys::privilege::Invoker;
-use crate::sys::shortage;
-use crate::sys::syscall::{keep_arenas_small, release_free_memory};
 
 /// How soon a reason to stop is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);

@@ -3,9 +3,9 @@
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::{io, mem};
 
+use nanet_capture::CaptureWriter;
 use nanet_engine::counters::SendLoss;
 
-use super::writer::CaptureWriter;
 use crate::error::{Context, Result};
 use crate::link::egress::{Egress, Flushed, Unsent};
 

@@ -1,40 +1,20 @@
-//! The pcap link: a capture file as a channel, and the files that the card itself writes.
+//! The pcap link: a capture file as a channel, and another for what applications send.
 
-mod block;
-mod capture;
-mod clock;
-mod copies;
 mod egress;
-mod file;
-mod filter;
-mod layers;
-mod order;
 mod read_ahead;
-mod recorder;
-mod rotator;
-mod sequence;
-mod set;
-mod split;
-mod writer;
 
 use std::path::Path;
 use std::thread;
 
+use nanet_capture::{CaptureWriter, Selection, Set, Split};
 use nanet_engine::counters::Channel;
+use nanet_sys::output::{Policy, overwrites};
 
-pub use self::capture::Capture;
 use self::egress::CaptureEgress;
-use self::filter::Selection;
-pub use self::order::Turn;
 pub use self::read_ahead::ReadAhead;
-pub use self::recorder::{Recorder, Recording, Standby};
-use self::set::Set;
-use self::split::Split;
-pub use self::writer::CaptureWriter;
 use super::parts::{Parts, Worker};
 use crate::config::{Config, Spec};
 use crate::error::{Context, Error, Result};
-use crate::sys::output::{Policy, overwrites};
 
 /// Opens each capture, for all the channels that name it, and the file for what applications send.
 pub fn open(

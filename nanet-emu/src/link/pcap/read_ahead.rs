@@ -5,14 +5,12 @@ use std::task::Poll;
 use std::time::Duration;
 
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
+use nanet_capture::{LeftOut, Split, Step, Turn};
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{self, Ledger};
 use nanet_engine::engine::Engine;
 use nanet_engine::protocol::KeptUdp;
 
-use super::filter::LeftOut;
-use super::order::Turn;
-use super::split::{Split, Step};
 use crate::error::{Error, Result};
 
 /// How many datagrams are read ahead.

@@ -4,12 +4,12 @@ use std::io;
 use std::net::SocketAddr;
 
 use nanet_engine::counters::State;
+use nanet_sys::netlink::Netlink;
 use socket2::Socket;
 
 use super::multicast::Subscription;
 use crate::error::Error;
 use crate::link::health::{HostView, LinkMonitor, Reading, find, gone};
-use crate::sys::netlink::Netlink;
 
 pub struct UdpMonitor {
     socket: Socket,

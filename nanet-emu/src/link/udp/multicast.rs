@@ -5,11 +5,11 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use nanet_sys::socket::join_source_group;
 use socket2::{InterfaceIndexOrAddress, Socket};
 
 use crate::config::Membership;
 use crate::error::{Error, Result, cannot};
-use crate::sys::syscall;
 
 /// A group on one interface, with all its sources.
 #[derive(Clone, Debug)]
@@ -76,7 +76,7 @@ impl Subscription {
         let index = self.index();
         self.sources.iter().try_for_each(|&source| {
             let joined = match (source, self.group) {
-                (Some(source), group) => syscall::join_source_group(socket, source, group, index),
+                (Some(source), group) => join_source_group(socket, source, group, index),
                 (None, IpAddr::V4(group)) => {
                     socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(index))
                 }

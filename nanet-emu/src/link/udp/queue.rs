@@ -9,6 +9,9 @@ use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{DatagramLoss, Ledger};
 use nanet_engine::engine::Engine;
 use nanet_engine::record::{Pieces, Sender};
+use nanet_sys::datagrams::Datagrams;
+use nanet_sys::netlink::{Interface, Netlink, no_such_interface};
+use nanet_sys::socket;
 use rustix::net::sockopt;
 use socket2::{Domain, SockFilter, Socket, Type};
 
@@ -18,8 +21,6 @@ use super::multicast::{Subscription, take_other_groups};
 use crate::config::Membership;
 use crate::error::{Context, Error, Result, cannot};
 use crate::link::queue::Queue;
-use crate::sys::netlink::{Interface, Netlink, no_such_interface};
-use crate::sys::syscall::{self, Datagrams};
 
 /// The socket buffer to ask for. The kernel's default holds only five 16 kB datagrams.
 pub const RECEIVE_BUFFER: usize = 32 << 20;
@@ -120,12 +121,12 @@ impl SocketQueue {
 
     /// Has each datagram's wait in the socket measured.
     pub fn measure_waits(&self) -> Result<()> {
-        syscall::report_times(&self.socket).cannot("have the kernel time a socket's datagrams")
+        socket::report_times(&self.socket).cannot("have the kernel time a socket's datagrams")
     }
 
     /// Takes datagrams in the kernel's bundles. The kernel counts a bundle that it drops as one.
     pub fn accept_bundles(&self) -> Result<()> {
-        let outcome = syscall::accept_bundles(&self.socket).cannot("turn on UDP_GRO");
+        let outcome = socket::accept_bundles(&self.socket).cannot("turn on UDP_GRO");
         outcome.map_err(|error| error.help("leave out --udp-gro"))
     }
 
@@ -162,7 +163,7 @@ impl SocketQueue {
 
     fn count_drops(&mut self) {
         if let (Some(before), Ok(now)) =
-            (&mut self.kernel_drops, syscall::socket_drops(&self.socket))
+            (&mut self.kernel_drops, socket::socket_drops(&self.socket))
         {
             self.dropped += u64::from(now.wrapping_sub(mem::replace(before, now)));
         }
@@ -227,7 +228,7 @@ impl Queue for SocketQueue {
         } else {
             self.socket.attach_filter(&DROP_ALL)
         };
-        self.kernel_drops = syscall::socket_drops(&self.socket).ok().filter(|_| is_open);
+        self.kernel_drops = socket::socket_drops(&self.socket).ok().filter(|_| is_open);
     }
 
     fn report(&mut self, ledger: &mut Ledger) {
@@ -249,7 +250,7 @@ fn open(address: SocketAddr, interface: Option<&str>) -> io::Result<Socket> {
     // A socket that is bound to one unicast address needs no telling, and saves its cost.
     let own = address.ip().to_canonical();
     if own.is_unspecified() || own.is_multicast() {
-        syscall::report_destinations(&socket, address.is_ipv6())?;
+        socket::report_destinations(&socket, address.is_ipv6())?;
     }
     if let Some(interface) = interface {
         socket.bind_device(Some(interface.as_bytes()))?;

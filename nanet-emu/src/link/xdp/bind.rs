@@ -3,15 +3,16 @@
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
+use nanet_ebpf::xsk::{Binding, HEADROOM, Memory, Xsk, XskTx};
+use nanet_sys::syscall::prefer_node;
+use nanet_sys::thread::on_own_thread;
+
 use super::claims::Claims;
 use super::memory::MemoryError;
 use super::mode::{Mode, ZERO_COPY_MTU, copy_mtu};
 use super::nic::Nic;
-use super::xsk::{Binding, HEADROOM, Memory, Xsk, XskTx};
 use crate::config::{Config, PollMode};
 use crate::error::Error;
-use crate::sys::numa;
-use crate::sys::thread::on_own_thread;
 
 /// How long to wait for what a dead card held. The kernel frees its queues and its locked memory
 /// some 20 ms after it has gone, or once the NIC's reset is over.
@@ -52,7 +53,7 @@ impl Binder<'_> {
     pub fn bind(&self, queues: &[u32], mode: Mode, memory: Memory) -> Result<Vec<Bound>, Refusal> {
         // On a thread of its own, since the memory policy is the thread's.
         on_own_thread(|| {
-            self.nic.numa_node.into_iter().for_each(numa::prefer_node);
+            self.nic.numa_node.into_iter().for_each(prefer_node);
             let bind = |&queue| {
                 (self.bind_queue(queue, mode, memory))
                     .map_err(|cause| self.explain(queue, mode, memory, queues.len(), &cause))

@@ -5,11 +5,11 @@ use std::io;
 use std::net::{IpAddr, Ipv4Addr};
 
 use log::{info, warn};
+use nanet_sys::netlink::{Address, Interface};
 
 use super::claims::Claims;
 use super::mode::shell_word;
 use crate::link::health::HostView;
-use crate::sys::netlink::{Address, Interface};
 
 /// Keeps the program's maps in step with the host.
 pub struct Destinations {

@@ -2,15 +2,15 @@
 
 use std::net::SocketAddr;
 
+use nanet_ebpf::xsk::XskTx;
 use nanet_engine::counters::{SendLoss, State};
 use nanet_engine::protocol::build::{ETHERNET_HEADER, Headers};
+use nanet_sys::netlink::Interface;
 
 use super::neighbours::Neighbours;
 use super::resolver::Resolver;
-use super::xsk::XskTx;
 use crate::error::{Context, Result};
 use crate::link::egress::{Egress, Flushed, Unsent};
-use crate::sys::netlink::Interface;
 
 pub struct XdpEgress {
     socket: XskTx,

@@ -1,15 +1,15 @@
 //! How much packet memory each queue gets.
 
+use nanet_ebpf::xsk::Memory;
 use nanet_engine::units::show_size;
+use nanet_sys::privilege;
 use rustix::process::{Resource, getrlimit};
 use rustix::thread::CapabilitySet;
 
 use super::mode::{Mode, copy_mtu};
 use super::nic::Nic;
-use super::xsk::Memory;
 use crate::config::Config;
 use crate::error::{Error, Result};
-use crate::sys::{self, privilege};
 
 /// The frames of a queue. At 200 kpps they outlast an 80 ms pause of the poll thread.
 const FRAMES: u32 = 16384;
@@ -106,9 +106,9 @@ pub fn plan(
     let total = |memory: Memory| memory.bytes() * queues * config.interfaces().len();
     let limit = memlock_limit().unwrap_or(usize::MAX);
     // The kernel does not refuse to lock more than it has: it kills a process to find it.
-    let is_memlock = limit < sys::memory_to_take();
+    let is_memlock = limit < nanet_sys::memory::most();
     let mut memory = wanted;
-    while total(memory) > limit.min(sys::memory_to_take()) {
+    while total(memory) > limit.min(nanet_sys::memory::most()) {
         if memory.frames > MIN_FRAMES && config.frames.is_none() {
             memory.frames /= 2;
         } else if is_memlock {

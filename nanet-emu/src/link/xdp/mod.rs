@@ -19,7 +19,6 @@ mod fragments;
 mod nic_drops;
 mod overruns;
 mod queue;
-pub mod xsk;
 
 // Sending.
 mod egress;

@@ -5,9 +5,9 @@
 use std::fmt::{self, Display};
 
 use nanet_ebpf::Hook;
+use nanet_ebpf::xsk::HEADROOM;
 
 use super::nic::Nic;
-use super::xsk::HEADROOM;
 use crate::config::XdpMode;
 use crate::error::Error;
 

@@ -7,6 +7,7 @@ use std::{io, mem};
 
 use log::warn;
 use nanet_engine::counters::State;
+use nanet_sys::netlink::{Interface, Netlink};
 use rustix::net::sockopt;
 
 use super::destinations::Destinations;
@@ -15,7 +16,6 @@ use super::nic::receive_queues;
 use super::queue::Findings;
 use crate::error::Error;
 use crate::link::health::{HostView, LinkMonitor, Reading, find, gone};
-use crate::sys::netlink::{Interface, Netlink};
 
 /// What the card got when it started.
 pub struct Granted {

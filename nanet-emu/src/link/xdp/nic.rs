@@ -3,11 +3,11 @@
 use std::fs;
 
 use nanet_engine::units;
+use nanet_sys::ethtool::Ethtool;
+use nanet_sys::netlink::{Interface, Netlink, XdpSupport, no_such_interface};
+use nanet_sys::numa;
 
 use crate::error::{Context, Result};
-use crate::sys::ethtool::Ethtool;
-use crate::sys::netlink::{Interface, Netlink, XdpSupport, no_such_interface};
-use crate::sys::numa;
 
 /// An interface and its driver, before the card attaches to it.
 #[derive(Clone, Debug, Default)]

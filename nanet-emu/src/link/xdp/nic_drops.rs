@@ -9,9 +9,8 @@ use std::time::{Duration, Instant};
 use log::warn;
 use nanet_ebpf::Maps;
 use nanet_engine::counters::NIC_DROP_ADVICE;
-
-use crate::sys::ethtool::Ethtool;
-use crate::sys::netlink::{Interface, Netlink, ReceiveCounters};
+use nanet_sys::ethtool::Ethtool;
+use nanet_sys::netlink::{Interface, Netlink, ReceiveCounters};
 
 /// Some drivers read the NIC's counters only every second or two.
 const COUNTER_LAG: Duration = Duration::from_secs(3);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::atomic::AtomicBool;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nanet_engine::counters::Channel;
 
@@ -12,6 +12,9 @@ use crate::config::{Config, Membership, ThreadPlan};
 use crate::error::Result;
 use crate::link::parts::{OpenLink, Parts};
 use crate::link::udp::{self, SocketQueue};
+
+/// 10GBASE-T takes some ten seconds to come back from a reset.
+const CARRIER_TIMEOUT: Duration = Duration::from_secs(15);
 
 struct XdpLink {
     interfaces: Vec<Prepared>,
@@ -44,7 +47,11 @@ impl OpenLink for XdpLink {
         let (start, mut attachments) = (Instant::now(), Vec::new());
         for interface in attached {
             interface.describe(entries);
-            interface.await_carrier(start, config.carrier_timeout, stop)?;
+            interface.await_carrier(
+                start,
+                config.carrier_timeout.unwrap_or(CARRIER_TIMEOUT),
+                stop,
+            )?;
             attachments.push(interface.into_parts(parts)?);
         }
         parts.diversions.push(Box::new(Attachments::steer(attachments)?));

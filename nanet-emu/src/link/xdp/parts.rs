@@ -10,6 +10,7 @@ use std::time::{Duration, Instant};
 use log::{info, warn};
 use nanet_engine::counters::{self, QueueMode};
 use nanet_engine::units::show_list;
+use nanet_sys::netlink::{Interface, Netlink};
 
 use super::attachment::Attachment;
 use super::bind::Bound;
@@ -23,7 +24,6 @@ use super::queue::{Findings, XskQueue};
 use super::setup::Attached;
 use crate::error::{Context, Error, Result};
 use crate::link::parts::{Parts, Worker};
-use crate::sys::netlink::{Interface, Netlink};
 
 /// The mode of a channel whose queues differ.
 const MIXED: &str = "native-mixed";

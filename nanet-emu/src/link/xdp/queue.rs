@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
+use nanet_ebpf::xsk::Xsk;
 use nanet_engine::channels::{ChannelSet, PortMap};
 use nanet_engine::counters::{DatagramLoss, Ledger};
 use nanet_engine::engine::Engine;
@@ -14,7 +15,6 @@ use nanet_engine::units::NEVER;
 
 use super::fragments::Fragments;
 use super::overruns::Overruns;
-use super::xsk::Xsk;
 use crate::link::queue::Queue;
 
 pub struct XskQueue {

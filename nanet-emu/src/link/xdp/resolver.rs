@@ -6,9 +6,8 @@ use std::num::NonZeroU32;
 
 use crossbeam_channel::{Receiver, Sender};
 use nanet_engine::counters::SendLoss;
+use nanet_sys::netlink::{Netlink, Route};
 use socket2::{Domain, Socket, Type};
-
-use crate::sys::netlink::{Netlink, Route};
 
 /// The port of the discard service (RFC 863).
 const DISCARD: u16 = 9;

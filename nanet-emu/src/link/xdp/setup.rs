@@ -10,7 +10,11 @@ use std::os::unix::net::UnixDatagram;
 use std::{fs, io, mem};
 
 use log::{debug, warn};
+use nanet_ebpf::xsk::Memory;
 use nanet_ebpf::{Frames, Hook, MAX_QUEUES, Steering};
+use nanet_sys::ethtool::Ethtool;
+use nanet_sys::netlink::{Interface, Netlink};
+use nanet_sys::socket::hold_promiscuous;
 
 use super::bind::{Binder, Bound, Refusal, is_final, refusal, retry_while_taken};
 use super::claims::Claims;
@@ -18,13 +22,9 @@ use super::destinations::Destinations;
 use super::memory;
 use super::mode::{IfAsked, Mode, Obstacle, shell_word, single_buffer_mtu};
 use super::nic::{Nic, receive_queues};
-use super::xsk::Memory;
 use crate::config::{Config, PollMode, ThreadPlan, XdpMode};
 use crate::error::{Context, Error, Result, cannot};
 use crate::link::health::HostView;
-use crate::sys::ethtool::Ethtool;
-use crate::sys::netlink::{Interface, Netlink};
-use crate::sys::syscall;
 
 /// An interface with the program loaded and its queues bound, and nothing attached.
 pub struct Prepared {
@@ -83,7 +83,7 @@ impl Prepared {
             .follow(&nic.interface, &mut HostView::new(&mut netlink))
             .cannot("give the XDP program the host's addresses")?;
         let promiscuous = (claims.wants_promiscuous())
-            .then(|| syscall::hold_promiscuous(nic.interface.index))
+            .then(|| hold_promiscuous(nic.interface.index))
             .transpose()
             .map_err(|cause| refusal(&format!("make {name} promiscuous"), name, &cause))?;
         let mut prepared = Self {

@@ -3,6 +3,7 @@
 use std::{env, fs};
 
 use nanet_engine::units::{self, show_size};
+use nanet_sys::{cpu, privilege, syscall};
 use rustix::thread::CapabilitySet;
 
 use super::Finding;
@@ -12,7 +13,6 @@ use crate::link::udp::{RECEIVE_BUFFER, SMALL_BUFFER};
 use crate::link::xdp::memory;
 use crate::link::xdp::mode::{Mode, shell_word};
 use crate::link::xdp::nic::Nic;
-use crate::sys::{cpu, privilege, syscall};
 
 const NEWER_KERNEL: &str =
     "sudo apt-get update && sudo apt-get full-upgrade  # or a newer release; then reboot";

@@ -1,12 +1,13 @@
 //! An interface: its state, the mode that it will get, its queues and its MTU.
 
+use nanet_sys::ethtool::{Channels, Ethtool};
+use nanet_sys::netlink::{Interface, Netlink};
+
 use super::Finding;
 use crate::error::{Context, Result};
 use crate::link::xdp::memory;
 use crate::link::xdp::mode::{Mode, Obstacle, copy_mtu, shell_word};
 use crate::link::xdp::nic::Nic;
-use crate::sys::ethtool::{Channels, Ethtool};
-use crate::sys::netlink::{Interface, Netlink};
 
 /// The IPv4 and UDP headers.
 const HEADERS: u32 = 28;
@@ -171,7 +172,7 @@ impl Facts {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::sys::netlink::XdpSupport;
+    use nanet_sys::netlink::XdpSupport;
 
     /// What it says of the mode of a driver that has all but what `change` takes away.
     fn mode(driver: &str, mtu: u32, change: impl Fn(&mut Nic, &mut XdpSupport)) -> String {

@@ -12,9 +12,10 @@ use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
+use nanet_sys::listener::{await_connection, back_off};
+
 use super::ledger::LedgerReader;
 use crate::error::{Context, Result};
-use crate::sys::listener::{await_connection, back_off};
 
 const MAX_CLIENTS: usize = 32;
 const MAX_REQUEST: usize = 16 << 10;

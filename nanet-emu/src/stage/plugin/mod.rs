@@ -15,9 +15,9 @@ use libloading::Library;
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::record::BATCH;
 use nanet_engine::stage::{Meta, Options, Output, Record, Report, Sender, Stage};
+use nanet_sys::syscall::has_privilege_from_file;
 
 use crate::error::{Context, Error, Result, cannot};
-use crate::sys::syscall::has_privilege_from_file;
 
 const MAX_NAMES: usize = 64;
 

@@ -5,8 +5,8 @@ use std::time::Duration;
 use std::{iter, thread};
 
 use clop::{Buffer, ClopConfig, Reason};
-use nanet_emu::cli::traffic::Generator;
-use nanet_emu::cli::traffic::pattern::Verifier;
+use nanet_traffic::Generator;
+use nanet_traffic::pattern::Verifier;
 use rustix::process::Signal;
 
 use crate::harness::{Bench, ProcessExt, SetOnDrop, TIMEOUT, eventually};

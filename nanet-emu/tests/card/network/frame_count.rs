@@ -1,8 +1,8 @@
 //! Detects leaked AF_XDP frames, by counting how many datagrams a stopped card can queue.
 
 use clop::Ring;
-use nanet_emu::cli::traffic::pattern::Verifier;
 use nanet_engine::protocol::build::ETHERNET_HEADER;
+use nanet_traffic::pattern::Verifier;
 use rustix::process::Signal;
 
 use super::{RawWire, payload};

@@ -5,9 +5,9 @@ use std::net::{SocketAddr, UdpSocket};
 use std::time::Duration;
 
 use clop::{ClopConfig, Ring, TransmitConfig, Transmitter};
-use nanet_emu::cli::traffic::connect;
-use nanet_emu::cli::traffic::pattern::{self, Verifier};
 use nanet_testbed::namespace::Namespace;
+use nanet_traffic::connect;
+use nanet_traffic::pattern::{self, Verifier};
 
 use crate::harness::{Card, TIMEOUT, eventually, next};
 

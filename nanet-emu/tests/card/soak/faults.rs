@@ -4,7 +4,7 @@ use std::net::UdpSocket;
 
 use clop::Ring;
 use fastrand::Rng;
-use nanet_emu::cli::traffic::pattern::Verifier;
+use nanet_traffic::pattern::Verifier;
 
 use super::figures::INJECTED;
 use super::setup::{Role, Setup};

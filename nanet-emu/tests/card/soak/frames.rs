@@ -5,7 +5,7 @@ use std::net::UdpSocket;
 
 use clop::Ring;
 use fastrand::Rng;
-use nanet_emu::cli::traffic::pattern;
+use nanet_traffic::pattern;
 
 use super::figures::{FILTERED, FRAMES, HOLES};
 use super::setup::{Role, Setup};

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
 use etherparse::{SlicedPacket, TransportSlice};
-use nanet_emu::cli::traffic::pattern::Verifier;
+use nanet_traffic::pattern::Verifier;
 use pcap_file::pcapng::{Block, PcapNgReader};
 
 use super::figures::{PARTS, RECORDED};

@@ -1,0 +1,154 @@
+//! What `recv` does with each buffer, and its summary at the end.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use clop::{Buffer, Ring};
+use log::warn;
+use nanet_sys::output::{self, Claim};
+use nanet_traffic::pattern::Verifier;
+use serde_json::json;
+
+use super::arguments::Arguments;
+use super::arrays::Arrays;
+use super::file::Output;
+use super::npy;
+use crate::cli::{print, print_aside};
+use crate::error::{Error, Result};
+
+/// How long the files may fall behind while data keeps coming.
+const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Outputs {
+    data: Option<Output>,
+    arrays: Arrays,
+    events: Option<Output>,
+    records: Option<Output>,
+    verifier: Option<Verifier>,
+    /// Buffers, records and bytes so far.
+    totals: [usize; 3],
+    flushed: Instant,
+}
+
+impl Outputs {
+    pub fn create(arguments: &Arguments, claims: [Option<Claim>; 5]) -> Result<Self> {
+        let [out, mask, keys, events, records] = claims;
+        let create = |claim: Option<Claim>| claim.map(Output::create).transpose();
+        let array = |claim, element| {
+            create(claim).map(|file| file.map(|file| (file, npy::Array::new(element))))
+        };
+        let is_npy = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix == "npy");
+        let (raw, npy) =
+            if arguments.out.as_ref().is_some_and(is_npy) { (None, out) } else { (out, None) };
+        Ok(Self {
+            data: create(raw)?,
+            arrays: Arrays {
+                data: array(npy, "|u1")?,
+                mask: array(mask, "|b1")?,
+                keys: array(keys, "<u8")?,
+                left_out: 0,
+                holes: 0,
+            },
+            events: create(events)?,
+            records: create(records)?,
+            verifier: arguments.verify.then(Verifier::default),
+            totals: [0; 3],
+            flushed: Instant::now(),
+        })
+    }
+
+    pub fn write(&mut self, buffer: &Buffer) -> Result<()> {
+        let event = buffer.event();
+        self.totals =
+            [self.totals[0] + 1, self.totals[1] + event.records, self.totals[2] + event.bytes];
+        if let Some(output) = &mut self.data {
+            output.write(|file| file.write_all(buffer.data()))?;
+        }
+        if let Some(output) = &mut self.events {
+            let line = json!({
+                "sequence": event.sequence, "index": event.index, "reason": event.reason.to_string(),
+                "bytes": event.bytes, "records": event.records, "lost": event.lost,
+                "first_arrival": event.first_arrival, "last_arrival": event.last_arrival,
+                "closed_at": event.closed_at, "clop": event.clop,
+                "strays": event.strays, "restarts": event.restarts,
+            });
+            output.write(|file| writeln!(file, "{line}"))?;
+        }
+        let mut details = buffer.details().unwrap_or_default().iter();
+        for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
+            if let Some((output, detail)) = self.records.as_mut().zip(details.next()) {
+                let line = json!({
+                    "sequence": event.sequence, "offset": row.offset(), "length": row.length(),
+                    "channel": row.channel(), "sender": row.sender(), "arrival": row.arrival(),
+                    "missing_before": row.missing_before(), "clop": event.clop,
+                    "nic_time": detail.nic_time(), "destination": detail.destination(),
+                    "starts_run": detail.starts_run(), "is_stray": detail.is_stray(),
+                    "queue_wait": detail.queue_wait().map(|wait| wait.as_nanos() as u64),
+                });
+                output.write(|file| writeln!(file, "{line}"))?;
+            }
+            if let Some(verifier) = &mut self.verifier {
+                verifier.check(row.sender(), record);
+            }
+        }
+        if self.arrays.files().next().is_some() {
+            buffer.records().try_for_each(|record| self.arrays.write(record))?;
+        }
+        if self.flushed.elapsed() >= FLUSH_INTERVAL { self.flush() } else { Ok(()) }
+    }
+
+    fn files(&mut self) -> impl Iterator<Item = &mut Output> {
+        let arrays = self.arrays.files().map(|(output, _)| output);
+        [&mut self.data, &mut self.events, &mut self.records].into_iter().flatten().chain(arrays)
+    }
+
+    pub fn flush(&mut self) -> Result<()> {
+        self.flushed = Instant::now();
+        for (output, array) in self.arrays.files() {
+            output.write(|file| array.update_header(file))?;
+        }
+        self.files().try_for_each(|output| output.write(Write::flush))
+    }
+
+    pub fn finish(mut self, ring: &Ring) -> Result<()> {
+        self.flush()?;
+        self.files().try_for_each(|own| own.write(|file| output::confirm(file.get_ref())))?;
+        let ([buffers, records, bytes], lost) = (self.totals, ring.totals().lost);
+        let mut summary =
+            format!("received {records} records, {bytes} bytes, in {buffers} buffers; {lost} lost");
+        summary.extend(self.verifier.iter().map(|verifier| format!("\nverified: {verifier}")));
+        // With a file to write, that is the result, and it may be stdout.
+        match self.files().next() {
+            Some(_) => print_aside(summary),
+            None => print(summary)?,
+        }
+        if lost > 0 {
+            print_aside("help: the card's log names each loss, with its remedy");
+        }
+        if let Arrays { data: Some((array, _)), mask: None, holes: count @ 1.., .. } = &self.arrays
+        {
+            let name = array.path.display();
+            warn!(
+                "{count} slots never came, and are zeros in {name}\nhelp: --mask FILE.npy says which"
+            );
+        }
+        if let count @ 1.. = self.arrays.left_out {
+            return Err(Error::new(format!("{count} records did not fit the arrays")).help(
+                "records must all have the first one's shape, and --mask and --keys need \
+                 `--stage assemble`: pick some with --channel or --match. Save those of any \
+                 length with --records and an --out that does not end in .npy",
+            ));
+        }
+        match self.verifier {
+            Some(_) if records == 0 => Err(Error::new("nothing came to be verified")
+                .help("check the sender's address and port")),
+            Some(seen) if seen.corrupt > 0 => Err(Error::new("verification failed")
+                .help("it knows only what `gen` sends; to capture that, use `gen --no-segment`")),
+            Some(seen) if seen.out_of_order + lost > 0 || seen.missing > 0 => {
+                Err(Error::new("verification failed").help("`nanet-emu stats` names every loss"))
+            }
+            _ => Ok(()),
+        }
+    }
+}

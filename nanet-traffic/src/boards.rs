@@ -1,0 +1,45 @@
+//! Sends what simulated NA62 boards would, each from a port of its own.
+
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+use std::{io, thread};
+
+use na62::sim::Packet;
+use nanet_sys::error::{Context, Result};
+
+use super::{Outcome, connect};
+
+/// Sends each packet at its own time, until they end or `stop` is set.
+pub fn send_boards(
+    to: SocketAddr,
+    packets: impl Iterator<Item = Packet>,
+    stop: &AtomicBool,
+) -> Result<Outcome> {
+    let send = || {
+        let boards = (0..na62::BOARDS).map(|_| connect(to)).collect::<io::Result<Vec<_>>>()?;
+        let (start, mut outcome) = (Instant::now(), Outcome::default());
+        for Packet { at, board, bytes, .. } in packets {
+            while let Some(wait) = Duration::from_nanos(at).checked_sub(start.elapsed())
+                && !stop.load(Ordering::Relaxed)
+            {
+                thread::sleep(wait.min(Duration::from_millis(50)));
+            }
+            if stop.load(Ordering::Relaxed) {
+                break;
+            }
+            let socket = &boards[usize::from(board)];
+            match socket.send(&bytes) {
+                // The ICMP error of an earlier datagram. This one was not sent.
+                Err(cause) if cause.kind() == io::ErrorKind::ConnectionRefused => {
+                    outcome.refused = true;
+                    socket.send(&bytes)?
+                }
+                sent => sent?,
+            };
+            outcome.sent += 1;
+        }
+        io::Result::Ok(Outcome { elapsed: start.elapsed(), ..outcome })
+    };
+    send().cannot(format!("send to {to}"))
+}
