@@ -26,6 +26,11 @@ impl Error {
         Self { help: Some(remedy.to_string()), ..self }
     }
 
+    /// For an option that must be given. `what` is its value's form and meaning.
+    pub(crate) fn missing(key: &str, what: &str) -> Self {
+        Self::new(format!("`{key}` is missing")).help(format!("add {key}={what}"))
+    }
+
     /// The errno of the system call that failed, if that was the cause.
     pub fn raw_os_error(&self) -> Option<i32> {
         self.errno

@@ -21,6 +21,7 @@ pub mod ring;
 pub mod send_cursor;
 #[cfg(not(clop_loom))]
 pub mod send_queue;
+pub mod slice;
 #[cfg(not(clop_loom))]
 pub mod window;
 #[cfg(not(clop_loom))]

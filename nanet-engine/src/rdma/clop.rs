@@ -200,6 +200,10 @@ impl Clop {
         self.room.count(&self.memory.region, self.filling.records, now)
     }
 
+    pub(crate) fn buffer_size(&self) -> usize {
+        self.memory.region.layout().geometry().size
+    }
+
     /// How many buffers have closed.
     pub(crate) fn sequence(&self) -> u64 {
         self.memory.region.cursor().sequence()

@@ -27,6 +27,9 @@ const WAKEUP_DELAY_NS: u64 = 100_000;
 /// How soon a live card looks again at a full ring, for which it has records.
 const RETRY_NS: u64 = 200_000;
 
+/// What an application gets that leaves the size of its buffers to the card.
+const DEFAULT_BUFFER: usize = 1 << 20;
+
 /// A CLOP, and the records that it wants.
 #[derive(Debug)]
 pub struct Route {
@@ -261,6 +264,14 @@ impl Router {
             None if is_replay && (self.list.has_taps() || self.awaited().overlaps(channels)) => 1,
             most => most.unwrap_or(usize::MAX),
         }
+    }
+
+    /// The smallest buffers that take records of `channels`. Those of taps count only if they are alone.
+    pub(crate) fn buffer_size(&self, channels: ChannelSet) -> usize {
+        let routes = self.routes.iter().filter(|own| own.channels.overlaps(channels));
+        let routes = routes.filter(|route| !route.is_finished);
+        let sizes = routes.map(|route| (route.filter.tap, route.clop.buffer_size()));
+        sizes.min().map_or(DEFAULT_BUFFER, |(_, size)| size)
     }
 
     pub(crate) fn is_replay(&self) -> bool {

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::{
-    Budget, Chain, Options, Stage, assemble, filter, lz4, mep, merge, reorder, rich, sort, strip,
+    Budget, Chain, Options, Stage, assemble, filter, hits, lz4, mep, merge, reorder, rich, sort,
+    strip,
 };
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
@@ -22,6 +23,7 @@ impl Default for Catalog {
     fn default() -> Self {
         Self(BTreeMap::from([("assemble".into(), Box::new(assemble::new) as Factory)]))
             .with("filter", filter::Filter::new)
+            .with("hits", hits::new)
             .with("lz4-compress", lz4::compress)
             .with("lz4-decompress", lz4::decompress)
             .with("merge", merge::new)

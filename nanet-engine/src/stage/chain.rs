@@ -77,7 +77,8 @@ impl Step {
         let emitted = self.counts.emitted;
         let mut output = Output::new(&mut self.counts, following, exit);
         emit(&mut *self.stage, &mut output);
-        self.pause = match output.has_asked_for_room.then(|| output.room()) {
+        // Room that has come since the stage found none must not pass for the end of its work.
+        self.pause = match output.least_room.map(|least| least.min(output.room())) {
             Some(0) => Some(Pause::Blocked(exit.router.retry_at(exit.now))),
             Some(_) if self.counts.emitted > emitted => None,
             _ => Some(done),
@@ -97,7 +98,8 @@ pub struct Output<'a> {
     counts: &'a mut StepCounters,
     following: &'a mut [Step],
     exit: Exit<'a>,
-    has_asked_for_room: bool,
+    /// The least that [`Self::room`] has answered.
+    least_room: Option<usize>,
 }
 
 impl<'a> Output<'a> {
@@ -108,7 +110,7 @@ impl<'a> Output<'a> {
         exit: &'a mut Exit<'_>,
     ) -> Self {
         let exit = Exit { router: exit.router, ..*exit };
-        Self { counts, following, exit, has_asked_for_room: false }
+        Self { counts, following, exit, least_room: None }
     }
 
     /// The card's time, in nanoseconds.
@@ -136,8 +138,14 @@ impl<'a> Output<'a> {
     /// How many more records the applications have buffers for. A stage that asks may keep the
     /// rest: its `expire` or `flush` is then called again, until it has room and emits nothing.
     pub(crate) fn room(&mut self) -> usize {
-        self.has_asked_for_room = true;
-        self.exit.router.room(self.exit.now, self.exit.channels)
+        let room = self.exit.router.room(self.exit.now, self.exit.channels);
+        self.least_room = Some(self.least_room.map_or(room, |least| least.min(room)));
+        room
+    }
+
+    /// The longest record that the applications' buffers take.
+    pub(crate) fn buffer_size(&self) -> usize {
+        self.exit.router.buffer_size(self.exit.channels)
     }
 
     /// Whether the clock stands still until all that is emitted has been delivered.

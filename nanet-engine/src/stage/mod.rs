@@ -9,6 +9,7 @@ mod carry;
 mod catalog;
 mod chain;
 mod filter;
+mod hits;
 mod lz4;
 mod mep;
 mod merge;

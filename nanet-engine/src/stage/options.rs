@@ -69,8 +69,7 @@ impl Options {
 
     /// The value of `key`, which must be given.
     pub fn require<T: FromStr<Err: Display>>(&mut self, key: &str) -> Result<T> {
-        self.get(key)?
-            .ok_or_else(|| Error::new(format!("`{key}` is missing")).help(format!("add {key}=...")))
+        self.get(key)?.ok_or_else(|| Error::missing(key, "..."))
     }
 
     /// The value of `key` as a duration, such as `350us`, if it was given.

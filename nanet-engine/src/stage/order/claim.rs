@@ -25,6 +25,8 @@ pub struct Claim {
     pub progress: Progress,
     /// Whether it has no key, and only shows the source's progress.
     pub is_empty: bool,
+    /// Whether its key says nothing of where its source is, so that a wild one does no harm.
+    pub is_aside: bool,
 }
 
 impl Claim {
@@ -45,6 +47,7 @@ impl Claim {
             is_overtaken: false,
             progress: Progress::Latest,
             is_empty: false,
+            is_aside: false,
         }
     }
 }

@@ -61,6 +61,11 @@ impl<'a, 'output> Context<'a, 'output> {
         self.room.max(1)
     }
 
+    /// Has the room counted again, before the next key goes.
+    pub fn ask_for_room(&mut self) {
+        self.room = 0;
+    }
+
     #[inline(always)]
     fn make_ready_room(&mut self) {
         if self.ready.is_full() {

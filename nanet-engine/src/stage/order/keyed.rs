@@ -15,6 +15,21 @@ pub enum Group {
     Event,
     /// One part for each slot. Once it is full it is complete, whoever the sources are.
     Frame,
+    /// Any number of parts from each source. Those that come when it has just gone out follow it.
+    Slice,
+}
+
+impl Group {
+    /// The lowest key that may still go out in order.
+    #[inline(always)]
+    pub(super) fn next_after(self, floor: Position) -> Position {
+        floor + Position::from(!matches!(self, Self::Open | Self::Slice))
+    }
+
+    /// What the loss of a part counts for.
+    pub(super) fn units(self, part: &Part) -> u64 {
+        if self == Self::Slice { part.weight.into() } else { 1 }
+    }
 }
 
 /// A stage that orders by key. It says what a key, a slot and "complete" are, and builds its output.
@@ -41,6 +56,11 @@ pub trait Keyed: Send {
 
     /// Sends on the records that it has gathered.
     fn finish(&mut self, _output: &mut Output<'_>) {}
+
+    /// Whether [`Self::finish`] has kept records back, for want of room.
+    fn is_busy(&self) -> bool {
+        false
+    }
 
     /// See [`crate::stage::Stage::prefault`].
     fn prefault(&mut self) {}
@@ -129,6 +149,8 @@ impl Context<'_, '_> {
             // call bound its backlog.
             if self.output.is_replay() {
                 self.room = usize::MAX;
+            } else if keyed.is_busy() {
+                self.room = 0;
             }
         }
         self.is_spent = self.room == 0 || self.bytes == 0;

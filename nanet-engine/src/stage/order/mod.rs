@@ -306,7 +306,8 @@ impl<K: Keyed> Stage for Ordered<K> {
     }
 
     fn deadline(&self) -> Option<u64> {
-        self.orders.next_alarm().map(|(time, _)| time)
+        let alarm = self.orders.next_alarm().map(|(time, _)| time);
+        self.orders.core.keyed.is_busy().then_some(0).or(alarm)
     }
 
     fn expire(&mut self, output: &mut Output<'_>) {

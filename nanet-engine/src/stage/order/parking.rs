@@ -25,6 +25,7 @@ impl Order {
             && part.since - track.heard < rules.grace
             && (track.is_awaited() && track.behind_since.is_none())
             && !(K::HAS_SPANS && self.tally.fallen > 0)
+            && !(K::GROUP == Group::Slice && part.is_aside)
             && (!self.run.is_ending && self.backlog.is_none())
             && (K::GROUP == Group::Open || duplicates::is_above_all(track, position, part, rules));
         if follows {
@@ -74,8 +75,12 @@ impl Order {
             true => self.unwrap_anew(part.position + span, index, core),
             false => rules.wrap.near(track.level, part.position + span),
         };
+        part.position = last - span;
+        if K::GROUP == Group::Slice && part.is_aside {
+            return self.place_aside(id, core, cx);
+        }
         let track = &mut core.sources.all[index].track;
-        (part.position, track.heard, self.heard) = (last - span, time, time);
+        (track.heard, self.heard) = (time, time);
         // While the card is stalled, what a source has sent may still be in a receive queue.
         track.tick(time.min(self.alarm), rules);
 
@@ -103,7 +108,7 @@ impl Order {
         };
         let fits = matches!(novelty, Novelty::New(_))
             && at >= own_floor
-            && at >= self.run.floor + Position::from(K::GROUP != Group::Open);
+            && at >= K::GROUP.next_after(self.run.floor);
         let is_plain = fits && track.behind_since.is_none();
         if !is_plain && !self.judge(id, Signs { novelty, at, fits, has_paused }, core, cx) {
             return;
@@ -118,6 +123,21 @@ impl Order {
             self.wake(index, id, core, cx);
         }
         self.align(id, core, cx);
+    }
+
+    /// Places a part without moving its source, or making it fall.
+    fn place_aside<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+        let (part, rules) = (&cx.store[id], &core.rules);
+        let track = &mut core.sources.all[part.source()].track;
+        let is_of_next_run = track.behind_since.is_some() && part.position < track.level;
+        match duplicates::novelty(track, part, rules, &mut core.seen) {
+            Novelty::Duplicate => self.discard(id, "duplicate", core, cx),
+            Novelty::New(_) if part.position >= self.run.floor && !is_of_next_run => {
+                duplicates::remember_part(track, part, 0, rules, &mut core.seen);
+                self.enqueue(id, core, cx);
+            }
+            _ => set_aside(id, core, cx),
+        }
     }
 
     /// Notes that a source has broken a silence with this part.
@@ -178,8 +198,7 @@ impl Order {
             && (part.position == track.latest && !has_paused)
             && (track.behind_since.is_none() && source.lag.pending.is_none());
         if novelty == Novelty::Duplicate || is_extra {
-            cx.output.discard(if is_extra { "extra_parts" } else { "duplicate" }, 1);
-            self.free(id, core, cx);
+            self.discard(id, if is_extra { "extra_parts" } else { "duplicate" }, core, cx);
             return false;
         }
         // A source that began below the floor has nothing to catch up with, unless another went on.
@@ -211,12 +230,7 @@ impl Order {
             return;
         };
         let since = fell.saturating_sub(grace);
-        let is_sending = |track: &Track| {
-            track.is_awaited()
-                && track.behind_since.is_none()
-                && track.count > 0
-                && track.heard > since
-        };
+        let is_sending = |track: &Track| track.is_awaited() && track.is_sending(since);
         let follows = |track: &Track| {
             track.woke > since.max(self.run.began.saturating_add(grace))
                 && (track.latest - fall.latest).abs() <= (track.latest - latest).abs()

@@ -3,7 +3,7 @@
 use super::key::{HIGHEST, LOWEST};
 use super::state::{Census, Core, Order};
 use super::track::{Presence, Track};
-use super::{Context, Id, Keyed, Position, Source};
+use super::{Context, Id, Keyed, Part, Position, Source};
 
 /// A census visits every source, so it is kept for this many nanoseconds for each, up to a tick.
 const CENSUS_LIFE: u64 = 20_000;
@@ -21,9 +21,7 @@ struct Wait {
 impl Wait {
     /// How far a source had come, if it is sending.
     fn reached(self, track: &Track) -> Option<Position> {
-        let is_sending =
-            track.heard > self.midpoint && track.behind_since.is_none() && track.count > 0;
-        is_sending.then(|| track.reached(self.lately))
+        track.is_sending(self.midpoint).then(|| track.reached(self.lately))
     }
 }
 
@@ -87,26 +85,46 @@ impl Order {
                     || position <= census.awaited && census.sending < HIGHEST)
                 && cx.clock <= census.time.saturating_add(life)
         };
-        let census = match self.run.census.filter(holds) {
-            Some(census) => census,
-            None if self.is_beyond_window(position, core)
-                || self.is_outvoted(node, wait, core, cx) =>
-            {
-                // The parts of other sources that have only just come keep their place.
-                let source = cx.store[id].source;
-                self.measure_stray(&cx.store[id]);
-                self.take_out(
-                    node,
-                    |part, _| part.source == source || part.since <= wait.lately,
-                    core,
-                    cx,
-                );
-                return self.emit_stray(core, cx);
-            }
-            None => self.go_on_without_those_below(position, wait, core, cx.clock),
-        };
+        let (census, source) = (self.run.census.filter(holds), cx.store[id].source());
+        if self.stays_ahead(source, position, core, cx.clock)
+            || census.is_none()
+                && (self.is_beyond_window(position, core) || self.is_outvoted(node, wait, core, cx))
+        {
+            // The parts of other sources that have only just come keep their place.
+            let is_stray =
+                |part: &Part, _: &_| part.source() == source || part.since <= wait.lately;
+            self.measure_stray(&cx.store[id]);
+            self.take_out(node, is_stray, core, cx);
+            return self.emit_stray(core, cx);
+        }
+        let census = census
+            .unwrap_or_else(|| self.go_on_without_those_below(position, wait, core, cx.clock));
         self.run.limit = position.max(cx.store[id].last().min(census.sending));
         self.run.is_firm = position <= census.awaited;
+    }
+
+    /// Whether half of the sources have sent a key after this source's wait for it had run out. They
+    /// may be too slow to be heard within any one wait, and would then undo each key with a restart.
+    #[inline(always)]
+    fn stays_ahead<K: Keyed>(
+        &self,
+        index: usize,
+        position: Position,
+        core: &mut Core<K>,
+        now: u64,
+    ) -> bool {
+        let all = &mut core.sources.all;
+        let Some((next, then)) = all[index].overdue.replace((K::GROUP.next_after(position), now))
+        else {
+            return false;
+        };
+        let lags = |Source { track, .. }: &&Source| {
+            track.is_awaited() && track.is_sending(then) && track.latest < next
+        };
+        let voters = self.tally.awaited + usize::from(!all[index].is_awaited());
+        (self.run.census.map_or(LOWEST, |census| census.awaited) + 1..=position).contains(&next)
+            && (self.only.is_none() && self.heard > then)
+            && 2 * all.iter().filter(lags).count() >= voters
     }
 
     /// Whether a counter has ended more than a window below a key, which must then be wild.

@@ -1,9 +1,10 @@
 //! Restart: parked records open a new run, or they have no place.
 
 use super::key::HIGHEST;
+use super::rules::PATIENCE;
 use super::state::{Core, Order, Run};
 use super::store::Arrivals;
-use super::track::{Presence, Tally};
+use super::track::{Presence, Tally, Track};
 use super::tree::Tree;
 use super::{Context, Id, Keyed, Rules};
 
@@ -26,8 +27,8 @@ impl Order {
     }
 
     /// Decides on a parked part whose patience is over. The run ends if most of the sources that
-    /// were heard meanwhile, or in the grace before, are parked. Otherwise the part is late, or a stray if its source is
-    /// still parked.
+    /// were heard meanwhile, or in the grace before, are parked. Otherwise the part is late, or a
+    /// stray if its source is still parked.
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(
         &mut self,
@@ -35,22 +36,22 @@ impl Order {
         core: &mut Core<K>,
         cx: &mut Context<'_, '_>,
     ) {
-        let (index, since) = (cx.store[id].source(), cx.store[id].since);
+        let (index, since, rules) = (cx.store[id].source(), cx.store[id].since, &core.rules);
+        let Track { fall, count, behind_since, .. } = core.sources.all[index].track;
+        // One that only lags must not outvote those that are silent for a short `hold`.
+        let lags = fall.is_none() && (count > 0 || behind_since < Some(self.run.went_on));
+        let before = if lags { PATIENCE.saturating_sub(rules.patience) } else { 0 };
         let (members, lately) =
-            (self.members(&core.sources), since.saturating_sub(core.rules.grace));
-        let heard = || {
-            core.sources.all[members.clone()]
-                .iter()
-                .filter(|source| source.track.heard >= lately && source.received > 0)
-        };
+            (self.members(&core.sources), since.saturating_sub(before.max(rules.grace)));
+        let heard = core.sources.all[members.clone()].iter().filter(|source| source.received > 0);
+        let heard = heard.map(|source| &source.track).filter(|track| track.heard >= lately);
         if self.tally.parked > 0
-            && 2 * heard().filter(|source| source.track.behind_since.is_some()).count()
-                > heard().count()
+            && 2 * heard.clone().filter(|track| track.behind_since.is_some()).count()
+                > heard.count()
         {
             for index in members {
-                if core.sources.all[index].is_awaited()
-                    && core.sources.all[index].track.heard < since
-                {
+                let track = &core.sources.all[index].track;
+                if track.is_awaited() && track.heard < since {
                     self.change(index, core, |track| track.presence = Presence::Away);
                 }
             }
@@ -72,9 +73,8 @@ impl Order {
             return self.emit_stray(core, cx);
         }
         source.displaced += core.parts.len() as u64;
-        cx.output.discard("late", core.parts.len() as u64);
         while let Some(id) = core.parts.pop() {
-            self.free(id, core, cx);
+            self.discard(id, "late", core, cx);
         }
     }
 
@@ -104,6 +104,7 @@ impl Order {
                 source.lag.confirm();
             }
             source.lag.pending = None;
+            source.overdue.take_if(|_| self.run.is_firm);
             self.change(index, core, |track| track.start_afresh(number));
         }
         core.log.clear();

@@ -8,7 +8,8 @@ use crate::stage::Options;
 use crate::units::nanoseconds;
 
 pub const GRACE: Duration = Duration::from_millis(50);
-const PATIENCE: Duration = Duration::from_secs(1);
+/// In nanoseconds.
+pub const PATIENCE: u64 = 1_000_000_000;
 /// The marks move this many times in a grace.
 pub const TICKS: usize = 4;
 pub const MAX_WINDOW: Position = 1 << 16;
@@ -43,7 +44,7 @@ impl Rules {
     /// Reads `hold`. By default the patience outwaits the stages before this one.
     pub fn read(options: &mut Options, wrap: Wrap, grace: Duration) -> Result<Self> {
         let hold = options.duration("hold")?.map(nanoseconds);
-        let patience = nanoseconds(PATIENCE).saturating_add(options.chain_hold);
+        let patience = PATIENCE.saturating_add(options.chain_hold);
         Ok(Self::new(wrap, hold, nanoseconds(grace), patience))
     }
 

@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::timing::Lag;
 use super::track::{Presence, Track};
 use super::tree::Tree;
-use super::{Id, Progress, Rules};
+use super::{Id, Position, Progress, Rules};
 use crate::error::Result;
 use crate::field::Expression;
 use crate::prefault::touch;
@@ -68,6 +68,8 @@ pub struct Source {
     pub(super) track: Track,
     pub(super) progress: Progress,
     pub(super) has_moved: bool,
+    /// The key that may follow its last whose wait ran out, and when that was.
+    pub(super) overdue: Option<(Position, u64)>,
     pub(super) lag: Lag,
     /// How many of its parts are held, the node that the latest joined, and its parked frames.
     pub(super) held: u32,
@@ -101,7 +103,7 @@ pub struct Sources {
     /// The value of `sources`.
     pub stated: Option<usize>,
     pub(super) by: By,
-    pub(super) stream: Option<Expression>,
+    pub stream: Option<Expression>,
     pub(super) limit: usize,
     is_ranked: bool,
     /// An origin whose source has since got another stays here until the room is needed.

@@ -367,7 +367,9 @@ impl Order {
         let mut bytes = 0;
         for at in 0..core.parts.len() {
             let id = core.parts[at];
-            if K::GROUP == Group::Event && mem::take(&mut cx.store[id].is_left) {
+            if matches!(K::GROUP, Group::Event | Group::Slice)
+                && mem::take(&mut cx.store[id].is_left)
+            {
                 self.arrivals.restore(id, &mut cx.store);
                 self.enqueue(id, core, cx);
             } else {
@@ -381,17 +383,26 @@ impl Order {
     /// Emits `core.parts` as a stray.
     pub fn emit_stray<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
         for at in 0..core.parts.len() {
-            let source = cx.store[core.parts[at]].source();
-            core.sources.all[source].displaced += 1;
-            if !self.run.is_ending {
-                self.change(source, core, |track| track.presence = Presence::Astray);
+            let part = &cx.store[core.parts[at]];
+            core.sources.all[part.source()].displaced += 1;
+            if !self.run.is_ending && !part.is_aside {
+                self.change(part.source(), core, |track| track.presence = Presence::Astray);
+                self.astray_until = self.heard.saturating_add(core.rules.patience);
             }
-        }
-        if !self.run.is_ending {
-            self.astray_until = self.heard.saturating_add(core.rules.patience);
         }
         let records = self.emit((cx.store[core.parts[0]].position, HIGHEST), None, core, cx);
         self.clear_away(records, core, cx);
+    }
+
+    pub fn discard<K: Keyed>(
+        &mut self,
+        id: Id,
+        reason: &'static str,
+        core: &mut Core<K>,
+        cx: &mut Context<'_, '_>,
+    ) {
+        cx.output.discard(reason, K::GROUP.units(&cx.store[id]));
+        self.free(id, core, cx);
     }
 
     /// Returns the number of its bytes.

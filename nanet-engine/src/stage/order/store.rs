@@ -23,12 +23,13 @@ pub struct Part {
     /// When it came into the stage.
     pub since: u64,
     pub(super) hash: u64,
-    /// These five are from its [`Claim`].
+    /// These six are from its [`Claim`].
     pub span: u32,
     pub slot: u32,
     pub weight: u32,
     pub tag: u32,
     pub(super) is_overtaken: bool,
+    pub(super) is_aside: bool,
     /// The stage sets this to keep a part that it was given.
     pub is_left: bool,
     pub(super) source: u16,
@@ -242,6 +243,7 @@ impl<'a> Store<'a> {
         part.bytes = claim.bytes.start as u32..claim.bytes.end as u32;
         (part.position, part.span, part.slot) = (claim.key, claim.span, claim.slot);
         (part.weight, part.tag, part.is_overtaken) = (claim.weight, claim.tag, claim.is_overtaken);
+        part.is_aside = claim.is_aside;
         (id, part)
     }
 

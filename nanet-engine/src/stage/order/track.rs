@@ -87,6 +87,11 @@ impl Track {
         self.presence == Presence::Awaited
     }
 
+    /// Whether it has been heard after `time`, and is in order.
+    pub fn is_sending(&self, time: u64) -> bool {
+        self.heard > time && self.behind_since.is_none() && self.count > 0
+    }
+
     /// Forgets where the source has been.
     pub fn start_afresh(&mut self, number: u32) {
         let Self { presence, heard, ceiling: (former, _), .. } = *self;

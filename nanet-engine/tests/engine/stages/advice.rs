@@ -5,6 +5,7 @@ use na62::sim::{Beam, Format};
 
 use super::progress::{FRAMES, assert_clean, frames, in_time_order, tagged};
 use super::rich::traffic;
+use crate::cases;
 use crate::rig::play::{Datagram, MS, Outcome, US, keyed, play};
 
 fn kinds(outcome: &Outcome) -> Vec<(&str, &str)> {
@@ -31,16 +32,55 @@ fn assert_mended(stage: &str, setting: &str, sent: &[Datagram], records: usize) 
 }
 
 #[test]
-fn a_lag_that_passes_for_restarts_is_still_measured() {
-    let both = |key: u32| {
-        let (time, lag) = (u64::from(key) * 30 * MS, if key > 5 { 300 * MS } else { 0 });
-        [keyed(time, 0, key), keyed(time + lag, 1, key)]
-    };
-    let sent = in_time_order((0..400).flat_map(both));
-    let harmed = play(&["merge:step=1,hold=20ms"], &sent);
-    assert!(harmed.counter("restarts") > 0);
-    let needed = harmed.ledger.hold.unwrap().needed_ns;
-    assert_clean(&play(&[&format!("merge:step=1,hold={needed}ns")], &sent), 400);
+fn a_slow_board_that_lags_beyond_the_hold_is_no_restart_in_every_event() {
+    for lag in [25 * MS, 300 * MS] {
+        let both = |key: u32| {
+            let time = u64::from(key) * 60 * MS;
+            [keyed(time, 0, key), keyed(time + lag * u64::from(key > 5), 1, key)]
+        };
+        let sent = in_time_order((0..400).flat_map(both));
+        let harmed = play(&["merge:step=1,by=flow,hold=20ms"], &sent);
+        assert!(harmed.counter("restarts") <= 1, "{:?}", harmed.ledger.counters);
+        assert_mended("merge:step=1,by=flow", "hold=20ms", &sent, 400);
+    }
+}
+
+#[test]
+fn the_advised_hold_mends_any_lags() {
+    let mut failures = Vec::new();
+    for seed in 0..cases(300).cases {
+        let mut rng = Rng::with_seed(seed.into());
+        let mut draw = |values: &[u64]| *rng.choice(values).unwrap();
+        let (boards, period) = (draw(&[2, 3, 4]), draw(&[1, 7, 30, 110]) * MS);
+        let lags = Vec::from_iter((0..boards).map(|_| draw(&[0, 0, 3, 26, 85, 290]) * MS));
+        let (hold, onset) = (draw(&[2, 10, 20]), draw(&[0, 40]) as u32);
+        let count = (1500 * MS / period).max(100) as u32;
+        let sent = in_time_order((0..count).flat_map(|key| {
+            let time = move |board, lag| u64::from(key) * period + board * US + lag;
+            let lag = move |&lag| if key < onset { 0 } else { lag };
+            (0..)
+                .zip(lags.iter().map(lag))
+                .map(move |(n, lag)| tagged(time(n, lag), n as u16, key, n as u8))
+        }));
+        let frames = format!("{FRAMES},slots={boards}");
+        let stage = ["merge:step=1", "sort:", &frames][seed as usize % 3];
+        let records = count as usize * if stage == "sort:" { boards as usize } else { 1 };
+        let run = |hold: &str| play(&[&format!("{stage},by=flow,sources={boards},{hold}")], &sent);
+        let is_clean = |outcome: &Outcome| {
+            outcome.records.len() == records
+                && outcome.ledger.lost() == 0
+                && outcome.ledger.counters.is_empty()
+        };
+        let harmed = run(&format!("hold={hold}ms"));
+        let advice = harmed.ledger.warnings.iter().find_map(|own| own.help.strip_prefix("give "));
+        if !is_clean(&harmed) && !advice.is_some_and(|advice| is_clean(&run(advice))) {
+            let (counters, dropped) = (&harmed.ledger.counters, harmed.dropped());
+            failures.push(format!(
+                "{stage} {period} {lags:?} {hold} {onset}: {advice:?} {counters:?} {dropped:?}"
+            ));
+        }
+    }
+    assert!(failures.is_empty(), "{failures:#?}");
 }
 
 #[test]

@@ -67,6 +67,7 @@ fn nor_does_an_ordering_stage_on_traffic_that_it_has_never_seen() {
         "assemble:key=u32be@0,at=u16be@4%512*5,bytes=u8@3*200+2600,max=50k,step=0",
         "assemble:key=u32be@0,at=u16be@4%512*5,last=u8@5==3,max=2k",
         "assemble:at=u32be@0*3+u16be@4,bytes=4",
+        "hits:size=2,time=u16be@0,base=u32be@0*7,slice=20,overlap=3",
         "na62-mep",
         "na62-rich",
     ];

@@ -5,6 +5,7 @@ mod allocation;
 mod any_input;
 mod assemble;
 mod fields;
+mod hits;
 mod lengths;
 mod lz4;
 mod memory;

@@ -6,6 +6,7 @@ use std::mem;
 use std::ops::Range;
 
 use super::source::{Fate, Source, Standing};
+use crate::rig::play::MS;
 
 /// That of `reorder`. No traffic here fills it.
 pub const WINDOW: i64 = 1000;
@@ -282,7 +283,8 @@ impl Model {
         let below = |time| voters.iter().filter(|&&n| self.sources[n].is_below(key, time)).count();
         let below = if below(self.now) > 0 { below(self.now - grace / 2) } else { 0 };
         voters.extend(self.waiting().filter(|own| own.key == key).map(|own| own.source));
-        if 2 * below >= voters.len() || self.is_beyond_window(key) {
+        if self.stays_ahead(source, key) || 2 * below >= voters.len() || self.is_beyond_window(key)
+        {
             // What other sources have only just sent keeps its place.
             let lately = self.now - grace / 2;
             let is_stray =
@@ -294,6 +296,17 @@ impl Model {
         let reached = self.awaited().filter(|(_, source)| source.latest() >= Some(key)).count();
         (self.run.overdue, self.run.is_floor_doubtful) =
             (Some(key), 2 * reached <= self.awaited().count());
+    }
+
+    /// Whether half of the sources have sent a key after this one's patience for it had run out.
+    fn stays_ahead(&mut self, source: usize, key: i64) -> bool {
+        let next = key + i64::from(self.rules.complete != Complete::OneSource);
+        let Some((next, then)) = self.sources[source].overdue.replace((next, self.now)) else {
+            return false;
+        };
+        let lags = |(_, own): &(usize, &Source)| own.is_sending(then) && own.latest() < Some(next);
+        let voters = self.awaited().filter(|&(n, _)| n != source).count() + 1;
+        self.sources.len() > 1 && next <= key && 2 * self.awaited().filter(lags).count() >= voters
     }
 
     /// Restart: all awaited sources are parked for the grace or for good, or half below a doubtful floor.
@@ -312,10 +325,13 @@ impl Model {
 
     /// Restart, if most are parked for the patience. Else the record is late, or a stray.
     fn judge_parked(&mut self, record: Record) {
-        let heard = self
-            .sources
-            .iter()
-            .filter(|source| source.heard >= Some(record.at.saturating_sub(self.rules.grace)));
+        let (own, Rules { grace, patience, .. }) = (&self.sources[record.source], self.rules);
+        // One that only lags is compared with all that were heard in the last second.
+        let lags = own.fall().is_empty()
+            && (own.latest().is_some() || own.parked_since() < self.run.went_on);
+        let since =
+            record.at.saturating_sub(grace.max(if lags { 1000 * MS - patience } else { 0 }));
+        let heard = self.sources.iter().filter(|source| source.heard >= Some(since));
         if 2 * heard.clone().filter(|source| source.parked_since().is_some()).count()
             > heard.count()
         {
@@ -346,8 +362,11 @@ impl Model {
                 self.release(key);
             }
         }
+        for source in &mut self.sources {
+            source.overdue.take_if(|_| !self.run.is_floor_doubtful);
+            source.start_run();
+        }
         self.run = Run::default();
-        self.sources.iter_mut().for_each(|source| source.start_run());
         self.held.drain(..).rev().for_each(|(record, _)| self.inbox.push_front(record));
     }
 

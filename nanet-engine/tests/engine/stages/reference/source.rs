@@ -33,6 +33,8 @@ pub struct Source {
     pub woke: u64,
     /// The highest key of its run before.
     former: Option<i64>,
+    /// The key that may follow its last whose patience ran out, and when that was.
+    pub overdue: Option<(i64, u64)>,
     pub history: Vec<(Record, Fate)>,
 }
 
