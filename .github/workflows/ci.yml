@@ -24,7 +24,7 @@ jobs:
       # processes whose children an init must then reap.
       options: --privileged --init
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v7
         with:
           persist-credentials: false
       - name: Let git read a checkout that belongs to the runner's user
