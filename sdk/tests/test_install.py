@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 from conftest import Card
+from debian.copyright import Copyright
 from rig import CARD, PAYLOADS, PREFIX, ROOT, pkg_config, run
 
 INSTALL = ROOT / "scripts/install"
@@ -151,16 +152,61 @@ def test_destdir_stages_the_files_and_none_of_them_names_it(tmp_path: Path) -> N
     assert f'ExecStart="{prefix}/bin/nanet-emu"' in unit
 
 
-def test_the_demo_runs_from_the_debian_package(tmp_path: Path) -> None:
-    options = "--debug", "--no-build", "--out", "."
-    built = run(ROOT / "scripts/build-deb", *options, cwd=tmp_path, DPKG_DEB_COMPRESSOR_TYPE="none")
-    package = built.decode().strip()
+@pytest.fixture(scope="module")
+def package(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    """The Debian package of a builder who has no identity. It is unpacked beside it, in root/."""
+    folder = tmp_path_factory.mktemp("debian")
+    command = ROOT / "scripts/build-deb", "--debug", "--no-build", "--out", "."
+    nobody = {"DEBFULLNAME": "", "DEBEMAIL": "", "GIT_CONFIG": os.devnull}
+    quick = {"DPKG_DEB_COMPRESSOR_TYPE": "gzip", "DPKG_DEB_COMPRESSOR_LEVEL": "1"}
+    package = Path(run(*command, cwd=folder, **nobody, **quick).decode().strip())
+    run("dpkg-deb", "--raw-extract", package, folder / "root")
+    return package
+
+
+def test_the_demo_runs_from_the_debian_package(package: Path, tmp_path: Path) -> None:
     assert re.search(rb"\blibc6 \(>= ", run("dpkg-deb", "--field", package, "Depends"))
     listing = run("dpkg-deb", "--contents", package).decode().splitlines()
     assert all(re.match(r"(.r..r-.r-.|l\w+) root/root .* \./(usr/|$)", line) for line in listing)
-    run("dpkg-deb", "--extract", package, tmp_path / "root")
-    said = run(tmp_path / "root/usr/bin/nanet-emu", "demo", "--duration", "100ms", cwd=tmp_path)
+    card = package.parent / "root/usr/bin/nanet-emu"
+    said = run(card, "demo", "--duration", "100ms", cwd=tmp_path)
     assert re.search(rb"verified +[1-9]\d* intact, 0 corrupt", said)
+
+
+@pytest.mark.timeout(600)
+def test_lintian_finds_no_error(package: Path) -> None:
+    done = subprocess.run(["lintian", "--fail-on=error", package], capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert b"@nanet-emu.example>" in run("dpkg-deb", "--field", package, "Maintainer")
+
+
+def test_the_copyright_file_covers_what_is_linked_in(package: Path) -> None:
+    with (package.parent / "root/usr/share/doc/nanet-emu/copyright").open(encoding="utf-8") as file:
+        paragraphs = list(Copyright(file, strict=True).all_files_paragraphs())
+    assert all(paragraph.copyright and paragraph.license.text for paragraph in paragraphs)
+    # A binary's panic messages name the sources of the crates in it.
+    card = (package.parent / "root/usr/bin/nanet-emu").read_bytes().decode("latin-1")
+    crates = set(re.findall(r"/registry/src/[\w.-]+/([\w.+-]+)/", card))
+    assert crates
+    assert {f"crates/{crate}/*" for crate in crates} <= {p.files[0] for p in paragraphs}
+    [libbpf] = [p for p in paragraphs if p.files[0].endswith("/libbpf/src/*")]
+    assert "Redistributions in binary form" in libbpf.license.text
+
+
+def test_a_program_links_to_the_packaged_libraries(
+    package: Path, replay: Card, tmp_path: Path
+) -> None:
+    root = package.parent / "root"
+    build = "gcc", ROOT / "lib-clop/c/examples/receive.c", f"-I{root}/usr/include"
+    run(*build, root / "usr/lib/libclop.a", "-lm", "-o", "static", cwd=tmp_path)
+    assert run(tmp_path / "static") == PAYLOADS
+
+    # A package that holds such a program comes to depend on ours.
+    run(*build, root / "usr/lib/libclop.so", "-o", "shared", cwd=tmp_path)
+    (tmp_path / "debian").mkdir()
+    (tmp_path / "debian/control").touch()
+    depends = run("dpkg-shlibdeps", "-O", f"-S{root}", "shared", cwd=tmp_path)
+    assert b"nanet-emu (>= " in depends
 
 
 def test_a_relative_prefix_with_a_space(replay: Card, tmp_path: Path) -> None:
