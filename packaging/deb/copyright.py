@@ -26,6 +26,9 @@ BUNDLED: dict[str, list[tuple[str, str, str]]] = {
         ("xdp-tools/lib/libxdp/*", "LGPL-2.1 or BSD-2-Clause, and GPL-2.0", "LICENSE-BSD-2-Clause")
     ],
     "zstd-sys": [("zstd/lib/*", "BSD-3-Clause or GPL-2.0", "zstd/LICENSE")],
+    # These use Debian's shared libraries.
+    "hdf5-metno-sys": [],
+    "zmq-sys": [],
 }
 
 # Debian has these texts in /usr/share/common-licenses, and wants no copy of them.
