@@ -3,14 +3,12 @@
 use std::iter;
 use std::ops::Range;
 
-use clop_abi::frame::{
-    Hole, MAGIC, OFFSET_MAGIC, OffsetTrailer, Trailer, mask_length, mask_offset,
-};
-use zerocopy::FromBytes;
+use clop_abi::frame::{Columns, Ending, Hole, Placement};
 
 /// A record from the `assemble` stage: an array of equal slots, and which of them came.
 ///
-/// If the stage places payloads by offset, with `at`, each byte is a slot.
+/// If the stage places payloads by offset, with `at`, each byte is a slot. After an `array` stage,
+/// slots and holes still describe the frame as it was sent: see [`Array`](crate::Array).
 ///
 /// ```
 /// # fn show(record: &[u8]) -> Option<()> {
@@ -31,49 +29,22 @@ pub struct Frame<'a> {
     /// A frame has either a mask or a list of holes. The other is empty.
     mask: &'a [u8],
     holes: &'a [Hole],
+    columns: Columns<'a>,
 }
 
 impl<'a> Frame<'a> {
     /// Checks the trailer. `None` if the record is not a frame, or is cut off.
     pub fn parse(record: &'a [u8]) -> Option<Self> {
-        match *record.last_chunk()? {
-            MAGIC => Self::parse_slots(record),
-            OFFSET_MAGIC => Self::parse_offsets(record),
-            _ => None,
-        }
-    }
-
-    fn parse_slots(record: &'a [u8]) -> Option<Self> {
-        let (_, trailer) = Trailer::ref_from_suffix(record).ok()?;
-        let (slots, size) = (trailer.slots.get(), trailer.size.get());
-        let bytes = u64::from(slots) * u64::from(size);
-        let (array, mask) = split(record, bytes, mask_length(slots), trailer.length.get())?;
-        Some(Self {
-            key: trailer.key.get(),
-            array,
-            slots: slots as usize,
-            size: size as usize,
-            missing: trailer.missing.get() as usize,
-            mask: &mask[..slots.div_ceil(8) as usize],
-            holes: &[],
-        })
-    }
-
-    fn parse_offsets(record: &'a [u8]) -> Option<Self> {
-        let (_, trailer) = OffsetTrailer::ref_from_suffix(record).ok()?;
-        let table = u64::from(trailer.holes) * size_of::<Hole>() as u64;
-        let (array, holes) = split(record, trailer.bytes.into(), table, trailer.length.get())?;
-        let holes = <[Hole]>::ref_from_bytes(holes).ok()?;
-        let edges = holes.iter().flat_map(|hole| [hole.start, hole.end]);
-        edges.chain([trailer.bytes]).is_sorted().then(|| Self {
-            key: trailer.key.get(),
-            array,
-            slots: array.len(),
-            size: 1,
-            missing: trailer.missing.get() as usize,
-            mask: &[],
-            holes,
-        })
+        let Ending { key, array, placement, missing, columns } =
+            Ending::parse(record, record.len())?;
+        let (slots, size, mask, holes) = match placement {
+            Placement::Slots { slots, size, mask } => {
+                (slots, size, &mask[..slots.div_ceil(8) as usize], &[][..])
+            }
+            Placement::Offsets { bytes, holes } => (bytes, 1, &[][..], holes),
+        };
+        let [slots, size, missing] = [slots, size, missing].map(|count| count as usize);
+        Some(Self { key, array: &record[..array], slots, size, missing, mask, holes, columns })
     }
 
     /// The low 64 bits of its key.
@@ -96,7 +67,8 @@ impl<'a> Frame<'a> {
         self.missing
     }
 
-    /// All slots, back to back, with zeros where nothing came. The record starts with this.
+    /// All slots, back to back, with zeros where nothing came; or what `array` has made of them.
+    /// The record starts with this.
     pub fn array(&self) -> &'a [u8] {
         self.array
     }
@@ -107,13 +79,20 @@ impl<'a> Frame<'a> {
         self.mask
     }
 
-    /// The bytes of a slot, if it came.
-    pub fn slot(&self, number: usize) -> Option<&'a [u8]> {
-        let came = number < self.slots && self.came(number);
-        came.then(|| &self.array[number * self.size..][..self.size])
+    /// The value of each `column`, in the order of the options. `None` if it did not come.
+    pub fn columns(&self) -> impl ExactSizeIterator<Item = Option<u64>> + use<'a> {
+        let Columns { values, known } = self.columns;
+        values.iter().enumerate().map(move |(n, value)| (known >> n & 1 == 1).then(|| value.get()))
     }
 
-    /// The stretches of the [array](Self::array) that did not come, in rising order.
+    /// The bytes of a slot, if it came. They are of use unless `array` has unpacked or turned them.
+    pub fn slot(&self, number: usize) -> Option<&'a [u8]> {
+        let came = number < self.slots && self.came(number);
+        let rest = came.then(|| self.array.get(number * self.size..))??;
+        Some(&rest[..rest.len().min(self.size)])
+    }
+
+    /// The stretches of the frame's bytes that did not come, in rising order.
     pub fn holes(&self) -> impl Iterator<Item = Range<usize>> + use<'a> {
         let (frame, mut masked) = (*self, 0..if self.mask.is_empty() { 0 } else { self.slots });
         let from_mask = iter::from_fn(move || {
@@ -137,14 +116,6 @@ fn range(hole: &Hole) -> Range<usize> {
     hole.start.get() as usize..hole.end.get() as usize
 }
 
-/// The array and the table after it, if they and a trailer of these lengths make up the record.
-fn split(record: &[u8], array: u64, table: u64, trailer: u16) -> Option<(&[u8], &[u8])> {
-    let start = mask_offset(array);
-    let is_whole = usize::from(trailer) >= size_of::<Trailer>()
-        && start + table + u64::from(trailer) == record.len() as u64;
-    is_whole.then(|| (&record[..array as usize], &record[start as usize..][..table as usize]))
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -160,7 +131,8 @@ mod tests {
 
     #[test]
     fn a_frame_reads_the_same_when_its_trailer_has_grown() {
-        for record in [record(&[]), record(&[0xff; 8])] {
+        let extension = [18, 0, 0, 0, 0, 0, 0, 0];
+        for record in [record(&[]), record(&[[0xff; 8], extension].concat())] {
             let frame = Frame::parse(&record).unwrap();
             assert_eq!((frame.key(), frame.slots(), frame.size(), frame.missing()), (7, 9, 2, 7));
             assert_eq!((frame.array(), frame.mask()), (&record[..18], &[1, 1][..]));

@@ -24,6 +24,7 @@
 //! Times are nanoseconds: `CLOCK_MONOTONIC` when the card is live (see [`now`]), and the capture's
 //! own time under replay.
 
+mod array;
 #[doc(hidden)]
 pub mod binding;
 mod buffer;
@@ -50,7 +51,9 @@ mod totals;
 mod transmit;
 mod workers;
 
+pub use array::{Array, Element};
 pub use buffer::{AnyBuffer, Buffer};
+pub use clop_abi::format::{Dtype, Format, Kind};
 pub use config::ClopConfig;
 pub use device::Device;
 pub use error::Error;

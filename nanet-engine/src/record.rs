@@ -238,6 +238,13 @@ impl<'a> Pieces<'a> {
         })
     }
 
+    /// Its first `length` bytes, or all if it has fewer.
+    #[inline]
+    pub(crate) fn first(self, length: usize) -> Self {
+        let length = length.min(self.length);
+        self.head.get(..length).map_or(Self { length, ..self }, Self::from)
+    }
+
     /// The bytes in one piece. If they are in several, they are joined in `scratch`.
     pub(crate) fn contiguous(self, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         self.whole().unwrap_or_else(|| {

@@ -9,6 +9,7 @@ pub mod control;
 pub mod device;
 pub mod doorbell;
 pub mod fork;
+pub mod format;
 pub mod frame;
 pub mod layout;
 #[cfg(not(clop_loom))]

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use clop_abi::control::{Reply, Request, SAME_RELEASE};
+use clop_abi::format::{self, Format};
 use clop_abi::reader::Reader;
 use clop_abi::{VERSION, device};
 
@@ -62,6 +63,23 @@ impl Device {
     /// How many channels the card has. They are numbered from 0.
     pub fn channels(&self) -> u16 {
         self.channels
+    }
+
+    /// What the records of these channels are, for [`Array::new`](crate::Array::new). An empty list
+    /// means all channels. They must agree. This asks the card, so keep the answer.
+    pub fn format(&self, channels: &[u16]) -> Result<Format, Error> {
+        const MIXED: &str = "the channels have records of different formats\n\
+                             help: take one channel at a time";
+        if let Some(channel) = channels.iter().find(|&&channel| channel >= self.channels) {
+            let help = format!("help: give one below {}", self.channels);
+            return Err(Error::Refused(format!("the card has no channel {channel}\n{help}")));
+        }
+        let channels = self.split_by_thread(channels).concat();
+        let mut formats = format::of_channels(&self.stats_json()?, &channels)
+            .map_err(|cause| io::Error::other(format!("{cause}\nhelp: {SAME_RELEASE}")))?;
+        formats.dedup();
+        let [format] = formats.try_into().map_err(|_| Error::Refused(MIXED.into()))?;
+        Ok(format)
     }
 
     /// How many CLOPs [`register_all`](Self::register_all) would register for these channels.

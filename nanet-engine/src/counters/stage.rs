@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 
+use clop_abi::format::Format;
 use serde::{Deserialize, Serialize};
 
 use super::tally::{Counts, count, total};
@@ -35,6 +36,9 @@ pub struct Stage {
     pub hold: Option<Hold>,
     /// The length of the longest record that it can emit, if its options set one.
     pub record_bytes: Option<usize>,
+    /// What its records are.
+    #[serde(flatten)]
+    pub format: Format,
     #[serde(default)]
     pub warnings: Vec<Warning>,
 }

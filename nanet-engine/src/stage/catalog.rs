@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use super::chain::Built;
+use super::outline::Outline;
 use super::{
-    Budget, Chain, Options, Stage, assemble, filter, hits, lz4, mep, merge, reorder, rich, sort,
-    strip,
+    Budget, Chain, Options, Stage, array, assemble, filter, hits, lz4, mep, merge, reorder, rich,
+    sort, strip,
 };
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
@@ -22,6 +24,7 @@ pub struct Catalog(BTreeMap<String, Factory>);
 impl Default for Catalog {
     fn default() -> Self {
         Self(BTreeMap::from([("assemble".into(), Box::new(assemble::new) as Factory)]))
+            .with("array", array::Array::new)
             .with("filter", filter::Filter::new)
             .with("hits", hits::new)
             .with("lz4-compress", lz4::compress)
@@ -65,15 +68,15 @@ impl Catalog {
         channels: ChannelSet,
         specs: impl Iterator<Item = (&'a Path, &'a str)>,
     ) -> Result<Option<Chain>> {
-        let (mut stages, mut hold) = (Vec::new(), 0);
+        let (mut stages, mut hold, mut records) = (Vec::new(), 0, Outline::default());
         for (folder, spec) in specs {
-            let stage = self.stage(budget, channels, folder, spec, &mut hold);
+            let stage = self.stage(budget, channels, folder, spec, &mut hold, &mut records);
             stages.extend(stage.map_err(|error| error.within(format!("stage `{spec}`")))?);
         }
         Ok((!stages.is_empty()).then(|| Chain::new(channels, stages)))
     }
 
-    /// Builds one stage, and adds its hold to `hold`.
+    /// Builds one stage, that takes `records`. It adds its hold to `hold`, and leaves its own records.
     fn stage(
         &self,
         budget: &Arc<Budget>,
@@ -81,13 +84,19 @@ impl Catalog {
         folder: &Path,
         spec: &str,
         hold: &mut u64,
-    ) -> Result<Option<(String, Box<dyn Stage>)>> {
+        records: &mut Outline,
+    ) -> Result<Option<Built>> {
         let (name, options) = spec.split_once(':').unwrap_or((spec, ""));
         let mut options = Options::parse(options, channels)?;
         options.folder = folder.into();
         (options.chain_hold, options.budget) = (*hold, Arc::clone(budget));
+        options.input = records.clone();
         let stage = match self.0.get(name) {
-            Some(make) => Some((name.into(), make(&mut options)?)),
+            Some(make) => {
+                let stage = make(&mut options)?;
+                *records = options.output.clone();
+                Some((name.into(), stage, records.format.clone()))
+            }
             None if name == PASS => None,
             None => {
                 let names: Vec<_> = self.0.keys().map(String::as_str).chain([PASS]).collect();

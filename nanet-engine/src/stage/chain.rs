@@ -1,5 +1,7 @@
 //! A chain of stages. Each emits straight into the next, and the last into the router.
 
+use clop_abi::format::Format;
+
 use super::{Meta, Record, Report, Stage};
 use crate::channels::ChannelSet;
 use crate::counters::{self, Counts};
@@ -38,8 +40,12 @@ struct StepCounters {
     counters: NamedCounters,
 }
 
+/// A stage that has been built, with its name and what its records are.
+pub(super) type Built = (String, Box<dyn Stage>, Format);
+
 struct Step {
     name: String,
+    format: Format,
     stage: Box<dyn Stage>,
     counts: StepCounters,
     /// What its last `expire` or `flush` came to, if it has had no input since.
@@ -172,9 +178,14 @@ pub struct Chain {
 }
 
 impl Chain {
-    pub(crate) fn new(channels: ChannelSet, stages: Vec<(String, Box<dyn Stage>)>) -> Self {
-        let step =
-            |(name, stage)| Step { name, stage, counts: StepCounters::default(), pause: None };
+    pub(super) fn new(channels: ChannelSet, stages: Vec<Built>) -> Self {
+        let step = |(name, stage, format)| Step {
+            name,
+            format,
+            stage,
+            counts: StepCounters::default(),
+            pause: None,
+        };
         Self { channels, steps: stages.into_iter().map(step).collect() }
     }
 
@@ -245,9 +256,10 @@ impl Chain {
     }
 
     pub(crate) fn report(&self) -> impl Iterator<Item = counters::Stage> {
-        self.steps.iter().map(|Step { name, stage, counts, .. }| {
+        self.steps.iter().map(|Step { name, format, stage, counts, .. }| {
             let mut entry = counters::Stage {
                 name: name.clone(),
+                format: format.clone(),
                 channels: self.channels.iter().collect(),
                 received: counts.received,
                 emitted: counts.emitted,

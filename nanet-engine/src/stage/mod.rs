@@ -3,6 +3,7 @@
 //! To add a built-in one, implement [`Stage`] in a file or folder here, and name it in
 //! `catalog.rs`.
 
+mod array;
 mod assemble;
 mod budget;
 mod carry;
@@ -16,6 +17,7 @@ mod merge;
 mod merged;
 mod options;
 mod order;
+mod outline;
 mod reorder;
 mod rich;
 mod sort;

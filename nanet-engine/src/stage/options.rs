@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::Budget;
+use super::outline::Outline;
 use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
 use crate::field::Expression;
@@ -27,6 +28,9 @@ pub struct Options {
     /// The sum of the holds in the chain so far, in nanoseconds.
     pub(super) chain_hold: u64,
     pub(super) budget: Arc<Budget>,
+    /// The records that the stage gets, and those that it says it emits.
+    pub(super) input: Outline,
+    pub(super) output: Outline,
 }
 
 impl Options {
@@ -51,6 +55,8 @@ impl Options {
             folder: PathBuf::new(),
             chain_hold: 0,
             budget: Arc::default(),
+            input: Outline::default(),
+            output: Outline::default(),
         })
     }
 
@@ -130,6 +136,18 @@ impl Options {
         })
     }
 
+    /// Says that the stage emits records as it got them.
+    pub(super) fn keep_format(&mut self) {
+        self.output = self.input.clone();
+    }
+
+    /// The keys that were given as `PREFIX.NAME`, in their order.
+    pub(super) fn keys_under(&mut self, prefix: &str) -> Vec<String> {
+        self.asked.push(format!("{prefix}.NAME"));
+        let is_under = |key: &&String| key.split_once('.').is_some_and(|(own, _)| own == prefix);
+        self.given.iter().map(|(key, _)| key).filter(is_under).cloned().collect()
+    }
+
     /// Forgets `key`, which the stage no longer has. Returns whether it was given.
     pub(super) fn remove(&mut self, key: &str) -> bool {
         self.given.extract_if(.., |(given, _)| given == key).count() > 0
@@ -161,7 +179,12 @@ impl Options {
         self.channels.iter()
     }
 
-    fn read<T>(&mut self, key: &str, parse: impl FnOnce(&str) -> Result<T>) -> Result<Option<T>> {
+    /// The value of `key` as `parse` reads it, if it was given.
+    pub(super) fn read<T>(
+        &mut self,
+        key: &str,
+        parse: impl FnOnce(&str) -> Result<T>,
+    ) -> Result<Option<T>> {
         if !self.asked.iter().any(|asked| asked == key) {
             self.asked.push(key.into());
         }

@@ -14,6 +14,7 @@ const GRACE: Duration = Duration::from_millis(100);
 struct Reorder(Key);
 
 pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
+    options.keep_format();
     let key = Key::read(options)?;
     // Under half the range, with room to spare for telling a restart from disorder.
     let widest = (key.wrap.range / 4).min(MAX_WINDOW) as usize;

@@ -10,6 +10,7 @@ use crate::error::Result;
 struct Sort(Key);
 
 pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
+    options.keep_format();
     let key = Key::read(options)?;
     let mut rules = Rules::read(options, key.wrap, GRACE)?;
     let mut sources = Sources::read(options, MAX_SOURCES)?;

@@ -1,17 +1,22 @@
 //! `assemble`: puts each datagram's payload in its place in a frame, by slot or by byte offset.
 
+mod columns;
 mod offset_frame;
 mod offsets;
 mod payload;
 mod slot_frame;
 mod slots;
 
+use clop_abi::frame;
+
+use self::columns::{Columns, LEADER};
 use self::offsets::Offsets;
 use self::slots::Slots;
 use super::order::{
-    Claim, Context, Due, GRACE, Group, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules, Sources,
-    Wrap,
+    Claim, Context, Due, GRACE, Group, Id, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
+    Sources, Wrap,
 };
+use super::outline::Outline;
 use super::{Options, Output, Record, Report, Sender, Stage};
 use crate::error::{Error, Result};
 
@@ -31,15 +36,25 @@ trait Layout: Send + 'static {
     fn needs(&self) -> Needs;
     /// The length of the longest record.
     fn record_bytes(&self) -> usize;
+    fn outline(&self) -> Outline;
 
     /// See [`Keyed::claim`].
     fn claim(&self, data: &[u8], from: usize, output: &mut Output<'_>) -> Result<Claim, Misfit>;
-    /// See [`Keyed::lacks`].
+    /// Claims a leader, which is held whole.
+    fn claim_leader(&self, data: &[u8]) -> Option<Claim>;
+    /// Whether a part is a whole datagram, from which the columns can be read.
+    fn has_header(&self, part: &Part) -> bool;
+    /// See [`Keyed::lacks`]. This leaves the leader out of account.
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32;
     /// How many slots or bytes these parts have, and how many their frame has.
     fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize);
     /// Emits a frame. Returns how many slots or bytes it lacks.
-    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize;
+    fn emit(
+        &mut self,
+        columns: frame::Columns<'_>,
+        due: &mut Due<'_>,
+        cx: &mut Context<'_, '_>,
+    ) -> usize;
 
     fn prefault(&mut self);
     /// The slot or offset that a datagram names.
@@ -57,6 +72,7 @@ enum Misfit {
 
 struct Assemble<L> {
     layout: L,
+    columns: Columns,
     /// The frames that have gone out in order, and the incomplete ones that had a single datagram.
     frames: u64,
     lone: u64,
@@ -67,25 +83,28 @@ struct Assemble<L> {
 }
 
 pub fn new(options: &mut Options) -> Result<Box<dyn Stage>> {
+    let columns = Columns::read(options)?;
     let given = |keys: &[&'static str]| keys.iter().copied().find(|key| options.has(key));
     match (given(&["slot", "slots", "size"]), given(&["at", "bytes", "last", "max"])) {
         (Some(by_slot), Some(by_offset)) => Err(Error::new(format!(
             "`{by_slot}` is given beside `{by_offset}`"
         ))
         .help("keep one layout: `slot`, `slots` and `size`, or `at` with `bytes` or `last`")),
-        (None, Some(_)) => ordered(Offsets::read(options)?, options),
-        _ => ordered(Slots::read(options)?, options),
+        (None, Some(_)) => ordered(Offsets::read(options, &columns)?, columns, options),
+        _ => ordered(Slots::read(options, &columns)?, columns, options),
     }
 }
 
-fn ordered(layout: impl Layout, options: &mut Options) -> Result<Box<dyn Stage>> {
+fn ordered(layout: impl Layout, columns: Columns, options: &mut Options) -> Result<Box<dyn Stage>> {
     let mut rules = Rules::read(options, layout.wrap(), GRACE)?;
     let mut sources = Sources::read(options, MAX_SOURCES)?;
     rules.is_each = options.choice("each", [("frame", false), ("source", true)])?;
     rules.read_step(options, 1)?;
     rules.read_sources(options, &mut sources)?;
     let needs = layout.needs();
-    let stage = Assemble { layout, frames: 0, lone: 0, malformed: None, too_large: None };
+    options.output = layout.outline();
+    options.output.format.columns = columns.names();
+    let stage = Assemble { layout, columns, frames: 0, lone: 0, malformed: None, too_large: None };
     Ok(Box::new(Ordered::new(stage, rules, sources, needs, options)?))
 }
 
@@ -94,6 +113,18 @@ fn missing_option(key: &str, what: &str) -> Error {
 }
 
 impl<L: Layout> Assemble<L> {
+    /// The datagram that gives a frame's columns: its leader, or else its first that came.
+    fn header<'a>(&self, due: &Due<'_>, cx: &Context<'a, '_>) -> Option<&'a [u8]> {
+        let slot = |id: &Id| cx.store[*id].slot;
+        let mut parts = due.parts.iter().copied();
+        let id = match self.columns.has_leader() {
+            true => parts.find(|id| slot(id) == LEADER),
+            false if self.columns.count() == 0 => None,
+            false => parts.filter(|&id| self.layout.has_header(&cx.store[id])).min_by_key(slot),
+        };
+        id.map(|id| cx.store.data(id))
+    }
+
     #[cold]
     fn count(
         &mut self,
@@ -125,12 +156,18 @@ impl<L: Layout> Keyed for Assemble<L> {
         from: usize,
         output: &mut Output<'_>,
     ) -> Option<Claim> {
-        let claim = self.layout.claim(record.data, from, output);
+        let claim = match self.columns.is_leader(record.data) {
+            Some(false) => self.layout.claim(record.data, from, output),
+            Some(true) => self.layout.claim_leader(record.data).ok_or(Misfit::Malformed),
+            None => Err(Misfit::Malformed),
+        };
         claim.map_err(|misfit| self.count(misfit, record, output)).ok()
     }
 
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {
-        self.layout.lacks(parts)
+        let mut lacks_leader = self.columns.has_leader();
+        let lacks = self.layout.lacks(parts.inspect(|part| lacks_leader &= part.slot != LEADER));
+        lacks.saturating_add(lacks_leader.into())
     }
 
     fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) {
@@ -141,9 +178,14 @@ impl<L: Layout> Keyed for Assemble<L> {
             due.records = 0;
             return cx.output.discard("wild", due.parts.len() as u64);
         }
-        let missing = self.layout.emit(due, cx);
-        if missing > 0 && due.gap.is_some() {
+        let header = self.header(due, cx);
+        let lacks_leader = self.columns.has_leader() && header.is_none();
+        let missing = self.layout.emit(self.columns.evaluate(header), due, cx);
+        if (missing > 0 || lacks_leader) && due.gap.is_some() {
             cx.output.count(L::MISSING, missing as u64);
+            if lacks_leader {
+                cx.output.count("missing_parts", 1);
+            }
             cx.output.count("incomplete", 1);
             self.lone += u64::from(due.parts.len() == 1);
         }

@@ -3,21 +3,26 @@
 use std::mem;
 use std::ops::Range;
 
-use clop_abi::frame::{Hole, OFFSET_MAGIC, OffsetTrailer, mask_offset};
-use zerocopy::IntoBytes;
+use clop_abi::format::Kind;
+use clop_abi::frame::{Columns, Ending, Hole, Placement, columns_length, plain_length};
 
+use super::columns::LEADER;
+use super::payload::Payload;
 use crate::error::Result;
 use crate::prefault::touch;
 use crate::record::Pieces;
 use crate::recycle::recycle;
 use crate::stage::Options;
 use crate::stage::order::{Claim, Context, Due, Gap, Needs, Part, reserve};
+use crate::stage::outline::Outline;
 
 /// A frame may come in a datagram for every 64 bytes of `max`, within these limits.
 const FEWEST_PARTS: usize = 1 << 12;
 const MOST_PARTS: usize = 1 << 20;
-/// Set in the slot of an empty payload, which is no repeat of another one at its offset.
-const EMPTY: u32 = 1 << 31;
+/// A part's slot is its offset plus 1, to follow the leader's, above these two flags. The first
+/// makes an empty payload no repeat of another at its offset. The second is for a whole datagram.
+const HAS_BYTES: u32 = 2;
+const HAS_HEADER: u32 = 1;
 /// The tag of a part that does not know its frame's length.
 const UNKNOWN: u32 = u32::MAX;
 static ZEROS: [u8; 16 << 10] = [0; _];
@@ -25,9 +30,23 @@ static ZEROS: [u8; 16 << 10] = [0; _];
 /// Claims these `bytes` of a datagram, for offset `start` of a frame of this `length`.
 #[inline(always)]
 pub fn piece(key: i128, start: usize, bytes: Range<usize>, length: Option<usize>) -> Claim {
-    let slot = start as u32 | if bytes.is_empty() { EMPTY } else { 0 };
+    let slot = (start as u32 + 1) << 2 | if bytes.is_empty() { 0 } else { HAS_BYTES };
     let (weight, tag) = (bytes.len() as u32, length.map_or(UNKNOWN, |length| length as u32));
     Claim { slot, weight, tag, ..Claim::new(key, bytes) }
+}
+
+/// Makes a claim hold all the `length` bytes of its datagram.
+pub fn with_header(claim: Claim, length: usize) -> Claim {
+    Claim { slot: claim.slot | HAS_HEADER, bytes: 0..length, ..claim }
+}
+
+pub fn has_header(part: &Part) -> bool {
+    part.slot & HAS_HEADER != 0
+}
+
+/// Claims a leader of so many `bytes`, which is an empty payload at the start.
+pub fn leader(key: i128, bytes: usize, length: Option<usize>) -> Claim {
+    Claim { slot: LEADER, weight: 1, bytes: 0..bytes, ..piece(key, 0, 0..0, length) }
 }
 
 /// What a frame's parts say of its length. Where they disagree, the greatest loses no bytes.
@@ -40,8 +59,8 @@ struct Length {
 impl Length {
     /// Takes a part into account, and returns where it lies.
     fn add(&mut self, part: &Part) -> Range<u32> {
-        let start = part.slot & !EMPTY;
-        let end = start + part.length() as u32;
+        let start = (part.slot >> 2).saturating_sub(1);
+        let end = start + if part.slot & HAS_BYTES == 0 { 0 } else { part.weight % Claim::UNKNOWN };
         self.stated = self.stated.max((part.tag != UNKNOWN).then_some(part.tag));
         self.reach = self.reach.max(end);
         start..end
@@ -66,9 +85,13 @@ pub struct Frame {
     pub needs: Needs,
     /// The length of the longest record.
     pub longest: usize,
+    /// The length of the longest array.
+    array: usize,
     most_parts: usize,
     extents: Vec<Extent>,
     holes: Vec<Hole>,
+    /// What follows the array.
+    ending: Vec<u8>,
     /// Only its memory lasts from one frame to the next.
     pieces: Vec<&'static [u8]>,
     /// Room for the whole frame, for a later stage.
@@ -76,33 +99,42 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(max: usize, may_lack_length: bool, options: &mut Options) -> Result<Self> {
+    pub fn new(
+        max: usize,
+        may_lack_length: bool,
+        columns: usize,
+        options: &mut Options,
+    ) -> Result<Self> {
         let most_parts = (max / 64).clamp(FEWEST_PARTS, MOST_PARTS).min(4 * max);
         let (array, holes) = (max + usize::from(may_lack_length), most_parts + 1);
-        let longest = Self::length(array, holes);
+        let longest = plain_length(array, holes * size_of::<Hole>()) + columns_length(columns);
         let pieces = most_parts + holes + array / ZEROS.len() + 3;
-        let own = longest + holes * size_of::<(Extent, Hole)>() + pieces * size_of::<&[u8]>();
+        let own = longest + holes * size_of::<(Extent, [Hole; 2])>() + pieces * size_of::<&[u8]>();
         // The datagrams' length is not known, so this reckons with 1 KiB.
         let needs = Needs { bytes: max, parts: max.div_ceil(1 << 10), own }.check(options)?;
         Ok(Self {
             needs,
             longest,
+            array,
             most_parts,
             extents: reserve(most_parts)?,
             holes: reserve(holes)?,
+            ending: reserve(longest - array + 7)?,
             pieces: reserve(pieces)?,
             joined: reserve(longest)?,
         })
     }
 
-    /// The bytes of a record.
-    fn length(array: usize, holes: usize) -> usize {
-        mask_offset(array as u64) as usize + holes * size_of::<Hole>() + size_of::<OffsetTrailer>()
+    /// Its frames have `bytes`, if they all have one length.
+    pub fn outline(&self, bytes: Option<usize>) -> Outline {
+        let table = self.holes.capacity() * size_of::<Hole>();
+        Outline::frames(Kind::Offsets, vec![bytes], self.array, table, self.pieces.capacity())
     }
 
     pub fn prefault(&mut self) {
         touch(self.extents.spare_capacity_mut());
         touch(self.holes.spare_capacity_mut());
+        touch(self.ending.spare_capacity_mut());
         touch(self.pieces.spare_capacity_mut());
         touch(self.joined.spare_capacity_mut());
     }
@@ -114,17 +146,19 @@ impl Frame {
         (came, length.get() as usize)
     }
 
-    /// The bytes that a frame of these parts lacks, if its length is known and it can take more.
-    pub fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> Option<u32> {
+    /// The bytes that a frame of these parts lacks, or `unknown` if they do not state its length.
+    pub fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, unknown: u32) -> u32 {
         let length = self.lay_out(parts);
-        length.stated?;
+        if length.stated.is_none() {
+            return unknown;
+        }
         let (mut reach, mut came) = (0, 0);
         for &Extent { start, end, .. } in &self.extents {
             came += end.saturating_sub(start.max(reach));
             reach = reach.max(end);
         }
-        Some(length.get() - came)
-            .filter(|&lacks| lacks == 0 || self.extents.len() < self.most_parts)
+        let lacks = length.get() - came;
+        if lacks == 0 || self.extents.len() < self.most_parts { lacks } else { u32::MAX }
     }
 
     /// Puts the extents of as many parts as a frame may have in order.
@@ -140,7 +174,14 @@ impl Frame {
     }
 
     /// Emits the frame, and returns how many bytes it lacks.
-    pub fn emit(&mut self, key: i128, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize {
+    pub fn emit(
+        &mut self,
+        key: i128,
+        columns: Columns<'_>,
+        payload: &Payload,
+        due: &mut Due<'_>,
+        cx: &mut Context<'_, '_>,
+    ) -> usize {
         let length = self.lay_out(due.parts.iter().map(|&id| &cx.store[id])).get();
         if let surplus @ 1.. = due.parts.len() - self.extents.len() {
             cx.output.discard("extra_parts", surplus as u64);
@@ -161,7 +202,10 @@ impl Frame {
         let (mut reach, mut furthest) = (0_u32, &[][..]);
         for &Extent { start, rank, end } in self.extents.iter().filter(|own| own.start < own.end) {
             let id = due.parts[rank as usize];
-            let (data, overlap) = (cx.store.data(id), reach.saturating_sub(start) as usize);
+            let (mut data, overlap) = (cx.store.data(id), reach.saturating_sub(start) as usize);
+            if has_header(&cx.store[id]) {
+                data = payload.again(data, (end - start) as usize);
+            }
             let (again, new) = data.split_at(overlap.min(data.len()));
             let is_same =
                 again.is_empty() || furthest[furthest.len() - overlap..].starts_with(again);
@@ -182,18 +226,13 @@ impl Frame {
         leave_hole(&mut pieces, reach, length);
 
         let missing: u32 = self.holes.iter().map(|hole| hole.end.get() - hole.start.get()).sum();
-        let trailer = OffsetTrailer {
-            key: (key as u64).into(),
-            bytes: length.into(),
-            holes: (self.holes.len() as u32).into(),
-            missing: missing.into(),
-            length: (size_of::<OffsetTrailer>() as u16).into(),
-            magic: OFFSET_MAGIC,
-        };
-        let padding = &ZEROS[..(mask_offset(length.into()) - u64::from(length)) as usize];
-        pieces.extend([padding, self.holes.as_bytes(), trailer.as_bytes()]);
+        let (array, placement) =
+            (length as usize, Placement::Offsets { bytes: length, holes: &self.holes });
+        self.ending.clear();
+        Ending { key: key as u64, array, placement, missing, columns }.append_to(&mut self.ending);
+        pieces.push(&self.ending);
         Gap::mark(due.gap, &mut meta);
-        let whole = Pieces::new(&[], &pieces, Self::length(length as usize, self.holes.len()));
+        let whole = Pieces::new(&[], &pieces, array + self.ending.len());
         cx.emit_pieces(meta, whole.expect("every byte is there"), &mut self.joined);
         self.pieces = recycle(pieces);
         missing as usize

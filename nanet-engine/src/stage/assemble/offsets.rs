@@ -2,12 +2,16 @@
 
 use std::ops::Range;
 
-use super::offset_frame::{Frame, piece};
+use clop_abi::frame;
+
+use super::columns::Columns;
+use super::offset_frame::{Frame, has_header, leader, piece, with_header};
 use super::payload::Payload;
 use super::{Layout, MAX_FRAME, Misfit, missing_option};
 use crate::error::{Error, Result};
 use crate::field::Expression;
 use crate::stage::order::{Claim, Context, Due, Key, Needs, Part, Wrap};
+use crate::stage::outline::Outline;
 use crate::stage::{Options, Output};
 
 const DEFAULT_MAX: usize = 1 << 20;
@@ -18,6 +22,8 @@ pub struct Offsets {
     at: Expression,
     framing: Framing,
     payload: Payload,
+    /// Whether datagrams are held whole, for the columns. One that is cut in two is not.
+    holds_headers: bool,
     /// The most bytes in a frame.
     max: usize,
     frame: Frame,
@@ -38,7 +44,7 @@ enum Framing {
 }
 
 impl Offsets {
-    pub fn read(options: &mut Options) -> Result<Self> {
+    pub fn read(options: &mut Options, columns: &Columns) -> Result<Self> {
         let at = options.expression("at")?;
         let at = at.ok_or_else(|| missing_option("at", "FIELD, the payload's byte offset"))?;
         let (bytes, last) = (options.length("bytes")?, options.expression("last")?);
@@ -72,8 +78,51 @@ impl Offsets {
             let error = Error::new(format!("a frame of {max} bytes has no byte {at}"));
             return Err(error.help(format!("give `at` from 0 to {}, or a field", max - 1)));
         }
-        let frame = Frame::new(max, matches!(framing, Framing::Last { .. }), options)?;
-        Ok(Self { at, framing, payload: Payload::read(options)?, max, frame })
+        if columns.has_leader() && matches!(framing, Framing::Stream(_)) {
+            let error = Error::new("a byte stream has no `leader`");
+            return Err(error.help("give `key`, or leave those datagrams out with a `filter`"));
+        }
+        let may_lack_length = matches!(framing, Framing::Last { .. });
+        let frame = Frame::new(max, may_lack_length, columns.count(), options)?;
+        let (payload, holds_headers) = (Payload::read(options)?, columns.need_every_header());
+        Ok(Self { at, framing, payload, holds_headers, max, frame })
+    }
+
+    #[inline(always)]
+    fn claim_payload(
+        &self,
+        data: &[u8],
+        from: usize,
+        output: &mut Output<'_>,
+    ) -> Result<Claim, Misfit> {
+        let value = |expression: &Expression| expression.evaluate(data).ok_or(Misfit::Malformed);
+        let at = value(&self.at)?;
+        let payload = self.payload.of(data, None).filter(|_| STREAM.contains(&at));
+        let payload = payload.ok_or(Misfit::Malformed)?;
+        match &self.framing {
+            Framing::Stream(_) if payload.is_empty() => Err(Misfit::Empty),
+            Framing::Stream(wrap) => Ok(self.cut(at, payload, from, *wrap)),
+            _ if at < 0 => Err(Misfit::Malformed),
+            Framing::Length { key, bytes } => {
+                let key = key.of(data).ok_or(Misfit::Malformed)?;
+                let length = self.within_max(value(bytes)?)?;
+                if at + i128::from(!payload.is_empty()) > length as i128 {
+                    return Err(Misfit::Malformed);
+                }
+                let end = payload.end.min(payload.start + length - at as usize);
+                if end < payload.end {
+                    output.count("trimmed", 1);
+                }
+                Ok(piece(key, at as usize, payload.start..end, Some(length)))
+            }
+            Framing::Last { key, is_last } => {
+                let (key, is_last) = (key.of(data).ok_or(Misfit::Malformed)?, value(is_last)? != 0);
+                let end = self.within_max(at + payload.len() as i128)?;
+                let claim = piece(key, at as usize, payload, is_last.then_some(end));
+                // Until the last has come, there is no telling how much a frame lacks.
+                Ok(Claim { weight: claim.weight + u32::from(is_last) * Claim::UNKNOWN, ..claim })
+            }
+        }
     }
 
     /// Claims what a stream's datagram has of one frame, from its byte `from` on.
@@ -149,48 +198,51 @@ impl Layout for Offsets {
         self.frame.longest
     }
 
+    fn outline(&self) -> Outline {
+        let is_fixed = matches!(
+            self.framing,
+            Framing::Stream(_) | Framing::Length { bytes: Expression::Number(_), .. }
+        );
+        self.frame.outline(is_fixed.then_some(self.max))
+    }
+
     #[inline(always)]
     fn claim(&self, data: &[u8], from: usize, output: &mut Output<'_>) -> Result<Claim, Misfit> {
-        let value = |expression: &Expression| expression.evaluate(data).ok_or(Misfit::Malformed);
-        let at = value(&self.at)?;
-        let payload = self.payload.of(data, None).filter(|_| STREAM.contains(&at));
-        let payload = payload.ok_or(Misfit::Malformed)?;
-        match &self.framing {
-            Framing::Stream(_) if payload.is_empty() => Err(Misfit::Empty),
-            Framing::Stream(wrap) => Ok(self.cut(at, payload, from, *wrap)),
-            _ if at < 0 => Err(Misfit::Malformed),
-            Framing::Length { key, bytes } => {
-                let key = key.of(data).ok_or(Misfit::Malformed)?;
-                let length = self.within_max(value(bytes)?)?;
-                if at + i128::from(!payload.is_empty()) > length as i128 {
-                    return Err(Misfit::Malformed);
-                }
-                let end = payload.end.min(payload.start + length - at as usize);
-                if end < payload.end {
-                    output.count("trimmed", 1);
-                }
-                Ok(piece(key, at as usize, payload.start..end, Some(length)))
-            }
-            Framing::Last { key, is_last } => {
-                let (key, is_last) = (key.of(data).ok_or(Misfit::Malformed)?, value(is_last)? != 0);
-                let end = self.within_max(at + payload.len() as i128)?;
-                let claim = piece(key, at as usize, payload, is_last.then_some(end));
-                // Until the last has come, there is no telling how much a frame lacks.
-                Ok(Claim { weight: claim.weight + u32::from(is_last) * Claim::UNKNOWN, ..claim })
-            }
-        }
+        let claim = self.claim_payload(data, from, output)?;
+        let is_whole = self.holds_headers && from == 0 && !claim.has_more;
+        Ok(if is_whole { with_header(claim, data.len()) } else { claim })
+    }
+
+    fn claim_leader(&self, data: &[u8]) -> Option<Claim> {
+        let (key, length) = match &self.framing {
+            Framing::Length { key, bytes: Expression::Number(_) } => (key, Some(self.max)),
+            Framing::Length { key, .. } | Framing::Last { key, .. } => (key, None),
+            Framing::Stream(_) => return None,
+        };
+        Some(leader(key.of(data)?, data.len(), length))
+    }
+
+    fn has_header(&self, part: &Part) -> bool {
+        has_header(part)
     }
 
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32 {
-        self.frame.lacks(parts).unwrap_or(u32::MAX)
+        // With `bytes`, only a lone leader does not know the length, and the next part will.
+        let unknown = if matches!(self.framing, Framing::Last { .. }) { u32::MAX } else { 1 };
+        self.frame.lacks(parts, unknown)
     }
 
     fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize) {
         Frame::fill(parts)
     }
 
-    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize {
-        self.frame.emit(self.wrap().key(due.position), due, cx)
+    fn emit(
+        &mut self,
+        columns: frame::Columns<'_>,
+        due: &mut Due<'_>,
+        cx: &mut Context<'_, '_>,
+    ) -> usize {
+        self.frame.emit(self.wrap().key(due.position), columns, &self.payload, due, cx)
     }
 
     fn prefault(&mut self) {

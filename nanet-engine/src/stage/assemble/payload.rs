@@ -24,6 +24,11 @@ impl Payload {
         Ok(Self { skip, take })
     }
 
+    /// The `length` bytes of a payload that was found in `data` before.
+    pub fn again<'a>(&self, data: &'a [u8], length: usize) -> &'a [u8] {
+        &data[self.skip.evaluate(data).expect("it had a value before") as usize..][..length]
+    }
+
     /// Without `take`, it has `size` bytes or else all the rest. `None` if `data` is too short.
     #[inline(always)]
     pub fn of(&self, data: &[u8], size: Option<usize>) -> Option<Range<usize>> {

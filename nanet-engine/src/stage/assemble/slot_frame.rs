@@ -2,8 +2,7 @@
 
 use std::mem;
 
-use clop_abi::frame::{MAGIC, Trailer, mask_length, mask_offset};
-use zerocopy::IntoBytes;
+use clop_abi::frame::{Columns, Ending, Placement, columns_length, plain_length};
 
 use crate::error::Result;
 use crate::prefault::touch;
@@ -14,23 +13,27 @@ use crate::stage::order::{Context, Gap, Id, reserve};
 
 /// A set of slots.
 pub struct Mask {
-    words: Vec<u64>,
+    bytes: Vec<u8>,
     pub count: usize,
 }
 
 impl Mask {
     pub fn new(slots: usize) -> Self {
-        Self { words: vec![0; slots.div_ceil(64)], count: 0 }
+        Self { bytes: vec![0; Self::length(slots)], count: 0 }
+    }
+
+    pub fn length(slots: usize) -> usize {
+        slots.div_ceil(64) * 8
     }
 
     pub fn insert(&mut self, slot: usize) {
-        let (word, bit) = (&mut self.words[slot / 64], 1 << (slot % 64));
-        self.count += usize::from(*word & bit == 0);
-        *word |= bit;
+        let (byte, bit) = (&mut self.bytes[slot / 8], 1 << (slot % 8));
+        self.count += usize::from(*byte & bit == 0);
+        *byte |= bit;
     }
 
     pub fn clear(&mut self) {
-        self.words.fill(0);
+        self.bytes.fill(0);
         self.count = 0;
     }
 }
@@ -40,6 +43,8 @@ impl Mask {
 pub struct Frame {
     pub slots: usize,
     pub size: usize,
+    /// The bytes of a record.
+    pub length: usize,
     payloads: Vec<Option<Id>>,
     filled: Mask,
     /// That of its first datagram, by source and slot. The others' times are joined to it.
@@ -55,22 +60,20 @@ pub struct Frame {
 }
 
 impl Frame {
-    /// The bytes of a record.
-    pub fn length(slots: usize, size: usize) -> usize {
-        (mask_offset((slots * size) as u64) + mask_length(slots as u32)) as usize
-            + size_of::<Trailer>()
+    pub fn length(slots: usize, size: usize, columns: usize) -> usize {
+        plain_length(slots * size, Mask::length(slots)) + columns_length(columns)
     }
 
-    pub fn new(slots: usize, size: usize) -> Result<Self> {
-        let length = Self::length(slots, size);
+    pub fn new(slots: usize, size: usize, length: usize) -> Result<Self> {
         Ok(Self {
             slots,
             size,
+            length,
             payloads: vec![None; slots],
             filled: Mask::new(slots),
             meta: Meta::default(),
             zeros: vec![0; size],
-            ending: vec![0; length - slots * size],
+            ending: Vec::with_capacity(length - slots * size),
             pieces: Vec::with_capacity(2 * slots + 1),
             joined: reserve(length)?,
         })
@@ -86,27 +89,44 @@ impl Frame {
     }
 
     /// Gives a held payload its slot, or drops it. Returns false if other bytes were there.
-    pub fn put(&mut self, id: Id, cx: &mut Context<'_, '_>) -> bool {
-        let slot = cx.store[id].slot;
-        if let Some(earlier) = self.payloads[slot as usize] {
-            let [earlier, data] = [earlier, id].map(|id| cx.store.data(id));
+    pub fn put<'a>(
+        &mut self,
+        slot: usize,
+        id: Id,
+        payload: impl Fn(Id, &Context<'a, '_>) -> &'a [u8],
+        cx: &mut Context<'a, '_>,
+    ) -> bool {
+        if let Some(earlier) = self.payloads[slot] {
+            let [earlier, data] = [earlier, id].map(|id| payload(id, cx));
             let (common, beyond) = data.split_at(data.len().min(earlier.len()));
             let is_same = earlier.starts_with(common) && self.zeros.starts_with(beyond);
             cx.output.discard(if is_same { "duplicate" } else { "extra_parts" }, 1);
             return is_same;
         }
-        self.payloads[slot as usize] = Some(id);
-        self.filled.insert(slot as usize);
+        self.payloads[slot] = Some(id);
+        self.filled.insert(slot);
         self.meta.join(cx.store.meta(id));
         true
     }
 
     /// Emits the frame, with zeros in its holes. A stray has no `gap`.
-    pub fn emit(&mut self, key: i128, gap: Option<Gap>, cx: &mut Context<'_, '_>) {
-        self.write_ending(key);
+    pub fn emit<'a>(
+        &mut self,
+        key: i128,
+        columns: Columns<'_>,
+        gap: Option<Gap>,
+        payload: impl Fn(Id, &Context<'a, '_>) -> &'a [u8],
+        cx: &mut Context<'a, '_>,
+    ) {
+        let (slots, size, mask) = (self.slots as u32, self.size as u32, &self.filled.bytes);
+        let (placement, missing) = (Placement::Slots { slots, size, mask }, self.missing() as u32);
+        self.ending.clear();
+        Ending { key: key as u64, array: placement.bytes(), placement, missing, columns }
+            .append_to(&mut self.ending);
+
         let mut pieces: Vec<&[u8]> = recycle(mem::take(&mut self.pieces));
         for id in self.payloads.iter_mut().map(Option::take) {
-            let payload = id.map_or(&[][..], |id| cx.store.data(id));
+            let payload = id.map_or(&[][..], |id| payload(id, cx));
             pieces.extend(
                 [payload, &self.zeros[payload.len()..]]
                     .into_iter()
@@ -115,28 +135,9 @@ impl Frame {
         }
         pieces.push(&self.ending);
         Gap::mark(gap, &mut self.meta);
-        let whole = Pieces::new(&[], &pieces, Self::length(self.slots, self.size));
+        let whole = Pieces::new(&[], &pieces, self.length);
         cx.emit_pieces(self.meta, whole.expect("every slot is there"), &mut self.joined);
         self.pieces = recycle(pieces);
         self.filled.clear();
-    }
-
-    fn write_ending(&mut self, key: i128) {
-        let trailer = Trailer {
-            key: (key as u64).into(),
-            slots: (self.slots as u32).into(),
-            size: (self.size as u32).into(),
-            missing: (self.missing() as u32).into(),
-            length: (size_of::<Trailer>() as u16).into(),
-            magic: MAGIC,
-        };
-        let (mask, end) = self
-            .ending
-            .split_last_chunk_mut::<{ size_of::<Trailer>() }>()
-            .expect("it ends with the trailer");
-        for (bytes, word) in mask.as_rchunks_mut().1.iter_mut().zip(&self.filled.words) {
-            *bytes = word.to_le_bytes();
-        }
-        end.copy_from_slice(trailer.as_bytes());
     }
 }

@@ -1,11 +1,16 @@
 //! The layout of `slot`, `slots` and `size`: a frame is an array, and a datagram fills one slot.
 
+use clop_abi::format::Kind;
+use clop_abi::frame;
+
+use super::columns::{Columns, LEADER};
 use super::payload::Payload;
 use super::slot_frame::{Frame, Mask};
 use super::{Layout, MAX_FRAME, Misfit, missing_option};
 use crate::error::{Error, Result};
 use crate::field::Expression;
 use crate::stage::order::{Claim, Context, Due, Id, Key, Needs, Part, Wrap};
+use crate::stage::outline::Outline;
 use crate::stage::{Options, Output};
 
 const MAX_SLOTS: usize = 1 << 20;
@@ -15,6 +20,8 @@ pub struct Slots {
     key: Key,
     slot: Expression,
     payload: Payload,
+    /// Whether datagrams are held whole, for the columns.
+    holds_headers: bool,
     needs: Needs,
     frame: Frame,
     /// Room to count the slots of a frame that is held.
@@ -22,11 +29,11 @@ pub struct Slots {
     /// The source that first filled each slot. It keeps the slot if another sends it too.
     owners: Vec<Option<u16>>,
     /// Datagrams of the frame that is going out, whose sources do not own their slots.
-    guests: Vec<Id>,
+    guests: Vec<(usize, Id)>,
 }
 
 impl Slots {
-    pub fn read(options: &mut Options) -> Result<Self> {
+    pub fn read(options: &mut Options, columns: &Columns) -> Result<Self> {
         let key = Key::read(options)?;
         let slot = options.expression("slot")?.ok_or_else(|| {
             missing_option("slot", "FIELD, such as u32le@12, or at=FIELD for a byte offset")
@@ -47,20 +54,28 @@ impl Slots {
             return Err(error.help("give `take` from 0 to `size`, or leave it out"));
         }
         // A later stage gets the frame in one piece.
-        let own = Frame::length(slots, size);
+        let own = Frame::length(slots, size, columns.count());
         let needs = Needs { bytes: (slots + 2) * size, parts: slots, own }.check(options)?;
-        let (frame, held) = (Frame::new(slots, size)?, Mask::new(slots));
+        let (frame, held) = (Frame::new(slots, size, own)?, Mask::new(slots));
         let (owners, guests) = (vec![None; slots], Vec::with_capacity(slots));
-        Ok(Self { key, slot, payload, needs, frame, held, owners, guests })
+        let holds_headers = columns.need_every_header();
+        Ok(Self { key, slot, payload, holds_headers, needs, frame, held, owners, guests })
     }
 
+    /// A part's `slot` counts from 1, after the leader. Its `tag` is its payload's length.
     #[inline(always)]
     fn parse(&self, data: &[u8]) -> Option<Claim> {
         let bytes = self.payload.of(data, Some(self.frame.size))?;
         let slot = u32::try_from(self.slot.evaluate(data)?).ok()?;
         let fits = (slot as usize) < self.frame.slots && bytes.len() <= self.frame.size;
-        fits.then_some(Claim { slot, ..Claim::new(self.key.of(data)?, bytes) })
+        let (key, tag) = (self.key.of(data)?, bytes.len() as u32);
+        fits.then(|| Claim { slot: slot + 1, tag, ..Claim::new(key, bytes) })
     }
+}
+
+/// The slot that a part fills, unless it is the leader.
+fn slot_of(part: &Part) -> Option<usize> {
+    (part.slot != LEADER).then(|| part.slot as usize - 1)
 }
 
 impl Layout for Slots {
@@ -77,7 +92,16 @@ impl Layout for Slots {
     }
 
     fn record_bytes(&self) -> usize {
-        Frame::length(self.frame.slots, self.frame.size)
+        self.frame.length
+    }
+
+    fn outline(&self) -> Outline {
+        let Frame { slots, size, .. } = self.frame;
+        let shape = vec![Some(slots), Some(size)];
+        let mut outline =
+            Outline::frames(Kind::Slots, shape, slots * size, Mask::length(slots), 2 * slots + 1);
+        outline.format.slots = slots;
+        outline
     }
 
     #[inline(always)]
@@ -86,20 +110,33 @@ impl Layout for Slots {
         if self.payload.take.is_none() && claim.bytes.end < data.len() {
             output.count("trimmed", 1);
         }
-        Ok(claim)
+        Ok(if self.holds_headers { Claim { bytes: 0..data.len(), ..claim } } else { claim })
+    }
+
+    fn claim_leader(&self, data: &[u8]) -> Option<Claim> {
+        Some(Claim { slot: LEADER, ..Claim::new(self.key.of(data)?, 0..data.len()) })
+    }
+
+    fn has_header(&self, _: &Part) -> bool {
+        self.holds_headers
     }
 
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32 {
         self.held.clear();
-        parts.for_each(|part| self.held.insert(part.slot as usize));
+        parts.filter_map(slot_of).for_each(|slot| self.held.insert(slot));
         (self.frame.slots - self.held.count) as u32
     }
 
     fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize) {
-        (parts.count(), self.frame.slots)
+        (parts.filter_map(slot_of).count(), self.frame.slots)
     }
 
-    fn emit(&mut self, due: &mut Due<'_>, cx: &mut Context<'_, '_>) -> usize {
+    fn emit<'a>(
+        &mut self,
+        columns: frame::Columns<'_>,
+        due: &mut Due<'_>,
+        cx: &mut Context<'a, '_>,
+    ) -> usize {
         let all = &mut due.sources.all;
         let first = due.parts.iter().copied().reduce(|first, id| {
             let [ours, theirs] = [&cx.store[first], &cx.store[id]];
@@ -111,23 +148,28 @@ impl Layout for Slots {
         });
         self.frame.meta = *cx.store.meta(first.expect("a key has a part"));
 
+        let payload = |id: Id, cx: &Context<'a, '_>| match self.holds_headers {
+            true => self.payload.again(cx.store.data(id), cx.store[id].tag as usize),
+            false => cx.store.data(id),
+        };
         for &id in due.parts.iter() {
-            let (source, slot) = (cx.store[id].source(), cx.store[id].slot as usize);
-            if due.gap.is_none() {
-                self.frame.put(id, cx);
-            } else if self.owners[slot] == Some(source as u16) {
-                all[source].collides |= !self.frame.put(id, cx);
-            } else {
-                self.guests.push(id);
+            let source = cx.store[id].source();
+            match slot_of(&cx.store[id]) {
+                None => self.frame.meta.join(cx.store.meta(id)),
+                Some(slot) if due.gap.is_none() => _ = self.frame.put(slot, id, payload, cx),
+                Some(slot) if self.owners[slot] == Some(source as u16) => {
+                    all[source].collides |= !self.frame.put(slot, id, payload, cx);
+                }
+                Some(slot) => self.guests.push((slot, id)),
             }
         }
-        for id in self.guests.drain(..) {
+        for (slot, id) in self.guests.drain(..) {
             let source = cx.store[id].source();
-            self.owners[cx.store[id].slot as usize].get_or_insert(source as u16);
-            all[source].collides |= !self.frame.put(id, cx);
+            self.owners[slot].get_or_insert(source as u16);
+            all[source].collides |= !self.frame.put(slot, id, payload, cx);
         }
         let missing = self.frame.missing();
-        self.frame.emit(self.key.wrap.key(due.position), due.gap, cx);
+        self.frame.emit(self.key.wrap.key(due.position), columns, due.gap, payload, cx);
         missing
     }
 

@@ -53,11 +53,6 @@ impl Part {
         self.source.into()
     }
 
-    #[inline]
-    pub fn length(&self) -> usize {
-        self.bytes.len()
-    }
-
     /// The position of its last key.
     #[inline]
     pub fn last(&self) -> Position {

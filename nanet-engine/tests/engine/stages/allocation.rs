@@ -43,6 +43,12 @@ fn steady_traffic_with_loss_disorder_and_restarts_allocates_nothing() {
     for stage in ["reorder:hold=1ms", "sort:hold=1ms", "merge:hold=1ms", assemble] {
         assert_steady(&[stage], &keyed);
     }
+    let by_offset = "assemble:key=u32be@0,at=u16be@4*6,last=u16be@4==2,hold=1ms,column.a=u8@3";
+    for array in ["array:type=u8,shape=17", "array:type=u12be,shape=-1x2,axes=1x0"] {
+        assert_steady(&[assemble, array], &keyed);
+        assert_steady(&[by_offset, array, "filter:keep=1"], &keyed);
+    }
+    assert_steady(&["array:type=i16be"], &keyed);
     assert_steady(&["filter:keep=u8@3%8>0", "strip:bytes=2"], &keyed);
     assert_steady(&["lz4-compress", "lz4-decompress"], &keyed);
     let events: Vec<_> = Beam::new(1).events().take(3000).collect();

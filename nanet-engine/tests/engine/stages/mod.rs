@@ -3,7 +3,9 @@
 mod advice;
 mod allocation;
 mod any_input;
+mod array;
 mod assemble;
+mod columns;
 mod fields;
 mod hits;
 mod lengths;
