@@ -3,7 +3,6 @@
 use std::str::FromStr;
 use std::time::Duration;
 
-use crate::channels::ChannelSet;
 use crate::error::{Error, Result};
 use crate::stage::Options;
 
@@ -41,10 +40,9 @@ impl FromStr for Fault {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let read = || {
-            let mut options = Options::parse(text, ChannelSet::default())?;
+        let fault = Options::read_all(text, |options| {
             let mut chance = |key| options.get::<Probability>(key).map(|p| p.unwrap_or_default().0);
-            let fault = Self {
+            Ok(Self {
                 drop: chance("drop")?,
                 duplicate: chance("duplicate")?,
                 reorder: chance("reorder")?,
@@ -52,10 +50,9 @@ impl FromStr for Fault {
                 delay: options.duration("delay")?.unwrap_or_default(),
                 seed: options.get("seed")?.unwrap_or_default(),
                 channel: options.get("channel")?,
-            };
-            options.refuse_unknown().map(|()| fault)
-        };
-        read().map_err(|error: Error| error.within(format!("`{text}` is not a fault")).help(FORM))
+            })
+        });
+        fault.map_err(|error| error.within(format!("`{text}` is not a fault")).help(FORM))
     }
 }
 

@@ -34,6 +34,14 @@ pub struct Options {
 }
 
 impl Options {
+    /// Has `read` take what it knows of `KEY=VALUE,...`, and refuses any other key.
+    #[doc(hidden)]
+    pub fn read_all<T>(text: &str, read: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        let mut options = Self::parse(text, ChannelSet::default())?;
+        let value = read(&mut options)?;
+        options.refuse_unknown().map(|()| value)
+    }
+
     pub(crate) fn parse(text: &str, channels: ChannelSet) -> Result<Self> {
         let mut given: Vec<(String, String)> = Vec::new();
         let (text, free_text) = split_off_free_text(text);
@@ -197,7 +205,7 @@ impl Options {
             return Ok(());
         };
         Err(Error::new(format!("unknown key `{key}`")).help(match self.asked.is_empty() {
-            true => "this stage takes no keys".into(),
+            true => "it takes no keys".into(),
             false => format!("its keys are {}", self.asked.join(", ")),
         }))
     }

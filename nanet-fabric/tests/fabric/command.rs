@@ -210,7 +210,7 @@ fn what_cannot_be_done_is_refused_with_a_remedy() {
         ),
         ("routes --topology irregular:switches=9,ports=2".into(), "cannot join 9 hosts"),
         ("routes --topology switch:ports=1025".into(), "over 1024 ports"),
-        ("routes --topology switch:size=4".into(), "has no key `size`"),
+        ("routes --topology switch:size=4".into(), "unknown key `size`"),
         ("routes --topology ring --routing mlid".into(), "need --topology fat-tree"),
         ("routes --topology ring --routing shortest".into(), "the routes can deadlock"),
         ("routes --topology ring --svg ./ring".into(), "would destroy an input"),

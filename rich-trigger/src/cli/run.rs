@@ -1,6 +1,5 @@
 //! `run`: the trigger, on a card.
 
-use std::fs;
 use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -11,7 +10,9 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clop::{ClopConfig, Device};
 use na62::m2egp;
+use nanet_engine::units;
 use nanet_output::{Claim, Policy};
+use nanet_sys::syscall::is_ignored;
 use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 
 use super::Finding;
@@ -64,10 +65,10 @@ pub struct Arguments {
     #[arg(long, value_name = "BYTES", default_value = "16k", value_parser = buffer_size)]
     size: usize,
     /// The gathering time: a buffer closes this long after its first event
-    #[arg(long, value_name = "D", default_value = "350us", value_parser = duration)]
+    #[arg(long, value_name = "D", default_value = "350us", value_parser = units::duration)]
     timeout: Duration,
     /// How soon an answer is due
-    #[arg(long, value_name = "D", default_value = "1ms", value_parser = duration)]
+    #[arg(long, value_name = "D", default_value = "1ms", value_parser = units::duration)]
     budget: Duration,
     /// Wait for buffers without sleeping, which needs a core of its own
     #[arg(long)]
@@ -88,7 +89,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let map = arguments.finding.map()?;
     let kernel = arguments.finding.kernel(&map)?;
     let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!ignores_hangup()).then_some(SIGHUP)) {
+    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, Arc::clone(&stop)).context("cannot catch signals")?;
     }
     let device = arguments.device.as_ref().map_or_else(Device::open_default, Device::open)?;
@@ -110,7 +111,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     } else {
         let worker = OnCpu { algorithm: arguments.finding.algorithm, map: &map };
         let mut workers = vec![worker; arguments.workers.into()];
-        trigger::run(device.register_all(arguments.clop())?, &mut workers, 1, outbox, &stop)
+        trigger::run(device.register(arguments.clop())?, &mut workers, 1, outbox, &stop)
     };
     let report = report.with_damage(damage().map(|damage| damage.since(earlier)));
     let text = if arguments.json { serde_json::to_string(&report)? } else { report.to_string() };
@@ -146,11 +147,11 @@ impl Arguments {
         let by_size = if self.size <= SMALL_BUFFER { GpuMemory::Host } else { GpuMemory::Device };
         let (ring, mapped) = match self.gpu_memory.unwrap_or(by_size) {
             GpuMemory::Host => {
-                let ring = device.register_all(config)?;
+                let ring = device.register(config)?;
                 let mapped = Arc::new(gpu.map(&ring)?);
                 (ring.into_any(), Some(mapped))
             }
-            GpuMemory::Device => (device.register_all_gpu(config, &gpu)?.into_any(), None),
+            GpuMemory::Device => (device.register_gpu(config, &gpu)?.into_any(), None),
         };
         let on_gpu = |stream| OnGpu { stream, mapped: mapped.clone() };
         let mut processors: Vec<_> = streams.into_iter().map(on_gpu).collect();
@@ -168,34 +169,8 @@ impl Arguments {
     }
 }
 
-/// Whether SIGHUP is ignored, as under `nohup`.
-fn ignores_hangup() -> bool {
-    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:"));
-    let ignored = ignored.and_then(|mask| u64::from_str_radix(mask.trim(), 16).ok());
-    ignored.is_some_and(|mask| mask & 1 << (SIGHUP - 1) != 0)
-}
-
 fn buffer_size(text: &str) -> Result<usize> {
-    let size = parse_size::Config::new().with_binary().parse_size(text);
-    let size = size.ok().context("write a size as 16384, 16k or 16KiB")?.try_into()?;
+    let size = units::size(text)?;
     ensure!(size >= m2egp::ROOM, "the longest event needs {} bytes", m2egp::ROOM);
     Ok(size)
-}
-
-/// `humantime` alone refuses `.1s`.
-fn duration(text: &str) -> Result<Duration> {
-    let zero = if text.starts_with('.') { "0" } else { "" };
-    Ok(humantime::parse_duration(&format!("{zero}{text}"))?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_duration_may_start_with_its_point() {
-        assert_eq!(duration(".35ms").ok(), Some(Duration::from_micros(350)));
-        assert!(duration("ms").is_err());
-    }
 }

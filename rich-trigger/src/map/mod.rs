@@ -3,11 +3,9 @@
 mod number;
 mod table;
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use na62::{BOARDS, CHANNELS_PER_BOARD};
 
 use crate::find::{Hit, Hits};
@@ -38,19 +36,15 @@ impl TubeMap {
     /// Reads a table with the columns `channel`, `x_mm` and `y_mm`.
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let mut bytes = Vec::new();
-            File::open(path)?.take(LARGEST_FILE + 1).read_to_end(&mut bytes)?;
-            ensure!(
-                bytes.len() as u64 <= LARGEST_FILE,
-                "it is over 16 MiB\nhelp: a map is a text table of at most {IDS} rows"
-            );
-            Self::parse(&bytes)
+            Self::parse(&nanet_table::load(path, LARGEST_FILE)?.with_context(|| {
+                format!("it is over 16 MiB\nhelp: a map is a text table of at most {IDS} rows")
+            })?)
         };
         read().with_context(|| format!("cannot read the map {}", path.display()))
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self> {
-        table::positions(&encoding_rs::UTF_8.decode(bytes).0).map(Self)
+        table::positions(&nanet_table::decode(bytes)).map(Self)
     }
 
     /// The longer side of the box that holds all tubes, in mm.

@@ -1,23 +1,22 @@
-//! Parses a map that was saved from a spreadsheet: it may have any of three separators, title lines
-//! above the header, and extra columns.
+//! Parses the table of a map, which may have extra columns.
+
+use std::iter;
 
 use anyhow::{Context, Result, bail, ensure};
-use csv::{ReaderBuilder, StringRecord};
+use nanet_table::{OPEN_QUOTATION, TOO_WIDE, Table, trim};
 
 use super::IDS;
 use super::number::DecimalMark;
 use crate::find::Hit;
 
 const COLUMNS: [&str; 3] = ["channel", "x_mm", "y_mm"];
-const SEPARATORS: [u8; 3] = *b",;\t";
 /// The limit on a coordinate, in mm, far beyond any disk. So `1,234` can only be a fraction.
 const FURTHEST: f64 = 1000.0;
 
-struct Header {
-    separator: u8,
+struct Header<'a> {
+    table: Table<'a>,
     /// Where each of [`COLUMNS`] is.
     places: [usize; 3],
-    width: usize,
 }
 
 struct Row {
@@ -27,8 +26,7 @@ struct Row {
 }
 
 pub fn positions(text: &str) -> Result<Box<[Option<Hit>]>> {
-    let text = text.replace("\r\n", "\n").replace('\r', "\n");
-    let rows = rows(&text)?;
+    let rows = rows(text)?;
     let mark = DecimalMark::of(
         rows.iter().flat_map(|row| row.cells[1..].iter().map(|cell| (row.line, cell.as_str()))),
     )?;
@@ -52,53 +50,36 @@ pub fn positions(text: &str) -> Result<Box<[Option<Hit>]>> {
 
 /// The rows that give a position.
 fn rows(text: &str) -> Result<Vec<Row>> {
-    let (header, header_line, body) = find_header(text)?;
-    let (mut reader, mut record) = (reader(body, header.separator), StringRecord::new());
-    let (mut rows, mut start, mut next_line) = (Vec::new(), 0, header_line + 1);
-    while reader.read_record(&mut record)? {
-        let source = &body[start..reader.position().byte() as usize];
-        let line = next_line + source.bytes().take_while(|&byte| byte == b'\n').count();
-        (start, next_line) = (start + source.len(), next_line + source.matches('\n').count());
-        if let Some(cells) = header.cells(&record).with_context(|| format!("line {line}"))? {
-            rows.push(Row { line, cells: cells.map(String::from) });
+    let (header, mut rows) = (find_header(text)?, Vec::new());
+    for row in header.table.rows() {
+        if let Some(cells) = header.cells(&row).with_context(|| format!("line {}", row.line))? {
+            rows.push(Row { line: row.line, cells: cells.map(String::from) });
         }
     }
     Ok(rows)
 }
 
-/// Returns the header, its line number and the text below it. A title may name all the columns too,
-/// so the header is the last such line above the rows.
-fn find_header(text: &str) -> Result<(Header, usize, &str)> {
-    let (mut found, mut nearest) = (None::<(Header, usize, &str)>, None::<(usize, Vec<&str>)>);
-    let mut below = text;
-    for (number, line) in (1..).zip(text.split_inclusive('\n')) {
-        below = &below[line.len()..];
-        if found.as_ref().is_some_and(|(header, ..)| header.is_followed_by(line)) {
+/// A title may name all the columns too, so the header is the last such line above the rows.
+fn find_header(text: &str) -> Result<Header<'_>> {
+    let (mut found, mut nearest) = (None::<Header<'_>>, None::<(usize, Vec<&str>)>);
+    let mut lines = (1..).zip(text.lines()).peekable();
+    for table in nanet_table::candidates(text, &["channel", "mm"]) {
+        let number = table.header.line;
+        let mut between = iter::from_fn(|| lines.next_if(|&(own, _)| own <= number));
+        if between.any(|(_, line)| found.as_ref().is_some_and(|header| header.could_hold(line))) {
             break;
         }
-        let line = line.trim_start_matches('#').to_ascii_lowercase();
-        if !["channel", "mm"].iter().any(|word| line.contains(word)) {
-            continue;
-        }
-        for separator in SEPARATORS {
-            let Some(Ok(record)) = reader(&line, separator).into_records().next() else { continue };
-            let names: Vec<_> = record.iter().map(heading).collect();
-            let places = COLUMNS.map(|column| names.iter().position(|name| name == column));
-            if let [Some(channel), Some(x), Some(y)] = places {
-                for column in COLUMNS {
-                    ensure!(
-                        names.iter().filter(|&name| name == column).count() == 1,
-                        "line {number} names the column {column} twice\nhelp: rename one"
-                    );
-                }
-                let header = Header { separator, places: [channel, x, y], width: names.len() };
-                found = Some((header, number, below));
+        let names: Vec<_> = table.header.cells().map(heading).collect();
+        let count = |column: &str| names.iter().filter(|&name| name == column).count();
+        let missing: Vec<_> = COLUMNS.into_iter().filter(|column| count(column) == 0).collect();
+        let places = COLUMNS.map(|column| names.iter().position(|name| name == column));
+        if let [Some(channel), Some(x), Some(y)] = places {
+            if let Some(column) = COLUMNS.into_iter().find(|column| count(column) > 1) {
+                bail!("line {number} names the column {column} twice\nhelp: rename one");
             }
-            let missing: Vec<_> =
-                COLUMNS.into_iter().filter(|&c| names.iter().all(|name| name != c)).collect();
-            if missing.len() < nearest.as_ref().map_or(COLUMNS.len(), |(_, most)| most.len()) {
-                nearest = Some((number, missing));
-            }
+            found = Some(Header { table, places: [channel, x, y] });
+        } else if missing.len() < nearest.as_ref().map_or(COLUMNS.len(), |(_, most)| most.len()) {
+            nearest = Some((number, missing));
         }
     }
     if let Some(found) = found {
@@ -111,16 +92,6 @@ fn find_header(text: &str) -> Result<(Header, usize, &str)> {
         "{cause}\nhelp: save it as text, with the columns channel, x_mm and y_mm \
          separated by commas, semicolons or tabs"
     )
-}
-
-fn reader(text: &str, separator: u8) -> csv::Reader<&[u8]> {
-    let mut builder = ReaderBuilder::new();
-    builder.delimiter(separator).has_headers(false).flexible(true).from_reader(text.as_bytes())
-}
-
-/// Trims a cell. The CSV reader leaves quotation marks in if a space comes before them.
-fn cell(text: &str) -> &str {
-    text.trim().trim_matches('"').trim()
 }
 
 /// A column's name as [`COLUMNS`] spells it, be it written `X (mm)` or `x [mm]`.
@@ -137,22 +108,19 @@ fn looks_like_a_number(text: &str) -> bool {
     text.trim_start_matches(['-', '+', '\u{2212}', '.']).starts_with(|c: char| c.is_ascii_digit())
 }
 
-impl Header {
+impl Header<'_> {
     /// Whether `line` could be one of its rows.
-    fn is_followed_by(&self, line: &str) -> bool {
-        let cells = line.split(char::from(self.separator)).map(cell);
+    fn could_hold(&self, line: &str) -> bool {
+        let cells = line.split(char::from(self.table.separator)).map(trim);
         cells.filter(|text| looks_like_a_number(text)).count() >= COLUMNS.len()
     }
 
     /// A row's cells in the order of [`COLUMNS`], unless it gives no position.
-    fn cells<'a>(&self, record: &'a StringRecord) -> Result<Option<[&'a str; 3]>> {
-        let mut swallowed = record.iter().flat_map(|text| text.lines().skip(1));
-        ensure!(
-            !swallowed.any(|line| self.is_followed_by(line)),
-            "a quotation mark is not closed\nhelp: close it, or remove it"
-        );
-        let cells = self.places.map(|place| record.get(place).map_or("", cell));
-        if record.get(0).is_some_and(|first| cell(first).starts_with('#')) {
+    fn cells<'a>(&self, row: &'a nanet_table::Row) -> Result<Option<[&'a str; 3]>> {
+        let Table { separator, header, .. } = &self.table;
+        ensure!(!row.swallowed_lines().any(|line| self.could_hold(line)), OPEN_QUOTATION);
+        let cells = self.places.map(|place| row.cell(place));
+        if row.cell(0).starts_with('#') {
             ensure!(
                 !cells.into_iter().all(looks_like_a_number),
                 "it starts with # as a comment does, yet has all three numbers\n\
@@ -163,20 +131,16 @@ impl Header {
         let repeats_header = cells.iter().zip(COLUMNS).all(|(a, b)| heading(a) == b);
         // A channel without a tube, or a row without any of the three.
         let has_no_position = cells[1..] == ["", ""]
-            && (cells[0].is_empty() || is_whole(cells[0]) && record.len() > 1);
+            && (cells[0].is_empty() || is_whole(cells[0]) && row.width() > 1);
         if repeats_header || has_no_position {
             return Ok(None);
         }
         // Unquoted decimal commas split each number in two, even if the extra cells are empty.
-        let may_be_split = self.separator == b','
-            && record.len() > self.width
+        let may_be_split = *separator == b','
+            && row.width() > header.width()
             && cells.into_iter().all(is_whole)
-            && record.iter().map(cell).filter(|text| is_whole(text)).count() > COLUMNS.len();
-        ensure!(
-            !may_be_split && record.iter().skip(self.width).all(|text| cell(text).is_empty()),
-            "it has more cells than the header\n\
-             help: name every column; with decimal commas, separate the columns by semicolons"
-        );
+            && row.cells().filter(|text| is_whole(text)).count() > COLUMNS.len();
+        ensure!(!may_be_split && !row.is_wider_than(header), TOO_WIDE);
         Ok(Some(cells))
     }
 }
