@@ -6,6 +6,8 @@ use crate::error::{Error, Result};
 
 /// The deadline that stands for none.
 pub const NEVER: u64 = u64::MAX;
+/// How soon a live card tries again, where a ring or a link had no room.
+pub const RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
 /// `65536`, `64k` or `64KiB`. The multiples are binary.
 pub fn size(text: &str) -> Result<usize> {

@@ -83,7 +83,7 @@ impl OpenCard {
             .map(|(channel, declared)| counters::Channel {
                 channel,
                 spec: declared.spec.to_string(),
-                link: declared.spec.link().into(),
+                link: declared.spec.link(),
                 ..Default::default()
             })
             .collect();

@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use nanet_engine::counters::Link;
 use nanet_engine::units;
 use nanet_sys::output::is_dash;
 use nanet_sys::socket::socket_address;
@@ -36,11 +37,11 @@ pub enum Spec {
 }
 
 impl Spec {
-    pub fn link(&self) -> &'static str {
+    pub fn link(&self) -> Link {
         match self {
-            Self::Xdp { .. } => "xdp",
-            Self::Udp { .. } => "udp",
-            Self::Pcap { .. } => "pcap",
+            Self::Xdp { .. } => Link::Xdp,
+            Self::Udp { .. } => Link::Udp,
+            Self::Pcap { .. } => Link::Pcap,
         }
     }
 
@@ -164,7 +165,7 @@ impl Display for Spec {
             Self::Udp { address } => (address, &[]),
             Self::Pcap { file, ports, .. } => (&file.display(), ports),
         };
-        write!(out, "{}:{source}", self.link())?;
+        write!(out, "{}:{source}", <&str>::from(self.link()))?;
         if let Self::Pcap { only: Some(interface), .. } = self {
             write!(out, "@{interface}")?;
         }

@@ -2,7 +2,7 @@
 
 use clop_abi::control::Reply;
 use clop_abi::layout::MAX_BUFFER_SIZE;
-use nanet_engine::counters::{Channel, Ledger, Stage};
+use nanet_engine::counters::{Channel, Ledger, Link, Stage};
 
 /// The buffer for records of no fixed length.
 const USUAL_SIZE: usize = 1 << 20;
@@ -17,7 +17,7 @@ pub fn welcome(ledger: &Ledger) -> Reply {
         channels: ledger.channels.len() as u16,
         threads: ledger.threads.iter().map(|thread| thread.channels.clone()).collect(),
         sizes: ledger.channels.iter().map(size).collect(),
-        is_live: ledger.channels.iter().any(|channel| channel.link != "pcap"),
+        is_live: ledger.channels.iter().any(|channel| channel.link != Link::Pcap),
     }
 }
 

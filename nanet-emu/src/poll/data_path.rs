@@ -4,6 +4,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use nanet_engine::counters::Ledger;
+use nanet_engine::units::RETRY_INTERVAL;
 
 use super::handle::PollHandle;
 use super::thread::PollThread;
@@ -14,7 +15,6 @@ use crate::link::health::Health;
 /// How long a stopping card waits for its applications to make room: in all, and since they last did.
 const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 const LONGEST_STALL: Duration = Duration::from_secs(1);
-const FLUSH_INTERVAL: Duration = Duration::from_micros(200);
 
 pub struct DataPath {
     /// First, so that on a drop the XDP program is detached before its sockets close.
@@ -70,7 +70,7 @@ impl DataPath {
             match left.reduce(u64::wrapping_add) {
                 None => return,
                 now if now != progress => (progress, moved) = (now, Instant::now()),
-                Some(_) => thread::sleep(FLUSH_INTERVAL),
+                Some(_) => thread::sleep(RETRY_INTERVAL),
             }
         }
     }
@@ -97,21 +97,18 @@ impl DataPath {
         self.threads.iter().flat_map(own).flatten().collect()
     }
 
-    /// Adds all counts to `ledger`. Also returns the longest that this held up a poll thread.
-    pub fn report(&self, mut ledger: Ledger) -> Result<(Ledger, Duration)> {
-        let mut longest = Duration::ZERO;
+    /// Adds all counts to `ledger`.
+    pub fn report(&self, mut ledger: Ledger) -> Result<Ledger> {
         for thread in &self.threads {
             // The spent queue of early records is freed here, which is too slow for the thread.
-            let (records, _spent);
-            (ledger, records, _spent, longest) = thread.call(move |thread| {
-                let (start, now) = (Instant::now(), thread.engine.now());
-                thread.report(&mut ledger);
-                let router = &mut thread.engine.router;
-                (ledger, router.snapshot(), router.take_spent(now), longest.max(start.elapsed()))
+            let (snapshot, _spent);
+            (snapshot, _spent, ledger) = thread.call(move |thread| {
+                let now = thread.engine.now();
+                (thread.report(&mut ledger), thread.engine.router.take_spent(now), ledger)
             })?;
-            records.report(&mut ledger);
+            snapshot.report(&mut ledger);
         }
         self.diversions.iter().for_each(|diversion| diversion.report(&mut ledger));
-        Ok((ledger, longest))
+        Ok(ledger)
     }
 }

@@ -40,7 +40,7 @@ pub struct PollHandle {
 
 impl PollHandle {
     pub fn spawn(state: PollThread) -> Result<Self> {
-        let flags = EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE;
+        let flags = EventfdFlags::CLOEXEC | EventfdFlags::SEMAPHORE | EventfdFlags::NONBLOCK;
         let waiting = Arc::new(eventfd(0, flags).cannot("make an eventfd")?);
         let [quit, is_over, is_blocked] = [false; 3].map(AtomicBool::new);
         let shared = Arc::new(Shared { waiting, quit, is_over, is_blocked });
@@ -94,10 +94,9 @@ impl PollHandle {
     }
 
     fn post(&self, job: Job) {
-        // The eventfd is written first, so that the thread's read of it never blocks. Sending fails
-        // only if the thread has died, which the caller learns from the dropped reply.
-        let _ = rustix::io::write(&self.shared.waiting, &1_u64.to_ne_bytes());
+        // Sending fails only if the thread has died, which the caller learns from the dropped reply.
         let _ = self.jobs.send(job);
+        let _ = rustix::io::write(&self.shared.waiting, &1_u64.to_ne_bytes());
     }
 }
 
@@ -126,13 +125,18 @@ fn pin(cpu: usize) -> Result<()> {
 
 fn run(mut thread: PollThread, inbox: &Receiver<Job>, shared: &Shared) {
     let mut sleeper = Sleeper::new(Arc::clone(&shared.waiting));
+    // Jobs that are done, and still counted in the eventfd. One can be done before it is announced.
+    let mut counted = 0;
     while !shared.quit.load(Ordering::Relaxed) {
         thread.poll_once(&mut sleeper);
         if !inbox.is_empty()
             && let Ok(job) = inbox.try_recv()
         {
             job(&mut thread);
-            let _ = rustix::io::read(&shared.waiting, &mut [0; 8]);
+            counted += 1;
+        }
+        if counted > 0 && rustix::io::read(&shared.waiting, &mut [0; 8]).is_ok() {
+            counted -= 1;
         }
         if thread.has_ended() {
             shared.is_over.store(true, Ordering::Relaxed);

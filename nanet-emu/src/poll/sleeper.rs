@@ -4,12 +4,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nanet_engine::units::RETRY_INTERVAL;
 use nanet_sys::poll_set::PollSet;
 
 use super::transmit::Transmit;
-
-/// The longest sleep while a datagram waits for a neighbour, or for room on its link.
-const SEND_RETRY_INTERVAL: Duration = Duration::from_micros(200);
 
 pub struct Sleeper {
     /// Readable while a job is waiting.
@@ -38,15 +36,10 @@ impl Sleeper {
         if !transmit.serve(now) {
             self.set.add(transmit.doorbells().chain([self.jobs.as_fd()]));
             self.set.wait(if transmit.is_held_up() {
-                timeout.min(SEND_RETRY_INTERVAL)
+                timeout.min(RETRY_INTERVAL)
             } else {
                 timeout
             });
-            // A job is announced before it is sent. Under real-time priority on one core, its
-            // sender could otherwise never get from the one to the other.
-            if self.set.woken().last() == Some(true) {
-                std::thread::yield_now();
-            }
         }
         transmit.disarm(self.set.woken().skip(self.callers));
     }

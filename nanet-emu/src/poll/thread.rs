@@ -7,7 +7,7 @@ use clop_abi::layout::Ending;
 use clop_abi::send_queue::MAX_SLOTS;
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{self, Ledger};
-use nanet_engine::engine::Engine;
+use nanet_engine::engine::{Engine, Snapshot};
 use nanet_engine::record::BATCH;
 use nanet_engine::router::Route;
 use nanet_engine::units::NEVER;
@@ -241,9 +241,9 @@ impl PollThread {
         }
     }
 
-    /// Adds all counts but the router's, which the caller takes a snapshot of.
-    pub fn report(&mut self, ledger: &mut Ledger) {
-        self.engine.report_without_router(ledger);
+    /// Adds all counts but those of the snapshot, which the caller adds.
+    pub fn report(&mut self, ledger: &mut Ledger) -> Snapshot {
+        let snapshot = self.engine.snapshot(ledger);
         self.transmit.report(ledger);
         match &mut self.source {
             Source::Live(live) => live.report(ledger),
@@ -259,6 +259,7 @@ impl PollThread {
             tlb_hits: tlb.hits,
             tlb_misses: tlb.misses,
         });
+        snapshot
     }
 
     fn end(&mut self, outcome: Result<()>) {

@@ -3,32 +3,28 @@
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::IntoStaticStr;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Channel {
     pub channel: u16,
     pub spec: String,
-    pub link: String,
+    pub link: Link,
     /// The receive mode that the kernel granted.
     pub mode: String,
     /// Why the channel is not in a faster mode.
     pub mode_reason: Option<String>,
     pub queues: usize,
     /// The mode of each queue of an xdp channel.
-    #[serde(default)]
     pub queue_modes: Vec<QueueMode>,
     /// How often a zero-copy queue ran out of frames. The NIC may not count what it then drops.
-    #[serde(default)]
     pub overruns: u64,
     /// How many of an xdp channel's `received` came through the kernel's stack, to a UDP socket.
-    #[serde(default)]
     pub by_kernel: u64,
     /// Datagrams to an xdp channel's ports that were left to the kernel, since they were for
     /// another address or group. Outside the sums.
-    #[serde(default)]
     pub foreign: u64,
     /// Packets that a capture shows again on another interface, or in the other direction.
-    #[serde(default)]
     pub copies: u64,
     pub received: u64,
     pub accepted: u64,
@@ -36,15 +32,24 @@ pub struct Channel {
     pub unfinished: bool,
     /// Payload bytes accepted.
     pub bytes: u64,
-    #[serde(default)]
     pub state: State,
     /// Why the channel is not up, and the remedy.
     pub problem: Option<String>,
     /// How often the channel has gone down.
-    #[serde(default)]
     pub outages: u64,
     /// The receive buffer of each of the channel's UDP sockets, in bytes as the kernel reports it.
     pub socket_buffer: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, IntoStaticStr)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Link {
+    Xdp,
+    Udp,
+    /// A capture, or a test's script.
+    #[default]
+    Pcap,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]

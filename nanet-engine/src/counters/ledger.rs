@@ -21,7 +21,6 @@ pub struct Ledger {
     pub stages: Vec<Stage>,
     pub clops: Vec<Clop>,
     pub threads: Vec<Thread>,
-    #[serde(default)]
     pub faults: Vec<Faults>,
     pub recording: Option<Recording>,
 }
@@ -43,10 +42,8 @@ pub struct Records {
     pub pending: u64,
     pub dropped: Counts,
     /// Of those `unmatched`, the ones on a channel that an application was reading.
-    #[serde(default)]
     pub left_out: u64,
     /// The length of the longest that was `too_large`.
-    #[serde(default)]
     pub too_large_bytes: usize,
     #[serde(skip)]
     pub absences: Absences,
@@ -110,9 +107,7 @@ pub struct Clop {
     pub events: u64,
     pub bytes: u64,
     /// Buffers that have closed, and that the application has not released.
-    #[serde(default)]
     pub occupied: usize,
-    #[serde(default)]
     pub latency_ns: Latency,
 }
 
@@ -123,10 +118,8 @@ pub struct Latency {
     pub p99: u64,
     pub p999: u64,
     pub max: u64,
-    #[serde(default)]
     pub sum: u64,
     /// How many buffers took at most each of some fixed times.
-    #[serde(default)]
     pub at_most: BTreeMap<u64, u64>,
 }
 

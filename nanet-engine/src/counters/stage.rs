@@ -39,7 +39,6 @@ pub struct Stage {
     /// What its records are.
     #[serde(flatten)]
     pub format: Format,
-    #[serde(default)]
     pub warnings: Vec<Warning>,
 }
 

@@ -13,8 +13,8 @@ use crate::channels::ChannelSet;
 use crate::counters::{self, DatagramLoss, Ledger, Tally};
 use crate::impair::Impairments;
 use crate::rdma::Shortage;
-use crate::router::Router;
-use crate::stage::Chain;
+use crate::router::{self, Router};
+use crate::stage::{self, Chain};
 use crate::units::NEVER;
 
 /// Where a channel's datagrams go first: the index of a chain, or one of the constants. An enum
@@ -225,12 +225,11 @@ impl Engine {
 
     /// Adds the engine's counters to `ledger`. The links add `received` themselves.
     pub fn report(&self, ledger: &mut Ledger) {
-        self.report_without_router(ledger);
-        self.router.snapshot().report(ledger);
+        self.snapshot(ledger).report(ledger);
     }
 
-    /// [`Self::report`], less the part that grows with the CLOPs, which a snapshot can add later.
-    pub fn report_without_router(&self, ledger: &mut Ledger) {
+    /// The quick part of [`Self::report`]. What grows with the CLOPs and the sources is only copied.
+    pub fn snapshot(&self, ledger: &mut Ledger) -> Snapshot {
         let mut pass = counters::Stage { name: "pass".into(), ..Default::default() };
         for channel in self.channels.iter() {
             let Input { next, mut accepted, mut bytes, .. } = self.inputs[usize::from(channel)];
@@ -253,16 +252,25 @@ impl Engine {
         self.impairments.report(ledger);
         self.mirror.iter().for_each(|mirror| mirror.report(ledger));
         ledger.stages.extend((!pass.channels.is_empty()).then_some(pass));
-        ledger.stages.extend(self.stages());
+        let stages = self.chains.iter().flat_map(Chain::snapshot).collect();
+        Snapshot { router: self.router.snapshot(), stages }
     }
 
     /// Whether any stage can tell that data is missing.
     pub fn sees_gaps(&self) -> bool {
         self.chains.iter().any(Chain::sees_gaps)
     }
+}
 
-    /// The ledger's entry for each stage but `pass`.
-    pub fn stages(&self) -> impl Iterator<Item = counters::Stage> {
-        self.chains.iter().flat_map(Chain::report)
+/// What [`Engine::snapshot`] has left for another thread to add to the ledger.
+pub struct Snapshot {
+    router: router::Snapshot,
+    stages: Vec<stage::Snapshot>,
+}
+
+impl Snapshot {
+    pub fn report(self, ledger: &mut Ledger) {
+        ledger.stages.extend(self.stages.into_iter().map(stage::Snapshot::report));
+        self.router.report(ledger);
     }
 }

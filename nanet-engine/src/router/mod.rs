@@ -20,12 +20,10 @@ use crate::counters::Absences;
 use crate::protocol::HeaderSum;
 use crate::rdma::{Account, Backlog, Clop, Shortage, Tlb};
 use crate::record::{BATCH, Meta, Pieces, Record, Routable};
-use crate::units::NEVER;
+use crate::units::{NEVER, RETRY_INTERVAL, nanoseconds};
 
 /// A wakeup is put off for this long at most, and for the batch that is then under way.
 const WAKEUP_DELAY_NS: u64 = 100_000;
-/// How soon a live card looks again at a full ring, for which it has records.
-const RETRY_NS: u64 = 200_000;
 
 /// What an application gets that leaves the size of its buffers to the card.
 const DEFAULT_BUFFER: usize = 1 << 20;
@@ -280,7 +278,7 @@ impl Router {
 
     /// When to ask for [room](Self::room) again. A replay's clock stands still meanwhile.
     pub(crate) fn retry_at(&self, now: u64) -> u64 {
-        if self.shortage == Shortage::Wait { now } else { now + RETRY_NS }
+        if self.shortage == Shortage::Wait { now } else { now + nanoseconds(RETRY_INTERVAL) }
     }
 
     /// Says whether stages and timeouts wait for an application that is behind, as they do at
@@ -432,7 +430,7 @@ impl Router {
         &self.tlb
     }
 
-    pub fn snapshot(&self) -> Snapshot {
+    pub(crate) fn snapshot(&self) -> Snapshot {
         let route = |Route { clop, filter, channels, pid, .. }: &Route| RouteSnapshot {
             clop: clop.snapshot(),
             channels: *channels,

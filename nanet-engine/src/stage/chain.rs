@@ -2,7 +2,7 @@
 
 use clop_abi::format::Format;
 
-use super::{Meta, Record, Report, Stage};
+use super::{Meta, Record, Report, Snapshot, Stage};
 use crate::channels::ChannelSet;
 use crate::counters::{self, Counts};
 use crate::record::Pieces;
@@ -255,7 +255,7 @@ impl Chain {
         self.steps.iter().any(|step| step.stage.sees_gaps())
     }
 
-    pub(crate) fn report(&self) -> impl Iterator<Item = counters::Stage> {
+    pub(crate) fn snapshot(&self) -> impl Iterator<Item = Snapshot> {
         self.steps.iter().map(|Step { name, format, stage, counts, .. }| {
             let mut entry = counters::Stage {
                 name: name.clone(),
@@ -267,8 +267,10 @@ impl Chain {
                 counters: counts.counters.counts(),
                 ..Default::default()
             };
-            stage.report(&mut Report(&mut entry));
-            entry
+            let mut report = Report(&mut entry, None);
+            stage.report(&mut report);
+            let rest = report.1;
+            Snapshot(entry, rest)
         })
     }
 }

@@ -75,7 +75,7 @@ pub trait Stage: Send {
         true
     }
 
-    /// Adds to the stage's entry in the ledger. This is off the data path, and may allocate.
+    /// Adds to the stage's entry in the ledger. It runs between two batches, and may allocate.
     fn report(&self, _report: &mut Report<'_>) {}
 }
 
@@ -83,7 +83,21 @@ pub trait Stage: Send {
 const MAX_WARNINGS: usize = 16;
 
 /// A stage's entry in the ledger.
-pub struct Report<'a>(&'a mut counters::Stage);
+pub struct Report<'a>(&'a mut counters::Stage, Option<Rest>);
+
+/// Completes an entry from numbers that were copied, on the thread that reads the ledger.
+type Rest = Box<dyn FnOnce(&mut Report<'_>) + Send>;
+
+/// A stage's counters at one moment. Taking it is quick; [`Self::report`] need not be.
+pub(crate) struct Snapshot(counters::Stage, Option<Rest>);
+
+impl Snapshot {
+    pub(crate) fn report(self) -> counters::Stage {
+        let Self(mut entry, rest) = self;
+        rest.into_iter().for_each(|rest| rest(&mut Report(&mut entry, None)));
+        entry
+    }
+}
 
 impl Report<'_> {
     /// Says how many records, or parts of them, are waiting inside the stage.
@@ -94,6 +108,11 @@ impl Report<'_> {
     /// Gives a total for one sender, board or other source.
     pub fn source(&mut self, source: impl std::fmt::Display, counter: &str, total: u64) {
         counters::add(self.0.sources.entry(source.to_string()).or_default(), counter, total);
+    }
+
+    /// Leaves the slow part of the entry, such as the sources' names, to the ledger's reader.
+    fn defer(&mut self, rest: impl FnOnce(&mut Report<'_>) + Send + 'static) {
+        self.1 = Some(Box::new(rest));
     }
 
     /// Tells the operator what a source did, and the remedy.

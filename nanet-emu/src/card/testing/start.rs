@@ -34,7 +34,7 @@ pub fn start(
         channel,
         spec: "test".into(),
         // Applications tell by this name that the card's clock is not the host's.
-        link: "pcap".into(),
+        link: counters::Link::Pcap,
         mode: "test".into(),
         queues: 1,
         ..Default::default()

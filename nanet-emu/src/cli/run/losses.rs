@@ -89,12 +89,13 @@ impl Losses {
     fn so_far(&self, ledger: &Ledger, is_rest_unwanted: bool) -> Vec<Loss> {
         let mut losses = Vec::new();
         let mut add = |place: &str, counts: Counts, advice: Advice| {
-            losses.extend(counts.into_iter().filter(|&(_, count)| count > 0).map(
-                |(name, count)| {
-                    let advice = advice(&name).map(String::from);
-                    Loss { count, kind: format!("{name} {place}"), advice }
-                },
-            ));
+            for (name, count) in counts.into_iter().filter(|&(_, count)| count > 0) {
+                losses.push(Loss {
+                    count,
+                    kind: format!("{name} {place}"),
+                    advice: advice(&name).map(String::from),
+                });
+            }
         };
         let only = |counts: &Counts, keep: &dyn Fn(&str) -> bool| -> Counts {
             counts.clone().into_iter().filter(|(name, _)| keep(name)).collect()
@@ -114,15 +115,18 @@ impl Losses {
             counts.extend(only(&stage.counters, &|name| DAMAGE.contains(&name)));
             add(&format!("in {}", stage.name), counts, stage_advice);
         }
-        add("records", self.lost_records(ledger, is_rest_unwanted), RecordLoss::advice);
+        let mut records = self.lost_records(ledger, is_rest_unwanted);
+        let too_large = records.remove_entry::<str>(RecordLoss::TooLarge.into());
+        add("records", records, RecordLoss::advice);
         add("in transmit", ledger.transmit.dropped.clone(), SendLoss::advice);
         if let Some(recording) = &ledger.recording {
             add("in the recording", recording.dropped.clone(), RecordingLoss::advice);
         }
-
-        let too_large = losses.iter_mut().find(|loss| loss.kind == "too_large records");
-        if let Some(Loss { advice: Some(advice), .. }) = too_large {
-            *advice += &format!("; the longest had {} bytes", ledger.records.too_large_bytes);
+        if let Some((name, count @ 1..)) = too_large {
+            let longest = ledger.records.too_large_bytes;
+            let advice = RecordLoss::advice(&name)
+                .map(|own| format!("{own}; the longest had {longest} bytes"));
+            losses.push(Loss { count, kind: format!("{name} records"), advice });
         }
         losses
     }

@@ -15,7 +15,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use log::{debug, info, warn};
-use nanet_engine::counters::{Ledger, State};
+use nanet_engine::counters::{Ledger, Link, State};
 use nanet_engine::units;
 use nanet_sys::output::{self, Claim, Policy};
 use nanet_sys::privilege::Invoker;
@@ -223,7 +223,7 @@ fn announce(card: &ReadyCard, config: &Config, is_alone: bool) {
     for channel in card.channels() {
         let queues =
             if channel.queues > 1 { format!(", {} queues", channel.queues) } else { String::new() };
-        let buffer = (channel.socket_buffer.filter(|_| channel.link == "udp"))
+        let buffer = (channel.socket_buffer.filter(|_| channel.link == Link::Udp))
             .map(|size| format!(", {} buffer", units::show_size(size)))
             .unwrap_or_default();
         info!(

@@ -99,7 +99,7 @@ impl Page {
     fn channels(&mut self, ledger: &Ledger) -> Result<()> {
         for entry in &ledger.channels {
             let channel = ("channel", &*entry.channel.to_string());
-            let about = [channel, ("spec", &entry.spec), ("link", &entry.link), ("mode", &entry.mode)];
+            let about = [channel, ("spec", &entry.spec), ("link", entry.link.into()), ("mode", &entry.mode)];
             self.gauge("channel_info", "What each channel is.", &about, 1.0)?;
             self.count("channel_received", "Datagrams from the link.", &[channel], entry.received)?;
             self.count("channel_accepted", "Datagrams for the stages.", &[channel], entry.accepted)?;

@@ -67,8 +67,10 @@ pub trait Keyed: Send {
 
     fn report(&self, _report: &mut Report<'_>) {}
 
-    /// Adds to a source's row.
-    fn report_source(&self, _source: &Source, _name: &str, _report: &mut Report<'_>) {}
+    /// How much a source has failed to send, if the format itself tells.
+    fn missing_from(&self, _source: &Source) -> Option<u64> {
+        None
+    }
 }
 
 /// A key that is going out.

@@ -15,6 +15,7 @@ pub const TICKS: usize = 4;
 pub const MAX_WINDOW: Position = 1 << 16;
 pub const ANY_PARTS: u32 = u32::MAX;
 
+#[derive(Clone, Copy)]
 pub struct Rules {
     pub wrap: Wrap,
     /// By how much the key rises from one record to the next, if keys can be missing.

@@ -17,7 +17,7 @@ use super::order::{
     ANY_PARTS, By, Claim, Context, Due, Group, Id, Keyed, Needs, Ordered, Origin, Part, Position,
     Rules, Source, Sources, Wrap,
 };
-use super::{Options, Output, Record, Report, Stage};
+use super::{Options, Output, Record, Stage};
 use crate::error::Result;
 
 const HOLD: Duration = Duration::from_millis(20);
@@ -157,7 +157,7 @@ impl Keyed for Rich {
         self.builder.outbox.send(output);
     }
 
-    fn report_source(&self, source: &Source, name: &str, report: &mut Report<'_>) {
-        report.source(name, "missing", self.boards[source.origin.stream as usize].missing);
+    fn missing_from(&self, source: &Source) -> Option<u64> {
+        Some(self.boards[source.origin.stream as usize].missing)
     }
 }
