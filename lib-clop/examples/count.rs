@@ -9,7 +9,7 @@ use clop::{ClopConfig, Device};
 fn main() -> Result<(), clop::Error> {
     let device = Device::open_default()?;
     let config = ClopConfig::default().timeout(Duration::from_micros(350));
-    let mut ring = device.register_all(config)?;
+    let mut ring = device.register(config)?;
 
     while let Some(buffer) = ring.wait()? {
         let event = buffer.event();

@@ -27,7 +27,7 @@ fn add(total: &mut Histogram, part: &Histogram) {
 }
 
 fn run() -> Result<(), Failure> {
-    let mut ring = Device::open_default()?.register_all(ClopConfig::default())?;
+    let mut ring = Device::open_default()?.register(ClopConfig::default())?;
     let mut histograms = vec![vec![0; 1 << 16]; thread::available_parallelism()?.get()];
     let total = Workers::new(&mut histograms).map_reduce(&mut ring, count, add)?;
 

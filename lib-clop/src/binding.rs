@@ -47,8 +47,6 @@ pub enum WaitError {
         position: Option<usize>,
         /// What happened.
         error: Error,
-        /// For [`Error::LinkFailed`], the card's own words for it.
-        why: Option<String>,
     },
 }
 
@@ -77,11 +75,6 @@ impl SharedRing {
     /// The totals so far.
     pub fn totals(&self) -> Totals {
         self.meter.totals()
-    }
-
-    /// How many buffers its CLOPs have together.
-    pub fn buffers(&self) -> usize {
-        self.meter.0.iter().map(|clop| clop.geometry().buffers).sum()
     }
 
     /// How many buffers one of its CLOPs has.
@@ -115,11 +108,8 @@ pub fn wait_any(
 ) -> Result<Poll<(usize, AnyBuffer)>, WaitError> {
     let mut guards = PerClop::new();
     for (at, ring) in shared.iter().enumerate() {
-        refuse_in_child(ring.fork).map_err(|error| WaitError::Ring {
-            position: Some(at),
-            error,
-            why: None,
-        })?;
+        refuse_in_child(ring.fork)
+            .map_err(|error| WaitError::Ring { position: Some(at), error })?;
         guards.push(ring.try_lock()?);
     }
     let mut rings: PerClop<_> = guards.iter_mut().filter_map(|guard| guard.as_mut()).collect();
@@ -135,9 +125,7 @@ pub fn wait_any(
             Ok(outcome) => return Ok(outcome),
             Err(error) => {
                 let position = rings.iter().position(|ring| ring.has_failed());
-                let failed = position.filter(|_| matches!(error, Error::LinkFailed));
-                let why = failed.and_then(|at| rings[at].failure());
-                return Err(WaitError::Ring { position, error, why });
+                return Err(WaitError::Ring { position, error });
             }
         }
     }

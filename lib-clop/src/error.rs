@@ -22,12 +22,10 @@ pub enum Error {
     /// The card has gone without ending the stream. Held buffers stay valid.
     #[error("the card is gone\nhelp: start it again, then open the device and register anew")]
     CardGone,
-    /// The card ended the stream early, after delivering all that it had.
-    /// [`Ring::failure`](crate::Ring::failure) gives the cause.
-    #[error(
-        "the card ended the stream because a link failed\nhelp: its own output names the cause, and `nanet-emu stats` the channels that are left"
-    )]
-    LinkFailed,
+    /// The card ended the stream early, after delivering all that it had. The text has the channel,
+    /// the cause and the remedy.
+    #[error("the card ended the stream because a link failed: {0}")]
+    LinkFailed(String),
     /// A transmitter's queue has no free slot. The datagram was not taken.
     #[error("the send queue is full\nhelp: try again shortly, or give the transmitter more slots")]
     QueueFull,

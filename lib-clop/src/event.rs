@@ -13,7 +13,7 @@ use zerocopy::{FromBytes, Immutable, KnownLayout};
 #[non_exhaustive]
 pub struct Event {
     /// Which of the ring's CLOPs the buffer belongs to, counted from 0. Only a ring from
-    /// [`Device::register_all`](crate::Device::register_all) can have several.
+    /// [`Device::register`](crate::Device::register) can have several.
     pub clop: usize,
     /// Counts this CLOP's buffers from 0, without gaps.
     pub sequence: u64,

@@ -11,7 +11,7 @@
 //!
 //! let device = Device::open_default()?;
 //! let config = ClopConfig::default().timeout(Duration::from_micros(350));
-//! let mut ring = device.register_all(config)?;
+//! let mut ring = device.register(config)?;
 //! while let Some(buffer) = ring.wait()? {
 //!     trigger(buffer.data());
 //! } // dropping a buffer releases it

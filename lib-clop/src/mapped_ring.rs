@@ -1,5 +1,4 @@
 //! A host ring that kernels read in place.
-#![allow(unsafe_code)]
 
 use crate::cuda::MEMHOSTREGISTER_DEVICEMAP;
 use crate::gpu::{Gpu, PageLock};
@@ -20,12 +19,7 @@ impl Gpu {
     pub fn map(&self, ring: &Ring) -> Result<MappedRing, Error> {
         let map = |clop| {
             let lock = PageLock::new(&self.0, clop, MEMHOSTREGISTER_DEVICEMAP)?;
-            let (start, mut address) = (lock.span().cast(), 0);
-            // SAFETY: the memory is registered, and the call stores one address.
-            let found = (self.0.enter()).and_then(|driver| unsafe {
-                driver.cuMemHostGetDevicePointer_v2(&mut address, start, 0)
-            });
-            found.map_err(|cause| {
+            let address = lock.device_address().map_err(|cause| {
                 cause.error(format_args!("map a ring on GPU {}", self.ordinal()))
             })?;
             Ok((lock, address))

@@ -2,7 +2,7 @@
 
 use std::borrow::BorrowMut;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 use std::{hint, io, slice};
 
@@ -38,7 +38,7 @@ pub enum Poll<T = Buffer> {
 }
 
 /// A registered CLOP whose buffers are of type `B`, or the CLOPs of one
-/// [`register_all`](crate::Device::register_all). Dropping it deregisters them, and waits for any
+/// [`register`](crate::Device::register). Dropping it deregisters them, and waits for any
 /// copy in flight. What it has not taken by then is lost: see [`finish`](Self::finish).
 ///
 /// For an event loop, [`AsFd`] gives a descriptor that becomes readable when there is news. Call
@@ -66,6 +66,28 @@ struct Clop {
 struct Registration {
     id: u32,
     connection: Arc<Connection>,
+    link_failure: OnceLock<String>,
+}
+
+impl Registration {
+    /// Asks the card, until that has answered once.
+    fn link_failure(&self) -> Option<String> {
+        let why = self.link_failure.get().cloned().or_else(|| self.connection.failure(self.id))?;
+        Some(self.link_failure.get_or_init(|| why).clone())
+    }
+}
+
+impl Clop {
+    /// The error that has ended its stream.
+    #[cold]
+    fn error(&self) -> Error {
+        const UNTOLD: &str = "the card has not said why\n\
+            help: its own output names the cause, and `nanet-emu stats` the channels that are left";
+        match self.feed.peek() {
+            Next::Dead => self.feed.failure(),
+            _ => Error::LinkFailed(self.registration.link_failure().unwrap_or(UNTOLD.into())),
+        }
+    }
 }
 
 impl<B> Ring<B> {
@@ -77,7 +99,8 @@ impl<B> Ring<B> {
         connection: Arc<Connection>,
     ) -> Self {
         let meter = Meter(vec![feed.view()]);
-        let clops = vec![Clop { registration: Registration { id, connection }, feed }];
+        let registration = Registration { id, connection, link_failure: OnceLock::new() };
+        let clops = vec![Clop { registration, feed }];
         Self { clops, epoll: None, take, meter, spin: nanoseconds(spin) }
     }
 
@@ -134,12 +157,10 @@ impl<B> Ring<B> {
         self.clops.iter().map(|clop| clop.registration.id)
     }
 
-    /// After [`Error::LinkFailed`]: a message to show in its place, with the channel, the cause and
-    /// the remedy. It asks the card, so it is `None` if that does not answer within a second.
+    /// The message of the [`Error::LinkFailed`] that ends this ring, if the card has given one.
     pub fn failure(&self) -> Option<String> {
-        let mut all = self.clops.iter().map(|clop| &clop.registration);
-        let why = all.find_map(|Registration { id, connection }| connection.failure(*id))?;
-        Some(format!("the card ended the stream because a link failed: {why}"))
+        let why = self.clops.iter().find_map(|clop| clop.registration.link_failure())?;
+        Some(Error::LinkFailed(why).to_string())
     }
 
     /// The totals so far. Under traffic, each is read at a slightly different moment.
@@ -252,22 +273,21 @@ fn without_position<B>(found: Poll<(usize, B)>) -> Poll<B> {
 
 fn take_oldest<B, R: BorrowMut<Ring<B>>>(rings: &mut [R]) -> Result<Poll<(usize, B)>, Error> {
     let mut oldest: Option<(u64, usize, usize)> = None;
-    let mut otherwise = Ok(Poll::End);
+    let (mut failed, mut otherwise) = (None, Poll::End);
     for (position, ring) in rings.iter().enumerate() {
-        for (number, Clop { feed, .. }) in ring.borrow().clops.iter().enumerate() {
-            match feed.peek() {
+        for (number, clop) in ring.borrow().clops.iter().enumerate() {
+            match clop.feed.peek() {
                 Next::Ready { closed_at } if oldest.is_none_or(|(time, ..)| closed_at < time) => {
                     oldest = Some((closed_at, position, number));
                 }
                 Next::Ready { .. } | Next::Ended(Ending::Complete) => {}
-                Next::Pending => otherwise = otherwise.and(Ok(Poll::Pending)),
-                Next::Ended(Ending::Failed) => otherwise = otherwise.and(Err(Error::LinkFailed)),
-                Next::Dead => otherwise = otherwise.and(Err(feed.failure())),
+                Next::Pending => otherwise = Poll::Pending,
+                Next::Ended(Ending::Failed) | Next::Dead => failed = failed.or(Some(clop)),
             }
         }
     }
     let Some((closed_at, position, number)) = oldest else {
-        return otherwise;
+        return failed.map_or(Ok(otherwise), |clop| Err(clop.error()));
     };
     ANSWERED.set(closed_at);
     let ring: &mut Ring<B> = rings[position].borrow_mut();

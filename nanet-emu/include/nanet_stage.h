@@ -20,11 +20,11 @@
 extern "C" {
 #endif
 
-#define NANET_STAGE_VERSION 1
+#define NANET_STAGE_VERSION 2
 #define NANET_NO_DEADLINE UINT64_MAX
 
-/* A datagram's payload, or what a stage has made of it. It has no field for the NIC's receive
- * timestamp, so the records that a plug-in emits have none. */
+/* A datagram's payload, or what a stage has made of it. Start a new one as a copy of one that
+ * came in, or as zeros. */
 typedef struct nanet_record {
     const uint8_t *data;
     size_t length;
@@ -33,6 +33,13 @@ typedef struct nanet_record {
     uint16_t port;           /* the sender's, in host order */
     uint16_t channel;
     uint32_t missing_before; /* the size of a gap just before this record */
+    /* The application's detail table. What is not known is zero. */
+    uint64_t nic_time; /* when the NIC received it, on the NIC's own clock */
+    uint8_t destination_address[16];
+    uint16_t destination_port;
+    uint8_t starts_run;  /* 1 if the keys restart at this record */
+    uint8_t is_stray;    /* 1 if it has no place in the order */
+    uint32_t queue_wait; /* nanoseconds in the link's queue before its arrival */
 } nanet_record;
 
 /* Where a stage puts its records. A stage has up to 64 names for discard and count. */

@@ -12,7 +12,8 @@ fn main() -> Result<(), Error> {
             Err(error) => break error,
         }
     };
-    assert!(matches!(error, Error::LinkFailed));
-    println!("{}", ring.failure().unwrap_or_default());
+    assert!(matches!(error, Error::LinkFailed(_)));
+    assert_eq!(ring.failure(), Some(error.to_string()));
+    println!("{error}");
     Ok(())
 }

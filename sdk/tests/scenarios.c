@@ -221,10 +221,10 @@ static void newer_header(void) {
     EXPECT(later.added, 0);
     OK(clop_release(later.known.buffer));
 
-    // And an older one, whose event ends before the GPU's fields.
-    clop_event older = {.struct_size = offsetof(clop_event, gpu_data), .gpu_data = (void *)&older};
+    // And an older one, whose event ends before `strays`.
+    clop_event older = {.struct_size = offsetof(clop_event, strays), .strays = 7};
     OK(clop_wait(ring, WAIT_TIMEOUT_NS, &older));
-    EXPECT(older.gpu_data, &older);
+    EXPECT(older.strays, 7);
     OK(clop_release(older.buffer));
     OK(clop_deregister(ring));
 }

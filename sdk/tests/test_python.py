@@ -456,6 +456,7 @@ def test_merged_records() -> None:
     [
         ({"buffers": 0}, clop.RefusedError, "0 buffers"),
         ({"size": -1}, ValueError, "size cannot be -1"),
+        ({"taps": True}, TypeError, "no option 'taps'"),
         ({"size": 64e3}, TypeError, "whole number"),
         ({"timeout": float("nan")}, ValueError, "timeout cannot be nan"),
         ({"channels": [7]}, clop.RefusedError, "channel 7"),

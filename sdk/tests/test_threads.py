@@ -39,7 +39,7 @@ def await_ledger(holds: Callable[[dict[str, Any]], bool]) -> None:
         time.sleep(0.005)
 
 
-@pytest.mark.parametrize("call", ["register_all", "register_all_gpu"])
+@pytest.mark.parametrize("call", ["register", "register_gpu", "register_all", "register_all_gpu"])
 def test_one_ring_reads_both_threads(card: Card, call: str) -> None:
     with getattr(clop.Device(), call)(4, 64, details=True) as ring:
         for channel, sequence in [(1, 0), (0, 0), (1, 1)]:
@@ -49,8 +49,8 @@ def test_one_ring_reads_both_threads(card: Card, call: str) -> None:
                 assert buffer.side_table["channel"].tolist() == [channel]
                 assert buffer.details["nic_time"].tolist() == [0]
         assert ring.totals() == clop.Totals(buffers=3, records=3, bytes=12, lost=0)
-    with pytest.raises(clop.RefusedError, match="`register_all`"):
-        clop.Device().register(4, 64)
+    with pytest.raises(clop.RefusedError, match="register once for each"):
+        clop.Device().register(1, 64, memory=[bytearray(64)])
 
 
 def test_from_c(card: Card, tmp_path: Path) -> None:
@@ -61,7 +61,7 @@ def test_details_are_a_view_of_the_cards_table_and_only_there_on_request(card: C
     device, options = clop.Device(), {"channels": [0], "max_records": 2, "timeout": None}
     memory = [bytearray(64)]
     ring = device.register(1, 64, details=True, memory=memory, **options)
-    tap = device.register_all(1, 64, tap=True, **options)
+    tap = device.register(1, 64, tap=True, **options)
     send(0, b"one")
     send(0, b"two")
     assert tap.wait(WAIT_TIMEOUT).details is None

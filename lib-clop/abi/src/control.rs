@@ -113,9 +113,8 @@ pub struct Registration {
     pub huge_pages: bool,
     /// Which records it wants.
     pub filter: Filter,
-    /// Whether each buffer has a detail table. It is sent only when true, since a card of the
-    /// first release would refuse it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    /// Whether each buffer has a detail table.
+    #[serde(default)]
     pub details: bool,
 }
 

@@ -87,7 +87,7 @@ pub struct Receipt {
 }
 
 impl SlotHeader {
-    /// No datagram is this long. It tells a receipt from the header that an older card leaves.
+    /// No datagram is this long. It tells a receipt from a datagram's header.
     const RECEIPT: u16 = u16::MAX;
 
     fn of(Receipt { time, was_dropped }: Receipt) -> Self {

@@ -9,7 +9,7 @@ int main(void) {
     clop_event event = {.struct_size = sizeof event};
 
     int result = clop_open(NULL, &device);
-    if (result == CLOP_OK) result = clop_register_all(device, &config, &ring);
+    if (result == CLOP_OK) result = clop_register(device, &config, &ring);
     while (result == CLOP_OK && (result = clop_wait(ring, CLOP_FOREVER, &event)) == CLOP_OK) {
         if (fwrite(event.data, 1, event.bytes, stdout) < event.bytes || fflush(stdout) != 0) {
             perror("error: cannot write");

@@ -93,7 +93,7 @@ typedef struct clop_buffer clop_buffer;
 // A connection to a card.
 typedef struct clop_device clop_device;
 
-// A registered CLOP, or those of one clop_register_all.
+// A registered CLOP, or one for each poll thread.
 typedef struct clop_ring clop_ring;
 
 // A queue for sending UDP through the card.
@@ -151,7 +151,7 @@ typedef struct clop_event {
   uint8_t *gpu_data;
   // On a GPU: the device pointer to a copy of `rows`, for kernels. Otherwise null.
   const struct clop_row *gpu_rows;
-  // Which of the ring's CLOPs the buffer belongs to, counted from 0: see clop_register_all.
+  // Which of the ring's CLOPs the buffer belongs to, counted from 0: see clop_register.
   size_t clop;
   // For clop_get_detail, and valid as long as `rows`. Null without CLOP_DETAILS.
   const void *details;
@@ -367,8 +367,11 @@ int clop_read_merged(const void *record,
                      struct clop_source *sources,
                      size_t capacity);
 
-// Registers a CLOP. Where registrations overlap, the earliest gets the record. Its channels must
-// all be on one poll thread of the card: clop_register_all takes any.
+// Registers a CLOP. Where registrations overlap, the earliest gets the record.
+//
+// If its channels are on several poll threads, each thread gets a CLOP like `config`, and the ring
+// serves them all. A wait takes the buffer that closed first. `event.clop` says whose it is, and
+// each CLOP numbers its own buffers. With `memory`, the channels must be on one thread.
 int clop_register(struct clop_device *device,
                   const struct clop_config *config,
                   struct clop_ring **ring);
@@ -381,14 +384,12 @@ int clop_register_gpu(struct clop_device *device,
                       unsigned int gpu,
                       struct clop_ring **ring);
 
-// Registers a CLOP like `config` on each poll thread that has any of its channels, and gives one
-// ring for them all. A wait takes the buffer that closed first. `event.clop` says which CLOP it
-// belongs to, and each CLOP numbers its own buffers. `config->memory` must be null.
+// Another name for clop_register.
 int clop_register_all(struct clop_device *device,
                       const struct clop_config *config,
                       struct clop_ring **ring);
 
-// Like clop_register_all, with each CLOP in the memory of a GPU, as for clop_register_gpu.
+// Another name for clop_register_gpu.
 int clop_register_all_gpu(struct clop_device *device,
                           const struct clop_config *config,
                           unsigned int gpu,

@@ -1,5 +1,4 @@
 //! A CLOP's description.
-#![allow(unsafe_code)]
 
 use std::ffi::{CStr, c_char, c_void};
 use std::net::IpAddr;

@@ -1,5 +1,4 @@
 //! The connection to a card.
-#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::ffi::{CString, OsStr, c_char, c_int};

@@ -1,13 +1,14 @@
 //! A held buffer, and what the card said of it.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Arc;
 use std::{mem, ptr};
 
-use clop::{AnyBuffer, Buffer, Detail, GpuBuffer, Reason};
+use clop::{AnyBuffer, Detail, Reason};
 
-use crate::handle::{Reservation, Table};
+use crate::handle::unknown;
+use crate::held::{self, Places};
 use crate::pointer::{self, SizeTagged};
 use crate::status::{CLOP_OK, Failure, guard};
 
@@ -20,16 +21,6 @@ pub const CLOP_FLUSH: u32 = 3;
 
 /// A held buffer.
 pub struct clop_buffer;
-
-static BUFFERS: Table<clop_buffer, Buffer> =
-    Table::new("a wait gave, and clop_release has not had");
-static GPU_BUFFERS: Table<clop_buffer, GpuBuffer> =
-    Table::new("a wait on a GPU's ring gave, and that is not yet released");
-
-/// Makes room for the handles of a ring's buffers, so that no wait allocates.
-pub(crate) fn reserve_handles(buffers: usize, is_on_gpu: bool) -> Reservation {
-    if is_on_gpu { GPU_BUFFERS.reserve(buffers) } else { BUFFERS.reserve(buffers) }
-}
 
 /// What is known about one record.
 #[repr(C)]
@@ -82,9 +73,7 @@ pub struct clop_detail {
 }
 
 // SAFETY: numbers, without gaps, after the tag.
-unsafe impl SizeTagged for clop_detail {
-    const FIRST_SIZE: usize = mem::offset_of!(Self, destination_address);
-}
+unsafe impl SizeTagged for clop_detail {}
 
 /// The closing of a buffer.
 #[derive(Clone, Copy)]
@@ -122,7 +111,7 @@ pub struct clop_event {
     gpu_data: *mut u8,
     /// On a GPU: the device pointer to a copy of `rows`, for kernels. Otherwise null.
     gpu_rows: *const clop_row,
-    /// Which of the ring's CLOPs the buffer belongs to, counted from 0: see clop_register_all.
+    /// Which of the ring's CLOPs the buffer belongs to, counted from 0: see clop_register.
     clop: usize,
     /// For clop_get_detail, and valid as long as `rows`. Null without CLOP_DETAILS.
     details: *const c_void,
@@ -134,7 +123,7 @@ pub struct clop_event {
 
 // SAFETY: numbers and pointers, without gaps, after the tag.
 unsafe impl SizeTagged for clop_event {
-    const FIRST_SIZE: usize = mem::offset_of!(Self, gpu_data);
+    const FIRST_SIZE: usize = mem::offset_of!(Self, strays);
 }
 
 impl clop_event {
@@ -147,18 +136,16 @@ impl clop_event {
         unsafe { (&raw mut (*event).position).write(position) };
     }
 
-    pub(crate) fn hold(position: usize, buffer: AnyBuffer) -> Self {
+    pub(crate) fn hold(position: usize, buffer: AnyBuffer, places: &Arc<Places>) -> Self {
         let (event, rows) = (buffer.event(), buffer.side_table().as_ptr().cast());
         let details = buffer.details().map_or(ptr::null(), |table| table.as_ptr().cast());
-        let (data, gpu_data, gpu_rows, buffer) = match buffer {
-            AnyBuffer::Host(held) => (held.data().as_ptr(), 0, 0, BUFFERS.insert(held)),
-            AnyBuffer::Gpu(held) => {
-                (ptr::null(), held.address(), held.side_table_address(), GPU_BUFFERS.insert(held))
-            }
+        let (data, gpu_data, gpu_rows) = match &buffer {
+            AnyBuffer::Host(held) => (held.data().as_ptr(), 0, 0),
+            AnyBuffer::Gpu(held) => (ptr::null(), held.address(), held.side_table_address()),
         };
         Self {
             struct_size: size_of::<Self>(),
-            buffer,
+            buffer: ptr::without_provenance_mut(places.hold(event.clop, event.index, buffer)),
             data,
             bytes: event.bytes,
             rows,
@@ -223,9 +210,9 @@ pub unsafe extern "C" fn clop_get_detail(
 /// fills them in order: one held buffer blocks the ring once the card comes round to it.
 #[unsafe(no_mangle)]
 pub extern "C" fn clop_release(buffer: *mut clop_buffer) -> c_int {
-    guard(|| {
-        let was_held = BUFFERS.take(buffer).is_some() || GPU_BUFFERS.take(buffer).is_some();
-        if was_held { Ok(CLOP_OK) } else { Err(BUFFERS.unknown(buffer)) }
+    guard(|| match held::take(buffer.addr(), |_| true) {
+        Some(_) => Ok(CLOP_OK),
+        None => Err(unknown(buffer, "a wait gave, and clop_release has not had")),
     })
 }
 
@@ -239,8 +226,15 @@ pub unsafe extern "C" fn clop_release_after(
     stream: *mut c_void,
 ) -> c_int {
     guard(|| {
+        let is_on_gpu = |buffer: &AnyBuffer| matches!(buffer, AnyBuffer::Gpu(_));
+        let Some(AnyBuffer::Gpu(taken)) = held::take(buffer.addr(), is_on_gpu) else {
+            return Err(unknown(
+                buffer,
+                "a wait on a GPU's ring gave, and that is not yet released",
+            ));
+        };
         // SAFETY: the crate's rule.
-        unsafe { GPU_BUFFERS.remove(buffer)?.release_after(stream)? };
+        unsafe { taken.release_after(stream)? };
         Ok(CLOP_OK)
     })
 }

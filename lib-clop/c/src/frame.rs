@@ -1,5 +1,4 @@
 //! Reading the frames of `assemble`.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::ptr;

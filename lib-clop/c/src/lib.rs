@@ -3,6 +3,7 @@
 //! One rule of safety covers every function: a pointer that is neither a handle nor null points
 //! at what its type and comment say, for the length of the call. `SAFETY` comments call this "the
 //! crate's rule".
+#![allow(unsafe_code, reason = "every function is called from C")]
 #![allow(non_camel_case_types, reason = "these are the names in clop.h")]
 #![allow(clippy::missing_safety_doc, reason = "the one rule is above")]
 
@@ -11,6 +12,7 @@ mod device;
 mod event;
 mod frame;
 mod handle;
+mod held;
 mod merged;
 mod ring;
 mod strerror;

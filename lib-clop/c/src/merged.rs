@@ -1,5 +1,4 @@
 //! Reading merged records.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::ptr;

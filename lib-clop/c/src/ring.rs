@@ -1,5 +1,4 @@
 //! Registering a CLOP, and waiting on it.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_uint};
 use std::ops::Deref;
@@ -10,19 +9,17 @@ use clop::{Gpu, Poll};
 
 use crate::config::{clop_config, duration};
 use crate::device::{DEVICES, clop_device};
-use crate::event::{clop_event, reserve_handles};
-use crate::handle::{Reservation, Table};
+use crate::event::clop_event;
+use crate::handle::Table;
+use crate::held::Places;
 use crate::pointer::{self, SizeTagged};
-use crate::status::{
-    CLOP_END, CLOP_ERROR_BUSY, CLOP_ERROR_LINK_FAILED, CLOP_OK, CLOP_PENDING, Failure, Result,
-    guard,
-};
+use crate::status::{CLOP_END, CLOP_ERROR_BUSY, CLOP_OK, CLOP_PENDING, Failure, Result, guard};
 
-/// A registered CLOP, or those of one clop_register_all.
+/// A registered CLOP, or one for each poll thread.
 pub struct clop_ring;
 
 #[derive(Clone)]
-struct Registered(Arc<(SharedRing, Reservation)>);
+struct Registered(Arc<(SharedRing, Arc<Places>)>);
 
 impl Deref for Registered {
     type Target = SharedRing;
@@ -53,8 +50,11 @@ pub struct clop_totals {
 // SAFETY: numbers, after the tag.
 unsafe impl SizeTagged for clop_totals {}
 
-/// Registers a CLOP. Where registrations overlap, the earliest gets the record. Its channels must
-/// all be on one poll thread of the card: clop_register_all takes any.
+/// Registers a CLOP. Where registrations overlap, the earliest gets the record.
+///
+/// If its channels are on several poll threads, each thread gets a CLOP like `config`, and the ring
+/// serves them all. A wait takes the buffer that closed first. `event.clop` says whose it is, and
+/// each CLOP numbers its own buffers. With `memory`, the channels must be on one thread.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_register(
     device: *mut clop_device,
@@ -62,7 +62,7 @@ pub unsafe extern "C" fn clop_register(
     ring: *mut *mut clop_ring,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    guard(|| unsafe { register(device, config, Clops::One, None, ring) })
+    guard(|| unsafe { register(device, config, None, ring) })
 }
 
 /// Registers a CLOP in the memory of a GPU, numbered as for cudaSetDevice. A library thread copies
@@ -76,12 +76,10 @@ pub unsafe extern "C" fn clop_register_gpu(
     ring: *mut *mut clop_ring,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    guard(|| unsafe { register(device, config, Clops::One, Some(gpu), ring) })
+    guard(|| unsafe { register(device, config, Some(gpu), ring) })
 }
 
-/// Registers a CLOP like `config` on each poll thread that has any of its channels, and gives one
-/// ring for them all. A wait takes the buffer that closed first. `event.clop` says which CLOP it
-/// belongs to, and each CLOP numbers its own buffers. `config->memory` must be null.
+/// Another name for clop_register.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_register_all(
     device: *mut clop_device,
@@ -89,10 +87,10 @@ pub unsafe extern "C" fn clop_register_all(
     ring: *mut *mut clop_ring,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    guard(|| unsafe { register(device, config, Clops::PerThread, None, ring) })
+    guard(|| unsafe { register(device, config, None, ring) })
 }
 
-/// Like clop_register_all, with each CLOP in the memory of a GPU, as for clop_register_gpu.
+/// Another name for clop_register_gpu.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_register_all_gpu(
     device: *mut clop_device,
@@ -101,20 +99,12 @@ pub unsafe extern "C" fn clop_register_all_gpu(
     ring: *mut *mut clop_ring,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    guard(|| unsafe { register(device, config, Clops::PerThread, Some(gpu), ring) })
-}
-
-/// How many CLOPs a call registers.
-#[derive(Clone, Copy, PartialEq)]
-enum Clops {
-    One,
-    PerThread,
+    guard(|| unsafe { register(device, config, Some(gpu), ring) })
 }
 
 unsafe fn register(
     device: *mut clop_device,
     config: *const clop_config,
-    clops: Clops,
     gpu: Option<c_uint>,
     ring: *mut *mut clop_ring,
 ) -> Result<c_int> {
@@ -125,15 +115,6 @@ unsafe fn register(
         let described = pointer::read_tagged(config, "config")?;
         let (config, memory) = described.translate()?;
         let ring: SharedRing = match (gpu.map(Gpu::open).transpose()?, memory) {
-            (_, Some(_)) if clops == Clops::PerThread => {
-                return Err(Failure::argument(
-                    "`memory` can serve only one CLOP: leave it null, or use clop_register",
-                ));
-            }
-            (None, None) if clops == Clops::PerThread => device.register_all(config)?.into(),
-            (Some(gpu), None) if clops == Clops::PerThread => {
-                device.register_all_gpu(config, &gpu)?.into()
-            }
             (None, None) => device.register(config)?.into(),
             (None, Some(memory)) => device.register_raw(config, memory)?.into(),
             (Some(gpu), None) => device.register_gpu(config, &gpu)?.into(),
@@ -144,8 +125,8 @@ unsafe fn register(
         };
         (place, ring)
     };
-    let handles = reserve_handles(ring.buffers(), gpu.is_some());
-    place.write(RINGS.insert(Registered(Arc::new((ring, handles)))));
+    let places = Places::new((0..).map_while(|clop| ring.buffers_of(clop)));
+    place.write(RINGS.insert(Registered(Arc::new((ring, places)))));
     Ok(CLOP_OK)
 }
 
@@ -200,19 +181,19 @@ pub unsafe extern "C" fn clop_wait_any(
         }
         match binding::wait_any(&rings, duration(timeout_ns)) {
             Ok(Poll::Ready((position, buffer))) => {
-                fill(clop_event::hold(position, buffer));
+                fill(clop_event::hold(position, buffer, &rings[position].0.1));
                 Ok(CLOP_OK)
             }
             Ok(Poll::Pending) => Ok(CLOP_PENDING),
             Ok(Poll::End) => Ok(CLOP_END),
             Err(busy @ WaitError::Busy) => Err(Failure::new(CLOP_ERROR_BUSY, busy.to_string())),
             Err(WaitError::Closed(position)) => Err(RINGS.unknown(handles[position])),
-            Err(WaitError::Ring { position, error, why }) => {
+            Err(WaitError::Ring { position, error }) => {
                 if let Some(position) = position {
                     // SAFETY: the crate's rule, and it has been found not to be null.
                     unsafe { clop_event::blame(event, position) };
                 }
-                Err(why.map_or(error.into(), |why| Failure::new(CLOP_ERROR_LINK_FAILED, why)))
+                Err(error.into())
             }
         }
     })

@@ -1,5 +1,4 @@
 //! The words for a result.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int};
 

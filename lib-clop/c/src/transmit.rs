@@ -1,5 +1,4 @@
 //! Sending through the card.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_void};
 use std::net::{Ipv4Addr, SocketAddr};

@@ -94,7 +94,7 @@ impl From<clop::Error> for Failure {
             clop::Error::Open { .. } => CLOP_ERROR_OPEN,
             clop::Error::Refused(_) => CLOP_ERROR_REFUSED,
             clop::Error::CardGone => CLOP_ERROR_CARD_GONE,
-            clop::Error::LinkFailed => CLOP_ERROR_LINK_FAILED,
+            clop::Error::LinkFailed(_) => CLOP_ERROR_LINK_FAILED,
             clop::Error::QueueFull => CLOP_ERROR_QUEUE_FULL,
             clop::Error::NoGpu(_) => CLOP_ERROR_NO_GPU,
             clop::Error::Gpu(_) => CLOP_ERROR_GPU,

@@ -1,5 +1,4 @@
 //! A GPU's primary context, and making it current.
-#![allow(unsafe_code)]
 
 use std::error::Error;
 use std::ffi::{c_int, c_uint};

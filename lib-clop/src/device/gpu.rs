@@ -11,8 +11,8 @@ use crate::own_memory::check_addresses;
 use crate::{ClopConfig, Error, Ring};
 
 impl Device {
-    /// Registers a CLOP in device memory that the library allocates. It is freed once the ring and
-    /// all its buffers are dropped.
+    /// Like [`register`](Self::register), in device memory that the library allocates. It is freed
+    /// once the ring and all its buffers are dropped.
     ///
     /// A library thread copies each closed buffer and its side table over by DMA, on a stream of
     /// its own, before the ring hands it out. Buffers start at multiples of 256 bytes.
@@ -29,18 +29,19 @@ impl Device {
     /// # Ok::<(), clop::Error>(())
     /// ```
     pub fn register_gpu(&self, config: ClopConfig, gpu: &Gpu) -> Result<Ring<GpuBuffer>, Error> {
-        let config = self.fit(config, 1);
-        let memory = GpuMemory::new(gpu, &config.layout()?, None, Box::new(()))?;
-        self.register_on_gpu(config, memory)
+        self.register_per_thread(config, |config| {
+            let memory = GpuMemory::new(gpu, &config.layout()?, None, Box::new(()))?;
+            self.register_on_gpu(config, memory)
+        })
     }
 
-    /// Like [`register_all`](Self::register_all), with each CLOP in device memory.
+    /// Another name for [`register_gpu`](Self::register_gpu).
     pub fn register_all_gpu(
         &self,
         config: ClopConfig,
         gpu: &Gpu,
     ) -> Result<Ring<GpuBuffer>, Error> {
-        self.register_per_thread(config, |config| self.register_gpu(config, gpu))
+        self.register_gpu(config, gpu)
     }
 
     /// Like [`register_gpu`](Self::register_gpu), given each buffer's `CUdeviceptr`. It first waits

@@ -82,7 +82,7 @@ impl Device {
         Ok(format)
     }
 
-    /// How many CLOPs [`register_all`](Self::register_all) would register for these channels.
+    /// How many CLOPs [`register`](Self::register) would register for these channels.
     /// An empty list means all channels.
     pub fn clops_for(&self, channels: &[u16]) -> usize {
         self.split_by_thread(channels).len()
@@ -90,19 +90,18 @@ impl Device {
 
     /// Registers a CLOP. Where registrations overlap, the earliest gets the record.
     ///
-    /// One poll thread of the card writes a CLOP, so its channels must all be on that thread.
-    /// [`register_all`](Self::register_all) takes any channels.
+    /// If its channels are on several poll threads, each thread gets a CLOP like `config`, and the
+    /// ring serves them all. A wait takes the buffer that closed first. Its
+    /// [`Event::clop`](crate::Event::clop) says whose it is, and each CLOP numbers its own buffers.
     pub fn register(&self, config: ClopConfig) -> Result<Ring, Error> {
-        self.register_with(self.fit(config, 1), Feed::take_host, |reader| Ok(Feed::Shared(reader)))
+        self.register_per_thread(config, |config| {
+            self.register_with(config, Feed::take_host, |reader| Ok(Feed::Shared(reader)))
+        })
     }
 
-    /// Registers a CLOP like `config` on each poll thread that has any of its channels, and returns
-    /// one ring for them all. On a card with one thread, this is [`register`](Self::register).
-    ///
-    /// A wait takes the buffer that closed first. Its [`Event::clop`](crate::Event::clop) says
-    /// which CLOP it belongs to, and each CLOP numbers its own buffers.
+    /// Another name for [`register`](Self::register).
     pub fn register_all(&self, config: ClopConfig) -> Result<Ring, Error> {
-        self.register_per_thread(config, |config| self.register(config))
+        self.register(config)
     }
 
     fn register_per_thread<B>(

@@ -17,7 +17,7 @@ impl Device {
     /// the buffer size. The pieces are dropped once the ring and all its buffers are.
     ///
     /// A library thread copies each closed buffer over, before the ring hands it out.
-    /// [`ClopConfig::align`] counts from the start of a piece.
+    /// [`ClopConfig::align`] counts from the start of a piece. The channels must be on one poll thread.
     ///
     /// ```no_run
     /// # let device = clop::Device::open_default()?;

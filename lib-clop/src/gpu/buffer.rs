@@ -1,5 +1,4 @@
 //! A held buffer in device memory.
-#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::sync::Arc;

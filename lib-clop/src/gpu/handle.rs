@@ -1,5 +1,4 @@
 //! A GPU as applications see it.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;

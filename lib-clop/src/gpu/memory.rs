@@ -6,7 +6,6 @@
 //!
 //! `cuLaunchHostFunc` could do the release instead. But it would stall the application's stream for
 //! a round trip to the CPU, and is never called once a kernel has failed.
-#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::fmt;

@@ -3,6 +3,7 @@
 //! ```text
 //! card --copy--> shared ring, page-locked --DMA, by the copy thread--> device memory
 //! ```
+#![allow(unsafe_code, reason = "all of this calls the CUDA driver")]
 
 mod buffer;
 mod handle;

@@ -1,5 +1,4 @@
 //! A shared ring that is page-locked, so that a GPU can read it.
-#![allow(unsafe_code)]
 
 use std::ffi::c_uint;
 use std::mem::ManuallyDrop;
@@ -8,7 +7,7 @@ use std::sync::Arc;
 use clop_abi::reader::RingView;
 
 use crate::Error;
-use crate::cuda::Context;
+use crate::cuda::{Context, Failure};
 
 #[derive(Debug)]
 pub(crate) struct PageLock {
@@ -33,6 +32,14 @@ impl PageLock {
 
     pub(crate) fn span(&self) -> *mut [u8] {
         self.ring.span()
+    }
+
+    /// Where kernels see it, if it was locked with `MEMHOSTREGISTER_DEVICEMAP`.
+    pub(crate) fn device_address(&self) -> Result<u64, Failure> {
+        let (driver, mut address) = (self.gpu.enter()?, 0);
+        // SAFETY: the memory is registered, and the call stores one address.
+        unsafe { driver.cuMemHostGetDevicePointer_v2(&mut address, self.span().cast(), 0)? };
+        Ok(address)
     }
 }
 

@@ -49,11 +49,8 @@ impl From<Refusal> for Error {
             }
             Refusal::SeveralThreads { threads, .. } => {
                 let groups: Vec<_> = threads.iter().map(ChannelSet::to_string).collect();
-                error.help(format!(
-                    "register a CLOP for each of {}: `register_all` does that, and so does \
-                     `clop_register_all` in C",
-                    groups.join(" and ")
-                ))
+                let groups = groups.join(" and ");
+                error.help(format!("with memory of your own, register once for each of {groups}"))
             }
         }
     }

@@ -54,7 +54,7 @@ fn a_plug_in_and_its_table_are_found_from_whatever_names_them() {
         }
         const nanet_stage *nanet_stage_entry(void) {
             static const nanet_stage table = {
-                .size = sizeof table, .version = 1, .create = create, .process = process};
+                .size = sizeof table, .version = NANET_STAGE_VERSION, .create = create, .process = process};
             return &table;
         }"#,
     );

@@ -78,7 +78,7 @@ fn each_thread_sends_through_its_own_queue_and_all_fail_with_the_interface() {
         .until("both fail", |ledger| ledger.channels.iter().all(|own| own.state == State::Failed));
     for (ring, channel) in rings.iter_mut().zip(&ledger.channels) {
         take(ring, channel.accepted as usize);
-        assert!(matches!(ring.wait_for(Duration::MAX), Err(clop::Error::LinkFailed)));
+        assert!(matches!(ring.wait_for(Duration::MAX), Err(clop::Error::LinkFailed(_))));
     }
     drop(rings);
     card.process.wait().failed_with("card0 was deleted");

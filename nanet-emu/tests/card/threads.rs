@@ -25,7 +25,7 @@ fn one_record_each() -> ClopConfig {
 #[test]
 fn one_ring_gives_every_threads_buffers_oldest_first_and_sums_their_totals() {
     let mut card = card(&[0, 1, 0, 2]);
-    let mut ring = card.open().register_all(one_record_each()).unwrap();
+    let mut ring = card.open().register(one_record_each()).unwrap();
     assert_eq!(card.ledger().clops.len(), 3);
     for (sent, channel) in (1..).zip([3, 0, 1, 3, 2]) {
         card.socket_to(channel).send(&[channel as u8; 2]).unwrap();
@@ -44,7 +44,7 @@ fn one_ring_gives_every_threads_buffers_oldest_first_and_sums_their_totals() {
 #[test]
 fn one_descriptor_tells_of_every_thread_and_of_the_cards_death() {
     let card = card(&[0, 1, 2]);
-    let mut ring = card.open().register_all(one_record_each()).unwrap();
+    let mut ring = card.open().register(one_record_each()).unwrap();
     for channel in [2, 0, 1] {
         assert!(matches!(ring.try_wait(), Ok(Poll::Pending)));
         assert!(!is_readable(&ring, Duration::ZERO));
@@ -62,9 +62,9 @@ fn one_descriptor_tells_of_every_thread_and_of_the_cards_death() {
 fn only_the_wanted_channels_are_registered_and_a_refusal_names_the_remedy() {
     let card = card(&[0, 1, 0, 2]);
     let (device, config) = (card.open(), || one_record_each().channel(3).channel(2));
-    let refusal = device.register(config()).unwrap_err().to_string();
-    assert!(refusal.contains("`register_all`"), "{refusal}");
-    let refusal = device.register_all(config().channel(4)).unwrap_err().to_string();
+    let refusal = device.register_in(config(), vec![[0; 64]; 4]).unwrap_err().to_string();
+    assert!(refusal.contains("once for each of [0, 2] and [1] and [3]"), "{refusal}");
+    let refusal = device.register(config().channel(4)).unwrap_err().to_string();
     assert!(refusal.contains("no channel 4"), "{refusal}");
 
     let mut ring = device.register_all(config()).unwrap();

@@ -5,14 +5,14 @@ use std::os::unix::fs::FileExt;
 use std::{fs, thread};
 
 use clop::{ClopConfig, Device, Error};
-use clop_abi::control::{self, Reply, Request};
+use clop_abi::control::{self, Request};
 use clop_abi::doorbell::Doorbell;
 use clop_abi::{VERSION, memory};
 use rustix::net::{self, SocketAddrUnix};
 use serde_json::{Value, json};
 
-use crate::harness::{Card, eventually, folder};
-use crate::raw::{self, RECORDS, Raw, SLOTS, Shared};
+use crate::harness::{Card, folder};
+use crate::raw::{self, Raw};
 
 const REMEDY: &str = "help: use a clop library and a nanet-emu of the same release";
 
@@ -31,46 +31,6 @@ fn registration() -> Value {
             "pattern": {"offset": 0, "bits": 0, "ignore": u64::MAX},
         },
     }})
-}
-
-/// Programs that are linked statically speak this for ever. Do not edit it: a change that makes it
-/// fail must raise `VERSION`.
-#[test]
-fn a_library_of_version_1_is_served() {
-    let (mut card, socket) = Card::on_loopback("");
-    let raw = Raw::connect(&card);
-    assert_eq!(say(&raw, &json!({"hello": {"version": 1}})).0["welcome"]["channels"], 1);
-    let (offer, descriptors) = say(&raw, &registration());
-    assert_eq!(offer["offer"]["id"], 0);
-    let clop = Shared::new((Reply::Offer { id: 0 }, descriptors));
-    assert_eq!(say(&raw, &json!({"attach": {"address": 4096}})).0, "done");
-    assert_eq!(say(&raw, &json!("start")).0, "done");
-
-    let word = |at: usize| u32::from_ne_bytes(*clop.bytes()[at..].first_chunk().unwrap());
-    for (lap, index) in [(1, 0), (1, 1), (2, 0)] {
-        let (slot, row, data) = (SLOTS + 128 * index, 512 + 120 * index, 4096 + 128 * index);
-        let payload = [lap as u8, index as u8, 7];
-        socket.send(&payload).unwrap();
-        eventually("it is ready", || (clop.get(slot) == lap).then_some(()));
-        // Bytes, records and reason; then offset and length.
-        assert_eq!([slot + 40, slot + 44, slot + 48, row, row + 4].map(word), [3, 1, 2, 0, 3]);
-        assert_eq!(clop.get(row + 8), clop.get(slot + 8), "the arrival");
-        let (bytes, port) = (clop.bytes(), socket.local_addr().unwrap().port());
-        assert_eq!(
-            bytes[row + 26..][..8],
-            [&[255, 255, 127, 0, 0, 1], &port.to_ne_bytes()[..]].concat()
-        );
-        assert_eq!(bytes[data..][..3], payload);
-        clop.set(slot + 64, lap);
-    }
-    assert_eq!((word(0), clop.get(RECORDS)), (1, 3));
-
-    let transmit = json!({"transmit": {"channel": 0, "shape": {"slots": 1, "max_payload": 1}}});
-    assert_eq!(say(&raw, &transmit).0["offer"]["id"], 1);
-    assert_eq!(say(&raw, &json!({"deregister": {"id": 1}})).0, "done");
-    assert_eq!(say(&raw, &json!("stats")).0, "ledger");
-    card.stop();
-    assert_eq!(word(4), 1, "the end");
 }
 
 #[test]

@@ -26,9 +26,9 @@ fn what_is_no_plug_in_of_this_version_is_refused_with_the_cause() {
     };
     for (source, cause) in [
         ("int other;".into(), "no `nanet_stage_entry`"),
-        (entry(".size = sizeof table, .version = 2"), "version 2"),
-        (entry(".size = 8, .version = 1"), "too small"),
-        (entry(".size = sizeof table, .version = 1"), "no `process`"),
+        (entry(".size = sizeof table, .version = 1"), "version 1"),
+        (entry(".size = 8, .version = NANET_STAGE_VERSION"), "too small"),
+        (entry(".size = sizeof table, .version = NANET_STAGE_VERSION"), "no `process`"),
     ] {
         let (_folder, spec) = compile(&source);
         assert!(refusal(&spec).contains(cause), "{}", refusal(&spec));

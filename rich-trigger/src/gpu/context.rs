@@ -1,5 +1,4 @@
 //! A GPU's context, whose errors give this command's own advice.
-#![allow(unsafe_code)]
 
 use std::ffi::c_int;
 use std::sync::Arc;

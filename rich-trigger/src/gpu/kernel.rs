@@ -1,5 +1,4 @@
 //! An algorithm and a map, loaded on a GPU.
-#![allow(unsafe_code)]
 
 use std::ffi::CString;
 use std::path::Path;

@@ -1,5 +1,4 @@
 //! Host memory that kernels can use directly.
-#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::{ptr, slice};

@@ -1,6 +1,7 @@
 //! Finding rings on a CUDA GPU, with the kernels in `kernels/`.
 //!
 //! The driver and NVRTC are loaded at run time, so building needs neither.
+#![allow(unsafe_code, reason = "all of this calls the CUDA driver")]
 
 mod context;
 mod kernel;

@@ -1,5 +1,4 @@
 //! NVIDIA's run-time compiler.
-#![allow(unsafe_code)]
 
 use std::ffi::{CString, c_char, c_int, c_void};
 use std::ptr;

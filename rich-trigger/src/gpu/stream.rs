@@ -1,5 +1,4 @@
 //! Launching the kernel on a buffer, and reading what it found.
-#![allow(unsafe_code)]
 
 use std::ffi::c_uint;
 use std::ops::Range;

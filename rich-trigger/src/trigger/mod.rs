@@ -12,7 +12,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
-use anyhow::{Error, Result};
+use anyhow::Result;
 use clop::{Ring, Workers};
 
 use self::answers::Answers;
@@ -51,10 +51,6 @@ pub fn run<P: Processor>(
         },
         |(_, answers)| outbox.send(answers),
     );
-    let outcome = outcome.map_err(|error: Error| match error.downcast_ref() {
-        Some(clop::Error::LinkFailed) => ring.failure().map_or(error, Error::msg),
-        _ => error,
-    });
     let meter = ring.meter();
     drop(ring);
     (outbox.close(meter.totals()), outcome)

@@ -23,6 +23,7 @@ from ._native import (
     RefusedError,
     now,
 )
+from ._options import ClopOptions
 from ._ring import Ring, Totals, wait_any
 from ._transmit import Receipt, Transmitter, TransmitTotals
 
@@ -31,6 +32,7 @@ __all__ = [
     "ROW",
     "Buffer",
     "CardGoneError",
+    "ClopOptions",
     "Device",
     "Error",
     "Event",

@@ -80,7 +80,7 @@ class Event:
     lost: int
     """Records lost to this CLOP since the previous event."""
     clop: int = 0
-    """Which of the ring's CLOPs the buffer belongs to: see `Device.register_all`."""
+    """Which of the ring's CLOPs the buffer belongs to: see `Device.register`."""
     strays: int = 0
     """How many of its records a stage passed on without a place in the order."""
     restarts: int = 0

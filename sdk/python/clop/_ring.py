@@ -34,7 +34,7 @@ class Totals:
 
 
 class Ring(Generic[_B]):
-    """A CLOP, or those of one `Device.register_all`. It serves one wait at a time."""
+    """A CLOP, or those of one `Device.register`. It serves one wait at a time."""
 
     def __init__(self, native: _native.Ring, wrap: Callable[[Any], _B]) -> None:
         self._wrap = wrap

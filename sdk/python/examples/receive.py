@@ -4,6 +4,6 @@ import sys
 
 import clop
 
-with clop.Device() as device, device.register_all() as ring:
+with clop.Device() as device, device.register() as ring:
     for buffer in ring:
         sys.stdout.buffer.write(buffer.data)

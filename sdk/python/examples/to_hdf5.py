@@ -22,7 +22,7 @@ def create(path: Path) -> h5py.File:
 with clop.Device() as device, create(Path(sys.argv[1])) as file:
     if not any(stage["record_bytes"] for stage in device.stats()["stages"]):
         sys.exit("error: the card makes no frames\nhelp: give it `--stage assemble:...`")
-    for buffer in device.register_all(max_records=1):
+    for buffer in device.register(max_records=1):
         frame = clop.Frame(buffer.data)
         columns = {"data": frame.array, "present": frame.present, "key": np.uint64(frame.key)}
         columns["bytes"] = np.uint64(frame.array.size)

@@ -1,11 +1,12 @@
 //! The connection to a card. Every call that waits for the card releases the GIL.
 
-use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clop::{ClopConfig, Gpu, TransmitConfig};
+use clop::{ClopConfig, TransmitConfig};
+use pyo3::exceptions::PyTypeError;
 use pyo3::prelude::*;
+use pyo3::types::PyDict;
 
 use crate::error::raise;
 use crate::gpu;
@@ -13,49 +14,29 @@ use crate::own_memory::Piece;
 use crate::ring::Ring;
 use crate::transmit::Transmitter;
 
-#[derive(FromPyObject)]
-#[pyo3(from_item_all)]
-struct Config {
-    buffers: Option<usize>,
-    size: Option<usize>,
-    timeout: u64,
-    max_records: Option<usize>,
-    align: usize,
-    huge_pages: bool,
-    spin: u64,
-    channels: Vec<u16>,
-    sender_address: Option<IpAddr>,
-    sender_port: Option<u16>,
-    match_bits: Option<(u32, u64, u64)>,
-    tap: bool,
-    details: bool,
-}
-
-impl From<Config> for ClopConfig {
-    fn from(asked: Config) -> Self {
-        let mut config = Self::default()
-            .timeout(Duration::from_nanos(asked.timeout))
-            .align(asked.align)
-            .huge_pages(asked.huge_pages)
-            .spin(Duration::from_nanos(asked.spin))
-            .details(asked.details)
-            .tap(asked.tap);
-        config = asked.buffers.into_iter().fold(config, Self::buffers);
-        config = asked.size.into_iter().fold(config, Self::size);
-        if let Some(records) = asked.max_records {
-            config = config.max_records(records);
-        }
-        if let Some(address) = asked.sender_address {
-            config = config.sender_address(address);
-        }
-        if let Some(port) = asked.sender_port {
-            config = config.sender_port(port);
-        }
-        if let Some((offset, bits, ignore)) = asked.match_bits {
-            config = config.match_bits(offset, bits, ignore);
-        }
-        asked.channels.into_iter().fold(config, Self::channel)
-    }
+/// The options that were given, from `_options.checked`.
+fn clop_config(options: &Bound<'_, PyDict>) -> PyResult<ClopConfig> {
+    options.iter().try_fold(ClopConfig::default(), |config, (name, value)| {
+        Ok(match &*name.extract::<String>()? {
+            "buffers" => config.buffers(value.extract()?),
+            "size" => config.size(value.extract()?),
+            "timeout" => config.timeout(Duration::from_nanos(value.extract()?)),
+            "max_records" => config.max_records(value.extract()?),
+            "align" => config.align(value.extract()?),
+            "huge_pages" => config.huge_pages(value.extract()?),
+            "spin" => config.spin(Duration::from_nanos(value.extract()?)),
+            "channels" => value.extract::<Vec<_>>()?.into_iter().fold(config, ClopConfig::channel),
+            "sender_address" => config.sender_address(value.extract()?),
+            "sender_port" => config.sender_port(value.extract()?),
+            "match_bits" => {
+                let (offset, bits, ignore) = value.extract()?;
+                config.match_bits(offset, bits, ignore)
+            }
+            "tap" => config.tap(value.extract()?),
+            "details" => config.details(value.extract()?),
+            other => return Err(PyTypeError::new_err(format!("a CLOP has no option {other}"))),
+        })
+    })
 }
 
 #[pyclass(frozen, module = "clop._native")]
@@ -84,12 +65,13 @@ impl Device {
     fn register(
         &self,
         py: Python<'_>,
-        config: Config,
+        config: &Bound<'_, PyDict>,
         memory: Option<Vec<Piece>>,
     ) -> PyResult<Ring> {
+        let config = clop_config(config)?;
         let register = || match memory {
-            None => self.0.register(config.into()),
-            Some(memory) => self.0.register_in(config.into(), memory),
+            None => self.0.register(config),
+            Some(memory) => self.0.register_in(config, memory),
         };
         py.detach(register).map(Ring::from).map_err(raise)
     }
@@ -97,20 +79,13 @@ impl Device {
     fn register_gpu(
         &self,
         py: Python<'_>,
-        config: Config,
+        config: &Bound<'_, PyDict>,
         ordinal: u32,
         memory: Option<gpu::Arrays>,
     ) -> PyResult<Ring> {
-        let register = || gpu::register(&self.0, config.into(), ordinal, memory);
+        let config = clop_config(config)?;
+        let register = || gpu::register(&self.0, config, ordinal, memory);
         py.detach(register).map(Ring::from).map_err(raise)
-    }
-
-    fn register_all(&self, py: Python<'_>, config: Config, gpu: Option<u32>) -> PyResult<Ring> {
-        let register = || match gpu {
-            None => self.0.register_all(config.into()).map(Ring::from),
-            Some(gpu) => self.0.register_all_gpu(config.into(), &Gpu::open(gpu)?).map(Ring::from),
-        };
-        py.detach(register).map_err(raise)
     }
 
     fn transmitter(

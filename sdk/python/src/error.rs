@@ -24,7 +24,7 @@ pub(crate) fn raise(error: clop::Error) -> PyErr {
         clop::Error::Open { .. } => OpenError::new_err(message),
         clop::Error::Refused(_) => RefusedError::new_err(message),
         clop::Error::CardGone => CardGoneError::new_err(message),
-        clop::Error::LinkFailed => LinkFailedError::new_err(message),
+        clop::Error::LinkFailed(_) => LinkFailedError::new_err(message),
         clop::Error::QueueFull => QueueFullError::new_err(message),
         clop::Error::NoGpu(_) => NoGpuError::new_err(message),
         clop::Error::Gpu(_) => GpuError::new_err(message),

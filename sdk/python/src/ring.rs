@@ -10,7 +10,7 @@ use pyo3::exceptions::PyRuntimeError;
 use pyo3::prelude::*;
 
 use crate::detached::Detached;
-use crate::error::{LinkFailedError, closed, raise};
+use crate::error::{closed, raise};
 use crate::event::Event;
 use crate::gpu::GpuHeld;
 
@@ -71,8 +71,8 @@ pub(crate) fn wait_any(
     let outcome = outcome.map_err(|error| match error {
         WaitError::Busy => PyRuntimeError::new_err(error.to_string()),
         WaitError::Closed(_) => closed("ring"),
-        WaitError::Ring { position, error, why } => {
-            let error = why.map_or_else(|| raise(error), LinkFailedError::new_err);
+        WaitError::Ring { position, error } => {
+            let error = raise(error);
             error.value(py).setattr("position", position).err().unwrap_or(error)
         }
     })?;

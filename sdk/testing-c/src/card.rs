@@ -1,5 +1,4 @@
 //! A card's life, its clock and its counters.
-#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

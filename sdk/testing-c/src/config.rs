@@ -1,5 +1,4 @@
 //! A card's description.
-#![allow(unsafe_code)]
 
 use std::ffi::{OsStr, c_char};
 use std::os::unix::ffi::OsStrExt;

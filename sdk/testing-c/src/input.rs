@@ -1,5 +1,4 @@
 //! Giving datagrams to a card.
-#![allow(unsafe_code)]
 
 use std::ffi::{c_char, c_int, c_void};
 use std::net::SocketAddr;

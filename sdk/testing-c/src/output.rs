@@ -1,5 +1,4 @@
 //! Taking what applications have transmitted, and what stages have emitted.
-#![allow(unsafe_code)]
 
 use std::cell::RefCell;
 use std::collections::VecDeque;

@@ -15,7 +15,7 @@ use clop::Poll;
 pub use self::arguments::Arguments;
 use self::outputs::Outputs;
 use super::{print_error, stop_flag};
-use crate::error::{Error, Result};
+use crate::error::Result;
 
 /// How soon a signal or silence is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(20);
@@ -27,7 +27,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let stop = stop_flag()?;
     let device = arguments.device.open()?;
     let claims = arguments.claim_files()?;
-    let mut ring = device.register_all(arguments.clop())?;
+    let mut ring = device.register(arguments.clop())?;
     let mut outputs = Outputs::create(arguments, claims)?;
 
     let (mut last_data, mut signalled, mut is_finished) = (None, None, false);
@@ -39,7 +39,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
                 if let Err(error) = outputs.finish(&ring) {
                     print_error(&error);
                 }
-                return Err(ring.failure().map_or(failure.into(), Error::new));
+                return Err(failure.into());
             }
         };
         let is_idle = matches!(polled, Poll::Pending)

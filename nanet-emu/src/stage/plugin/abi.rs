@@ -2,7 +2,7 @@
 
 use std::ffi::{c_char, c_int, c_void};
 
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 pub const NO_DEADLINE: u64 = u64::MAX;
 pub const ENTRY: &str = "nanet_stage_entry";
 
@@ -17,6 +17,12 @@ pub struct Record {
     pub port: u16,
     pub channel: u16,
     pub missing_before: u32,
+    pub nic_time: u64,
+    pub destination_address: [u8; 16],
+    pub destination_port: u16,
+    pub starts_run: u8,
+    pub is_stray: u8,
+    pub queue_wait: u32,
 }
 
 #[repr(C)]

@@ -196,11 +196,35 @@ struct Card<'a, 'output> {
     names: &'a mut Names,
 }
 
-fn to_c(record: &Record<'_>) -> abi::Record {
-    let Meta { arrival, sender, channel, missing_before, .. } = record.meta;
-    let (data, length) = (record.data.as_ptr(), record.data.len());
-    let (address, port) = sender.to_parts();
-    abi::Record { data, length, arrival, address, port, channel, missing_before }
+fn to_c(&Record { data, meta, .. }: &Record<'_>) -> abi::Record {
+    let (address, port) = meta.sender.to_parts();
+    let (destination_address, destination_port) = meta.destination.to_parts();
+    abi::Record {
+        data: data.as_ptr(),
+        length: data.len(),
+        arrival: meta.arrival,
+        address,
+        port,
+        channel: meta.channel,
+        missing_before: meta.missing_before,
+        nic_time: meta.nic_time,
+        destination_address,
+        destination_port,
+        starts_run: meta.starts_run.into(),
+        is_stray: meta.is_stray.into(),
+        queue_wait: meta.queue_wait,
+    }
+}
+
+fn meta_of(record: &abi::Record) -> Meta {
+    let mut meta = Meta::default();
+    (meta.arrival, meta.nic_time) = (record.arrival, record.nic_time);
+    meta.sender = Sender::from_parts(record.address, record.port);
+    meta.destination = Sender::from_parts(record.destination_address, record.destination_port);
+    (meta.channel, meta.missing_before) = (record.channel, record.missing_before);
+    (meta.starts_run, meta.is_stray) = (record.starts_run != 0, record.is_stray != 0);
+    meta.queue_wait = record.queue_wait;
+    meta
 }
 
 /// C may pass NULL for nothing.
@@ -219,13 +243,8 @@ unsafe extern "C" fn emit(output: &abi::Output, records: *const abi::Record, cou
     let (card, records) =
         unsafe { (&mut *output.card.cast::<Card<'_, '_>>(), items(records, count)) };
     let from_c = |record: &abi::Record| {
-        let &abi::Record { data, length, arrival, address, port, channel, missing_before } = record;
-        // `nanet_record` is released, and has no room for the NIC's timestamp.
-        let mut meta = Meta::default();
-        (meta.arrival, meta.channel, meta.missing_before) = (arrival, channel, missing_before);
-        meta.sender = Sender::from_parts(address, port);
         // SAFETY: the plug-in lends the bytes for this call.
-        Record::new(unsafe { items(data, length) }, meta)
+        Record::new(unsafe { items(record.data, record.length) }, meta_of(record))
     };
     for records in records.chunks(BATCH) {
         card.output.emit(&records.iter().map(from_c).collect::<ArrayVec<_, BATCH>>());

@@ -21,7 +21,7 @@ const GONE: &str = "card0 was deleted, or moved to another namespace";
 #[track_caller]
 fn assert_failed(ring: &mut Ring) {
     let outcome = ring.wait_for(TIMEOUT);
-    assert!(matches!(outcome, Err(Error::LinkFailed)), "{outcome:?}");
+    assert!(matches!(outcome, Err(Error::LinkFailed(_))), "{outcome:?}");
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_o
         let last = next(&mut tap).event();
         assert_eq!((last.records, last.reason), (100, Reason::Flush));
         assert_failed(&mut tap);
-        let why = tap.failure().unwrap();
+        let why = tap.wait().unwrap_err().to_string();
         assert!(why.contains(&format!("channel 0: {GONE}\nhelp: start the card again")), "{why}");
         assert_eq!(other_traffic.stream.ring.failure(), None);
         assert_failed(&mut card.register(large_clop().channel(0)));

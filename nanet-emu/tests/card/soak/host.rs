@@ -108,7 +108,7 @@ impl<'a> Deleted<'a> {
         stream.collect();
         setup.figures.verified(100, 1000);
         let outcome = stream.ring.wait_for(TIMEOUT);
-        assert!(matches!(outcome, Err(Error::LinkFailed)), "{outcome:?}");
+        assert!(matches!(outcome, Err(Error::LinkFailed(_))), "{outcome:?}");
         answers.flush();
         setup.figures.add(DELETIONS, 1);
     }

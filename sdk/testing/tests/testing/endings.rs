@@ -45,7 +45,7 @@ fn a_failed_link_ends_only_the_rings_that_read_it() {
     card.send(Datagram::new("last").channel(1)).unwrap();
     card.fail(1).unwrap();
     assert_eq!(records(&closed(&mut failing)), [b"last"]);
-    assert!(matches!(failing.try_wait(), Err(Error::LinkFailed)));
+    assert!(matches!(failing.try_wait(), Err(Error::LinkFailed(_))));
     assert_eq!(card.ledger().unwrap()["channels"][1]["state"], "failed");
     assert!(card.send(Datagram::new("").channel(1)).unwrap_err().to_string().contains("failed"));
 
