@@ -125,12 +125,6 @@ pub fn prefetch(bytes: &[u8]) {
     }
 }
 
-/// Starts fetching the line that `place` begins in, which is about to be written.
-#[inline(always)]
-pub fn prefetch_to_write<T>(place: &T) {
-    arch::prefetch(ptr::from_ref(place).cast());
-}
-
 /// Orders non-temporal stores before later ones. A `Release` store alone does not.
 #[inline(always)]
 pub(crate) fn store_fence() {

@@ -87,7 +87,7 @@ pub unsafe extern "C" fn clop_register_all(
     ring: *mut *mut clop_ring,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    guard(|| unsafe { register(device, config, None, ring) })
+    unsafe { clop_register(device, config, ring) }
 }
 
 /// Another name for clop_register_gpu.
@@ -99,7 +99,7 @@ pub unsafe extern "C" fn clop_register_all_gpu(
     ring: *mut *mut clop_ring,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    guard(|| unsafe { register(device, config, Some(gpu), ring) })
+    unsafe { clop_register_gpu(device, config, gpu, ring) }
 }
 
 unsafe fn register(

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use nanet_engine::counters::Ledger;
 pub use nanet_testbed::card::says_ready;
 use nanet_testbed::guest::Process;
 use nanet_testbed::guest::protocol::{Arrivals, Request};
@@ -10,7 +11,7 @@ use nanet_testbed::shell::Exit;
 use nanet_testbed::wait;
 use rustix::process::Signal;
 
-use crate::ledger::Ledger;
+use crate::ledger::LedgerExt;
 use crate::matrix::Mode;
 use crate::rig::{PORT, Rig};
 
@@ -78,7 +79,9 @@ impl<'a> Card<'a> {
     }
 
     pub fn await_state(&self, state: &str) -> Result<Ledger> {
-        self.await_ledger(&format!("the state `{state}`"), |ledger| ledger.channel().state == state)
+        self.await_ledger(&format!("the state `{state}`"), |ledger| {
+            ledger.channel().state.to_string() == state
+        })
     }
 
     /// The numbers of up to `count` datagrams, all of which must be intact.
@@ -108,7 +111,7 @@ impl<'a> Card<'a> {
         outcome.map_err(|error| {
             let _ = self.process.signal(Signal::CONT);
             let log = self.process.progress().map(|now| now.exit.output).unwrap_or_default();
-            let ledger = self.ledger().map(|ledger| ledger.summary()).unwrap_or_default();
+            let ledger = self.ledger().map(|ledger| ledger.to_string()).unwrap_or_default();
             anyhow!("{error:#}\nthe card said:\n{log}{ledger}")
         })
     }

@@ -7,6 +7,7 @@ use super::traffic::{self, SMALLEST};
 use super::{doctor, modes};
 use crate::card::{self, Card};
 use crate::kernel_log;
+use crate::ledger::LedgerExt;
 use crate::matrix::Mode;
 use crate::rig::{GUEST, JUMBO_MTU, Rig, full_payload};
 

@@ -4,12 +4,13 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nanet_engine::counters::Channel;
 use nanet_testbed::wait;
 
 use super::doctor;
 use super::traffic::{self, FULL, SMALLEST};
 use crate::card::{self, Card};
-use crate::ledger::Channel;
+use crate::ledger::LedgerExt;
 use crate::matrix::Mode;
 use crate::rig::{Rig, STANDARD_MTU};
 use crate::sender::FLOWS;
@@ -78,9 +79,9 @@ pub fn clean_run(rig: &Rig, mode: Mode) -> Result<()> {
     card.step("stop", |card| {
         let ledger = card.stop(0)?;
         let sent = (FLOWS * (ROUNDS + ROUNDS / 2 + 4 + 1) + traffic::ORDERS.len()) as u64;
-        ensure!(ledger.datagrams.received == sent, "{sent} were sent\n{}", ledger.summary());
-        ensure!(ledger.records.delivered == sent, "{sent} were taken\n{}", ledger.summary());
-        ensure!(ledger.named_losses() + ledger.channel().overruns == 0, "{}", ledger.summary());
+        ensure!(ledger.datagrams.received == sent, "{sent} were sent\n{ledger}");
+        ensure!(ledger.records.delivered == sent, "{sent} were taken\n{ledger}");
+        ensure!(ledger.named_losses() + ledger.channel().overruns == 0, "{ledger}");
         let by_kernel = ledger.channel().by_kernel;
         let late = traffic::ORDERS.iter().filter(|order| order[0] != 0).count() as u64;
         ensure!(

@@ -3,6 +3,7 @@
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
+use nanet_engine::counters::DatagramLoss;
 use nanet_testbed::guest::MAC;
 use nanet_testbed::guest::protocol::{Arrivals, Request};
 use nanet_testbed::{pattern, wait};
@@ -11,6 +12,7 @@ use rustix::process::Signal;
 use super::modes;
 use super::traffic::{self, FULL, SMALLEST};
 use crate::card::{self, Card};
+use crate::ledger::LedgerExt;
 use crate::matrix::Mode;
 use crate::rig::{PORT, Rig};
 use crate::sender::FLOWS;
@@ -56,7 +58,7 @@ pub fn unclaimed_queue(rig: &Rig) -> Result<()> {
     card.step("one queue of two", |card| {
         rig.sender.send_round(FULL)?;
         let ledger = card.await_ledger("each datagram to be delivered or counted", |ledger| {
-            let unclaimed = ledger.datagrams.dropped.get("unclaimed_queue");
+            let unclaimed = ledger.dropped(DatagramLoss::UnclaimedQueue);
             ledger.records.delivered + unclaimed == FLOWS as u64
         })?;
         let delivered = ledger.records.delivered as usize;

@@ -3,12 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nanet_engine::counters::count;
 use nanet_testbed::guest::Nic;
 use nanet_testbed::wait;
 use rustix::process::Signal;
 
 use super::traffic::{self, SMALLEST};
 use crate::card::Card;
+use crate::ledger::LedgerExt;
 
 /// The frames for each queue of the card to be overrun.
 pub const FRAMES: usize = 512;
@@ -43,9 +45,9 @@ pub fn check(card: &Card) -> Result<()> {
     traffic::probe(card)?;
 
     let ledger = card.stop(1)?;
-    let summary = format!("{missing} of {sent} went missing\n{}", ledger.summary());
+    let summary = format!("{missing} of {sent} went missing\n{ledger}");
     let dropped = &ledger.datagrams.dropped;
-    let is_counted = dropped.get("no_frame") + dropped.get("ring_full") > 0;
+    let is_counted = count(dropped, "no_frame") + count(dropped, "ring_full") > 0;
     ensure!(is_counted || ledger.channel().overruns > 0, "the overrun has no name: {summary}");
     // igb holds nothing back, so its every loss must be counted.
     let is_exact = rig.row.setup.nic() == Nic::Igb;

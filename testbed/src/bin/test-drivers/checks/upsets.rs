@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use nanet_engine::counters::{Ledger, State};
 use nanet_testbed::wait;
 use rustix::process::Signal;
 
 use super::traffic::{self, FULL};
 use super::{modes, overrun};
 use crate::card::{self, Card};
-use crate::ledger::Ledger;
+use crate::ledger::LedgerExt;
 use crate::matrix::{Kernel, Mode};
 use crate::rig::{JUMBO_MTU, Rig, STANDARD_MTU, full_payload};
 
@@ -81,7 +82,7 @@ fn raise_mtu(card: &Card, mtu: usize) -> Result<()> {
         card.await_state("degraded")?;
     }
     // Some NICs reset for a new MTU, and the card may be the last to hear that the link is back.
-    let ledger = card.await_ledger("the link", |ledger| ledger.channel().state != "down")?;
+    let ledger = card.await_ledger("the link", |ledger| ledger.channel().state != State::Down)?;
     if let Some(advice) = ledger.channel().problem.as_deref() {
         check_advice(card, advice)?;
     }
