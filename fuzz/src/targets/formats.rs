@@ -1,6 +1,6 @@
-//! NA62's four formats, merged records and frames. What is read can be written again.
+//! NA62's four formats, merged records, frames and slices. What is read can be written again.
 
-use clop::{Frame, Merged};
+use clop::{Frame, Merged, Slice};
 use fastrand::Rng;
 use na62::{CHANNELS_PER_BOARD, Time, m2egp, mep, mgp, mtp};
 
@@ -22,13 +22,14 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
         mtp.push(mtp::Primitive { id: rng.u16(256..), time }).unwrap();
         event.push(400 * id).unwrap();
     }
-    match rng.u8(..7) {
+    match rng.u8(..8) {
         0 => mep.bytes().into(),
         1 => mgp.bytes().into(),
         2 => mtp.bytes().into(),
         3 => event.finish(time).bytes().repeat(2),
         4 => built_by("merge:sources=3,memory=64k"),
         5 => built_by("assemble:slot=u8@5,slots=4,size=2,memory=128k"),
+        6 => built_by("hits:size=3,time=u8@2,slice=9,memory=96k"),
         _ => built_by("assemble:key=u32be@0,at=u8@5*7,bytes=30,memory=128k"),
     }
 }
@@ -47,6 +48,10 @@ fn check(bytes: &[u8]) {
         let count = |at: usize| usize::from(u16::from_le_bytes([bytes[at], bytes[at + 1]]));
         assert_eq!((merged.fragments().count(), merged.absent().count()), (count(4), count(6)));
         assert!(merged.fragments().all(|part| bytes[part.offset..].starts_with(part.data)));
+    }
+    if let Some(slice) = Slice::parse(bytes) {
+        assert!(slice.hits().flat_map(|hit| hit.data).eq(&bytes[..slice.len() * slice.size()]));
+        assert!(slice.hits_in(slice.span()).count() <= slice.len());
     }
     if let Some(frame) = Frame::parse(bytes) {
         let absent = (0..frame.slots()).filter(|&slot| frame.slot(slot).is_none());

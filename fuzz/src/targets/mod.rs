@@ -4,6 +4,7 @@ mod control;
 mod expression;
 mod formats;
 mod frame;
+mod hits;
 mod keyed_stages;
 mod na62_stages;
 mod offsets;
@@ -25,6 +26,7 @@ pub const TARGETS: &[Target] = &[
     keyed_stages::MERGE,
     keyed_stages::ASSEMBLE,
     offsets::TARGET,
+    hits::TARGET,
     na62_stages::MEP,
     na62_stages::RICH,
     strip_lz4::TARGET,

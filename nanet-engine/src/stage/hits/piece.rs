@@ -16,9 +16,11 @@ use crate::record::BATCH;
 use crate::stage::{Meta, Options, Record};
 
 /// A datagram that has more than this for a slice makes several pieces.
-const BODY: usize = 16 << 10;
+const BODY: usize = 4 << 10;
 pub const LONGEST: usize = size_of::<Header>() + BODY;
-const LARGEST_HIT: usize = 4 << 10;
+/// Pieces go into the core when they have this many bytes, and are still in the cache.
+const BATCH_BYTES: usize = 16 << 10;
+const LARGEST_HIT: usize = 1 << 10;
 
 /// The options `size`, `slice` and `overlap`.
 #[derive(Clone, Copy)]
@@ -90,13 +92,13 @@ pub struct Pieces {
 
 impl Default for Pieces {
     fn default() -> Self {
-        Self { bytes: Vec::with_capacity(2 * LONGEST), ends: Vec::with_capacity(BATCH) }
+        Self { bytes: Vec::with_capacity(BATCH_BYTES + LONGEST), ends: Vec::with_capacity(BATCH) }
     }
 }
 
 impl Pieces {
     pub fn is_full(&self) -> bool {
-        self.ends.len() == BATCH || self.bytes.len() > LONGEST
+        self.ends.len() == BATCH || self.bytes.len() > BATCH_BYTES
     }
 
     #[inline]
