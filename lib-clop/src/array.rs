@@ -3,7 +3,8 @@
 use clop_abi::format::{Dtype, Format, Kind};
 use zerocopy::{FromBytes, Immutable};
 
-use crate::Frame;
+use crate::frame::Frame;
+use crate::slice::Slice;
 
 /// A record, seen as the array that its [`Format`] describes. Nothing is copied.
 ///
@@ -27,8 +28,11 @@ pub struct Array<'a> {
 impl<'a> Array<'a> {
     /// `None` if the record is not of that format.
     pub fn new(format: &'a Format, record: &'a [u8]) -> Option<Self> {
-        let frame = if format.kind == Kind::Plain { None } else { Some(Frame::parse(record)?) };
-        let bytes = frame.map_or(record, |frame| frame.array());
+        let (frame, bytes) = match format.kind {
+            Kind::Plain => (None, record),
+            Kind::Slices => (None, Slice::parse(record)?.data()),
+            _ => Frame::parse(record).map(|frame| (Some(frame), frame.array()))?,
+        };
         let mut axes = format.shape.iter().flatten();
         let row = axes.try_fold(format.dtype.size(), |bytes, &axis| bytes.checked_mul(axis))?;
         let rows = if format.shape.contains(&None) { bytes.len().checked_div(row)? } else { 1 };

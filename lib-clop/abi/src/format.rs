@@ -48,6 +48,8 @@ pub enum Kind {
     Slots,
     /// It is a frame that was placed by `at`, and has a list of holes.
     Offsets,
+    /// It is a slice of time, with a row of bytes for each hit, and has their times and sources.
+    Slices,
 }
 
 /// The type of an array's elements.

@@ -3,9 +3,8 @@
 use clop_abi::control::Reply;
 use clop_abi::layout::MAX_BUFFER_SIZE;
 use nanet_engine::counters::{Channel, Ledger, Link, Stage};
+use nanet_engine::router::DEFAULT_BUFFER;
 
-/// The buffer for records of no fixed length.
-const USUAL_SIZE: usize = 1 << 20;
 /// Short records of a fixed length share a buffer of this size.
 const LEAST_SIZE: usize = 64 << 10;
 
@@ -26,7 +25,7 @@ fn fitting_size<'a>(stages: impl Iterator<Item = &'a Stage>) -> usize {
     let after = |before: Option<usize>, stage: &Stage| match (stage.record_bytes, before) {
         (Some(bytes), _) => Some(bytes.max(LEAST_SIZE)),
         // A stage that follows a frame may pass it on whole, or pack it into a little more.
-        (None, before) => before.map(|bytes| (bytes + bytes / 64).max(USUAL_SIZE)),
+        (None, before) => before.map(|bytes| (bytes + bytes / 64).max(DEFAULT_BUFFER)),
     };
-    stages.fold(None, after).unwrap_or(USUAL_SIZE).min(MAX_BUFFER_SIZE)
+    stages.fold(None, after).unwrap_or(DEFAULT_BUFFER).min(MAX_BUFFER_SIZE)
 }

@@ -26,7 +26,7 @@ use crate::units::{NEVER, RETRY_INTERVAL, nanoseconds};
 const WAKEUP_DELAY_NS: u64 = 100_000;
 
 /// What an application gets that leaves the size of its buffers to the card.
-const DEFAULT_BUFFER: usize = 1 << 20;
+pub const DEFAULT_BUFFER: usize = 1 << 20;
 
 /// A CLOP, and the records that it wants.
 #[derive(Debug)]

@@ -26,6 +26,11 @@ impl Keyed for Sort {
         self.0.claim(record, output)
     }
 
+    #[inline(always)]
+    fn hash(_: &[u8]) -> u64 {
+        0
+    }
+
     /// A key that sources share goes out by source, so it waits for all their records.
     #[inline(always)]
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {

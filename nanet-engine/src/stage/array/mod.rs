@@ -58,6 +58,10 @@ impl Array {
         }
         let missing = || Error::new("`type` is missing").help("add one such as type=u16le");
         let sample: Sample = options.read("type", str::parse)?.ok_or_else(missing)?;
+        if format.kind == Kind::Slices {
+            let error = Error::new("cannot make an array of a slice of hits");
+            return Err(error.help("give a hit its type in the application, or in `nanet-write`"));
+        }
         let mut shape = Shape::read(options)?;
         let limit = match limit {
             Some(limit) => limit,

@@ -9,6 +9,8 @@ mod piece;
 mod slices;
 mod sort;
 
+use clop_abi::format::Kind;
+
 use self::cut::Cutter;
 use self::piece::{Pieces, Shape};
 use self::slices::Slices;
@@ -30,6 +32,8 @@ struct Hits {
 
 pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let shape = Shape::read(options)?;
+    let format = &mut options.output.format;
+    (format.kind, format.shape) = (Kind::Slices, vec![None, Some(shape.size)]);
     let mut sources = Sources::read(options, MAX_SOURCES)?;
     let cutter = Cutter::read(options, shape, piece::take_over_stream(&mut sources.stream))?;
     let mut rules = Rules::read(options, cutter.wrap, GRACE)?;

@@ -55,7 +55,7 @@ impl Slices {
             capacity,
             numbers: Vec::with_capacity(MAX_SOURCES),
             table: Vec::with_capacity(MAX_SOURCES),
-            sorter: Sorter::new(shape, capacity)?,
+            sorter: Sorter::new(shape.size, shape.slice + shape.overlap, capacity)?,
             sent: 0,
             start: 0,
             meta: Meta::NONE,
@@ -175,6 +175,11 @@ impl Keyed for Slices {
         let (header, ..) = piece::read(record.data, self.shape.size);
         let claim = Claim::new(self.wrap.key(header.number), 0..record.data.len());
         Some(Claim { weight: header.own, is_aside: header.is_aside != 0, ..claim })
+    }
+
+    #[inline(always)]
+    fn hash(data: &[u8]) -> u64 {
+        piece::read(data, 0).0.digest
     }
 
     /// Only its sources' progress shows that a slice is complete.

@@ -2,7 +2,6 @@
 
 use std::mem;
 
-use super::piece::Shape;
 use crate::error::Result;
 use crate::prefault::touch;
 use crate::stage::order::reserve;
@@ -35,10 +34,11 @@ impl Sorter {
     /// Beside the hit's own.
     pub const BYTES_PER_HIT: usize = 2 * size_of::<u64>() + size_of::<u16>();
 
-    pub fn new(Shape { size, slice, overlap }: Shape, capacity: usize) -> Result<Self> {
+    /// For hits of `size` bytes, whose times are below `span`.
+    pub fn new(size: usize, span: u64, capacity: usize) -> Result<Self> {
         Ok(Self {
             size,
-            time_bits: (slice + overlap).next_power_of_two().ilog2().max(1),
+            time_bits: span.next_power_of_two().ilog2().max(1),
             entries: reserve(capacity)?,
             spare: reserve(capacity)?,
             hits: reserve(capacity * size + BLOCK)?,

@@ -1,10 +1,8 @@
 //! Duplicates: one source's same key and slot, with the same bytes, within the grace.
 
-use rapidhash::v3::rapidhash_v3;
-
 use super::seen::{Name, Seen};
 use super::track::Track;
-use super::{ANY_PARTS, Group, Keyed, Part, Position, Rules};
+use super::{ANY_PARTS, Part, Position, Rules};
 
 /// Stands for the slot in the entry that counts a source's parts of a key.
 const COUNT: u32 = u32::MAX;
@@ -16,11 +14,6 @@ pub enum Novelty {
     Duplicate,
     /// Its place is taken, and it is no duplicate.
     Repeat,
-}
-
-#[inline(always)]
-pub fn hash<K: Keyed>(data: &[u8]) -> u64 {
-    if K::GROUP == Group::Open { 0 } else { rapidhash_v3(data) }
 }
 
 /// The parts of an event have no slots, so their bytes tell them apart.

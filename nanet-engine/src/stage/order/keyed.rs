@@ -1,5 +1,7 @@
 //! What a stage tells the ordering core, and what it gets from it.
 
+use rapidhash::v3::rapidhash_v3;
+
 use super::tree::Tree;
 use super::{Claim, Context, Id, Part, Position, Source, Sources, Store};
 use crate::stage::{Meta, Output, Record, Report};
@@ -41,6 +43,12 @@ pub trait Keyed: Send {
     /// Reads a record from byte `from` on. If it has no use for it, it counts it and gives `None`.
     fn claim(&mut self, record: &Record<'_>, from: usize, output: &mut Output<'_>)
     -> Option<Claim>;
+
+    /// What tells a record from all but its copies.
+    #[inline(always)]
+    fn hash(data: &[u8]) -> u64 {
+        rapidhash_v3(data)
+    }
 
     /// The weight that a key with these parts lacks: zero if it is complete. The core asks again
     /// only when that much has come.

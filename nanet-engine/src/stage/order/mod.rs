@@ -6,6 +6,7 @@
 
 // The rules.
 mod duplicates;
+mod following;
 mod gaps;
 mod parking;
 mod patience;
@@ -170,8 +171,11 @@ fn length_of(batch: &[Record<'_>]) -> usize {
 
 impl<K: Keyed> Orders<K> {
     #[inline(never)]
-    fn take_batch(&mut self, cx: &mut Context<'_, '_>) {
-        for (record, number) in cx.store.batch.iter().zip(0..) {
+    fn take_batch(&mut self, cx: &mut Context) {
+        // All at once, so that the processor can overlap the waits for their bytes.
+        let mut hashes = [0; BATCH];
+        hashes.iter_mut().zip(cx.store.batch).for_each(|(hash, own)| *hash = K::hash(own.data));
+        for ((record, &hash), number) in cx.store.batch.iter().zip(&hashes).zip(0..) {
             let mut from = 0;
             while let Some(claim) = self.core.keyed.claim(record, from, cx.output)
                 && let Some(source) = self.source_of(record, &claim, from == 0, cx.output)
@@ -179,8 +183,6 @@ impl<K: Keyed> Orders<K> {
                 if !cx.store.has_room() {
                     self.make_room(cx, |store| store.has_room());
                 }
-                let end = if claim.has_more { claim.bytes.end } else { record.data.len() };
-                let hash = duplicates::hash::<K>(&record.data[from..end]);
                 let index = if self.core.rules.is_each { source } else { 0 };
                 self.with(
                     index,
@@ -258,7 +260,7 @@ impl<K: Keyed> Orders<K> {
 
     /// Ends the oldest waits until the store `has_room`.
     #[cold]
-    fn make_room(&mut self, cx: &mut Context<'_, '_>, has_room: impl Fn(&mut Store<'_>) -> bool) {
+    fn make_room(&mut self, cx: &mut Context, has_room: impl Fn(&mut Store<'_>) -> bool) {
         let mut is_early = false;
         while !has_room(&mut cx.store)
             && let Some((_, index)) = self.next_alarm()

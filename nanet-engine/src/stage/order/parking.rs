@@ -5,12 +5,8 @@ use std::iter;
 use super::duplicates::{self, Novelty};
 use super::key::LOWEST;
 use super::state::{Core, Order};
-use super::store::Arrivals;
 use super::track::{Fall, Presence, Track};
-use super::{Context, Group, Id, Keyed, Part, Position, Progress, Source, Sources};
-
-/// A fall by more rare keys than this is no small slip.
-const FAR: Position = 1024;
+use super::{Context, Group, Id, Keyed, Part, Position, Progress};
 
 impl Order {
     /// The short way to [`Self::place`] a part that plainly comes after its source's last, as
@@ -61,7 +57,7 @@ impl Order {
 
     /// Gives a part its position, and makes it wait, parks it or drops it.
     #[inline(never)]
-    pub fn place<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn place<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let (index, time) = (cx.store[id].source(), cx.store[id].since);
         if !core.sources.all[index].is_awaited() {
             self.hear_again(index, time, core);
@@ -126,7 +122,7 @@ impl Order {
     }
 
     /// Places a part without moving its source, or making it fall.
-    fn place_aside<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    fn place_aside<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let (part, rules) = (&cx.store[id], &core.rules);
         let track = &mut core.sources.all[part.source()].track;
         let is_of_next_run = track.behind_since.is_some() && part.position < track.level;
@@ -136,19 +132,13 @@ impl Order {
                 duplicates::remember_part(track, part, 0, rules, &mut core.seen);
                 self.enqueue(id, core, cx);
             }
-            _ => set_aside(id, core, cx),
+            _ => core.set_aside(id, cx),
         }
     }
 
     /// Notes that a source has broken a silence with this part.
     #[inline(never)]
-    fn wake<K: Keyed>(
-        &mut self,
-        index: usize,
-        id: Id,
-        core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
-    ) {
+    fn wake<K: Keyed>(&mut self, index: usize, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let track = &mut core.sources.all[index].track;
         (track.woke, self.run.woke_at) = (track.heard, track.heard);
         self.run.began = self.run.began.min(track.heard);
@@ -187,7 +177,7 @@ impl Order {
         id: Id,
         signs: Signs,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) -> bool {
         let (part, Signs { novelty, fits, has_paused, .. }) = (&cx.store[id], signs);
         let (index, source) = (part.source(), &core.sources.all[part.source()]);
@@ -207,8 +197,9 @@ impl Order {
         // With rare keys a run may be a few leaps, but then one source does not fall alone.
         let may_return =
             fits && !(core.rules.has_rare_keys && self.tally.fallen > 1 && !part.is_overtaken);
-        let is_fallen =
-            track.fall.is_some_and(|fall| !(may_return && fall.is_over::<K>(part, track)));
+        let is_fallen = track.fall.is_some_and(|fall| {
+            !(may_return && fall.is_over(part.position, track, K::GROUP == Group::Open))
+        });
         if fits && !is_alone && !is_fallen {
             self.change(index, core, |track| (track.behind_since, track.fall) = (None, None));
             return true;
@@ -219,104 +210,13 @@ impl Order {
         false
     }
 
-    /// When all that were sending have fallen, those that have just woken near their keys fall too.
-    /// The part `newest` is the last that has been placed.
-    #[cold]
-    fn bring_along<K: Keyed>(&mut self, newest: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
-        let (members, grace) = (self.members(&core.sources), core.rules.grace);
-        let Track { fall: Some(fall), behind_since: Some(fell), latest, count: 1.., .. } =
-            core.sources.all[self.run.fallen].track
-        else {
-            return;
-        };
-        let since = fell.saturating_sub(grace);
-        let is_sending = |track: &Track| track.is_awaited() && track.is_sending(since);
-        let follows = |track: &Track| {
-            track.woke > since.max(self.run.began.saturating_add(grace))
-                && (track.latest - fall.latest).abs() <= (track.latest - latest).abs()
-        };
-        let tracks = core.sources.all[members.clone()].iter().map(|source| &source.track);
-        let mut sending = tracks.filter(|track| is_sending(track));
-        if self.run.woke_at <= since
-            || !(sending.by_ref().take(self.tally.fallen).all(follows) && sending.next().is_none())
-        {
-            return;
-        }
-        for index in members {
-            let Track { latest, woke, .. } = core.sources.all[index].track;
-            if is_sending(&core.sources.all[index].track) {
-                let number = core.next_track();
-                self.run.parked_at = self.run.parked_at.max(woke);
-                self.change(index, core, |track| {
-                    track.start_afresh(number);
-                    (track.fall, track.behind_since) = (Some(Fall::at(latest, true)), Some(woke));
-                });
-            }
-        }
-
-        // What they have sent since they woke leaves the order.
-        let has_fallen = |part: &Part, sources: &Sources| {
-            let track = &sources.all[part.source()].track;
-            track.count == 0 && track.behind_since.is_some_and(|since| since <= part.since)
-        };
-        let mut next = Some(newest);
-        while let Some(id) = next.filter(|&id| cx.store[id].since > since) {
-            next = Arrivals::before(id, &cx.store);
-            if let Some(node) =
-                cx.store.waits_at(id).filter(|_| has_fallen(&cx.store[id], &core.sources))
-            {
-                self.take_out(node, has_fallen, core, cx);
-                while let Some(id) = core.parts.pop() {
-                    set_aside(id, core, cx);
-                }
-            }
-        }
-    }
-
-    /// A source whose latest packet has a rare key in common with one that has fallen, falls with it.
-    #[inline(always)]
-    fn align<K: Keyed>(&mut self, newest: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
-        if !(K::HAS_SPANS && core.rules.has_rare_keys && self.tally.fallen > 0) {
-            return;
-        }
-        for index in self.members(&core.sources) {
-            let Track { packet, behind_since, .. } = core.sources.all[index].track;
-            // One faulty source must take no other with it, so alone it has to have just leapt far.
-            let counts = |track: &Track, fall: Fall| {
-                self.tally.fallen > 1 || fall.count <= 2 && track.latest - fall.lowest > FAR
-            };
-            let mut fallen =
-                core.sources.all.iter().filter(|Source { track, .. }| {
-                    track.fall.is_some_and(|fall| counts(track, fall))
-                });
-            let mut parts = iter::successors(Some(newest), |&id| Arrivals::before(id, &cx.store));
-            if behind_since.is_none()
-                && fallen.any(|other| packet.iter().any(|key| other.track.packet.contains(key)))
-                && let Some(id) = parts.find(|&id| cx.store[id].source() == index)
-                && let Some(node) =
-                    cx.store.waits_at(id).filter(|_| cx.store[id].last() == packet[1])
-            {
-                let (mut fall, since) = (Fall::at(packet[0], false), cx.store[id].since);
-                fall.add(&cx.store[id]);
-                self.run.parked_at = self.run.parked_at.max(since);
-                self.change(index, core, |track| {
-                    (track.fall, track.behind_since) = (Some(fall), Some(since))
-                });
-                self.take_out(node, |part, _| part.source() == index, core, cx);
-                while let Some(id) = core.parts.pop() {
-                    set_aside(id, core, cx);
-                }
-            }
-        }
-    }
-
     fn park<K: Keyed>(
         &mut self,
         id: Id,
         falls: bool,
         signs: Signs,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) {
         let (part, rules) = (&cx.store[id], &core.rules);
         let (index, time, position) = (part.source(), part.since, part.position);
@@ -325,7 +225,7 @@ impl Order {
         source.track.packet = [position, part.last()];
         let fall = falls.then(|| {
             let mut fall = source.track.fall.unwrap_or(Fall::at(position, signs.has_paused));
-            fall.add(part);
+            fall.add(position, part.last());
             fall.is_sure = fall.count > source.track.count.max(1)
                 || rules.is_ordered && fall.count > 1 && source.progress == Progress::Latest
                 || fall.is_after_pause && fall.count > rules.window as u64;
@@ -353,23 +253,12 @@ impl Order {
             duplicates::remember_part(&mut source.track, part, count, rules, &mut core.seen);
         }
 
-        set_aside(id, core, cx);
+        core.set_aside(id, cx);
         if is_new_fall && self.only.is_none() {
             self.bring_along(id, core, cx);
         }
         self.align(id, core, cx);
         self.restart_if_due(time, &core.rules);
-    }
-}
-
-/// The parked parts of a frame stay together, in case they make a stray.
-fn set_aside<K: Keyed>(id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
-    let Part { position, source, .. } = cx.store[id];
-    cx.store[id].node = None;
-    if K::GROUP == Group::Frame {
-        let parked = &mut core.sources.all[usize::from(source)].parked;
-        let node = parked.entry(position, None, &mut cx.store.nodes);
-        cx.store.link(node, id);
     }
 }
 
@@ -382,25 +271,4 @@ struct Signs {
     /// Whether it is new, and neither below the floor nor below its own source.
     fits: bool,
     has_paused: bool,
-}
-
-impl Fall {
-    fn at(latest: Position, is_after_pause: bool) -> Self {
-        Self { latest, lowest: latest, highest: latest, count: 0, is_after_pause, is_sure: false }
-    }
-
-    fn add(&mut self, part: &Part) {
-        (self.lowest, self.highest) =
-            (self.lowest.min(part.position), self.highest.max(part.last()));
-        (self.latest, self.count) = (part.last(), self.count + 1);
-    }
-
-    /// Whether the source has leapt back: by more than the span of the fall, and more than its
-    /// remaining distance from where it was.
-    fn is_over<K: Keyed>(&self, part: &Part, track: &Track) -> bool {
-        let [leap, remaining] =
-            [self.latest, track.latest].map(|from| (part.position - from).abs());
-        (remaining > 0 || K::GROUP != Group::Open)
-            && leap > remaining.max(self.highest - self.lowest)
-    }
 }

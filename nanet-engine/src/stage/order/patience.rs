@@ -32,7 +32,7 @@ impl Order {
         &mut self,
         is_forced: bool,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) -> bool {
         let Some(id) = self.arrivals.oldest else { return false };
         if self.tally.behind > 0 && self.restart_if_due(cx.clock, &core.rules) {
@@ -75,7 +75,7 @@ impl Order {
         node: Id,
         wait: Wait,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) {
         let position = cx.store[id].position;
         let life = core.rules.tick.min(self.members(&core.sources).len() as u64 * CENSUS_LIFE);
@@ -136,13 +136,7 @@ impl Order {
 
     /// Whether half of the sources that are sending, or have a part in the key, are still below it.
     #[inline(never)]
-    fn is_outvoted<K>(
-        &self,
-        node: Id,
-        wait: Wait,
-        core: &mut Core<K>,
-        cx: &Context<'_, '_>,
-    ) -> bool {
+    fn is_outvoted<K>(&self, node: Id, wait: Wait, core: &mut Core<K>, cx: &Context) -> bool {
         let (position, all) = (cx.store.nodes[node].position, &core.sources.all);
         let (mut voters, mut below, mut is_any_below_now) = (0, 0, false);
         for Source { track, .. } in &all[self.members(&core.sources)] {

@@ -12,7 +12,7 @@ use crate::units::NEVER;
 impl Order {
     /// Lets the earliest keys go, as far as they may.
     #[inline(always)]
-    pub fn release<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn release<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
         // Up to here every source has passed, and none is missing.
         let has_all = K::GROUP != Group::Single
             && self.tally.awaited > 0
@@ -44,7 +44,7 @@ impl Order {
         node: Id,
         passed: Position,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) {
         let Node { position, first, last, head, tail, .. } = cx.store.nodes[node];
         let gap = self.gap(position, first, &core.rules, cx.output);
@@ -82,7 +82,7 @@ impl Order {
         node: Id,
         position: Position,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) -> bool {
         let (rules, store) = (&core.rules, &cx.store);
         if K::GROUP == Group::Single {
@@ -122,7 +122,7 @@ impl Order {
 
     /// Asks to be woken when the marks next move, if they still do. Returns false.
     #[inline(always)]
-    fn wait_for_tick(&mut self, rules: &Rules, cx: &Context<'_, '_>) -> bool {
+    fn wait_for_tick(&mut self, rules: &Rules, cx: &Context) -> bool {
         if self.alarm > self.run.next_tick
             && rules.has_ticks()
             && self.run.next_tick.saturating_sub(self.heard) <= (TICKS as u64 + 1) * rules.tick
@@ -196,7 +196,7 @@ impl Order {
     }
 
     /// Moves the marks, if it is time to.
-    pub fn tick<K: Keyed>(&mut self, core: &mut Core<K>, cx: &Context<'_, '_>) -> bool {
+    pub fn tick<K: Keyed>(&mut self, core: &mut Core<K>, cx: &Context) -> bool {
         let is_due = core.rules.has_ticks() && (self.run.next_tick..NEVER).contains(&cx.clock);
         if is_due && self.waiting.len > 0 {
             for index in self.members(&core.sources) {
@@ -221,7 +221,7 @@ impl Order {
         key: i128,
         hash: u64,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) -> bool {
         let (position, now) = (self.run.floor + 1, cx.clock);
         let is_first = |node| cx.store.nodes[node].position > position;

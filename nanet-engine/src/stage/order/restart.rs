@@ -30,16 +30,12 @@ impl Order {
     /// were heard meanwhile, or in the grace before, are parked. Otherwise the part is late, or a
     /// stray if its source is still parked.
     #[inline(never)]
-    pub fn settle_parked<K: Keyed>(
-        &mut self,
-        id: Id,
-        core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
-    ) {
+    pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let (index, since, rules) = (cx.store[id].source(), cx.store[id].since, &core.rules);
-        let Track { fall, count, behind_since, .. } = core.sources.all[index].track;
+        let Track { fall, count, is_known, behind_since, .. } = core.sources.all[index].track;
         // One that only lags must not outvote those that are silent for a short `hold`.
-        let lags = fall.is_none() && (count > 0 || behind_since < Some(self.run.went_on));
+        let lags =
+            fall.is_none() && (count > 0 || is_known || behind_since < Some(self.run.went_on));
         let before = if lags { PATIENCE.saturating_sub(rules.patience) } else { 0 };
         let (members, lately) =
             (self.members(&core.sources), since.saturating_sub(before.max(rules.grace)));
@@ -84,7 +80,7 @@ impl Order {
 
     /// Begins a new run once the old one is out, and places what was parked or has come meanwhile.
     #[cold]
-    pub fn take_backlog<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn take_backlog<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
         loop {
             if self.run.is_ending && self.waiting.len == 0 {
                 self.begin_run(core, cx);
@@ -95,7 +91,7 @@ impl Order {
         }
     }
 
-    fn begin_run<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    fn begin_run<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
         for index in self.members(&core.sources) {
             let (number, source) = (core.next_track(), &mut core.sources.all[index]);
             free_nodes(&mut source.parked, cx);
@@ -116,7 +112,7 @@ impl Order {
     }
 }
 
-fn free_nodes(tree: &mut Tree, cx: &mut Context<'_, '_>) {
+fn free_nodes(tree: &mut Tree, cx: &mut Context) {
     while let Some(node) = tree.lowest() {
         tree.remove(node, &mut cx.store.nodes);
     }

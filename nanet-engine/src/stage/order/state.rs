@@ -67,6 +67,16 @@ impl<K: Keyed> Core<K> {
         self.keyed.prefault();
     }
 
+    /// Parks a part. Those of a frame stay together, in case they make a stray.
+    pub fn set_aside(&mut self, id: Id, cx: &mut Context) {
+        let (position, source) = (cx.store[id].position, cx.store[id].source());
+        cx.store[id].node = None;
+        if K::GROUP == Group::Frame {
+            let node = self.sources.all[source].parked.entry(position, None, &mut cx.store.nodes);
+            cx.store.link(node, id);
+        }
+    }
+
     pub fn next_track(&mut self) -> u32 {
         self.tracks = self.tracks.wrapping_add(1);
         self.tracks
@@ -194,7 +204,7 @@ impl Order {
         claim: &Claim,
         hash: u64,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) {
         if K::HAS_SPANS {
             core.sources.all[source].progress = claim.progress;
@@ -226,7 +236,7 @@ impl Order {
 
     /// Does all that needs no timer.
     #[inline(always)]
-    pub fn advance<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn advance<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
         loop {
             if self.run.is_ending || self.backlog.is_some() {
                 self.take_backlog(core, cx);
@@ -243,7 +253,7 @@ impl Order {
     }
 
     /// Does all that is due by the clock.
-    pub fn expire<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn expire<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
         self.alarm = NEVER;
         loop {
             self.advance(core, cx);
@@ -255,7 +265,7 @@ impl Order {
     }
 
     /// Takes a step towards freeing the oldest part. Returns whether a wait was cut short.
-    pub fn force<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
+    pub fn force<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) -> bool {
         let held = cx.store.parts.len();
         cx.force();
         self.advance(core, cx);
@@ -273,7 +283,7 @@ impl Order {
 
     /// Whether another key may go out in this call. If not, it asks for the next.
     #[inline(always)]
-    pub fn has_room<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> bool {
+    pub fn has_room<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) -> bool {
         cx.has_room(&mut core.keyed) || {
             self.wake_by(cx.output.now());
             false
@@ -282,7 +292,7 @@ impl Order {
 
     /// Makes a part wait in order.
     #[inline(always)]
-    pub fn enqueue<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn enqueue<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let is_overtaken = K::HAS_SPANS && cx.store[id].position <= self.run.floor;
         if is_overtaken && !core.keyed.trim(id, self.run.floor, cx) {
             self.free(id, core, cx);
@@ -310,7 +320,7 @@ impl Order {
         node: Id,
         chosen: impl Fn(&Part, &Sources) -> bool,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) {
         let mut parts = mem::take(&mut core.parts);
         cx.store.take(node, &mut self.waiting, &mut parts);
@@ -331,7 +341,7 @@ impl Order {
         (position, horizon): (Position, Position),
         gap: Option<Gap>,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) -> usize {
         let mut due = Due {
             position,
@@ -358,12 +368,7 @@ impl Order {
 
     /// Frees those of `core.parts` that the stage is done with, after so many `records`.
     #[inline(always)]
-    pub fn clear_away<K: Keyed>(
-        &mut self,
-        records: usize,
-        core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
-    ) {
+    pub fn clear_away<K: Keyed>(&mut self, records: usize, core: &mut Core<K>, cx: &mut Context) {
         let mut bytes = 0;
         for at in 0..core.parts.len() {
             let id = core.parts[at];
@@ -381,7 +386,7 @@ impl Order {
     }
 
     /// Emits `core.parts` as a stray.
-    pub fn emit_stray<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context<'_, '_>) {
+    pub fn emit_stray<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
         for at in 0..core.parts.len() {
             let part = &cx.store[core.parts[at]];
             core.sources.all[part.source()].displaced += 1;
@@ -399,7 +404,7 @@ impl Order {
         id: Id,
         reason: &'static str,
         core: &mut Core<K>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context,
     ) {
         cx.output.discard(reason, K::GROUP.units(&cx.store[id]));
         self.free(id, core, cx);
@@ -407,7 +412,7 @@ impl Order {
 
     /// Returns the number of its bytes.
     #[inline(always)]
-    pub fn free<K>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context<'_, '_>) -> usize {
+    pub fn free<K>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) -> usize {
         core.sources.all[cx.store[id].source()].held -= 1;
         self.arrivals.remove(id, &mut cx.store);
         cx.store.free(id)

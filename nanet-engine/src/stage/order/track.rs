@@ -27,6 +27,25 @@ pub struct Fall {
     pub is_sure: bool,
 }
 
+impl Fall {
+    pub fn at(latest: Position, is_after_pause: bool) -> Self {
+        Self { latest, lowest: latest, highest: latest, count: 0, is_after_pause, is_sure: false }
+    }
+
+    /// Adds a record with the keys from `first` to `last`.
+    pub fn add(&mut self, first: Position, last: Position) {
+        (self.lowest, self.highest) = (self.lowest.min(first), self.highest.max(last));
+        (self.latest, self.count) = (last, self.count + 1);
+    }
+
+    /// Whether the source has leapt back: by more than the span of the fall, and more than its
+    /// remaining distance from where it was. If `keys_repeat`, a new run may reach that very key.
+    pub fn is_over(&self, position: Position, track: &Track, keys_repeat: bool) -> bool {
+        let [leap, remaining] = [self.latest, track.latest].map(|from| (position - from).abs());
+        (remaining > 0 || !keys_repeat) && leap > remaining.max(self.highest - self.lowest)
+    }
+}
+
 pub struct Track {
     /// Tells its records from all others that have been [seen](super::seen).
     pub number: u32,
@@ -37,6 +56,8 @@ pub struct Track {
     /// Its records that were not parked, and the position of the latest.
     pub count: u64,
     pub latest: Position,
+    /// Whether it has had any before it last started afresh.
+    pub is_known: bool,
     /// The highest position that two of them in a row have reached, which no one bad key can move.
     pub level: Position,
     /// The lowest position of this run, and the highest of the run before.
@@ -69,6 +90,7 @@ impl Default for Track {
             trail: [(0, LOWEST); 5],
             count: 0,
             latest: LOWEST,
+            is_known: false,
             level: LOWEST,
             ceiling: (LOWEST, 0),
             behind_since: None,
@@ -95,7 +117,8 @@ impl Track {
     /// Forgets where the source has been.
     pub fn start_afresh(&mut self, number: u32) {
         let Self { presence, heard, ceiling: (former, _), .. } = *self;
-        *self = Self { number, presence, heard, former, ..Self::default() };
+        let is_known = self.is_known || self.count > 0;
+        *self = Self { number, presence, heard, former, is_known, ..Self::default() };
     }
 
     /// Notes a record that is not parked.

@@ -328,7 +328,7 @@ impl Model {
         let (own, Rules { grace, patience, .. }) = (&self.sources[record.source], self.rules);
         // One that only lags is compared with all that were heard in the last second.
         let lags = own.fall().is_empty()
-            && (own.latest().is_some() || own.parked_since() < self.run.went_on);
+            && (own.latest().is_some() || own.is_known || own.parked_since() < self.run.went_on);
         let since =
             record.at.saturating_sub(grace.max(if lags { 1000 * MS - patience } else { 0 }));
         let heard = self.sources.iter().filter(|source| source.heard >= Some(since));

@@ -35,6 +35,8 @@ pub struct Source {
     former: Option<i64>,
     /// The key that may follow its last whose patience ran out, and when that was.
     pub overdue: Option<(i64, u64)>,
+    /// Whether it has been in order in an earlier run.
+    pub is_known: bool,
     pub history: Vec<(Record, Fate)>,
 }
 
@@ -114,6 +116,7 @@ impl Source {
 
     pub fn start_run(&mut self) {
         self.former = self.in_order().iter().map(|record| record.key).max();
+        self.is_known |= self.former.is_some();
         self.history.clear();
     }
 
