@@ -32,7 +32,8 @@ impl Verbosity {
         HAS_TIMES.store(self.verbose > 0, Relaxed);
         let mut logger = env_logger::Builder::new();
         logger.filter_level(if self.verbose > 1 { level } else { LevelFilter::Off });
-        logger.filter_module(env!("CARGO_CRATE_NAME"), level).filter_module("nanet_output", level);
+        // It matches the start of a name, and so all of the project's crates.
+        logger.filter_module("nanet", level);
         logger.format(|line, record| {
             if HAS_TIMES.load(Relaxed) {
                 write!(line, "{} ", humantime::format_rfc3339_millis(SystemTime::now()))?;

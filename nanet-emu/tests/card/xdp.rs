@@ -282,8 +282,7 @@ fn a_configuration_gives_each_interface_a_thread() {
     fs::write(&file, channel(0) + &channel(1)).unwrap();
     let mut card = Card::start_in(&bench.lab.card, &format!("--config {}", file.display()));
 
-    let refusal = card.open().register(large_clop()).unwrap_err().to_string();
-    assert!(refusal.contains("help: register a CLOP for each of [0] and [1]"), "{refusal}");
+    assert_eq!(card.open().clops_for(&[]), 2);
     let mut rings = [0, 1].map(|channel| card.register(large_clop().channel(channel)));
     for (ring, address) in rings.iter_mut().zip([bench.wire.card.ipv4, second.ipv4]) {
         bench.detector_socket().send_to(&address.octets(), (address, PORT)).unwrap();
