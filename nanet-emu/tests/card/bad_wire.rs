@@ -24,7 +24,7 @@ impl Setup {
     /// Starts the card, and then raises the MTU to 9000. `frame_size` is the size of AF_XDP frame
     /// that the card chose for the earlier MTU.
     fn new(bench: &Bench, mode: &str, frame_size: usize) -> Self {
-        let Bench { lab, wire, .. } = bench;
+        let Bench { lab, wire } = bench;
         let card = bench.card(&format!(
             "--xdp-mode {mode} --frames {FRAMES} --promiscuous --accept-bad-checksums"
         ));

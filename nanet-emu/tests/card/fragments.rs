@@ -222,7 +222,7 @@ fn the_ledger_balances_when_fragments_find_no_frame() {
 #[test]
 fn mutated_fragments_cost_no_whole_datagram() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     let mut card = bench.card("--promiscuous --accept-bad-checksums");
     let mut good = Stream::open(&card, 0, &lab.detector, bench.target());
     let (raw, mut bad) = (RawWire::open(lab, wire), BadFrames::new(lab, wire, PORT, 1));

@@ -9,7 +9,6 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -29,21 +28,18 @@ use tempfile::TempDir;
 pub const NANET_EMU: &str = env!("CARGO_BIN_EXE_nanet-emu");
 pub const NOBODY: u32 = 65534;
 pub const PORT: u16 = 58913;
-/// A private network with one veth pair. Only one test has one at a time, so that one test's
-/// flood does not starve another.
+
+/// A private network with one veth pair.
 pub struct Bench {
     pub lab: Lab,
     pub wire: Wire,
-    _turn: MutexGuard<'static, ()>,
 }
 
 impl Bench {
     pub fn new(queues: u32, mtu: u32) -> Option<Self> {
-        static TURN: Mutex<()> = Mutex::new(());
         is_root().then(|| {
-            let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
             let mut lab = Lab::new().unwrap();
-            Self { wire: lab.wire(queues, mtu).unwrap(), lab, _turn }
+            Self { wire: lab.wire(queues, mtu).unwrap(), lab }
         })
     }
 

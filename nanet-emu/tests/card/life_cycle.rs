@@ -252,7 +252,9 @@ fn the_device_is_for_its_owner_alone() {
 
 #[test]
 fn the_demo_runs_on_af_xdp_or_says_why_not_and_leaves_nothing_behind() {
-    let Some(_turn) = Bench::new(1, 1500) else { return };
+    if !is_root() {
+        return;
+    }
     let (programs, scratch) = (folder(), folder());
     let as_root =
         Exit::of(nanet_emu("demo --duration 1.2s").env("TMPDIR", scratch.path())).succeeded();

@@ -64,7 +64,7 @@ fn traffic_on_a_queue_that_no_channel_took_is_counted_and_fails_the_run() {
 #[test]
 fn each_thread_sends_through_its_own_queue_and_all_fail_with_the_interface() {
     let Some(bench) = Bench::new(4, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     let mut card = start(&bench, &["2-3", "0-1"], "--frames 1024");
     for channel in [0, 1] {
         Answers::open(&card, channel, &lab.detector, (wire.detector.ipv4, 0).into()).verify(1000);

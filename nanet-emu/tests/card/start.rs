@@ -122,7 +122,7 @@ fn a_link_that_fails_after_a_loss_is_still_retried() {
 #[test]
 fn ready_waits_for_the_carrier_within_a_bound() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     LinkChange::DetectorDown.apply(lab, wire);
     let said = run(&bench, "--channel xdp:card0:7 --carrier-timeout 50ms").succeeded().stderr;
     assert!(said.contains("card0 has no carrier after 50ms"), "{said}");
@@ -158,7 +158,7 @@ fn promiscuous_mode_lasts_as_long_as_the_card() {
 #[test]
 fn on_a_bridges_port_fragmented_datagrams_arrive_and_answers_leave() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     for line in [
         "link add bridge type bridge".into(),
         "address flush dev card0".into(),

@@ -112,7 +112,11 @@ fn a_flooded_interface_does_not_starve_a_quiet_one() {
             assert_eq!(take(&mut ring, 1), [[number]]);
         }
     });
-    card.stop();
+    card.process.signal(Signal::TERM);
+    let (exit, ledger) = (card.process.wait(), card.final_ledger());
+    // On a busy machine the flood outruns the card, at its own cost alone.
+    exit.lost_if(ledger.lost() > 0);
+    assert_eq!((ledger.channels[1].received, ledger.records.delivered), (52, 52));
     let place = next(&mut both).side_table().iter().position(|row| row.channel() == 1).unwrap();
     assert!(place < 1000, "it waited behind {place} datagrams of the flood");
 }

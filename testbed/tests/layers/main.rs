@@ -120,6 +120,21 @@ fn the_engine_and_the_plain_card_keep_their_dependencies_few() {
     }
 }
 
+/// Otherwise the engine and the card would be compiled once for each. nanet-emu/Cargo.toml has the remedy.
+#[test]
+fn the_tests_and_the_installer_use_the_features_of_a_plain_build() {
+    let crates = |selection: &str| -> BTreeSet<String> {
+        let tree = cargo(&format!("tree --locked --prefix none --format {{p}}:{{f}} {selection}"));
+        tree.lines().map(|line| line.trim_end_matches(" (*)").into()).collect()
+    };
+    let plain = crates("--workspace --edges normal,build");
+    let installed =
+        crates("--workspace --exclude clop-python --exclude nanet-fuzz --edges normal,build");
+    for (part, whole) in [(&installed, &plain), (&plain, &crates("--workspace"))] {
+        assert_eq!(Vec::from_iter(part.difference(whole)), [""; 0]);
+    }
+}
+
 #[test]
 fn a_circle_is_found_through_a_re_export_and_within_a_function() {
     let folder = tempfile::tempdir().unwrap();

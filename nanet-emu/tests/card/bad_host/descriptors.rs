@@ -32,7 +32,7 @@ fn whichever_step_of_a_start_runs_out_says_so_and_leaves_nothing_behind() {
 #[test]
 fn a_card_with_no_descriptor_to_spare_still_finds_next_hops_and_watches_its_links() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     let mut card = bench.card("--poll block");
     let mut answers = Answers::open(&card, 0, &lab.detector, (wire.detector.ipv4, 0).into());
     let limit = |limit: usize| {

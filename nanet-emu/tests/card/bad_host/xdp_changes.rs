@@ -49,7 +49,7 @@ fn a_link_that_goes_down_at_either_end_is_reported_and_comes_back_in_each_poll_m
 #[test]
 fn a_card_starts_on_a_link_that_is_down_and_counts_an_outage_that_it_slept_through() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     LinkChange::CardDown.apply(lab, wire);
     let mut card = bench.card("");
     await_problem(&card, State::Down, "card0 is down");
@@ -69,7 +69,7 @@ fn a_card_starts_on_a_link_that_is_down_and_counts_an_outage_that_it_slept_throu
 #[test]
 fn both_directions_follow_the_mtu_and_a_new_name() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     let (mut card, mut traffic) = start(&bench, "--poll block");
     for mtu in [9000, 1280, 1500] {
         LinkChange::Mtu(mtu).apply(lab, wire);
@@ -92,7 +92,7 @@ fn both_directions_follow_the_mtu_and_a_new_name() {
 #[test]
 fn added_queues_are_served_through_the_kernel_and_bound_ones_cannot_be_taken_away() {
     let Some(bench) = Bench::new(4, 1500) else { return };
-    let Bench { lab, wire, .. } = &bench;
+    let Bench { lab, wire } = &bench;
     LinkChange::prepare(lab, wire);
     let (mut card, mut traffic) = start(&bench, "--poll block");
 

@@ -138,7 +138,7 @@ fn an_interface_that_left_the_namespace_is_given_up_even_if_it_is_back() {
 #[test]
 fn a_failed_channel_keeps_its_counts_and_gives_up_its_port() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let (Bench { lab, wire, .. }, away) = (&bench, Namespace::new().unwrap());
+    let (Bench { lab, wire }, away) = (&bench, Namespace::new().unwrap());
     let mut card = bench.card("--channel udp:0.0.0.0:7 --poll block");
     let send = || bench.detector_socket().send_to(&[7; 3000], bench.target()).unwrap();
     send();
