@@ -125,6 +125,12 @@ impl ClopConfig {
         self
     }
 
+    /// Makes it a tap that gets the datagrams as they enter the stages, and not the stages' records.
+    pub fn raw(mut self, raw: bool) -> Self {
+        self.filter.raw = raw;
+        self
+    }
+
     /// Gives each buffer a second table, with a [`Detail`](crate::Detail) for each record.
     pub fn details(mut self, wanted: bool) -> Self {
         self.details = wanted;

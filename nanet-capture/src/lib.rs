@@ -23,7 +23,7 @@ mod writer;
 pub use self::capture::Capture;
 pub use self::filter::{LeftOut, Selection};
 pub use self::order::Turn;
-pub use self::recorder::{Recorder, Recording, Standby};
+pub use self::recorder::{Recorder, Recording, Standby, epoch};
 pub use self::rotator::Rotation;
 pub use self::set::Set;
 pub use self::split::{Split, Step};

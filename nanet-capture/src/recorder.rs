@@ -1,7 +1,6 @@
 //! Saves what the card received. Poll threads only copy it into a spool; a thread of its own writes.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -13,6 +12,7 @@ use crossbeam_channel as channel;
 use log::error;
 use nanet_engine::counters::{Ledger, RecordingLoss, Tally};
 use nanet_engine::engine::Mirror;
+use nanet_engine::protocol::build::Checksum;
 use nanet_engine::record::{Meta, Pieces};
 use nanet_engine::spool::{self, Consumer, Producer};
 use nanet_engine::units::nanoseconds;
@@ -92,10 +92,15 @@ struct Source {
     unflushed: u64,
 }
 
+/// What to add to a card's clock to get nanoseconds since 1970.
+pub fn epoch(is_live: bool) -> u64 {
+    let today = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanoseconds);
+    if is_live { today.saturating_sub(clop::now()) } else { 0 }
+}
+
 /// A recording with its file claimed, which has yet to begin.
 pub struct Recorder {
     file: CaptureWriter,
-    /// What to add to the card's clock to get nanoseconds since 1970.
     epoch: u64,
     is_live: bool,
     sources: Vec<Source>,
@@ -114,11 +119,9 @@ impl Recorder {
         is_live: bool,
     ) -> Result<Self> {
         let file = CaptureWriter::claim(path, policy, channels, rotation)?;
-        let today = SystemTime::UNIX_EPOCH.elapsed().map_or(0, nanoseconds);
-        let epoch = if is_live { today.saturating_sub(clop::now()) } else { 0 };
         Ok(Self {
             file,
-            epoch,
+            epoch: epoch(is_live),
             is_live,
             sources: Vec::new(),
             held_since: None,
@@ -187,8 +190,9 @@ impl Recorder {
             if self.file.needs_flush(time) {
                 self.flush()?;
             }
-            let to = with_ip_version_of(from, meta.destination.into());
-            self.file.write_on(meta.channel.into(), time, from, to, payload, is_damaged)?;
+            let to = meta.destination.into();
+            let checksum = if is_damaged { Checksum::Wrong } else { Checksum::Right };
+            self.file.write_on(meta.channel.into(), time, from, to, payload, checksum)?;
             self.held_since.get_or_insert_with(Instant::now);
             self.sources[earliest].unflushed += 1;
             count += 1;
@@ -233,15 +237,6 @@ impl Shared {
             path.display()
         );
         let _ = self.error.set(cause.into());
-    }
-}
-
-/// A socket bound to all addresses takes both IP versions, but a packet has one.
-fn with_ip_version_of(from: SocketAddr, to: SocketAddr) -> SocketAddr {
-    match from {
-        _ if from.is_ipv4() == to.is_ipv4() => to,
-        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, to.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, to.port()).into(),
     }
 }
 

@@ -2,11 +2,11 @@
 
 use std::io::{self, IsTerminal};
 use std::mem;
-use std::net::SocketAddr;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nanet_engine::protocol::build::Headers;
+use nanet_engine::protocol::build::{Checksum, Headers};
 use nanet_sys::error::{Error, Result, cannot};
 use nanet_sys::output::{self, Claim, Policy, is_dash};
 use nanet_sys::privilege::FileUser;
@@ -127,10 +127,10 @@ impl CaptureWriter {
         destination: SocketAddr,
         payload: &[u8],
     ) -> io::Result<()> {
-        self.write_on(0, time, source, destination, payload, false)
+        self.write_on(0, time, source, destination, payload, Checksum::Right)
     }
 
-    /// The same, on any of the file's interfaces. A damaged payload gets a wrong checksum.
+    /// The same, on any of the file's interfaces, and with a choice of the UDP checksum.
     pub fn write_on(
         &mut self,
         interface_id: u32,
@@ -138,7 +138,7 @@ impl CaptureWriter {
         source: SocketAddr,
         destination: SocketAddr,
         payload: &[u8],
-        is_damaged: bool,
+        checksum: Checksum,
     ) -> io::Result<()> {
         if self.needs_flush(time) {
             self.flush()?;
@@ -147,9 +147,10 @@ impl CaptureWriter {
             set.close()?;
             self.part_ends = set.rotation.end_of_part(time);
         }
+        let destination = with_ip_version_of(source, destination);
         let (source_mac, destination_mac) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
         Headers { source_mac, destination_mac, source, destination }.build_as(
-            is_damaged,
+            checksum,
             payload,
             &mut self.frame,
         );
@@ -188,6 +189,15 @@ impl CaptureWriter {
             Sink::File(file, _) => file.confirm(),
             Sink::Set(set) => set.close(),
         }
+    }
+}
+
+/// A socket bound to all addresses takes both IP versions, but a packet has one.
+fn with_ip_version_of(from: SocketAddr, to: SocketAddr) -> SocketAddr {
+    match from {
+        _ if from.is_ipv4() == to.is_ipv4() => to,
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, to.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, to.port()).into(),
     }
 }
 

@@ -42,7 +42,7 @@ int main(void) {
     AT(clop_transmit_totals, queued, 8), AT(clop_transmit_totals, sent, 16);
     AT(clop_transmit_totals, dropped, 24);
 
-    assert(CLOP_DETAILS == 4);
+    assert(CLOP_DETAILS == 4 && CLOP_RAW == 8);
     AT(clop_event, clop, 120), AT(clop_event, details, 128), AT(clop_detail, nic_time, 8);
     AT(clop_detail, destination_address, 16), AT(clop_detail, destination_port, 32);
     AT(clop_detail, starts_run, 34), AT(clop_detail, is_stray, 35);

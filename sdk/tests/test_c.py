@@ -70,7 +70,7 @@ def test_the_cpp_example(replay: Card, tmp_path: Path, flags: list[str]) -> None
     [
         ("layout.c", []),
         ("frames.c", ["--stage=assemble:key=u8@0,slot=u8@1,slots=3,size=2,skip=2,hold=1s"]),
-        ("times.c", ["--queue-times"]),
+        ("times.c", ["--queue-times", "--stage=filter:keep=length==0"]),
     ],
 )
 def test_a_program_that_checks_itself(

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 import pytest
 from conftest import Card
-from rig import CARD, DATAGRAMS, MERGED, PAYLOADS, PORT, ROOT, Datagram, run
+from rig import CARD, DATAGRAMS, MERGED, PAYLOADS, PORT, ROOT, Datagram, run, two_channels
 
 import clop
 from clop import testing
@@ -156,6 +156,18 @@ def test_wait_any_serves_both_kinds_of_memory(replay: Card) -> None:
             received[found[0]] += buffer.data.tobytes()
     assert received == [PAYLOADS, PAYLOADS]
     assert (device.channels, device.stats()["datagrams"]["received"]) == (2, len(DATAGRAMS))
+
+
+def test_a_raw_tap_gets_what_the_stages_get(start_card, capture) -> None:
+    card = start_card(*two_channels(capture), "--stage=filter:keep=length>1000")
+    device = clop.Device(card.device)
+    rings, received = [device.register(4, 4096), device.register(raw=True)], [b"", b""]
+    device.start()
+    while found := clop.wait_any(rings, WAIT_TIMEOUT):
+        with found[1] as buffer:
+            received[found[0]] += buffer.data.tobytes()
+    long = b"".join(datagram.payload for datagram in DATAGRAMS if len(datagram.payload) > 1000)
+    assert received == [long, PAYLOADS]
 
 
 def test_views_are_not_copies_and_cannot_be_written(replay: Card, register: Register) -> None:

@@ -13,7 +13,8 @@ int main(void) {
     clop_event event = {.struct_size = sizeof event};
     clop_detail detail = {.struct_size = sizeof detail};
     clop_receipt receipt = {.struct_size = sizeof receipt};
-    config.flags = CLOP_DETAILS;
+    // The card's stage passes nothing, so only a raw tap gets the datagram.
+    config.flags = CLOP_DETAILS | CLOP_RAW;
     CHECK(clop_open(NULL, &device) == CLOP_OK);
     CHECK(clop_register(device, &config, &ring) == CLOP_OK);
     CHECK(clop_open_transmitter(device, &queue, &transmitter) == CLOP_OK);

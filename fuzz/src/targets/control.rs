@@ -30,6 +30,7 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
             port: rng.bool().then_some(0),
             pattern: (rng.u8(..4) > 0).then_some(pattern),
             tap: rng.bool(),
+            raw: rng.bool(),
         },
     };
     let request = match rng.u8(..12) {

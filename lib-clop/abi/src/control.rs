@@ -132,6 +132,9 @@ pub struct Filter {
     pub pattern: Option<Pattern>,
     /// Take a copy of each record, which still goes on to the other entries.
     pub tap: bool,
+    /// Be a tap that gets the datagrams before the stages. It is sent only when true, as `details` is.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub raw: bool,
 }
 
 /// Eight bytes of a record, read as a big-endian number.

@@ -30,6 +30,9 @@
 // Flag: keep a clop_detail for each record.
 #define CLOP_DETAILS 4
 
+// Flag: be a tap that gets the datagrams as they enter the stages.
+#define CLOP_RAW 8
+
 // Reason: no room was left, in the buffer or in its side table.
 #define CLOP_FULL 1
 
@@ -264,7 +267,7 @@ typedef struct clop_config {
   uint32_t match_offset;
   // Takes only records sent from this port.
   uint16_t sender_port;
-  // CLOP_HUGE_PAGES, CLOP_TAP and CLOP_DETAILS.
+  // CLOP_HUGE_PAGES, CLOP_TAP, CLOP_DETAILS and CLOP_RAW.
   uint16_t flags;
 } clop_config;
 

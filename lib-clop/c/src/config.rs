@@ -18,6 +18,8 @@ pub const CLOP_HUGE_PAGES: u16 = 1;
 pub const CLOP_TAP: u16 = 2;
 /// Flag: keep a clop_detail for each record.
 pub const CLOP_DETAILS: u16 = 4;
+/// Flag: be a tap that gets the datagrams as they enter the stages.
+pub const CLOP_RAW: u16 = 8;
 
 /// A CLOP: its buffers, and which records it wants. Only `struct_size` is needed.
 #[derive(Clone, Copy)]
@@ -54,7 +56,7 @@ pub struct clop_config {
     match_offset: u32,
     /// Takes only records sent from this port.
     sender_port: u16,
-    /// CLOP_HUGE_PAGES, CLOP_TAP and CLOP_DETAILS.
+    /// CLOP_HUGE_PAGES, CLOP_TAP, CLOP_DETAILS and CLOP_RAW.
     flags: u16,
 }
 
@@ -67,7 +69,7 @@ impl clop_config {
     /// # Safety
     /// The pointers must be as the fields' comments say.
     pub(crate) unsafe fn translate(&self) -> Result<(ClopConfig, Option<&[*mut u8]>)> {
-        if self.flags & !(CLOP_HUGE_PAGES | CLOP_TAP | CLOP_DETAILS) != 0 {
+        if self.flags & !(CLOP_HUGE_PAGES | CLOP_TAP | CLOP_DETAILS | CLOP_RAW) != 0 {
             return Err(Failure::argument("`flags` has unknown bits: use those in clop.h"));
         }
         if self.match_mask == 0 && (self.match_bits != 0 || self.match_offset != 0) {
@@ -77,6 +79,7 @@ impl clop_config {
             .align(self.align.max(1))
             .spin(duration(self.spin_ns))
             .huge_pages(self.flags & CLOP_HUGE_PAGES != 0)
+            .raw(self.flags & CLOP_RAW != 0)
             .details(self.flags & CLOP_DETAILS != 0)
             .tap(self.flags & CLOP_TAP != 0);
         if self.buffers != 0 {

@@ -21,6 +21,8 @@ use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 /// The default size of a CLOP, and of all that one call registers.
 const CLOP_BYTES: usize = 64 << 20;
 const RING_BYTES: usize = 256 << 20;
+/// The default buffer of a raw tap, whatever the stages make of its datagrams.
+const RAW_BUFFER_BYTES: usize = 1 << 20;
 
 /// A connection to a card. It stays open until the device and all its rings are dropped.
 #[derive(Debug)]
@@ -82,6 +84,11 @@ impl Device {
         Ok(format)
     }
 
+    /// Whether the card's clock is that of [`now`](crate::now). Otherwise it is a capture's or a test's.
+    pub fn is_live(&self) -> bool {
+        self.is_live
+    }
+
     /// How many CLOPs [`register`](Self::register) would register for these channels.
     /// An empty list means all channels.
     pub fn clops_for(&self, channels: &[u16]) -> usize {
@@ -127,6 +134,7 @@ impl Device {
             (0..).zip(&self.sizes).filter(|(at, _)| wanted.is_empty() || wanted.contains(at));
         // Without any, the card refuses the channels.
         let size = sizes.map(|(_, &size)| size).max().unwrap_or(1);
+        let size = if config.filter.raw { RAW_BUFFER_BYTES } else { size };
         config.fit(size, CLOP_BYTES.min(RING_BYTES / clops))
     }
 

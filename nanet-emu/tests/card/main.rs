@@ -37,6 +37,7 @@ mod pcapng;
 mod program;
 mod queues;
 mod raw;
+mod raw_tap;
 mod recording;
 mod repeatable;
 mod replay;

@@ -86,6 +86,7 @@ impl Engine {
             accepted: 0,
             bytes: 0,
         });
+        let staged = chains.iter().fold(ChannelSet::default(), |all, chain| all | chain.channels());
         Self {
             now: 0,
             catching_up_until: 0,
@@ -98,7 +99,7 @@ impl Engine {
             is_impaired: false,
             mirror: None,
             level: Level::new(),
-            router: Router::new(shortage),
+            router: Router::new(shortage, staged),
         }
     }
 

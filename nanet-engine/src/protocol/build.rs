@@ -9,6 +9,16 @@ use crate::record::Sender;
 pub const ETHERNET_HEADER: usize = 14;
 const HOP_LIMIT: u8 = 64;
 
+/// What a frame's UDP checksum says of its payload.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Checksum {
+    Right,
+    /// The payload is known to be damaged.
+    Wrong,
+    /// Nothing is known.
+    Absent,
+}
+
 /// All that goes into a frame's headers. Both addresses are of one IP version.
 #[derive(Clone, Copy, Debug)]
 pub struct Headers {
@@ -22,11 +32,11 @@ impl Headers {
     /// Replaces `frame` by one that carries `payload`, with valid checksums.
     /// The payload must fit a datagram.
     pub fn build(&self, payload: &[u8], frame: &mut Vec<u8>) {
-        self.build_as(false, payload, frame);
+        self.build_as(Checksum::Right, payload, frame);
     }
 
-    /// [`Self::build`], with a wrong UDP checksum if the payload is known to be damaged.
-    pub fn build_as(&self, is_damaged: bool, payload: &[u8], frame: &mut Vec<u8>) {
+    /// [`Self::build`], with a choice of the UDP checksum.
+    pub fn build_as(&self, checksum: Checksum, payload: &[u8], frame: &mut Vec<u8>) {
         let [(source, source_port), (destination, destination_port)] =
             [self.source, self.destination].map(|end| Sender::from(end).to_parts());
         let length = (UDP_HEADER + payload.len()) as u16;
@@ -58,12 +68,11 @@ impl Headers {
             | u64::from(length) << 16;
         let header = words.to_be_bytes();
         frame.extend(&header[..6]);
-        frame.extend(udp_checksum(
-            [source, destination].as_flattened(),
-            &header,
-            payload,
-            is_damaged,
-        ));
+        let (addresses, is_damaged) = ([source, destination], checksum == Checksum::Wrong);
+        frame.extend(match checksum {
+            Checksum::Absent => [0; 2],
+            _ => udp_checksum(addresses.as_flattened(), &header, payload, is_damaged),
+        });
         frame.extend(payload);
     }
 }

@@ -178,14 +178,16 @@ impl Router {
 
     /// A new tap gets at once what its ring can hold of the early records.
     pub(super) fn show_early_to_tap(&mut self, position: usize, now: u64) {
-        let Self { routes, list, tlb, early, shortage, .. } = self;
+        let Self { routes, list, tlb, early, shortage, staged, .. } = self;
         let (route, mut number) = (&mut routes[position], early.first());
+        // What a stage has made is no longer a datagram.
+        let channels = if route.filter.raw { route.channels & !*staged } else { route.channels };
         while let Some(fate) = early.read(number, |entry, data| {
             if list.taps(&entry.meta, data).any(|tap| tap == position) {
                 route.clop.deliver(tlb, now, &entry.meta, data, 0, *shortage);
             }
             let is_seen =
-                entry.fate == Fate::Waiting && route.channels.contains(entry.meta.channel);
+                entry.fate == Fate::Waiting && channels.contains(entry.meta.channel);
             if is_seen { Fate::Tapped } else { entry.fate }
         }) {
             early.mark(number, fate);

@@ -58,6 +58,9 @@ impl MatchList {
             let is_open = |&channel: &u16| list.catch_all[usize::from(channel)] == NO_ENTRY;
             let open = channels.iter().filter(is_open).filter(|_| !filter.tap).collect();
             list.takes_from.push(open);
+            if channels.is_empty() {
+                continue;
+            }
             if mask == Mask::default() && !filter.tap {
                 for channel in channels.iter() {
                     let earliest = &mut list.catch_all[usize::from(channel)];
@@ -203,6 +206,7 @@ mod tests {
             port: random.bool().then_some(sender.port()),
             pattern: random.bool().then_some(pattern),
             tap: random.u8(..4) == 0,
+            raw: false,
         }
     }
 

@@ -19,7 +19,7 @@ use crate::channels::ChannelSet;
 use crate::counters::Absences;
 use crate::protocol::HeaderSum;
 use crate::rdma::{Account, Backlog, Clop, Shortage, Tlb};
-use crate::record::{BATCH, Meta, Pieces, Record, Routable};
+use crate::record::{BATCH, Record, Routable};
 use crate::units::{NEVER, RETRY_INTERVAL, nanoseconds};
 
 /// A wakeup is put off for this long at most, and for the batch that is then under way.
@@ -46,7 +46,8 @@ pub struct Route {
 }
 
 impl Route {
-    pub fn new(clop: Clop, filter: Filter, channels: ChannelSet, pid: u32) -> Self {
+    pub fn new(clop: Clop, mut filter: Filter, channels: ChannelSet, pid: u32) -> Self {
+        filter.tap |= filter.raw;
         Self { clop, filter, channels, pid, next_early: None, last_early: None, is_finished: false }
     }
 
@@ -60,6 +61,10 @@ pub struct Router {
     /// In order of registration.
     routes: Vec<Route>,
     list: MatchList,
+    /// The raw taps, for the `staged` channels. On any other channel a record is a datagram, so
+    /// there they are ordinary taps in `list`.
+    raw_list: MatchList,
+    staged: ChannelSet,
     tlb: Tlb,
     shortage: Shortage,
     /// Whether stages and timeouts wait for an application that is behind.
@@ -95,10 +100,12 @@ pub struct Router {
 }
 
 impl Router {
-    pub(crate) fn new(shortage: Shortage) -> Self {
+    pub(crate) fn new(shortage: Shortage, staged: ChannelSet) -> Self {
         Self {
             routes: Vec::new(),
             list: MatchList::new([]),
+            raw_list: MatchList::new([]),
+            staged,
             tlb: Tlb::default(),
             shortage,
             is_patient: true,
@@ -131,7 +138,15 @@ impl Router {
         self.emitted += records.len() as u64;
         dispatch!(self.level, _ => self.route_to_takers(now, records, earlier_bytes));
         if self.list.has_taps() {
-            records.iter().for_each(|record| self.copy_to_taps(now, record.meta(), record.data()));
+            self.copy_to_taps(now, records, false);
+        }
+    }
+
+    /// Copies datagrams that are about to enter a stage to the raw taps.
+    #[inline]
+    pub(crate) fn show_to_raw_taps(&mut self, now: u64, datagrams: &[impl Routable]) {
+        if self.raw_list.has_taps() {
+            self.copy_to_taps(now, datagrams, true);
         }
     }
 
@@ -199,11 +214,14 @@ impl Router {
     }
 
     #[inline(never)]
-    fn copy_to_taps(&mut self, now: u64, meta: &Meta, data: Pieces<'_>) {
-        for position in self.list.taps(meta, data) {
-            let clop = &mut self.routes[position].clop;
-            clop.deliver(&mut self.tlb, now, meta, data, 0, self.shortage);
-            self.next_timeout = self.next_timeout.min(clop.deadline());
+    fn copy_to_taps(&mut self, now: u64, records: &[impl Routable], are_raw: bool) {
+        let list = if are_raw { &self.raw_list } else { &self.list };
+        for (meta, data) in records.iter().map(|record| (record.meta(), record.data())) {
+            for position in list.taps(meta, data) {
+                let clop = &mut self.routes[position].clop;
+                clop.deliver(&mut self.tlb, now, meta, data, 0, self.shortage);
+                self.next_timeout = self.next_timeout.min(clop.deadline());
+            }
         }
     }
 
@@ -454,13 +472,16 @@ impl Router {
     /// The routes from `changed` on may now match early records, and so look through them anew.
     fn rebuild_list(&mut self, changed: usize) {
         // A route that has ended keeps its position, and matches nothing.
-        let failed = self.failed;
-        let channels = |route: &Route| match route.is_finished || route.failure(failed).is_some() {
+        let (failed, staged) = (self.failed, self.staged);
+        let open = |route: &Route| match route.is_finished || route.failure(failed).is_some() {
             true => ChannelSet::default(),
             false => route.channels,
         };
+        let raw = |route: &Route| if route.filter.raw { open(route) & staged } else { ChannelSet::default() };
+        let channels = |route: &Route| open(route) & !raw(route);
         self.list =
             MatchList::new(self.routes.iter().map(|route| (&route.filter, channels(route))));
+        self.raw_list = MatchList::new(self.routes.iter().map(|route| (&route.filter, raw(route))));
         [self.read, self.tapped] = [false, true].map(|is_tap| {
             let routes = self.routes.iter().filter(|route| route.filter.tap == is_tap);
             routes.map(channels).fold(ChannelSet::default(), |all, own| all | own)

@@ -198,6 +198,7 @@ impl Chain {
     }
 
     pub(crate) fn process(&mut self, now: u64, batch: &[Record<'_>], router: &mut Router) {
+        router.show_to_raw_taps(now, batch);
         feed(&mut self.steps, batch, &mut Exit { now, channels: self.channels, router });
     }
 
@@ -209,6 +210,7 @@ impl Chain {
         scratch: &mut Vec<u8>,
         router: &mut Router,
     ) {
+        router.show_to_raw_taps(now, &[(meta, data)]);
         let exit = &mut Exit { now, channels: self.channels, router };
         let (stage, mut output) = enter(&mut self.steps, 1, exit).expect("a chain has a stage");
         stage.process_pieces(meta, data, scratch, &mut output);

@@ -7,6 +7,7 @@ mod buffers;
 mod frames;
 mod impair;
 mod nic_time;
+mod raw_tap;
 mod reassembly;
 mod rig;
 mod simulation;

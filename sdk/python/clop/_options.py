@@ -33,6 +33,7 @@ class ClopOptions(TypedDict, total=False):
     match_bits: (offset, bits, ignore) takes only records whose eight bytes at offset, read as a
         big-endian number, equal bits wherever ignore has a zero.
     tap: take a copy of each matching record, whichever other CLOP gets it.
+    raw: be a tap that gets the datagrams as they enter the stages.
     details: give each buffer `details`, a second table with a `DETAIL` for each record.
     """
 
@@ -46,6 +47,7 @@ class ClopOptions(TypedDict, total=False):
     sender_port: Annotated[int | None, lambda _, port: unsigned("a port", port, 16)]
     match_bits: Annotated[tuple[int, int, int] | None, _pattern]
     tap: Annotated[bool, _flag]
+    raw: Annotated[bool, _flag]
     details: Annotated[bool, _flag]
 
 

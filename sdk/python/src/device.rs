@@ -33,6 +33,7 @@ fn clop_config(options: &Bound<'_, PyDict>) -> PyResult<ClopConfig> {
                 config.match_bits(offset, bits, ignore)
             }
             "tap" => config.tap(value.extract()?),
+            "raw" => config.raw(value.extract()?),
             "details" => config.details(value.extract()?),
             other => return Err(PyTypeError::new_err(format!("a CLOP has no option {other}"))),
         })

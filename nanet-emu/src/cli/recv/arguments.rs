@@ -1,7 +1,7 @@
 //! The options of `recv`.
 
 use std::net::{IpAddr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clop::ClopConfig;
@@ -28,6 +28,9 @@ pub struct Arguments {
     /// Take copies, and leave the records to whoever else wants them
     #[arg(long)]
     tap: bool,
+    /// Take copies of the datagrams as they enter the stages. With --out FILE.pcapng, record them
+    #[arg(long)]
+    pub(super) raw: bool,
     /// Buffers in each poll thread's CLOP [default: 64 MiB of them, or a share of 256 MiB among
     /// more than four threads; from 8 to 1024]
     #[arg(long, value_name = "N")]
@@ -55,7 +58,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     records: Option<PathBuf>,
     #[command(flatten)]
-    old_files: OverwriteArgument,
+    pub(super) old_files: OverwriteArgument,
     /// Exit after this much silence following data
     #[arg(long, value_name = "D", value_parser = units::duration)]
     pub(super) idle_exit: Option<Duration>,
@@ -65,6 +68,12 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// `--out`, if it names a capture, compressed or not.
+    pub(super) fn capture(&self) -> Option<&Path> {
+        let is_capture = |path: &Path| path.extension().is_some_and(|own| own == "pcapng" || own == "pcap");
+        self.out.as_deref().filter(|&path| is_capture(path) || is_capture(&path.with_extension("")))
+    }
+
     /// Those of `--out`, `--mask`, `--keys`, `--events` and `--records`.
     pub(super) fn claim_files(&self) -> Result<[Option<Claim>; 5]> {
         let policy = self.old_files.policy();
@@ -72,14 +81,15 @@ impl Arguments {
             path.as_ref().map(|own| output::claim(own, policy)).transpose()
         };
         let Self { out, mask, keys, events, records, .. } = self;
+        let out = if self.capture().is_some() { &None } else { out };
         Ok([claim(out)?, claim(mask)?, claim(keys)?, claim(events)?, claim(records)?])
     }
 
     pub(super) fn clop(&self) -> ClopConfig {
-        let config = ClopConfig::default().timeout(self.timeout).tap(self.tap);
+        let config = ClopConfig::default().timeout(self.timeout).tap(self.tap).raw(self.raw);
         let config = self.buffers.into_iter().fold(config, ClopConfig::buffers);
         let config = self.size.into_iter().fold(config, ClopConfig::size);
-        let config = config.details(self.records.is_some());
+        let config = config.details(self.records.is_some() || self.capture().is_some());
         let (address, port) = self.from.unwrap_or_default();
         let config = self.channel.iter().copied().fold(config, ClopConfig::channel);
         let config = address.into_iter().fold(config, ClopConfig::sender_address);

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod arrays;
+mod capture;
 mod file;
 mod npy;
 mod outputs;
@@ -13,6 +14,7 @@ use std::time::{Duration, Instant};
 use clop::Poll;
 
 pub use self::arguments::Arguments;
+use self::capture::CaptureFile;
 use self::outputs::Outputs;
 use super::{print_error, stop_flag};
 use crate::error::Result;
@@ -26,9 +28,10 @@ const DRAIN_TIMEOUT: Duration = Duration::from_millis(300);
 pub fn main(arguments: &Arguments) -> Result<()> {
     let stop = stop_flag()?;
     let device = arguments.device.open()?;
+    let capture = CaptureFile::claim(arguments, &device)?;
     let claims = arguments.claim_files()?;
     let mut ring = device.register(arguments.clop())?;
-    let mut outputs = Outputs::create(arguments, claims)?;
+    let mut outputs = Outputs::create(arguments, claims, capture)?;
 
     let (mut last_data, mut signalled, mut is_finished) = (None, None, false);
     loop {

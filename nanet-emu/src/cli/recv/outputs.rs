@@ -12,6 +12,7 @@ use serde_json::json;
 
 use super::arguments::Arguments;
 use super::arrays::Arrays;
+use super::capture::CaptureFile;
 use super::file::Output;
 use super::npy;
 use crate::cli::{print, print_aside};
@@ -22,6 +23,7 @@ const FLUSH_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Outputs {
     data: Option<Output>,
+    capture: Option<CaptureFile>,
     arrays: Arrays,
     events: Option<Output>,
     records: Option<Output>,
@@ -32,7 +34,7 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn create(arguments: &Arguments, claims: [Option<Claim>; 5]) -> Result<Self> {
+    pub fn create(arguments: &Arguments, claims: [Option<Claim>; 5], capture: Option<CaptureFile>) -> Result<Self> {
         let [out, mask, keys, events, records] = claims;
         let create = |claim: Option<Claim>| claim.map(Output::create).transpose();
         let array = |claim, element| {
@@ -43,6 +45,7 @@ impl Outputs {
             if arguments.out.as_ref().is_some_and(is_npy) { (None, out) } else { (out, None) };
         Ok(Self {
             data: create(raw)?,
+            capture: capture.map(CaptureFile::begin).transpose()?,
             arrays: Arrays {
                 data: array(npy, "|u1")?,
                 mask: array(mask, "|b1")?,
@@ -65,6 +68,7 @@ impl Outputs {
         if let Some(output) = &mut self.data {
             output.write(|file| file.write_all(buffer.data()))?;
         }
+        self.capture.iter_mut().try_for_each(|capture| capture.write(buffer))?;
         if let Some(output) = &mut self.events {
             let line = json!({
                 "sequence": event.sequence, "index": event.index, "reason": event.reason.to_string(),
@@ -105,6 +109,7 @@ impl Outputs {
 
     pub fn flush(&mut self) -> Result<()> {
         self.flushed = Instant::now();
+        self.capture.iter_mut().try_for_each(CaptureFile::flush)?;
         for (output, array) in self.arrays.files() {
             output.write(|file| array.update_header(file))?;
         }
@@ -119,10 +124,11 @@ impl Outputs {
             format!("received {records} records, {bytes} bytes, in {buffers} buffers; {lost} lost");
         summary.extend(self.verifier.iter().map(|verifier| format!("\nverified: {verifier}")));
         // With a file to write, that is the result, and it may be stdout.
-        match self.files().next() {
-            Some(_) => print_aside(summary),
-            None => print(summary)?,
+        match self.capture.is_some() || self.files().next().is_some() {
+            true => print_aside(summary),
+            false => print(summary)?,
         }
+        self.capture.iter_mut().try_for_each(|capture| capture.finish(lost))?;
         if lost > 0 {
             print_aside("help: the card's log names each loss, with its remedy");
         }

@@ -52,6 +52,7 @@ impl World {
             filter: Filter {
                 channels: (0..CHANNELS).filter(|_| random.bool()).collect(),
                 tap: random.u8(..4) == 0,
+                raw: false,
                 ..Filter::default()
             },
             details: self.present.len() % 2 == 1,
