@@ -21,6 +21,10 @@ mod cli;
 #[doc(hidden)]
 pub mod card;
 
+// Open to the fuzz targets.
+#[doc(hidden)]
+pub mod inspect;
+
 mod control;
 mod monitor;
 

@@ -5,6 +5,7 @@ mod expression;
 mod formats;
 mod frame;
 mod hits;
+mod inspect;
 mod keyed_stages;
 mod na62_stages;
 mod offsets;
@@ -33,6 +34,7 @@ pub const TARGETS: &[Target] = &[
     capture::TARGET,
     options::TARGET,
     expression::TARGET,
+    inspect::TARGET,
     configuration::TARGET,
     trigger_files::MAP,
     trigger_files::EVENTS,

@@ -4,6 +4,7 @@ mod demo;
 #[cfg(feature = "xdp")]
 mod doctor;
 mod generate;
+mod inspect;
 mod logging;
 mod manual;
 mod recv;
@@ -47,6 +48,8 @@ enum Command {
     Run(run::Arguments),
     /// Register a CLOP, and save or check what arrives
     Recv(recv::Arguments),
+    /// Describe the traffic of a capture or a running card, and suggest stages for it
+    Inspect(inspect::Arguments),
     /// Print a running card's ledger
     Stats(stats::Arguments),
     /// Watch a running card's rates, buffers and drops
@@ -74,6 +77,9 @@ pub fn main_with(catalog: Catalog) -> ExitCode {
     let outcome = match command {
         Command::Run(arguments) => Ok(run::main(&arguments, &catalog)),
         Command::Recv(arguments) => recv::main(&arguments).map(|()| ExitCode::SUCCESS),
+        Command::Inspect(arguments) => {
+            inspect::main(&arguments, &catalog).map(|()| ExitCode::SUCCESS)
+        }
         Command::Stats(arguments) => stats::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Gen(arguments) => generate::main(&arguments).map(|()| ExitCode::SUCCESS),
         Command::Top(arguments) => top::main(arguments).map(|()| ExitCode::SUCCESS),

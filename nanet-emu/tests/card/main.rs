@@ -22,6 +22,7 @@ mod gaps;
 mod good_client;
 mod harness;
 mod heap;
+mod inspect;
 mod life_cycle;
 mod limits;
 mod logging;

@@ -2,6 +2,8 @@
 
 mod parse;
 
+use std::fmt;
+
 pub use self::parse::MAX_LENGTH;
 
 /// An unsigned field of a record, such as `u32le@4[0:30]`.
@@ -35,6 +37,23 @@ impl Field {
             false => u64::from_le_bytes(word),
         };
         Some(value >> self.lowest_bit & u64::MAX >> (64 - self.bits))
+    }
+}
+
+/// As an expression spells it.
+impl fmt::Display for Field {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { offset, from_end, bytes, is_big_endian, lowest_bit, bits } = *self;
+        let order = match (bytes, is_big_endian) {
+            (1, _) => "",
+            (_, true) => "be",
+            (_, false) => "le",
+        };
+        write!(out, "u{}{order}@{}{offset}", 8 * bytes, if from_end { "-" } else { "" })?;
+        match bits as usize == 8 * bytes {
+            true => Ok(()),
+            false => write!(out, "[{lowest_bit}:{}]", lowest_bit + bits),
+        }
     }
 }
 

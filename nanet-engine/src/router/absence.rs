@@ -186,8 +186,7 @@ impl Router {
             if list.taps(&entry.meta, data).any(|tap| tap == position) {
                 route.clop.deliver(tlb, now, &entry.meta, data, 0, *shortage);
             }
-            let is_seen =
-                entry.fate == Fate::Waiting && channels.contains(entry.meta.channel);
+            let is_seen = entry.fate == Fate::Waiting && channels.contains(entry.meta.channel);
             if is_seen { Fate::Tapped } else { entry.fate }
         }) {
             early.mark(number, fate);

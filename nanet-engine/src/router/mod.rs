@@ -477,7 +477,9 @@ impl Router {
             true => ChannelSet::default(),
             false => route.channels,
         };
-        let raw = |route: &Route| if route.filter.raw { open(route) & staged } else { ChannelSet::default() };
+        let raw = |route: &Route| {
+            if route.filter.raw { open(route) & staged } else { ChannelSet::default() }
+        };
         let channels = |route: &Route| open(route) & !raw(route);
         self.list =
             MatchList::new(self.routes.iter().map(|route| (&route.filter, channels(route))));

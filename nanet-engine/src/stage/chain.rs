@@ -189,6 +189,17 @@ impl Chain {
         Self { channels, steps: stages.into_iter().map(step).collect() }
     }
 
+    /// Puts a stage before each of its own, and one after the last. `probe` is given their places.
+    #[must_use]
+    pub fn with_probes(self, mut probe: impl FnMut(usize) -> Box<dyn Stage>) -> Self {
+        let mut probe = |place| ("probe".into(), probe(place), Format::default());
+        let mut stages = vec![probe(0)];
+        for (place, Step { name, stage, format, .. }) in (1..).zip(self.steps) {
+            stages.extend([(name, stage, format), probe(place)]);
+        }
+        Self::new(self.channels, stages)
+    }
+
     pub fn prefault(&mut self) {
         self.steps.iter_mut().for_each(|step| step.stage.prefault());
     }

@@ -11,8 +11,14 @@ use std::process::Command;
 use self::modules::{Crate, ModulePath};
 
 /// From the top down. A module may use those of its own line, and of the lines below.
-const CARD: &[&[&str]] =
-    &[&["cli"], &["card"], &["control", "monitor"], &["poll"], &["link"], &["config", "stage"]];
+const CARD: &[&[&str]] = &[
+    &["cli"],
+    &["card", "inspect"],
+    &["control", "monitor"],
+    &["poll"],
+    &["link"],
+    &["config", "stage"],
+];
 const ENGINE: &[&[&str]] = &[
     &["engine"],
     &["impair", "protocol", "rdma", "router", "stage"],

@@ -70,7 +70,8 @@ pub struct Arguments {
 impl Arguments {
     /// `--out`, if it names a capture, compressed or not.
     pub(super) fn capture(&self) -> Option<&Path> {
-        let is_capture = |path: &Path| path.extension().is_some_and(|own| own == "pcapng" || own == "pcap");
+        let is_capture =
+            |path: &Path| path.extension().is_some_and(|own| own == "pcapng" || own == "pcap");
         self.out.as_deref().filter(|&path| is_capture(path) || is_capture(&path.with_extension("")))
     }
 

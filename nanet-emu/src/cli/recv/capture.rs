@@ -36,7 +36,8 @@ impl CaptureFile {
     pub fn write(&mut self, buffer: &Buffer) -> Result<()> {
         let rows = buffer.side_table().iter().zip(buffer.details().unwrap_or_default());
         let outcome = rows.zip(buffer.records()).try_for_each(|((row, detail), payload)| {
-            let (interface, time) = (row.channel().into(), row.arrival().saturating_add(self.epoch));
+            let (interface, time) =
+                (row.channel().into(), row.arrival().saturating_add(self.epoch));
             let to = detail.destination().unwrap_or((Ipv4Addr::UNSPECIFIED, 0).into());
             // The card may have let damage through, and a right checksum would hide that.
             self.writer.write_on(interface, time, row.sender(), to, payload, Checksum::Absent)
@@ -54,7 +55,8 @@ impl CaptureFile {
         let outcome = self.writer.finish();
         self.explain(outcome)?;
         if lost > 0 {
-            let error = Error::new(format!("{} lacks {lost} datagrams", self.writer.path().display()));
+            let error =
+                Error::new(format!("{} lacks {lost} datagrams", self.writer.path().display()));
             return Err(error.help("give more or larger --buffers, or write to a faster disk"));
         }
         Ok(())

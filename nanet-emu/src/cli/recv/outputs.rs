@@ -34,7 +34,11 @@ pub struct Outputs {
 }
 
 impl Outputs {
-    pub fn create(arguments: &Arguments, claims: [Option<Claim>; 5], capture: Option<CaptureFile>) -> Result<Self> {
+    pub fn create(
+        arguments: &Arguments,
+        claims: [Option<Claim>; 5],
+        capture: Option<CaptureFile>,
+    ) -> Result<Self> {
         let [out, mask, keys, events, records] = claims;
         let create = |claim: Option<Claim>| claim.map(Output::create).transpose();
         let array = |claim, element| {
