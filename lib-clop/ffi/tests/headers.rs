@@ -27,6 +27,6 @@ fn each_header_is_current() {
             fs::write(&header, &generated).unwrap();
         }
         let is_current = fs::read(header).unwrap() == generated;
-        assert!(is_current, "{name} is stale: run `UPDATE_HEADER=1 cargo test -p clop-ffi`");
+        assert!(is_current, "{name} is stale: run `UPDATE_HEADER=1 cargo test --test headers`");
     }
 }
