@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import cache
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -36,15 +37,16 @@ def tracked(root: Path, pattern: str) -> list[Path]:
 
 def dead_links(root: Path, pages: Iterable[Path]) -> Iterator[str]:
     """The links that lead to no file under `root`, or to no heading. URLs are not followed."""
+    read = cache(Page)
     for page in pages:
-        for link in Page(page).links:
+        for link in read(page).links:
             url = urlsplit(link)
             if url.scheme or url.netloc:
                 continue
             target = (page.parent / unquote(url.path) if url.path else page).resolve()
             alive = target.exists() and target.is_relative_to(root.resolve())
             if alive and url.fragment and target.suffix == ".md":
-                alive = unquote(url.fragment) in Page(target).anchors
+                alive = unquote(url.fragment) in read(target).anchors
             if not alive:
                 yield f"{page.relative_to(root)}: {link}"
 

@@ -109,3 +109,17 @@ fn nor_does_an_ordering_stage_on_traffic_that_it_has_never_seen() {
         assert!(rig.ledger().records.emitted > 1000, "{spec}");
     }
 }
+
+#[test]
+fn the_poll_threads_part_of_a_report_allocates_no_more_for_many_sources() {
+    let allocations = [2, 4096].map(|sources| {
+        let (mut rig, _reader) = play::rig(1, &["reorder"]);
+        for Datagram { sender, data, .. } in (0..sources).map(|sender| keyed(0, sender, 0)) {
+            rig.engine.receive(|intake| intake.payload(0, address(sender).into(), data[..].into()));
+        }
+        let mut ledger = rig.ledger();
+        assert_eq!(ledger.stages.pop().unwrap().sources.len(), usize::from(sources));
+        allocation_counter::measure(|| drop(rig.engine.snapshot(&mut ledger))).count_total
+    });
+    assert_eq!(allocations[0], allocations[1]);
+}
