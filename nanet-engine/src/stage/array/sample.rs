@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use clop_abi::format::Dtype;
 use fearless_simd::prelude::*;
-use fearless_simd::{i32x8, u8x16, u8x32, u32x8};
+use fearless_simd::{i16x16, i32x8, u8x16, u8x32, u16x16, u32x8};
 
 use crate::error::{Error, Result};
 
@@ -64,62 +64,82 @@ impl Sample {
     pub fn unpack(self, simd: impl Simd, sent: &[u8], out: &mut [u8]) {
         match (self.bits, self.dtype.size()) {
             (16 | 32 | 64, size) => swap_bytes(simd, size, sent, out),
+            (..=8, _) => self.unpack_short::<_, 1>(simd, sent, out),
+            (9 | 10 | 12, _) => self.unpack_short::<_, 2>(simd, sent, out),
             // These can reach into a fifth byte.
             (27 | 29..=31, _) => self.unpack_singly(sent, out),
-            (_, 1) => self.unpack_groups::<_, 1>(simd, sent, out),
-            (_, 2) => self.unpack_groups::<_, 2>(simd, sent, out),
-            _ => self.unpack_groups::<_, 4>(simd, sent, out),
+            (_, 2) => self.unpack_long::<_, 2>(simd, sent, out),
+            _ => self.unpack_long::<_, 4>(simd, sent, out),
         }
     }
 
-    /// Eight samples fill `bits` bytes. A shuffle gives each of them a lane of 32 bits, one shift
-    /// moves it to the top of that, and another down again with its sign.
+    /// For samples that lie within two bytes. A shuffle gives each a lane, one shift moves it to the
+    /// top of that, and another down again with its sign.
     #[inline(always)]
-    fn unpack_groups<S: Simd, const SIZE: usize>(self, simd: S, sent: &[u8], out: &mut [u8]) {
-        let Self { bits, is_big_endian, .. } = self;
-        // A shuffle reaches only 16 bytes, so the upper four lanes are loaded on their own.
-        let upper = 4 * bits / 8;
-        let shuffle = u8x32::from_fn(simd, |at| {
-            let (lane, byte) = (at / 4, if is_big_endian { 3 - at % 4 } else { at % 4 });
-            (lane * bits / 8 - lane / 4 * upper + byte) as u8
-        });
-        let to_top = u32x8::from_fn(simd, |lane| {
-            let offset = lane * bits % 8;
-            (if is_big_endian { offset } else { 32 - bits - offset }) as u32
-        });
-        let (down, mask) = (32 - bits as u32, u32x8::splat(simd, self.mask()));
-
+    fn unpack_short<S: Simd, const SIZE: usize>(self, simd: S, sent: &[u8], out: &mut [u8]) {
+        let (bits, shuffle) = (self.bits, self.shuffle(simd, 2));
+        // AVX2 cannot shift lanes of 16 bits by different amounts, but it can multiply them.
+        let to_top = u16x16::from_fn(simd, |lane| 1 << self.shift_to_top(lane, 16));
+        let (down, mask) = (16 - bits as u32, u16x16::splat(simd, self.mask() as u16));
         for (group, out) in out.chunks_exact_mut(GROUP * SIZE).enumerate() {
-            let mut lanes = [mask; GROUP / 8];
-            for (eighth, lanes) in lanes.iter_mut().enumerate() {
-                let sent = &sent[(4 * group + eighth) * bits..][..upper + 16];
-                let low = u8x16::from_slice(simd, &sent[..16]);
-                let both = low.combine(u8x16::from_slice(simd, &sent[upper..]));
-                let top = both.swizzle_dyn_within_blocks(shuffle).bitcast::<u32x8<S>>() << to_top;
-                *lanes = (top.bitcast::<i32x8<S>>() >> down).bitcast::<u32x8<S>>() & mask;
+            let (sent, mut halves) = (&sent[4 * group * bits..][..3 * bits + 16], [mask; 2]);
+            for (half, lanes) in halves.iter_mut().enumerate() {
+                let top = gather(simd, &sent[2 * half * bits..], bits, shuffle).bitcast::<u16x16<S>>() * to_top;
+                *lanes = (top.bitcast::<i16x16<S>>() >> down).bitcast::<u16x16<S>>() & mask;
             }
-            let [a, b, c, d] = lanes;
             if SIZE == 1 {
-                a.narrow(b).narrow(c.narrow(d)).store_slice(out);
-            } else if SIZE == 2 {
-                a.narrow(b).to_bytes().store_slice(&mut out[..32]);
-                c.narrow(d).to_bytes().store_slice(&mut out[32..]);
+                halves[0].narrow(halves[1]).store_slice(out);
             } else {
-                for (lanes, out) in lanes.into_iter().zip(out.chunks_exact_mut(32)) {
-                    lanes.to_bytes().store_slice(out);
-                }
+                halves[0].to_bytes().store_slice(&mut out[..32]);
+                halves[1].to_bytes().store_slice(&mut out[32..]);
             }
         }
+    }
+
+    /// The same, for samples that lie within four bytes.
+    #[inline(always)]
+    fn unpack_long<S: Simd, const SIZE: usize>(self, simd: S, sent: &[u8], out: &mut [u8]) {
+        let (bits, shuffle) = (self.bits, self.shuffle(simd, 4));
+        let to_top = u32x8::from_fn(simd, |lane| self.shift_to_top(lane, 32));
+        let (down, mask) = (32 - bits as u32, u32x8::splat(simd, self.mask()));
+        for (group, out) in out.chunks_exact_mut(16 * SIZE).enumerate() {
+            let mut halves = [mask; 2];
+            for (half, lanes) in halves.iter_mut().enumerate() {
+                let sent = &sent[(2 * group + half) * bits..];
+                let top = gather(simd, sent, bits / 2, shuffle).bitcast::<u32x8<S>>() << to_top;
+                *lanes = (top.bitcast::<i32x8<S>>() >> down).bitcast::<u32x8<S>>() & mask;
+            }
+            if SIZE == 2 {
+                halves[0].narrow(halves[1]).to_bytes().store_slice(out);
+            } else {
+                halves[0].to_bytes().store_slice(&mut out[..32]);
+                halves[1].to_bytes().store_slice(&mut out[32..]);
+            }
+        }
+    }
+
+    /// For [`gather`]: the bytes of each sample, as a lane of `size` bytes wants them.
+    #[inline(always)]
+    fn shuffle<S: Simd>(self, simd: S, size: usize) -> u8x32<S> {
+        u8x32::from_fn(simd, |at| {
+            let byte = if self.is_big_endian { size - 1 - at % size } else { at % size };
+            let first_of_half = at / 16 * (16 / size * self.bits / 8);
+            (at / size * self.bits / 8 - first_of_half + byte) as u8
+        })
+    }
+
+    /// How far below the top of its lane of `width` bits the sample with this `number` lies.
+    #[inline(always)]
+    fn shift_to_top(self, number: usize, width: usize) -> u32 {
+        let offset = number * self.bits % 8;
+        (if self.is_big_endian { offset } else { width - self.bits - offset }) as u32
     }
 
     fn unpack_singly(self, sent: &[u8], out: &mut [u8]) {
         for (number, out) in out.as_chunks_mut().0.iter_mut().enumerate() {
-            let (byte, offset) = (number * self.bits / 8, number * self.bits % 8);
-            let word = *sent[byte..].first_chunk().expect("there is room to read on");
-            let top = match self.is_big_endian {
-                true => i64::from_be_bytes(word) << offset,
-                false => i64::from_le_bytes(word) << (64 - self.bits - offset),
-            };
+            let word = *sent[number * self.bits / 8..].first_chunk().expect("there is room to read on");
+            let word = if self.is_big_endian { i64::from_be_bytes(word) } else { i64::from_le_bytes(word) };
+            let top = word << self.shift_to_top(number, 64);
             *out = ((top >> (64 - self.bits)) as u32 & self.mask()).to_le_bytes();
         }
     }
@@ -128,6 +148,13 @@ impl Sample {
     fn mask(self) -> u32 {
         if self.is_signed { u32::MAX } else { u32::MAX >> (32 - self.bits) }
     }
+}
+
+/// A shuffle reaches only 16 bytes, so the second half is loaded on its own, from byte `second` on.
+#[inline(always)]
+fn gather<S: Simd>(simd: S, sent: &[u8], second: usize, shuffle: u8x32<S>) -> u8x32<S> {
+    let [low, high] = [&sent[..16], &sent[second..][..16]];
+    u8x16::from_slice(simd, low).combine(u8x16::from_slice(simd, high)).swizzle_dyn_within_blocks(shuffle)
 }
 
 #[inline(always)]

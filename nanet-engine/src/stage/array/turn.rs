@@ -3,6 +3,8 @@
 //! The last axis of the input and that of the output span a plane, which is transposed in tiles.
 //! The other axes are loops around that.
 
+use std::mem;
+
 use arrayvec::ArrayVec;
 use fearless_simd::prelude::*;
 use fearless_simd::{Level, dispatch, u8x16, u16x8, u32x4, u64x2};
@@ -21,7 +23,7 @@ struct Axis {
     to: usize,
 }
 
-/// Cells of `size` bytes. The input is dense along `columns`, and the output along `rows`.
+/// Cells of `size` bytes. For tiles, the input is dense along `columns` and the output along `rows`.
 #[derive(Clone, Copy)]
 struct Plane {
     size: usize,
@@ -54,7 +56,15 @@ pub fn turn(
     // An axis that is the innermost of both only makes the cells larger.
     let size = if axes[0].from == size { size * axes.remove(0).length } else { size };
     let dense = axes.iter().position(|axis| axis.from == size).expect("one axis was sent last");
-    let plane = Plane { size, columns: axes.remove(dense), rows: axes.remove(0) };
+    let mut plane = Plane { size, columns: axes.remove(dense), rows: axes.remove(0) };
+    // Without tiles any axis can be the inner loop, and the longest is the best.
+    if plane.vectors_in_a_tile().is_none() && plane.rows.length < VECTOR {
+        for axis in axes.iter_mut().chain([&mut plane.columns]) {
+            if axis.length > plane.rows.length {
+                mem::swap(axis, &mut plane.rows);
+            }
+        }
+    }
     plane.repeat(level, &axes, from, to);
 }
 
@@ -83,6 +93,7 @@ impl Plane {
             // A constant size makes each copy one move.
             (1, _) => self.by_cells(1, from, to),
             (2, _) => self.by_cells(2, from, to),
+            (3, _) => self.by_cells(3, from, to),
             (4, _) => self.by_cells(4, from, to),
             (size, _) => self.by_cells(size, from, to),
         }
@@ -93,6 +104,7 @@ impl Plane {
     fn vectors_in_a_tile(&self) -> Option<usize> {
         let (Self { size, rows, columns }, side) = (*self, VECTOR / self.size);
         match (rows.length >= side, columns.length >= side) {
+            _ if [columns.from, rows.to] != [size; 2] => None,
             (true, true) => Some(side),
             (true, false) if rows.from == columns.length * size => Some(columns.length),
             (false, true) if columns.to == rows.length * size => Some(rows.length),
@@ -148,9 +160,10 @@ impl Plane {
         let Self { rows, columns, .. } = *self;
         for band in (0..rows.length).step_by(BAND) {
             for column in 0..columns.length {
-                for row in band..rows.length.min(band + BAND) {
-                    let cell = &from[row * rows.from + column * size..][..size];
-                    to[column * columns.to + row * size..][..size].copy_from_slice(cell);
+                let (mut source, mut target) = (band * rows.from + column * columns.from, band * rows.to + column * columns.to);
+                for _ in band..rows.length.min(band + BAND) {
+                    to[target..target + size].copy_from_slice(&from[source..source + size]);
+                    (source, target) = (source + rows.from, target + rows.to);
                 }
             }
         }
