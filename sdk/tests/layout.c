@@ -48,5 +48,9 @@ int main(void) {
     AT(clop_detail, starts_run, 34), AT(clop_detail, is_stray, 35);
     AT(clop_frame, key, 8), AT(clop_frame, array, 16), AT(clop_frame, slots, 24);
     AT(clop_frame, size, 32), AT(clop_frame, mask, 40), AT(clop_frame, missing, 48);
+    AT(clop_frame, bytes, 56), AT(clop_frame, known_columns, 64), AT(clop_frame, columns, 72);
+    AT(clop_format, dtype, 8), AT(clop_format, element_size, 16), AT(clop_format, axes, 24);
+    AT(clop_format, shape, 32), AT(clop_format, is_frame, 96), AT(clop_format, columns, 104);
+    AT(clop_format, column_names, 112);
     return 0;
 }

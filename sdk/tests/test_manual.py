@@ -62,6 +62,7 @@ def command(heading: str, language: str, folder: Path) -> list[object]:
 
 def test_no_example_is_left_out() -> None:
     others = [("Sending", "python"), ("Merged records", "python"), ("Frames", "python")]
+    others.append(("Typed arrays", "python"))
     assert [example[:2] for example in EXAMPLES] == RECEIVERS + others
 
 
@@ -99,6 +100,17 @@ def test_frames(tmp_path: Path) -> None:
     card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", stage
     printed = run(*card, "--", *command("Frames", "python", tmp_path), cwd=tmp_path)
     assert printed == b"7 0 256\n8 1 5\n"
+
+
+def test_typed_arrays(tmp_path: Path) -> None:
+    payloads = [b"\7\0\x63\0\1", b"\7\1\x63\1\0", b"\x08\1\x64\0\5"]
+    sent = [Datagram(0, ("10.0.0.1", 5000), PORT, payload) for payload in payloads]
+    capture = write_capture(tmp_path / "run.pcap", sent)
+    assemble = "--stage=assemble:key=u8@0,slot=u8@1,slots=2,size=2,skip=3,column.time=u8@2"
+    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", assemble
+    example = command("Typed arrays", "python", tmp_path)
+    printed = run(*card, "--stage=array:type=u16be", "--", *example, cwd=tmp_path)
+    assert printed == b"99 128.5\n100 5.0\n"
 
 
 def code_blocks(page: str, language: str) -> list[str]:

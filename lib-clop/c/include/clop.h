@@ -182,13 +182,35 @@ typedef struct clop_detail {
   uint32_t queue_wait;
 } clop_detail;
 
+// What a channel's records are. Each starts with an array, in C order and the host's byte order,
+// so a cast of the record's address gives the elements.
+typedef struct clop_format {
+  size_t struct_size;
+  // NumPy's name for an element's type, such as "uint16" or "float32".
+  char dtype[8];
+  // The bytes in an element.
+  size_t element_size;
+  // The number of axes.
+  size_t axes;
+  // Their lengths. At most one is 0: it varies, and follows from the array's bytes.
+  size_t shape[8];
+  // 1 if a record is a frame, for clop_read_frame.
+  size_t is_frame;
+  // The number of a frame's columns.
+  size_t columns;
+  // Their names, in the order of `clop_frame.columns`.
+  char column_names[16][32];
+} clop_format;
+
 // A record from the `assemble` stage: an array of equal slots, and which of them came. If the
-// stage places payloads by offset, with `at`, each byte is a slot.
+// stage places payloads by offset, with `at`, each byte is a slot. After an `array` stage, slots
+// and holes still describe the frame as it was sent.
 typedef struct clop_frame {
   size_t struct_size;
   // The low 64 bits of its key.
   uint64_t key;
-  // All slots, back to back, with zeros where nothing came. The record starts with this.
+  // All slots, back to back, with zeros where nothing came; or what `array` has made of them.
+  // The record starts with this.
   const uint8_t *array;
   // The number of slots.
   size_t slots;
@@ -199,9 +221,15 @@ typedef struct clop_frame {
   const uint8_t *mask;
   // How many slots did not come.
   size_t missing;
+  // The length of `array`.
+  size_t bytes;
+  // Bit n is set if column n came.
+  uint64_t known_columns;
+  // The value of each `column`, in the order of the options: see clop_get_format.
+  uint64_t columns[16];
 } clop_frame;
 
-// A stretch of a frame's array that did not come.
+// A stretch of a frame's bytes that did not come.
 typedef struct clop_hole {
   // Its first byte.
   size_t start;
@@ -350,6 +378,9 @@ int clop_release(struct clop_buffer *buffer);
 // its other buffers are gone. `rows` ends at once. After CLOP_ERROR_GPU the handle is gone too,
 // nothing more is copied, and the ring ends with the same error.
 int clop_release_after(struct clop_buffer *buffer, void *stream);
+
+// Asks the card what a channel's records are.
+int clop_get_format(struct clop_device *device, uint16_t channel, struct clop_format *format);
 
 // Reads a frame that is in host memory. Nothing is copied.
 int clop_read_frame(const void *record, size_t length, struct clop_frame *frame);

@@ -9,14 +9,16 @@ use crate::pointer::{self, SizeTagged};
 use crate::status::{CLOP_OK, Failure, Result, guard};
 
 /// A record from the `assemble` stage: an array of equal slots, and which of them came. If the
-/// stage places payloads by offset, with `at`, each byte is a slot.
+/// stage places payloads by offset, with `at`, each byte is a slot. After an `array` stage, slots
+/// and holes still describe the frame as it was sent.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub struct clop_frame {
     struct_size: usize,
     /// The low 64 bits of its key.
     key: u64,
-    /// All slots, back to back, with zeros where nothing came. The record starts with this.
+    /// All slots, back to back, with zeros where nothing came; or what `array` has made of them.
+    /// The record starts with this.
     array: *const u8,
     /// The number of slots.
     slots: usize,
@@ -27,12 +29,20 @@ pub struct clop_frame {
     mask: *const u8,
     /// How many slots did not come.
     missing: usize,
+    /// The length of `array`.
+    bytes: usize,
+    /// Bit n is set if column n came.
+    known_columns: u64,
+    /// The value of each `column`, in the order of the options: see clop_get_format.
+    columns: [u64; 16],
 }
 
 // SAFETY: numbers and pointers, after the tag.
-unsafe impl SizeTagged for clop_frame {}
+unsafe impl SizeTagged for clop_frame {
+    const FIRST_SIZE: usize = std::mem::offset_of!(Self, bytes);
+}
 
-/// A stretch of a frame's array that did not come.
+/// A stretch of a frame's bytes that did not come.
 #[repr(C)]
 pub struct clop_hole {
     /// Its first byte.
@@ -61,6 +71,11 @@ pub unsafe extern "C" fn clop_read_frame(
             (record, pointer::tagged_output(frame, "frame")?)
         };
         let frame = parse(record)?;
+        let (mut known_columns, mut columns) = (0, [0; _]);
+        for (number, (value, column)) in frame.columns().zip(&mut columns).enumerate() {
+            known_columns |= u64::from(value.is_some()) << number;
+            *column = value.unwrap_or(0);
+        }
         fill(clop_frame {
             struct_size: size_of::<clop_frame>(),
             key: frame.key(),
@@ -69,6 +84,9 @@ pub unsafe extern "C" fn clop_read_frame(
             size: frame.size(),
             mask: if frame.mask().is_empty() { ptr::null() } else { frame.mask().as_ptr() },
             missing: frame.missing(),
+            bytes: frame.array().len(),
+            known_columns,
+            columns,
         });
         Ok(CLOP_OK)
     })

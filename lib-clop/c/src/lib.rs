@@ -10,6 +10,7 @@
 mod config;
 mod device;
 mod event;
+mod format;
 mod frame;
 mod handle;
 mod held;

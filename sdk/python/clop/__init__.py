@@ -7,6 +7,7 @@ Durations are seconds. Times are nanoseconds: see `now` for a live card, and the
 under replay.
 """
 
+from ._array import Array, Format
 from ._buffer import DETAIL, ROW, Buffer, Event, destination, sender
 from ._device import Device
 from ._frame import Frame
@@ -30,12 +31,14 @@ from ._transmit import Receipt, Transmitter, TransmitTotals
 __all__ = [
     "DETAIL",
     "ROW",
+    "Array",
     "Buffer",
     "CardGoneError",
     "ClopOptions",
     "Device",
     "Error",
     "Event",
+    "Format",
     "Fragment",
     "Frame",
     "GpuArray",

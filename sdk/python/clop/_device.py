@@ -9,6 +9,7 @@ import numpy as np
 
 from . import _native
 from ._arguments import BytesLike, exported, unsigned
+from ._array import Format
 from ._buffer import Buffer
 from ._gpu import GpuBuffer, device_arrays
 from ._options import ClopOptions, checked
@@ -94,6 +95,25 @@ class Device:
     def start(self) -> None:
         """Tells a replaying card that all CLOPs are registered. The first wait does the same."""
         self._open().start()
+
+    def format(self, channels: Iterable[int] = ()) -> Format:
+        """What the records of these channels are, for `Array`. By default, all. They must agree.
+
+        This asks the card, so keep the answer.
+        """
+        last = {channel: stage for stage in self.stats()["stages"] for channel in stage["channels"]}
+        known, formats = range(self.channels), set()
+        for channel in list(channels) or known:
+            if channel not in known:
+                raise _native.RefusedError(
+                    f"the card has no channel {channel}\nhelp: give one below {len(known)}"
+                )
+            formats.add(Format.of_stage(last.get(channel, {})))
+        if len(formats) > 1:
+            raise _native.RefusedError(
+                "the channels have records of different formats\nhelp: take one channel at a time"
+            )
+        return formats.pop()
 
     def stats(self) -> dict[str, Any]:
         """The card's ledger, as `nanet-emu stats --json` prints it."""

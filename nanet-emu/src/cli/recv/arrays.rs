@@ -1,9 +1,9 @@
 //! Records and frames, saved as NumPy arrays.
 
-use clop::Frame;
+use clop::{Array, Dtype, Format, Frame};
 
 use super::file::Output;
-use super::npy;
+use super::npy::{self, Row};
 use crate::error::Result;
 
 /// The `.npy` files. Each gets a row for each record, so that their rows correspond.
@@ -22,38 +22,53 @@ impl Arrays {
         [&mut self.data, &mut self.mask, &mut self.keys].into_iter().flatten()
     }
 
-    pub fn write(&mut self, record: &[u8]) -> Result<()> {
+    pub fn write(&mut self, format: &Format, record: &[u8]) -> Result<()> {
         let Self { data, mask, keys, left_out, holes } = self;
-        let frame = Frame::parse(record);
-        let (present, key, axes): (Vec<u8>, _, _);
-        let rows: &mut [(_, &[usize], &[u8])] = match frame {
-            Some(frame) => {
-                present = if mask.is_some() { slots_present(&frame) } else { Vec::new() };
-                (key, axes) = (frame.key().to_le_bytes(), [frame.slots(), frame.size()]);
-                // A frame that was placed by offset has no mask, and is flat.
-                let shape = if frame.mask().is_empty() { &axes[..1] } else { &axes };
-                &mut [
-                    (data, shape, frame.array()),
-                    (mask, &[frame.slots()], &present),
-                    (keys, &[], &key),
-                ]
-            }
-            None if mask.is_none() && keys.is_none() => &mut [(data, &[record.len()], record)],
-            None => &mut [],
-        };
-        let fits = rows.iter().all(|(file, shape, _)| file.iter().all(|(_, own)| own.takes(shape)));
-        if rows.is_empty() || !fits {
+        let (array, frame) = read(format, record);
+        let present = frame.filter(|_| mask.is_some()).map(|frame| slots_present(&frame));
+        let key = frame.map(|frame| frame.key().to_le_bytes());
+        let rows = [
+            (data, Some(array)),
+            (
+                mask,
+                present.as_ref().map(|bytes| Row {
+                    element: "|b1",
+                    shape: vec![bytes.len()],
+                    bytes,
+                }),
+            ),
+            (keys, key.as_ref().map(|bytes| Row { element: "<u8", shape: Vec::new(), bytes })),
+        ];
+        let fits = rows.iter().all(|(file, row)| {
+            file.iter().all(|(_, own)| row.as_ref().is_some_and(|row| own.takes(row)))
+        });
+        if !fits {
             *left_out += 1;
             return Ok(());
         }
         *holes += frame.map_or(0, |frame| frame.missing());
-        for (file, shape, row) in rows {
-            if let Some((output, array)) = file {
-                output.write(|file| array.append(file, shape, row))?;
+        for (file, row) in rows {
+            if let Some(((output, array), row)) = file.as_mut().zip(row) {
+                output.write(|file| array.append(file, row))?;
             }
         }
         Ok(())
     }
+}
+
+/// A record's array, and its frame if it is one.
+fn read<'a>(format: &'a Format, record: &'a [u8]) -> (Row<'a>, Option<Frame<'a>>) {
+    if let Some(array) = Array::new(format, record).filter(|_| format.bits.is_some()) {
+        let (element, shape) = (array.dtype().descr(), array.shape().collect());
+        return (Row { element, shape, bytes: array.bytes() }, array.frame());
+    }
+    // A plug-in may pass frames on without saying so.
+    let frame = Frame::parse(record).filter(|own| own.array().len() == own.slots() * own.size());
+    let bytes = frame.map_or(record, |frame| frame.array());
+    // A frame that was placed by offset has no mask, and is flat.
+    let by_slot = frame.filter(|frame| !frame.mask().is_empty());
+    let shape = by_slot.map_or(vec![bytes.len()], |frame| vec![frame.slots(), frame.size()]);
+    (Row { element: Dtype::U8.descr(), shape, bytes }, frame)
 }
 
 /// A byte for each slot: 1 if it came.

@@ -31,7 +31,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let capture = CaptureFile::claim(arguments, &device)?;
     let claims = arguments.claim_files()?;
     let mut ring = device.register(arguments.clop())?;
-    let mut outputs = Outputs::create(arguments, claims, capture)?;
+    let mut outputs = Outputs::create(arguments, &device, claims, capture)?;
 
     let (mut last_data, mut signalled, mut is_finished) = (None, None, false);
     loop {

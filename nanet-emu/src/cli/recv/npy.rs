@@ -11,33 +11,35 @@ pub struct Array {
     /// NumPy's name for the type of the elements.
     element: &'static str,
     rows: u64,
-    /// The shape of a row, which the first one sets.
+    /// The shape of a row. The first one sets it, and the type.
     shape: Option<Vec<usize>>,
     /// The number of rows in the file's header.
     declared: Option<u64>,
 }
 
+pub struct Row<'a> {
+    pub element: &'static str,
+    pub shape: Vec<usize>,
+    pub bytes: &'a [u8],
+}
+
 impl Array {
+    /// It has this type for as long as it is empty.
     pub fn new(element: &'static str) -> Self {
         Self { element, rows: 0, shape: None, declared: None }
     }
 
-    /// Whether a row of this shape can be appended.
-    pub fn takes(&self, shape: &[usize]) -> bool {
-        self.shape.as_ref().is_none_or(|own| own == shape)
+    /// Whether the row can be appended.
+    pub fn takes(&self, row: &Row<'_>) -> bool {
+        self.shape.as_ref().is_none_or(|shape| (self.element, shape) == (row.element, &row.shape))
     }
 
-    pub fn append(
-        &mut self,
-        file: &mut (impl Write + Seek),
-        shape: &[usize],
-        row: &[u8],
-    ) -> io::Result<()> {
+    pub fn append(&mut self, file: &mut (impl Write + Seek), row: Row<'_>) -> io::Result<()> {
         if self.shape.is_none() {
-            self.shape = Some(shape.to_vec());
+            (self.element, self.shape) = (row.element, Some(row.shape));
             self.write_header(file)?;
         }
-        file.write_all(row)?;
+        file.write_all(row.bytes)?;
         self.rows += 1;
         Ok(())
     }

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use clop::{Buffer, Ring};
+use clop::{Array, Buffer, Device, Format, Ring, Row};
 use log::warn;
 use nanet_sys::output::{self, Claim};
 use nanet_traffic::pattern::Verifier;
@@ -25,6 +25,8 @@ pub struct Outputs {
     data: Option<Output>,
     capture: Option<CaptureFile>,
     arrays: Arrays,
+    /// That of each channel, if a file needs it. Datagrams from before the stages have none.
+    formats: Vec<Format>,
     events: Option<Output>,
     records: Option<Output>,
     verifier: Option<Verifier>,
@@ -36,6 +38,7 @@ pub struct Outputs {
 impl Outputs {
     pub fn create(
         arguments: &Arguments,
+        device: &Device,
         claims: [Option<Claim>; 5],
         capture: Option<CaptureFile>,
     ) -> Result<Self> {
@@ -47,7 +50,10 @@ impl Outputs {
         let is_npy = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix == "npy");
         let (raw, npy) =
             if arguments.out.as_ref().is_some_and(is_npy) { (None, out) } else { (out, None) };
+        let needs_formats = npy.is_some() || mask.is_some() || keys.is_some() || records.is_some();
+        let channels = (0..device.channels()).filter(|_| needs_formats && !arguments.raw);
         Ok(Self {
+            formats: channels.map(|channel| device.format(&[channel])).collect::<Result<_, _>>()?,
             data: create(raw)?,
             capture: capture.map(CaptureFile::begin).transpose()?,
             arrays: Arrays {
@@ -83,10 +89,13 @@ impl Outputs {
             });
             output.write(|file| writeln!(file, "{line}"))?;
         }
+        // A plug-in can name any channel.
+        let plain = &Format::default();
+        let format_of = |row: &Row| self.formats.get(usize::from(row.channel())).unwrap_or(plain);
         let mut details = buffer.details().unwrap_or_default().iter();
         for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
             if let Some((output, detail)) = self.records.as_mut().zip(details.next()) {
-                let line = json!({
+                let mut line = json!({
                     "sequence": event.sequence, "offset": row.offset(), "length": row.length(),
                     "channel": row.channel(), "sender": row.sender(), "arrival": row.arrival(),
                     "missing_before": row.missing_before(), "clop": event.clop,
@@ -94,6 +103,12 @@ impl Outputs {
                     "starts_run": detail.starts_run(), "is_stray": detail.is_stray(),
                     "queue_wait": detail.queue_wait().map(|wait| wait.as_nanos() as u64),
                 });
+                let format = format_of(row);
+                if let Some(array) = Array::new(format, record) {
+                    for name in &format.columns {
+                        line["columns"][name] = array.column(name).into();
+                    }
+                }
                 output.write(|file| writeln!(file, "{line}"))?;
             }
             if let Some(verifier) = &mut self.verifier {
@@ -101,7 +116,9 @@ impl Outputs {
             }
         }
         if self.arrays.files().next().is_some() {
-            buffer.records().try_for_each(|record| self.arrays.write(record))?;
+            for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
+                self.arrays.write(format_of(row), record)?;
+            }
         }
         if self.flushed.elapsed() >= FLUSH_INTERVAL { self.flush() } else { Ok(()) }
     }
@@ -145,7 +162,7 @@ impl Outputs {
         }
         if let count @ 1.. = self.arrays.left_out {
             return Err(Error::new(format!("{count} records did not fit the arrays")).help(
-                "records must all have the first one's shape, and --mask and --keys need \
+                "records must all have the first one's shape and type, and --mask and --keys need \
                  `--stage assemble`: pick some with --channel or --match. Save those of any \
                  length with --records and an --out that does not end in .npy",
             ));

@@ -27,6 +27,7 @@ use crate::recycle::recycle;
 use crate::units::show_size;
 
 const MAX_ARRAY: usize = 512 << 20;
+const MAX_SENT: usize = 8 << 30;
 const DEFAULT_MAX: usize = 1 << 20;
 
 pub struct Array {
@@ -56,17 +57,18 @@ impl Array {
         if format.bits.is_some() {
             return Err(Error::new("it follows another `array`").help("keep one of the two"));
         }
-        let missing = || Error::new("`type` is missing").help("add one such as type=u16le");
+        let missing = || Error::missing("type", "TYPE, such as u16le");
         let sample: Sample = options.read("type", str::parse)?.ok_or_else(missing)?;
         if format.kind == Kind::Slices {
             let error = Error::new("cannot make an array of a slice of hits");
             return Err(error.help("give a hit its type in the application, or in `nanet-write`"));
         }
         let mut shape = Shape::read(options)?;
+        // With a fixed shape, a plain record of any length does no harm.
+        let default = if shape.is_fixed() { MAX_SENT } else { DEFAULT_MAX };
         let limit = match limit {
             Some(limit) => limit,
-            None if shape.is_fixed() => MAX_ARRAY * 8,
-            None => options.size("max")?.unwrap_or(DEFAULT_MAX).min(MAX_ARRAY * 8),
+            None => options.size("max")?.unwrap_or(default).min(MAX_SENT),
         };
         if format.fixed_shape().is_some() {
             shape.fix(8 * limit / sample.bits);
@@ -243,6 +245,7 @@ impl Stage for Array {
         }
         touch(self.ending.spare_capacity_mut());
         touch(self.pieces.spare_capacity_mut());
+        touch(self.joined.spare_capacity_mut());
     }
 
     fn report(&self, report: &mut Report<'_>) {

@@ -84,7 +84,9 @@ impl Sample {
         for (group, out) in out.chunks_exact_mut(GROUP * SIZE).enumerate() {
             let (sent, mut halves) = (&sent[4 * group * bits..][..3 * bits + 16], [mask; 2]);
             for (half, lanes) in halves.iter_mut().enumerate() {
-                let top = gather(simd, &sent[2 * half * bits..], bits, shuffle).bitcast::<u16x16<S>>() * to_top;
+                let top = gather(simd, &sent[2 * half * bits..], bits, shuffle)
+                    .bitcast::<u16x16<S>>()
+                    * to_top;
                 *lanes = (top.bitcast::<i16x16<S>>() >> down).bitcast::<u16x16<S>>() & mask;
             }
             if SIZE == 1 {
@@ -137,8 +139,13 @@ impl Sample {
 
     fn unpack_singly(self, sent: &[u8], out: &mut [u8]) {
         for (number, out) in out.as_chunks_mut().0.iter_mut().enumerate() {
-            let word = *sent[number * self.bits / 8..].first_chunk().expect("there is room to read on");
-            let word = if self.is_big_endian { i64::from_be_bytes(word) } else { i64::from_le_bytes(word) };
+            let word =
+                *sent[number * self.bits / 8..].first_chunk().expect("there is room to read on");
+            let word = if self.is_big_endian {
+                i64::from_be_bytes(word)
+            } else {
+                i64::from_le_bytes(word)
+            };
             let top = word << self.shift_to_top(number, 64);
             *out = ((top >> (64 - self.bits)) as u32 & self.mask()).to_le_bytes();
         }
@@ -154,7 +161,9 @@ impl Sample {
 #[inline(always)]
 fn gather<S: Simd>(simd: S, sent: &[u8], second: usize, shuffle: u8x32<S>) -> u8x32<S> {
     let [low, high] = [&sent[..16], &sent[second..][..16]];
-    u8x16::from_slice(simd, low).combine(u8x16::from_slice(simd, high)).swizzle_dyn_within_blocks(shuffle)
+    u8x16::from_slice(simd, low)
+        .combine(u8x16::from_slice(simd, high))
+        .swizzle_dyn_within_blocks(shuffle)
 }
 
 #[inline(always)]

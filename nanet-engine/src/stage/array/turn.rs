@@ -160,7 +160,10 @@ impl Plane {
         let Self { rows, columns, .. } = *self;
         for band in (0..rows.length).step_by(BAND) {
             for column in 0..columns.length {
-                let (mut source, mut target) = (band * rows.from + column * columns.from, band * rows.to + column * columns.to);
+                let (mut source, mut target) = (
+                    band * rows.from + column * columns.from,
+                    band * rows.to + column * columns.to,
+                );
                 for _ in band..rows.length.min(band + BAND) {
                     to[target..target + size].copy_from_slice(&from[source..source + size]);
                     (source, target) = (source + rows.from, target + rows.to);

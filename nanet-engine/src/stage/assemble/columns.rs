@@ -9,6 +9,8 @@ use crate::stage::Options;
 
 /// The slot of a leader's part. It is the lowest, as the core is fastest when slots rise.
 pub const LEADER: u32 = 0;
+/// The C library has this much room.
+const MAX_NAME: usize = 31;
 
 pub struct Columns {
     named: Vec<(String, Expression)>,
@@ -24,9 +26,14 @@ impl Columns {
         for key in options.keys_under("column") {
             let name = &key["column.".len()..];
             let is_word = name.bytes().all(|own| own.is_ascii_alphanumeric() || own == b'_');
-            if !is_word || !name.starts_with(|first: char| !first.is_ascii_digit()) {
+            if !is_word
+                || name.len() > MAX_NAME
+                || !name.starts_with(|first: char| !first.is_ascii_digit())
+            {
                 let error = Error::new(format!("`{name}` cannot name a column"));
-                return Err(error.help("use letters, `_`, and after the first also digits"));
+                return Err(error.help(format!(
+                    "use letters, `_` and, but for the first, digits; at most {MAX_NAME}"
+                )));
             }
             named.extend(options.expression(&key)?.map(|value| (name.into(), value)));
         }

@@ -108,10 +108,6 @@ fn ordered(layout: impl Layout, columns: Columns, options: &mut Options) -> Resu
     Ok(Box::new(Ordered::new(stage, rules, sources, needs, options)?))
 }
 
-fn missing_option(key: &str, what: &str) -> Error {
-    Error::new(format!("`{key}` is missing")).help(format!("add {key}={what}"))
-}
-
 impl<L: Layout> Assemble<L> {
     /// The datagram that gives a frame's columns: its leader, or else its first that came.
     fn header<'a>(&self, due: &Due<'_>, cx: &Context<'a, '_>) -> Option<&'a [u8]> {

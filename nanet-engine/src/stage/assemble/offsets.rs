@@ -7,7 +7,7 @@ use clop_abi::frame;
 use super::columns::Columns;
 use super::offset_frame::{Frame, has_header, leader, piece, with_header};
 use super::payload::Payload;
-use super::{Layout, MAX_FRAME, Misfit, missing_option};
+use super::{Layout, MAX_FRAME, Misfit};
 use crate::error::{Error, Result};
 use crate::field::Expression;
 use crate::stage::order::{Claim, Context, Due, Key, Needs, Part, Wrap};
@@ -46,13 +46,13 @@ enum Framing {
 impl Offsets {
     pub fn read(options: &mut Options, columns: &Columns) -> Result<Self> {
         let at = options.expression("at")?;
-        let at = at.ok_or_else(|| missing_option("at", "FIELD, the payload's byte offset"))?;
+        let at = at.ok_or_else(|| Error::missing("at", "FIELD, the payload's byte offset"))?;
         let (bytes, last) = (options.length("bytes")?, options.expression("last")?);
         let max = read_max(options, bytes.as_ref())?;
         let framing = match (bytes, last) {
             (None, None) => {
                 let what = "N or FIELD, the frame's length; or last=TEST for its final datagram";
-                return Err(missing_option("bytes", what));
+                return Err(Error::missing("bytes", what));
             }
             (Some(_), Some(_)) => {
                 return Err(
@@ -66,7 +66,7 @@ impl Offsets {
             }
             _ if !Key::is_given(options) => {
                 let what = "FIELD; or for a byte stream, give `at` a field and `bytes` a number";
-                return Err(missing_option("key", what));
+                return Err(Error::missing("key", what));
             }
             (Some(bytes), _) => Framing::Length { key: Key::read(options)?, bytes },
             (_, Some(never)) if never.constant() == Some(0) => {

@@ -6,7 +6,7 @@ use clop_abi::frame;
 use super::columns::{Columns, LEADER};
 use super::payload::Payload;
 use super::slot_frame::{Frame, Mask};
-use super::{Layout, MAX_FRAME, Misfit, missing_option};
+use super::{Layout, MAX_FRAME, Misfit};
 use crate::error::{Error, Result};
 use crate::field::Expression;
 use crate::stage::order::{Claim, Context, Due, Id, Key, Needs, Part, Wrap};
@@ -36,12 +36,12 @@ impl Slots {
     pub fn read(options: &mut Options, columns: &Columns) -> Result<Self> {
         let key = Key::read(options)?;
         let slot = options.expression("slot")?.ok_or_else(|| {
-            missing_option("slot", "FIELD, such as u32le@12, or at=FIELD for a byte offset")
+            Error::missing("slot", "FIELD, such as u32le@12, or at=FIELD for a byte offset")
         })?;
         let slots = options.within("slots", 1..=MAX_SLOTS)?;
-        let slots = slots.ok_or_else(|| missing_option("slots", "N, the datagrams in a frame"))?;
+        let slots = slots.ok_or_else(|| Error::missing("slots", "N, the datagrams in a frame"))?;
         let size = options.size("size")?;
-        let size = size.ok_or_else(|| missing_option("size", "N, the bytes in a slot"))?;
+        let size = size.ok_or_else(|| Error::missing("size", "N, the bytes in a slot"))?;
         if !(1..=MAX_SIZE).contains(&size) || slots * size > MAX_FRAME {
             let error = Error::new(format!("cannot make frames of {slots} slots of {size} bytes"));
             return Err(error.help("give `size` from 1 to 1MiB, and at most 512MiB in a frame"));

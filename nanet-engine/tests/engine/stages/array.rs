@@ -187,7 +187,7 @@ fn plain_records_that_do_not_fit_are_counted_and_pass_their_gaps_on() {
 #[test]
 fn bad_options_are_refused_with_the_remedy() {
     for (options, remedy) in [
-        ("shape=4", "add one such as type=u16le"),
+        ("shape=4", "add type=TYPE"),
         ("type=u16", "write u16le or u16be"),
         ("type=u33le", "1 to 32 or 64 bits"),
         ("type=é", "1 to 32 or 64 bits"),
