@@ -53,7 +53,10 @@ fn check(bytes: &[u8]) {
         assert!(slice.hits().flat_map(|hit| hit.data).eq(&bytes[..slice.len() * slice.size()]));
         assert!(slice.hits_in(slice.span()).count() <= slice.len());
     }
-    if let Some(frame) = Frame::parse(bytes) {
+    // The `array` target has the frames whose length that stage has changed.
+    if let Some(frame) =
+        Frame::parse(bytes).filter(|own| own.array().len() == own.slots() * own.size())
+    {
         let absent = (0..frame.slots()).filter(|&slot| frame.slot(slot).is_none());
         let absent = absent.flat_map(|slot| slot * frame.size()..(slot + 1) * frame.size());
         assert!(frame.holes().flatten().eq(absent));

@@ -1,3 +1,4 @@
+mod array;
 mod capture;
 mod configuration;
 mod control;
@@ -27,6 +28,7 @@ pub const TARGETS: &[Target] = &[
     keyed_stages::MERGE,
     keyed_stages::ASSEMBLE,
     offsets::TARGET,
+    array::TARGET,
     hits::TARGET,
     na62_stages::MEP,
     na62_stages::RICH,

@@ -32,6 +32,9 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
         "assemble:key=u8@0,at=u8@1,bytes=u8@4+9,max=99,skip=u8@6%4,step=0,each=source,memory=96k",
         "assemble:key=u8@0,at=u8@7*8,last=u8@7==1,max=64,take=8,by=none,memory=96k",
         "assemble:at=u8@0*16+u8@7*8,bytes=12,wrap=48,skip=2,take=8,memory=96k",
+        "assemble:key=u8@0,slot=u8@7,slots=2,size=4,leader=u8@7==1,column.a=u8@-1,memory=96k",
+        "array:type=i12be,shape=-1x3,axes=1x0,max=99",
+        "array:type=f32le,shape=2x1x2,axes=2x0x1,max=99",
         "merge:parts=any,step=0,by=5-tuple,memory=96k",
         "filter:keep=u16le@0>1&&u8@-1!=0",
         "na62-mep:sources=1,hold=0s,memory=96k",
@@ -79,12 +82,13 @@ fn check_units(text: &str) {
 
 /// A stage that accepts its options works with them.
 fn check_stage(text: &str) {
-    // A plugin would load any file, and a stage sets aside all the `memory` that it is given.
+    // A plugin would load any file, and a stage sets aside all the `memory` or `max` that it is given.
     let is_holding =
         ["reorder", "sort", "merge", "assemble", "na62"].iter().any(|own| text.starts_with(own));
     // A `descriptor` takes all that follows it for its own.
     let is_small = text.ends_with(",memory=96k") && !text.contains("descriptor");
-    if text.starts_with("plugin") || is_holding && !is_small {
+    let is_large = text.starts_with("array") && !text.ends_with(",max=99");
+    if text.starts_with("plugin") || is_holding && !is_small || is_large {
         return;
     }
     if !matches!(Catalog::default().chain([0].into_iter().collect(), &[text]), Ok(Some(_))) {
