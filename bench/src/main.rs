@@ -29,7 +29,7 @@ use nanet_sys::socket::socket_address;
 use crate::effort::Effort;
 use crate::progress::Progress;
 use crate::report::Report;
-use crate::testbed::{Cpus, Testbed};
+use crate::testbed::{Cpus, Testbed, pinned};
 
 /// Benchmarks nanet-emu beside its peers
 #[derive(Parser)]
@@ -86,7 +86,7 @@ struct Run {
     /// Sending threads, against a peer
     #[arg(long, value_name = "N", default_value_t = 1, requires = "peer")]
     threads: usize,
-    /// A Python that can import spead2
+    /// A Python that can import spead2 and NumPy
     #[arg(long, value_name = "PROGRAM", default_value = "python3")]
     python: PathBuf,
 }
@@ -211,6 +211,9 @@ fn measure(options: &Run) -> Result<Report> {
     }
     if wants(Suite::Engine) {
         (report.engine, report.long_run) = engine::run(cpus, effort, &progress)?;
+        report.arrays = pinned(cpus.receiver, || {
+            engine::arrays::run(effort, &options.python, &progress, &mut report.skipped)
+        })?;
     }
     if wants(Suite::Rings) {
         report.rings = rings::run(cpus, effort, &progress)?;

@@ -81,6 +81,8 @@ fn every_suite_runs_and_a_missing_peer_is_named() {
         let row = rows(&report, "engine").iter().find(|row| row["workload"] == stage).unwrap();
         assert!(row["engine_ns"].as_f64() > Some(0.0) && row["memcpy_ns"].as_f64() > Some(0.0));
     }
+    assert!(table.contains("not measured: NumPy: cannot run no-such-python"), "{table}");
+    assert!(rows(&report, "arrays").iter().all(|row| row["ratio"].as_f64() > Some(0.0)));
     assert_eq!(rows(&report, "rings").len(), 8);
     assert_eq!(rows(&report, "workers").len(), 15);
     assert!(rows(&report, "workers").iter().all(|row| row["ratio"].as_f64() > Some(0.0)));

@@ -1,5 +1,6 @@
 //! The real path from frame to released buffer, fed from memory. No wire is in these figures.
 
+pub mod arrays;
 mod feed;
 mod rings;
 mod workloads;

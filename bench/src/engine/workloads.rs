@@ -23,7 +23,7 @@ const RING: (usize, usize) = (1024, 64 << 10);
 
 pub struct Workload {
     pub name: String,
-    pub stages: Vec<&'static str>,
+    pub stages: Vec<String>,
     /// The CLOPs, each with its count and size of buffers.
     pub filters: Vec<Filter>,
     pub ring: (usize, usize),
@@ -41,7 +41,7 @@ impl Workload {
     /// Makes frames of datagrams, each with its time and the number of its sender.
     fn new(
         name: &str,
-        stages: &[&'static str],
+        stages: &[&str],
         datagrams: impl Iterator<Item = (u64, u8, Vec<u8>)>,
     ) -> Self {
         let (mut bytes, mut frames, mut payload_bytes, mut frame) =
@@ -56,7 +56,8 @@ impl Workload {
             bytes.extend(&frame);
             payload_bytes += payload.len();
         }
-        let (name, stages, filters) = (name.into(), stages.into(), vec![Filter::default()]);
+        let (name, filters) = (name.into(), vec![Filter::default()]);
+        let stages = stages.iter().map(|&stage| stage.into()).collect();
         Self {
             name,
             stages,
@@ -177,7 +178,7 @@ fn stages() -> Vec<Workload> {
         keyed("reorder", "reorder:bits=64", 1, |at| at ^ (at >> 1 & 1)),
         keyed("sort", "sort:bits=64,ordered=true,sources=4", 4, |at| at),
         keyed("merge", "merge:bits=64,ordered=true,sources=4", 4, |at| at / 4),
-        assemble(),
+        frames("assemble", 128, None),
         Workload::new("lz4-compress", &["lz4-compress:format=block"], hits.iter().cloned()),
         Workload::new("lz4-decompress", &["lz4-decompress:format=block"], packed),
         Workload {
@@ -191,11 +192,14 @@ fn stages() -> Vec<Workload> {
     ]
 }
 
-/// Frames of 128 slots of 8 KiB, as a Jungfrau module sends them.
-fn assemble() -> Workload {
-    let spec = "assemble:key=u64be@0/128,slot=u8@7%128,slots=128,size=8192,skip=48,hold=1ms";
-    let datagrams = (0..2048).map(|at| (at * 7000, 0, payload(8240, at)));
-    Workload { ring: (60, 1088 << 10), ..Workload::new("assemble", &[spec], datagrams) }
+/// Frames in slots of 8 KiB, as a Jungfrau module sends them, with a stage after `assemble`.
+pub fn frames(name: &str, slots: u64, after: Option<&str>) -> Workload {
+    let spec = format!(
+        "assemble:key=u64be@0/{slots},slot=u64be@0%{slots},slots={slots},size=8192,skip=48,hold=1ms"
+    );
+    let stages = Vec::from_iter([&*spec].into_iter().chain(after));
+    let datagrams = (0..16 * slots).map(|at| (at * 7000, 0, payload(8240, at)));
+    Workload { ring: (60, 1088 << 10), ..Workload::new(name, &stages, datagrams) }
 }
 
 /// A payload that starts with a 64-bit key.

@@ -1,5 +1,6 @@
 //! The results, as JSON, tables and plots. The suites fill them in; nothing here knows a suite.
 
+mod arrays;
 mod host;
 mod plots;
 mod results;
@@ -10,6 +11,7 @@ mod targets;
 mod trigger;
 mod workers;
 
+pub use self::arrays::{ArrayRound, ArrayRow};
 pub use self::host::Host;
 pub use self::results::Report;
 pub use self::rows::{CapacityRow, EngineRow, Latency, LongRun, Round, Samples, Throughput};

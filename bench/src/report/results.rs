@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use super::arrays::ArrayRow;
 use super::host::Host;
 use super::rows::{CapacityRow, EngineRow, Latency, LongRun, Target, Throughput};
 use super::trigger::{ChainRow, RingsRow};
@@ -24,6 +25,7 @@ pub struct Report {
     pub idle_cpu: Option<f64>,
     pub engine: Vec<EngineRow>,
     pub long_run: Option<LongRun>,
+    pub arrays: Vec<ArrayRow>,
     pub rings: Vec<RingsRow>,
     pub chain: Vec<ChainRow>,
     pub workers: Vec<WorkersRow>,
@@ -40,6 +42,7 @@ impl Report {
             + self.capacity.len()
             + self.latency.len()
             + self.engine.len()
+            + self.arrays.len()
             + self.rings.len()
             + self.chain.len()
             + self.workers.len();

@@ -75,6 +75,14 @@ impl Display for Report {
             ["", "bytes", "engine", "memcpy", "ratio", "engine, read", "memcpy, read", "ratio"];
         table(out, "Engine, ns for each datagram (no wire)", &columns, engine)?;
 
+        let arrays = self.arrays.iter().map(|row| {
+            let times = [row.assemble_us, row.added_us, row.numpy_us].map(|time| figure(time, 0));
+            let ratios = [row.ratio, row.share_of_numpy].map(|ratio| figure(ratio, 2));
+            [row.case.into()].into_iter().chain(times).chain(ratios).collect()
+        });
+        let columns = ["", "assemble", "array adds", "NumPy", "both / assemble", "added / NumPy"];
+        table(out, "Arrays, us for each frame (no wire)", &columns, arrays)?;
+
         self.trigger(out)?;
 
         let workers = self.workers.iter().map(|row| {

@@ -7,8 +7,8 @@ use rich_trigger::find::Algorithm;
 use super::rows::Target;
 use super::summary::{distinct, median};
 use super::{
-    BARE_LOOP, CapacityRow, ChainRow, EngineRow, Latency, PLAIN_SAMPLES, Report, RingsRow, Round,
-    Throughput,
+    ArrayRow, BARE_LOOP, CapacityRow, ChainRow, EngineRow, Latency, PLAIN_SAMPLES, Report,
+    RingsRow, Round, Throughput,
 };
 
 /// Targets whose figures were not measured are left out.
@@ -41,6 +41,7 @@ impl Report {
             self.idle_cpu.map(|share| 100.0 * share),
         );
         judge_engine(&self.engine, &mut targets);
+        judge_arrays(&self.arrays, &mut targets);
         let long_run = self.long_run.as_ref();
         targets.at_most(1.2, "cost of a run ten times as long", long_run.map(|run| run.cost_ratio));
         targets.at_most(
@@ -174,6 +175,16 @@ fn judge_engine(rows: &[EngineRow], targets: &mut Targets) {
                 .zip(cost(few))
                 .and_then(|(many, few)| median(many.iter().zip(few).map(|(many, few)| many / few))),
         );
+    }
+}
+
+fn judge_arrays(rows: &[ArrayRow], targets: &mut Targets) {
+    for row in rows {
+        if row.case == ArrayRow::PLAIN {
+            targets.at_most(1.05, format!("{} / assemble alone", row.case), row.ratio);
+        } else if [ArrayRow::TWELVE_BITS, ArrayRow::TURN].contains(&row.case) {
+            targets.at_most(0.5, format!("{}, added / NumPy", row.case), row.share_of_numpy);
+        }
     }
 }
 
