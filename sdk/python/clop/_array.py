@@ -15,7 +15,7 @@ class Format:
     """What a channel's records are: see `Device.format`."""
 
     kind: str
-    """`plain`; or for the frames of `assemble`, `slots` or `offsets`."""
+    """`plain`; `slots` or `offsets` from `assemble`; or `slices` from `hits`."""
     dtype: np.dtype[Any]
     shape: tuple[int | None, ...]
     """At most one axis is None, and varies from record to record."""
@@ -50,8 +50,10 @@ class Array:
     """The value of each column, or None if that did not come."""
 
     def __init__(self, format: Format, record: BytesLike) -> None:
+        if format.kind not in ("plain", "slots", "offsets"):
+            raise ValueError(f"Array cannot read records of the kind `{format.kind}`")
         self._format = format
-        self.frame = Frame(record) if format.kind in ("slots", "offsets") else None
+        self.frame = None if format.kind == "plain" else Frame(record)
         data = self.frame.array.ravel() if self.frame else np.frombuffer(record, np.uint8)
         self.values = data.view(format.dtype).reshape([axis or -1 for axis in format.shape])
         values = self.frame.columns if self.frame else ()

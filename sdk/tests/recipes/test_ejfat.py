@@ -28,8 +28,10 @@ def test_events_of_two_data_ids_from_ports_in_turn(seed, tmp_path):
     names = {places[datagram][0] for datagram in arrived}
 
     outcome = play("ejfat", disorder(arrived, seed, 2000), tmp_path)
-    got = [(frame.key, frame.array.tobytes()) for frame in outcome.frames()]
-    assert sorted(got) == sorted((name[0], bytes(events[name])) for name in names)
+    got = [
+        ((own.frame.key, own.columns["data_id"]), own.values.tobytes()) for own in outcome.arrays()
+    ]
+    assert sorted(got) == sorted((name, bytes(events[name])) for name in names)
     came = sum(places[datagram][2] for datagram in arrived)
     assert outcome.counter("missing_bytes") == sum(len(events[name]) for name in names) - came
     assert not any(outcome.missing_before)

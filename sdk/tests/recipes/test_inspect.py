@@ -22,7 +22,7 @@ CASES = {
         "key=u16le@2,slot=u16le@40/16,slots=64,skip=0",
     ),
     "rtp-two-paths": ("rtp_two_paths.test_each_path_fills_the_gaps_of_the_other", None),
-    "spead-payloads": ("spead.test_heaps_and_holes_are_those_of_spead2", None),
+    "spead": ("spead.test_the_item_pointers_lead_to_the_values_of_spead2", None),
     "vdif": (
         "vdif.test_samples_are_those_of_baseband_across_a_second",
         "key=u8@0*1600+u16le@4,slot=u8@14,slots=8,skip=32,size=5000",

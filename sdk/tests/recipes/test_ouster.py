@@ -4,10 +4,16 @@ import numpy as np
 import pytest
 from ouster.sdk import core
 from rig import Datagram
-from traffic import SENDER, arrays, disorder, lose, play, real_capture, with_and_without_faults
+from traffic import SENDER, disorder, lose, play, real_capture, with_and_without_faults
 
 PORT = 7502
-FIELDS = "RANGE", "REFLECTIVITY", "SIGNAL", "NEAR_IR"
+# Each field's word in a pixel, lowest bit and mask.
+FIELDS = {
+    "RANGE": (0, 0, 0x7FFFF),
+    "REFLECTIVITY": (1, 0, 0xFF),
+    "SIGNAL": (1, 16, 0xFFFF),
+    "NEAR_IR": (2, 0, 0xFFFF),
+}
 
 
 def sensor(profile: str, beams: int) -> core.SensorInfo:
@@ -59,17 +65,15 @@ def test_frames_are_those_of_the_sdk_across_the_wrap(seed, tmp_path):
     assert [frame.key for frame in outcome.frames()] == frame_ids
     assert outcome.counter("missing_slots") == 64 * len(frame_ids) - len(arrived)
     assert (outcome.counter("restarts"), outcome.counter("missing")) == (0, 0)
-    for frame, theirs in zip(outcome.frames(), batch(info, arrived).values(), strict=True):
-        columns = arrays.ouster_columns(frame)
-        assert np.array_equal(columns["timestamp"], theirs.timestamp)
-        assert np.array_equal(frame.present.repeat(16), theirs.status & 1)
-        for name in FIELDS:
-            ours = columns["pixels"][name.lower()].T
-            assert np.array_equal(ours & 0x7FFFF if name == "RANGE" else ours, theirs.field(name))
+    for array, theirs in zip(outcome.arrays(), batch(info, arrived).values(), strict=True):
+        assert np.array_equal(array.values[:, :2].view("<u8")[:, 0], theirs.timestamp)
+        assert np.array_equal(array.valid[:, 0], theirs.status & 1)
+        for name, (word, shift, mask) in FIELDS.items():
+            assert np.array_equal(array.values.T[3 + word :: 3] >> shift & mask, theirs.field(name))
 
 
-# Each profile's name, beams, bytes before a column's pixels, and words in a pixel.
-LEGACY, FUSA = ("LEGACY", 32, 16, 3), ("FUSA_RNG15_RFL8_NIR8_DUAL", 128, 12, 2)
+# Each profile's name, beams, words before a column's pixels, and words in a pixel.
+LEGACY, FUSA = ("LEGACY", 32, 4, 3), ("FUSA_RNG15_RFL8_NIR8_DUAL", 128, 3, 2)
 
 
 @pytest.mark.parametrize("seed", [None, 1])
@@ -91,12 +95,11 @@ def test_other_profiles_and_real_sensors(recipe, profile, name, seed, tmp_path):
     arrived = lose(sent, seed) if len(sent) > 4 else sent
     traffic = path if path and seed is None else disorder(arrived, seed, 10_000)
 
-    frames, expected = play(recipe, traffic, tmp_path).frames(), batch(info, arrived)
-    assert [frame.key for frame in frames] == list(expected) != []
-    for frame, theirs in zip(frames, expected.values(), strict=True):
-        columns = frame.array.reshape(1024, -1)
-        first_words = columns[:, header:].view("<u4")[:, : beams * words : words].T
+    arrays, expected = play(recipe, traffic, tmp_path).arrays(), batch(info, arrived)
+    assert [array.frame.key for array in arrays] == list(expected) != []
+    for array, theirs in zip(arrays, expected.values(), strict=True):
+        first_words = array.values.T[header::words][:beams]
         ranges = first_words & 0xFFFFF if profile == "LEGACY" else (first_words & 0x7FFF) * 8
         assert ranges.any() and np.array_equal(ranges, theirs.field("RANGE"))
-        assert np.array_equal(columns[:, :8].view("<u8")[:, 0], theirs.timestamp)
-        assert np.array_equal(frame.present.repeat(16), theirs.status & 1)
+        assert np.array_equal(array.values[:, :2].view("<u8")[:, 0], theirs.timestamp)
+        assert np.array_equal(array.valid[:, 0], theirs.status & 1)

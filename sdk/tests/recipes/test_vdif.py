@@ -34,8 +34,8 @@ def read(datagrams: list[Datagram]) -> np.ndarray:
         return stream.read().T
 
 
-def samples_of(frames) -> np.ndarray:
-    return np.hstack([arrays.vdif_samples(frame) for frame in frames])
+def samples_of(typed) -> np.ndarray:
+    return np.hstack([arrays.VDIF_LEVELS[array.values] * array.valid for array in typed])
 
 
 @pytest.mark.filterwarnings("ignore:problem loading frame set")
@@ -54,21 +54,21 @@ def test_samples_are_those_of_baseband_across_a_second(seed, tmp_path):
     arrived = sent[:24] + lose(sent[24:-24], seed) + sent[-24:]
 
     outcome = play("vdif", disorder(arrived, seed, 2000), tmp_path)
-    assert np.array_equal(samples_of(outcome.frames()), read(arrived))
+    assert np.array_equal(samples_of(outcome.arrays()), read(arrived))
     assert outcome.counter("missing_slots") == len(sent) - len(set(arrived) - {sent[100]})
     assert outcome.missing_before == [0] * 40
 
 
 def test_a_telescopes_recording(tmp_path):
     sent = datagrams_of(data.SAMPLE_VDIF)
-    assert np.array_equal(samples_of(play("vdif", sent, tmp_path).frames()), read(sent))
+    assert np.array_equal(samples_of(play("vdif", sent, tmp_path).arrays()), read(sent))
 
 
 def test_threads_with_a_wrong_clock_lose_nothing(tmp_path):
     """The same recording as it was made: its even threads have another time than the odd ones."""
-    frames = play("vdif", datagrams_of(data.SAMPLE_VLBI_VDIF), tmp_path).frames()
+    typed = play("vdif", datagrams_of(data.SAMPLE_VLBI_VDIF), tmp_path).arrays()
     truth = read(datagrams_of(data.SAMPLE_VDIF))
     for first in 0, 1:
-        own = samples_of(frame for frame in frames if frame.present[first])
+        own = samples_of(array for array in typed if array.frame.present[first])
         assert np.array_equal(own[first::2], truth[first::2])
         assert not own[1 - first :: 2].any()

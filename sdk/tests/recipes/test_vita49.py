@@ -5,7 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 from rig import Datagram, write_capture
-from traffic import SENDER, arrays, disorder, lose, play, tshark, with_and_without_faults
+from traffic import SENDER, disorder, lose, play, tshark, with_and_without_faults
 
 RATE, SAMPLES, PACKETS, PORT = 30_720_000, 2048, 200, 4991
 # Just before a second ends, on a sample whose time in picoseconds is not whole.
@@ -32,9 +32,10 @@ def test_samples_are_those_of_tshark(seed, tmp_path):
                 sent.append(packet(1, stream, n, rng.bytes(4 * SAMPLES)))
     capture = write_capture(tmp_path / "vrt.pcap", disorder(lose(sent, seed), seed, 1000))
 
-    frames = play("vita49", capture, tmp_path).frames()
+    outcome = play("vita49", capture, tmp_path)
+    frames = outcome.frames()
     assert np.array_equal(np.diff([frame.key for frame in frames]), [1] * (len(frames) - 1))
-    samples = np.hstack([arrays.vita49_samples(frame) for frame in frames])
+    samples = np.hstack([array.values for array in outcome.arrays()])
 
     fields = "vrt.sid", "vrt.ts_int", "vrt.ts_frac_picosecond", "vrt.data"
     dissected = tshark(capture, "vrt.type==1", *fields)

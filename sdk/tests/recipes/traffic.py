@@ -63,14 +63,18 @@ def real_capture(name: str, port: int) -> tuple[Path, list[Datagram]]:
 class Outcome:
     records: list[bytes]
     missing_before: list[int]
-    stage: dict[str, Any]
-    """The last stage's entry in the ledger."""
+    stages: list[dict[str, Any]]
+    """Their entries in the ledger."""
 
     def frames(self) -> list[clop.Frame]:
         return [clop.Frame(record) for record in self.records]
 
+    def arrays(self) -> list[clop.Array]:
+        format = clop.Format.of_stage(self.stages[-1])
+        return [clop.Array(format, record) for record in self.records]
+
     def counter(self, name: str) -> int:
-        return self.stage["counters"].get(name, 0)
+        return sum(stage["counters"].get(name, 0) for stage in self.stages)
 
 
 def play(recipe: str, traffic: Path | Iterable[Datagram], folder: Path) -> Outcome:
@@ -99,4 +103,4 @@ def play(recipe: str, traffic: Path | Iterable[Datagram], folder: Path) -> Outco
     assert set(dropped) <= {"duplicate"}, dropped
     for name in "trimmed", "strays":
         assert not any(stage["counters"].get(name) for stage in stages), stages
-    return Outcome(list(map(bytes, records)), [row["missing_before"] for row in rows], stages[-1])
+    return Outcome(list(map(bytes, records)), [row["missing_before"] for row in rows], stages)
