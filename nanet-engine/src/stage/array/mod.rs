@@ -47,8 +47,8 @@ pub struct Array {
     /// Room for a whole frame, for a later stage.
     joined: Vec<u8>,
     carry: Carry,
-    /// The length of the latest record that `shape` left more than half of.
-    oversized: Option<usize>,
+    /// The bytes taken and sent, of the latest record that was at least half padding.
+    oversized: Option<(usize, usize)>,
 }
 
 impl Array {
@@ -127,8 +127,8 @@ impl Array {
             return self.discard("malformed", meta, output);
         } else if needed < sent {
             output.count("padding_bytes", (sent - needed) as u64);
-            if 2 * needed <= sent && self.shape.is_fixed() {
-                self.oversized = Some(sent);
+            if 2 * needed <= sent {
+                self.oversized = Some((needed, sent));
             }
         }
         Some((rows, needed))
@@ -250,8 +250,7 @@ impl Stage for Array {
 
     fn report(&self, report: &mut Report<'_>) {
         report.0.record_bytes = Some(self.record_bytes);
-        if let Some(sent) = self.oversized {
-            let needed = (self.shape.row * self.sample.bits).div_ceil(8);
+        if let Some((needed, sent)) = self.oversized {
             let message = format!(
                 "takes {needed} of a record's {sent} bytes, and leaves the rest out as padding"
             );
