@@ -52,7 +52,8 @@ impl LedgerReader {
         let mut state = lock(&self.state);
         thread::sleep(state.next_reading.saturating_duration_since(Instant::now()));
         let upstream = state.upstream.as_mut().map(Upstream::since_start).unwrap_or_default();
-        let blank = Ledger { channels: self.channels.clone(), upstream, ..Ledger::default() };
+        let (version, channels) = (env!("CARGO_PKG_VERSION").into(), self.channels.clone());
+        let blank = Ledger { version, channels, upstream, ..Ledger::default() };
         let mut ledger = self.data_path.report(blank)?;
         state.next_reading = Instant::now() + SHORTEST_PAUSE;
         state.warnings.log_new(&ledger.stages);

@@ -12,6 +12,8 @@ use super::tally::{Counts, add, total};
 /// All of the card's counters. Each poll thread adds its own.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Ledger {
+    /// The card's release.
+    pub version: String,
     pub datagrams: Datagrams,
     pub records: Records,
     pub transmit: Transmit,

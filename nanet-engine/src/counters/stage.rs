@@ -22,6 +22,8 @@ const GAPS: [&str; 5] =
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Stage {
     pub name: String,
+    /// Its name and options, as they were given.
+    pub spec: String,
     pub channels: Vec<u16>,
     pub received: u64,
     pub emitted: u64,

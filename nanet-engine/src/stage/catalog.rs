@@ -95,7 +95,7 @@ impl Catalog {
             Some(make) => {
                 let stage = make(&mut options)?;
                 *records = options.output.clone();
-                Some((name.into(), stage, records.format.clone()))
+                Some((spec.into(), stage, records.format.clone()))
             }
             None if name == PASS => None,
             None => {

@@ -40,11 +40,11 @@ struct StepCounters {
     counters: NamedCounters,
 }
 
-/// A stage that has been built, with its name and what its records are.
+/// A stage that has been built, with its spec and what its records are.
 pub(super) type Built = (String, Box<dyn Stage>, Format);
 
 struct Step {
-    name: String,
+    spec: String,
     format: Format,
     stage: Box<dyn Stage>,
     counts: StepCounters,
@@ -179,8 +179,8 @@ pub struct Chain {
 
 impl Chain {
     pub(super) fn new(channels: ChannelSet, stages: Vec<Built>) -> Self {
-        let step = |(name, stage, format)| Step {
-            name,
+        let step = |(spec, stage, format)| Step {
+            spec,
             format,
             stage,
             counts: StepCounters::default(),
@@ -194,8 +194,8 @@ impl Chain {
     pub fn with_probes(self, mut probe: impl FnMut(usize) -> Box<dyn Stage>) -> Self {
         let mut probe = |place| ("probe".into(), probe(place), Format::default());
         let mut stages = vec![probe(0)];
-        for (place, Step { name, stage, format, .. }) in (1..).zip(self.steps) {
-            stages.extend([(name, stage, format), probe(place)]);
+        for (place, Step { spec, stage, format, .. }) in (1..).zip(self.steps) {
+            stages.extend([(spec, stage, format), probe(place)]);
         }
         Self::new(self.channels, stages)
     }
@@ -269,9 +269,10 @@ impl Chain {
     }
 
     pub(crate) fn snapshot(&self) -> impl Iterator<Item = Snapshot> {
-        self.steps.iter().map(|Step { name, format, stage, counts, .. }| {
+        self.steps.iter().map(|Step { spec, format, stage, counts, .. }| {
             let mut entry = counters::Stage {
-                name: name.clone(),
+                name: spec.split_once(':').map_or(&**spec, |(name, _)| name).into(),
+                spec: spec.clone(),
                 format: format.clone(),
                 channels: self.channels.iter().collect(),
                 received: counts.received,
