@@ -4,9 +4,13 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use clop_abi::control::{Filter, Pattern, Registration};
-use clop_abi::layout::{Geometry, Layout};
+use clop_abi::layout::{Geometry, Layout, MAX_BUFFERS};
 
 use crate::Error;
+
+/// The default size of a CLOP, and of all that one call registers.
+const CLOP_BYTES: usize = 64 << 20;
+const RING_BYTES: usize = 256 << 20;
 
 /// Describes a CLOP: its buffers, and which records it wants. Checked when it is registered.
 #[derive(Clone, Debug)]
@@ -14,6 +18,7 @@ use crate::Error;
 pub struct ClopConfig {
     buffers: Option<usize>,
     size: Option<usize>,
+    memory: Option<usize>,
     max_records: Option<usize>,
     align: usize,
     timeout: u64,
@@ -29,6 +34,7 @@ impl Default for ClopConfig {
         Self {
             buffers: None,
             size: None,
+            memory: None,
             max_records: None,
             align: 1,
             timeout: 350_000,
@@ -56,6 +62,13 @@ impl ClopConfig {
     /// length, room for one, and at least 64 KiB.
     pub fn size(mut self, bytes: usize) -> Self {
         self.size = Some(bytes);
+        self
+    }
+
+    /// In place of a number of buffers: as many as make these bytes, over all poll threads. Each
+    /// thread has at least 8.
+    pub fn memory(mut self, bytes: usize) -> Self {
+        self.memory = Some(bytes);
         self
     }
 
@@ -137,13 +150,17 @@ impl ClopConfig {
         self
     }
 
-    /// Fills in what was left to the card: buffers of `size` bytes, and `memory` of them.
-    pub(crate) fn fit(mut self, size: usize, memory: usize) -> Self {
+    /// Fills in what was left to the card: buffers of `size` bytes, for one of a ring's `clops` CLOPs.
+    pub(crate) fn fit(mut self, size: usize, clops: usize) -> Self {
         if self.size.is_none() {
             self.max_records.get_or_insert((size / 256).clamp(64, 4096));
         }
         let size = *self.size.get_or_insert(size);
-        self.buffers.get_or_insert((memory / size.max(1)).clamp(8, 1024));
+        let (memory, most) = match self.memory {
+            Some(memory) => (memory / clops, MAX_BUFFERS),
+            None => (CLOP_BYTES.min(RING_BYTES / clops), 1024),
+        };
+        self.buffers.get_or_insert((memory / size.max(1)).clamp(8, most));
         self
     }
 

@@ -18,9 +18,6 @@ use crate::connection::{Connection, no_descriptors, unexpected};
 use crate::feed::{Feed, Take};
 use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
 
-/// The default size of a CLOP, and of all that one call registers.
-const CLOP_BYTES: usize = 64 << 20;
-const RING_BYTES: usize = 256 << 20;
 /// The default buffer of a raw tap, whatever the stages make of its datagrams.
 const RAW_BUFFER_BYTES: usize = 1 << 20;
 
@@ -135,7 +132,7 @@ impl Device {
         // Without any, the card refuses the channels.
         let size = sizes.map(|(_, &size)| size).max().unwrap_or(1);
         let size = if config.filter.raw { RAW_BUFFER_BYTES } else { size };
-        config.fit(size, CLOP_BYTES.min(RING_BYTES / clops))
+        config.fit(size, clops)
     }
 
     /// The `wanted` channels, in one list for each poll thread that has any.
