@@ -1,25 +1,25 @@
-//! Sends what simulated NA62 boards would, each from a port of its own.
+//! Sends what simulated boards would, each from a port of its own.
 
 use std::net::SocketAddr;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{io, thread};
 
-use na62::sim::Packet;
 use nanet_sys::error::{Context, Result};
 
+use super::saved::Planned;
 use super::{Outcome, connect};
 
 /// Sends each packet at its own time, until they end or `stop` is set.
 pub fn send_boards(
     to: SocketAddr,
-    packets: impl Iterator<Item = Packet>,
+    packets: impl Iterator<Item = Planned>,
     stop: &AtomicBool,
 ) -> Result<Outcome> {
     let send = || {
         let boards = (0..na62::BOARDS).map(|_| connect(to)).collect::<io::Result<Vec<_>>>()?;
         let (start, mut outcome) = (Instant::now(), Outcome::default());
-        for Packet { at, board, bytes, .. } in packets {
+        for (at, board, bytes) in packets {
             while let Some(wait) = Duration::from_nanos(at).checked_sub(start.elapsed())
                 && !stop.load(Ordering::Relaxed)
             {

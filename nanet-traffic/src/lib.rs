@@ -3,6 +3,7 @@
 
 mod boards;
 mod generator;
+pub mod jungfrau;
 pub mod pattern;
 pub mod playback;
 pub mod saved;

@@ -41,7 +41,7 @@ fn noise(sequence: u64, sent_at: u64) -> &'static [u8] {
 }
 
 /// Makes every bit of the result depend on every bit of `value`.
-fn mix(value: u64) -> u64 {
+pub(crate) fn mix(value: u64) -> u64 {
     let product = u128::from(value ^ 0x5555_5555_5555_5555) * 0x9e37_79b9_7f4a_7c15;
     let folded = u128::from((product >> 64) as u64 ^ product as u64) * 0x9e37_79b9_7f4a_7c15;
     (folded >> 64) as u64 ^ folded as u64

@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -9,7 +10,7 @@ use na62::sim::{self, Beam, Readout};
 use nanet_engine::units;
 use nanet_sys::output::is_dash;
 use nanet_sys::socket::socket_address;
-use nanet_traffic::{Generator, Outcome, saved, send_boards};
+use nanet_traffic::{Generator, Outcome, jungfrau, saved, send_boards};
 
 use super::{OverwriteArgument, print, print_aside, stop_flag};
 use crate::error::{Error, Result};
@@ -18,6 +19,9 @@ use crate::error::{Error, Result};
 const BEAM_RATE: u64 = 100_000;
 /// One event on every tick.
 const MAX_BEAM_RATE: u64 = 40_000_000;
+/// The frames of a detector when none are asked for, and how many go in a second.
+const FRAMES: u64 = 100;
+const FRAME_RATE: u64 = 10;
 /// What the later boards have yet to send is kept in memory: packets without events too.
 const MAX_SKEW: Duration = Duration::from_secs(10);
 const MAX_SKEWED_EVENTS: f64 = 1e6;
@@ -33,7 +37,8 @@ pub struct Arguments {
     out: Option<PathBuf>,
     #[command(flatten)]
     old_files: OverwriteArgument,
-    /// What to send. For the NA62 formats, --rate and --count are in events
+    /// What to send. For the NA62 formats, --rate and --count are in events; for jungfrau, in
+    /// frames [default there: 100, at 10 a second]
     #[arg(long, default_value = "pattern")]
     format: Format,
     /// Payload bytes; `recv --verify` needs at least 16. For NA62, the most in a packet
@@ -80,6 +85,8 @@ enum Format {
     Na62Rich,
     /// The same events as MEP packets, for `--stage na62-mep`
     Na62Mep,
+    /// A simulated X-ray detector's frames of 2 MiB, for recipes/jungfrau.toml
+    Jungfrau,
 }
 
 pub fn main(arguments: &Arguments) -> Result<()> {
@@ -87,6 +94,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         Format::Pattern => arguments.send_pattern()?,
         Format::Na62Rich => arguments.send_beam(sim::Format::Mgp)?,
         Format::Na62Mep => arguments.send_beam(sim::Format::Mep)?,
+        Format::Jungfrau => arguments.send_frames()?,
     };
     if outcome.refused {
         warn!("{} answered that nothing listens there\nhelp: start the card first", arguments.to());
@@ -177,25 +185,56 @@ impl Arguments {
         let readout = self.size.into_iter().fold(readout, Readout::max_payload);
 
         let end = self.duration.map_or(u64::MAX, units::nanoseconds);
-        let (mut events, mut last_due) = (0_u64, 0);
+        let events = Cell::new(0);
         let wanted = beam.events().take(self.count().try_into().unwrap_or(usize::MAX));
-        let wanted = wanted.take_while(|event| event.at < end).inspect(|_| events += 1);
-        let packets = readout.packets(wanted).inspect(|packet| last_due = packet.at);
-        if let Some(file) = &self.out {
-            let planned = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
-            let count =
-                saved::save(file, self.old_files.policy(), self.to(), planned, &*stop_flag()?)?;
-            return report_saved(file, format!("wrote {events} events in {count} datagrams"));
+        let wanted =
+            wanted.take_while(|event| event.at < end).inspect(|_| events.update(|count| count + 1));
+        let packets = readout.packets(wanted);
+        let packets = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
+        self.send_planned(packets, &events, "events", asked)
+    }
+
+    fn send_frames(&self) -> Result<Outcome> {
+        let Self { size, flows, threads, together, seed, burst_events, skew, .. } = *self;
+        let is_described = size.or(flows).is_some() || seed.or(burst_events).is_some();
+        if is_described || skew.is_some() || threads != 1 || together {
+            return Err(Error::new("the simulated detector has a fixed size, and two flows")
+                .help("keep to --rate, --count and --duration"));
         }
+        let rate = self.rate.unwrap_or(FRAME_RATE);
+        let in_time = self.duration.map(|time| (time.as_secs_f64() * rate as f64) as u64);
+        let count = self.count.into_iter().chain(in_time).min().unwrap_or(FRAMES);
+        let frames = Cell::new(0);
+        let wanted = (1..=count).zip(jungfrau::frames(rate)).flat_map(|(number, packets)| {
+            frames.set(number);
+            packets
+        });
+        self.send_planned(wanted, &frames, "frames", rate)
+    }
+
+    /// Sends or saves simulated boards' packets, which count their `units` in `made` as they go.
+    fn send_planned(
+        &self,
+        packets: impl Iterator<Item = saved::Planned>,
+        made: &Cell<u64>,
+        units: &str,
+        asked: u64,
+    ) -> Result<Outcome> {
+        if let Some(file) = &self.out {
+            let count =
+                saved::save(file, self.old_files.policy(), self.to(), packets, &*stop_flag()?)?;
+            let made = made.get();
+            return report_saved(file, format!("wrote {made} {units} in {count} datagrams"));
+        }
+        let mut last_due = 0;
+        let packets = packets.inspect(|&(at, ..)| last_due = at);
         let outcome = send_boards(self.to(), packets, &*stop_flag()?)?;
 
-        let (sent, seconds) = (outcome.sent, outcome.elapsed.as_secs_f64());
-        let reached = events as f64 / seconds.max(1e-9);
-        print(format!(
-            "sent {events} events in {sent} datagrams in {seconds:.3} s: {reached:.0} events a second"
-        ))?;
+        let (made, sent, seconds) = (made.get(), outcome.sent, outcome.elapsed.as_secs_f64());
+        let reached = format!("{:.0} {units} a second", made as f64 / seconds.max(1e-9));
+        print(format!("sent {made} {units} in {sent} datagrams in {seconds:.3} s: {reached}"))?;
         if is_late(&outcome, last_due as f64 / 1e9) {
-            warn!("reached {reached:.0} events a second, less than the {asked} asked");
+            warn!("reached {reached}, less than the {asked} asked");
         }
         Ok(outcome)
     }
