@@ -53,7 +53,7 @@ need_packages() {
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
-# All that `cargo build` needs.
+# All that the card and its libraries need to be built.
 need_build_tools() {
     need_packages gcc libc6-dev make clang libclang-dev libelf-dev zlib1g-dev pkgconf m4
     if ! command -v cargo >/dev/null; then
@@ -67,6 +67,11 @@ need_build_tools() {
     printf '%s\n' "$needed" "$found" | sort -V -C ||
         fail "this project needs Rust $needed, and cargo is $found" \
             "run \`rustup update stable\`, or install Rust from https://rustup.rs"
+}
+
+# What nanet-write links to, and nothing else does.
+need_writer_libraries() {
+    need_packages libhdf5-dev libzmq3-dev pkgconf
 }
 
 # NVIDIA's run-time compiler, whose folder it exports as NANET_NVRTC, unless that is set.

@@ -15,6 +15,7 @@ pub mod output;
 pub mod poll_set;
 pub mod privilege;
 pub mod shortage;
+pub mod signal;
 pub mod socket;
 pub mod syscall;
 pub mod thread;

@@ -1,22 +1,18 @@
-"""The frames of `assemble`: from Python, in the `.npy` files of `recv`, and in HDF5."""
+"""The frames of `assemble`: from Python, and in the `.npy` files of `recv`."""
 
 import signal
 import struct
 import subprocess
-import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
 
-import h5py
 import numpy as np
 import pytest
 from conftest import Card
-from rig import CARD, PORT, ROOT, Datagram, run, write_capture
+from rig import CARD, PORT, Datagram, run, write_capture
 
 import clop
-
-HDF5_EXAMPLE = ROOT / "sdk/python/examples/to_hdf5.py"
 
 
 class Detector:
@@ -137,18 +133,6 @@ def test_recv_writes_frames_placed_by_offset_flat(tmp_path: Path) -> None:
     assert np.array_equal(np.load(tmp_path / "present.npy"), events > 0)
 
 
-def test_the_hdf5_example_pads_frames_of_any_length(tmp_path: Path) -> None:
-    card = by_offset(tmp_path, [b"a" * 10, b"b" * 2500, b"c" * 30])
-    run(*card, sys.executable, HDF5_EXAMPLE, "frames.h5", cwd=tmp_path)
-    with h5py.File(tmp_path / "frames.h5") as file:
-        assert file["bytes"][:].tolist() == [10, 2500, 30]
-        came = [
-            row[present].tobytes()
-            for row, present in zip(file["data"], file["present"], strict=True)
-        ]
-        assert came == [b"a" * 10, b"b" * 1500, b"c" * 30]
-
-
 @pytest.mark.parametrize("shape", [(20, 67, 6), (3, 8192, 8192)], ids=["small", "64MiB"])
 def test_recv_writes_arrays_that_numpy_opens(tmp_path: Path, shape: tuple[int, int, int]) -> None:
     detector = Detector(tmp_path, *shape)
@@ -193,14 +177,3 @@ def test_an_array_opens_while_recv_runs_and_after_it_is_killed(live: Card, tmp_p
         finally:
             recv.send_signal(signal.SIGKILL)
     assert np.load(file).tolist() == [[97, 98]]
-
-
-def test_the_hdf5_example(detector: Detector, tmp_path: Path) -> None:
-    for name in "frames.h5", "frames.h5.~2~":
-        (tmp_path / name).write_text(name)
-    run(*detector.card, sys.executable, HDF5_EXAMPLE, "frames.h5", cwd=tmp_path)
-    assert (tmp_path / "frames.h5.~3~").read_text() == "frames.h5"
-    with h5py.File(tmp_path / "frames.h5") as file:
-        assert np.array_equal(file["data"], detector.data)
-        assert np.array_equal(file["present"], detector.present)
-        assert np.array_equal(file["key"], detector.keys)

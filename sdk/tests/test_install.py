@@ -230,4 +230,5 @@ def test_bad_options_get_advice(tmp_path: Path, options: list[str]) -> None:
 
 def test_the_benchmark_is_installed() -> None:
     assert b"Usage: nanet-bench" in run(PREFIX / "bin/nanet-bench", "--help")
+    assert b"Usage: nanet-write" in run(PREFIX / "bin/nanet-write", "--help")
     assert b"Usage: rich-trigger" in run(PREFIX / "bin/rich-trigger", "--help")

@@ -13,18 +13,14 @@ mod run;
 mod stats;
 mod top;
 
-use std::ffi::c_int;
 use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use clap::{Parser, Subcommand};
 use nanet_sys::output::Policy;
-use nanet_sys::syscall::is_ignored;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use nanet_sys::signal::{flag_set_by, stop_flag, survive_size_limit};
 
 use crate::error::{Context, Error, Result};
 use crate::stage::Catalog;
@@ -70,8 +66,7 @@ enum Command {
 
 /// Runs the `nanet-emu` command line, with the stages of `catalog` on offer.
 pub fn main_with(catalog: Catalog) -> ExitCode {
-    // Caught, it makes growing a file or shared memory beyond `ulimit -f` an error, and not death.
-    let _ = signal_hook::flag::register(SIGXFSZ, Arc::default());
+    survive_size_limit();
     let Cli { command, verbosity } = Cli::parse();
     verbosity.start_log();
     let outcome = match command {
@@ -120,19 +115,6 @@ impl OverwriteArgument {
     fn policy(&self) -> Policy {
         Policy::new(self.overwrite)
     }
-}
-
-/// A flag that SIGINT and SIGTERM set, and SIGHUP unless that is ignored, as under `nohup`.
-fn stop_flag() -> Result<Arc<AtomicBool>> {
-    flag_set_by(if is_ignored(SIGHUP) { &[SIGINT, SIGTERM] } else { &[SIGINT, SIGTERM, SIGHUP] })
-}
-
-fn flag_set_by(signals: &[c_int]) -> Result<Arc<AtomicBool>> {
-    let flag = Arc::new(AtomicBool::new(false));
-    for &signal in signals {
-        signal_hook::flag::register(signal, Arc::clone(&flag)).cannot("catch signals")?;
-    }
-    Ok(flag)
 }
 
 /// Prints a result as whole lines. A reader that has seen enough, as `head` does, is no error.

@@ -6,10 +6,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
+use libc::{SIGINT, SIGTERM};
 use nanet_engine::units;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
-use signal_hook::consts::{SIGINT, SIGTERM};
 
 use super::{DeviceArgument, flag_set_by};
 use crate::error::{Context, Error, Result};

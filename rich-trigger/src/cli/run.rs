@@ -12,8 +12,7 @@ use clop::{ClopConfig, Device};
 use na62::m2egp;
 use nanet_engine::units;
 use nanet_output::{Claim, Policy};
-use nanet_sys::syscall::is_ignored;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use nanet_sys::signal::stop_flag;
 
 use super::Finding;
 use crate::gpu::{Kernel, Stream};
@@ -88,10 +87,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     ensure!(arguments.l0.port() != 0, "nothing listens on port 0\nhelp: give --l0 its port");
     let map = arguments.finding.map()?;
     let kernel = arguments.finding.kernel(&map)?;
-    let stop = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
-        signal_hook::flag::register(signal, Arc::clone(&stop)).context("cannot catch signals")?;
-    }
+    let stop = stop_flag()?;
     let device = arguments.device.as_ref().map_or_else(Device::open_default, Device::open)?;
     let claim = |path| Claim::new(path, Policy::new(arguments.overwrite));
     let trace_file = arguments.trace.as_deref().map(claim).transpose()?;
