@@ -10,7 +10,7 @@ use nanet_engine::field::Expression;
 use crate::Target;
 use crate::input::{Choices, noise};
 
-pub const TARGET: Target = Target { name: "inspect", check, seed, heap_mib: 16 };
+pub const TARGET: Target = Target { name: "inspect", check, seed, heap_mib: 128 };
 
 const DATAGRAMS: u64 = 150;
 
@@ -78,6 +78,8 @@ fn check(input: &[u8]) {
     for field in report.formats.iter().flat_map(|format| &format.fields) {
         field.expression.parse::<Expression>().unwrap();
     }
+    // A caret would mark an expression that does not parse.
+    assert!(!report.doubts.concat().contains('^'), "{report}");
     if let Err(error) = catalog.chain(channels, &report.suggestion) {
         panic!("{error}");
     }

@@ -11,6 +11,7 @@ use rustc_hash::FxHashSet;
 use super::header::{Header, Role, field, place};
 use super::motion::Motion;
 use super::sample::{Datagram, Format, HEAD, Pair, is_share};
+use crate::stage::Catalog;
 
 /// Fewer pairs of datagrams than this can show a pattern by chance.
 const FEW_PAIRS: usize = 16;
@@ -35,9 +36,14 @@ pub fn suggest(header: &Header<'_>, others: &[&Datagram]) -> Suggestion {
     if header.format.pairs.len() < FEW_PAIRS {
         adviser.doubt("there are too few datagrams from one sender: look at more".into());
     }
-    if let Some(stage) = stage {
-        adviser.filter(others);
-        adviser.advice.stages.push(stage);
+    let Some(stage) = stage else { return adviser.advice };
+    // A step or a frame may be beyond a stage's limits.
+    match Catalog::default().chain([0].into_iter().collect(), &[&stage]) {
+        Ok(_) => {
+            adviser.filter(others);
+            adviser.advice.stages.push(stage);
+        }
+        Err(refusal) => adviser.doubt(format!("the card would refuse {refusal}")),
     }
     adviser.advice
 }
@@ -259,7 +265,8 @@ impl<'a> Adviser<'a> {
         }
         if format.flows_share(|own| &own.ends) {
             // The senders are paths that bring the same datagrams, and one may lag.
-            return Some(format!("reorder:key={key},by=none,window=4096"));
+            let window = if field.bits == 8 { 64 } else { 4096 };
+            return Some(format!("reorder:key={key},by=none,window={window}"));
         }
         if format.flows_share(|own| own.read(field)) {
             self.doubt(format!("the senders count alike: if they send parts of one event, use merge:key={key},step=1"));
