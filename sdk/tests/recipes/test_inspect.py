@@ -15,8 +15,13 @@ import clop
 CASES = {
     "dca1000": ("dca1000.test_frames_of_a_radar_at_10_hz", "assemble:at=u32le@4,skip=10,bytes=N"),
     "ejfat": ("ejfat.test_events_of_two_data_ids_from_ports_in_turn", None),
+    "gige-vision": (
+        "gige_vision.test_images_and_their_leaders_across_the_wrap",
+        "slot=(u16be@6-1),slots=193,skip=8,size=1364,take=length-8",
+    ),
     "jungfrau": ("jungfrau.test_images_of_two_acquisitions", None),
     "km3net-clb": ("km3net_clb.test_slices_of_a_string_of_modules", "parts=any"),
+    "mark5b": ("mark5b.test_samples_are_those_of_baseband_across_midnight", "reorder:key=u32le@4"),
     "ouster": (
         "ouster.test_frames_are_those_of_the_sdk_across_the_wrap",
         "key=u16le@2,slot=u16le@40/16,slots=64,skip=0",
