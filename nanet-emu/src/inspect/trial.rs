@@ -41,7 +41,6 @@ pub struct Fate {
 
 #[derive(Serialize)]
 pub struct StageResult {
-    pub spec: String,
     pub received_bytes: u64,
     pub emitted_bytes: u64,
     #[serde(flatten)]
@@ -118,14 +117,12 @@ impl Trial {
         let mut ledger = Ledger { channels, ..Ledger::default() };
         self.engine.report(&mut ledger);
         let bytes = |probe: &counters::Stage| probe.counters.get(BYTES).copied().unwrap_or(0);
-        let result =
-            |(spec, [before, stage, after]): (&String, &[counters::Stage; 3])| StageResult {
-                spec: spec.clone(),
-                received_bytes: bytes(before),
-                emitted_bytes: bytes(after),
-                ledger: stage.clone(),
-            };
-        self.specs.iter().zip(ledger.stages.array_windows().step_by(2)).map(result).collect()
+        let result = |[before, stage, after]: &[counters::Stage; 3]| StageResult {
+            received_bytes: bytes(before),
+            emitted_bytes: bytes(after),
+            ledger: stage.clone(),
+        };
+        ledger.stages.array_windows().step_by(2).map(result).collect()
     }
 
     pub fn finish(mut self) -> Outcome {
