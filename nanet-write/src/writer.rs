@@ -140,10 +140,11 @@ impl<'a> Writer<'a> {
     /// Ends the open file, and prints what it holds.
     pub fn close(&mut self) -> Result<()> {
         let Some(Open { file, path, tally }) = self.open.take() else { return Ok(()) };
-        self.stream.iter_mut().for_each(Stream::end);
         let counters = self.card.counters();
         let change = counters.as_ref().map(|now| now.since(&self.counters));
         let length = file.close(&change.unwrap_or_default());
+        // Only now, since a reader may open the file when its series ends.
+        self.stream.iter_mut().for_each(Stream::end);
         let length = show_size(length.map_err(|cause| cannot_write(&path, &cause))? as usize);
         self.counters = counters.unwrap_or_else(|| self.counters.clone());
         // A terminal that has gone must not end the run.
