@@ -69,13 +69,14 @@ impl<'engine, 'data> Intake<'engine, 'data> {
             && let Some(&input) = self.engine.inputs.get(usize::from(channel))
             && self.takes(channel)
         {
-            match (datagram.header_sum(), input.damaged) {
-                (None, _) | (_, Damaged::Unchecked) => {}
-                (Some(sum), Damaged::Dropped) => {
-                    self.summed |= 1 << self.batch.len();
-                    self.sums.push(sum);
+            if input.damaged != Damaged::Unchecked
+                && let Some(sum) = datagram.header_sum()
+            {
+                if input.damaged == Damaged::Marked {
+                    return self.any_frame(ports, head, tail);
                 }
-                (Some(_), Damaged::Marked) => return self.any_frame(ports, head, tail),
+                self.summed |= 1 << self.batch.len();
+                self.sums.push(sum);
             }
             self.push(channel, datagram.sender, datagram.destination, datagram.payload);
             return true;
