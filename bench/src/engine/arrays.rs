@@ -1,4 +1,4 @@
-//! What `array` adds to `assemble`, beside what NumPy takes for the same work.
+//! What `array` adds to `assemble`, and `hits` to `pass`, beside what NumPy takes for the same work.
 
 use std::path::Path;
 use std::process::Command;
@@ -6,28 +6,43 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
+use self::Input::{Frames, Hits};
 use super::TRIAL;
 use super::feed::Bench;
 use super::rings::Pool;
-use super::workloads::frames;
+use super::workloads::{DATAGRAMS_PER_SLICE, frames, hits};
 use crate::effort::Effort;
 use crate::process::Piped;
 use crate::progress::Progress;
 use crate::report::{ArrayRound, ArrayRow};
 
-/// Each case's name, the slots of 8 KiB in its frames, its stage, and its work in `numpy_arrays.py`.
-const CASES: [(&str, u64, &str, Option<&str>); 5] = [
-    (ArrayRow::PLAIN, 128, "array:type=u16le,shape=512x1024", None),
-    ("array: u16be", 128, "array:type=u16be,shape=512x1024", Some("swap 512 1024")),
-    (ArrayRow::TWELVE_BITS, 96, "array:type=u12le,shape=512x1024", Some("unpack 512 1024")),
-    (ArrayRow::TURN, 128, "array:type=u16le,shape=512x1024,axes=1x0", Some("turn 512 1024")),
+#[derive(Clone, Copy)]
+enum Input {
+    /// Frames of so many slots of 8 KiB, and the stage after `assemble`.
+    Frames(u64, &'static str),
+    /// The hits of so many boards.
+    Hits(u8),
+}
+
+/// Each case's name, its input, and its work in `numpy_arrays.py`.
+const CASES: [(&str, Input, Option<&str>); 8] = [
+    (ArrayRow::PLAIN, Frames(128, "array:type=u16le,shape=512x1024"), None),
+    ("array: u16be", Frames(128, "array:type=u16be,shape=512x1024"), Some("swap 512 1024")),
+    (ArrayRow::TWELVE_BITS, Frames(96, "array:type=u12le,shape=512x1024"), Some("unpack 512 1024")),
+    (
+        ArrayRow::TURN,
+        Frames(128, "array:type=u16le,shape=512x1024,axes=1x0"),
+        Some("turn 512 1024"),
+    ),
     // NumPy is slowest where the rows' length is a power of two, and here it is none.
     (
         "array: turn 500x1000",
-        123,
-        "array:type=u16le,shape=500x1000,axes=1x0",
+        Frames(123, "array:type=u16le,shape=500x1000,axes=1x0"),
         Some("turn 500 1000"),
     ),
+    (ArrayRow::FEW_BOARDS, Hits(8), Some("argsort 8 2400")),
+    (ArrayRow::MANY_BOARDS, Hits(64), Some("argsort 64 300")),
+    ("hits: 8 boards, NumPy packs its keys", Hits(8), Some("sort_packed 8 2400")),
 ];
 
 pub fn run(
@@ -48,15 +63,18 @@ pub fn run(
         })
         .ok();
     let (mut pool, trial) = (Pool::default(), effort.scale(TRIAL));
-    let measure = |&(_, slots, stage, work): &(&str, u64, &str, Option<&str>)| {
-        let mut frame_us = |stage| {
-            let workload = frames("array", slots, stage);
+    let measure = |&(_, input, work): &(&str, Input, Option<&str>)| {
+        let mut record_us = |has_stage: bool| {
+            let (workload, datagrams) = match input {
+                Frames(slots, stage) => (frames("array", slots, has_stage.then_some(stage)), slots),
+                Hits(boards) => (hits(boards, has_stage), DATAGRAMS_PER_SLICE),
+            };
             let bench = Bench::new(&workload, pool.rings(1, workload.ring)?, None);
-            anyhow::Ok(bench.engine(trial)? * slots as f64 / 1e3)
+            anyhow::Ok(bench.engine(trial)? * datagrams as f64 / 1e3)
         };
-        let (assemble_us, both_us) = (frame_us(None)?, frame_us(Some(stage))?);
+        let (without_us, with_us) = (record_us(false)?, record_us(true)?);
         let numpy_us = numpy.as_mut().zip(work).map(|(numpy, work)| numpy.time(work, trial));
-        Ok(ArrayRound { assemble_us, both_us, numpy_us: numpy_us.transpose()? })
+        Ok(ArrayRound { without_us, with_us, numpy_us: numpy_us.transpose()? })
     };
     let rounds = progress.interleave("arrays", effort, cases, |case| case.0.into(), measure)?;
     Ok(rounds.into_iter().map(|(case, rounds)| ArrayRow::new(case.0, rounds)).collect())
@@ -73,7 +91,7 @@ impl NumPy {
         Ok(Self(process))
     }
 
-    /// Microseconds for one frame.
+    /// Microseconds for one frame or slice.
     fn time(&mut self, work: &str, trial: Duration) -> Result<f64> {
         self.0.write_line(&format!("{work} {}", trial.as_secs_f64()))?;
         self.0.read_after("best")?.trim().parse().context("no time from NumPy")

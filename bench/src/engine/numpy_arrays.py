@@ -1,4 +1,4 @@
-"""NumPy's ways to do the work of `array`. Each writes into memory that it has used before.
+"""NumPy's ways to do the work of `array`, into memory that they have used before, and of `hits`.
 
 Each line of input names the work, rows, columns and seconds. The answer is the mean time of the
 fastest way, in microseconds.
@@ -55,6 +55,38 @@ def turn(rows: int, columns: int) -> Ways:
         yield partial(by_bands, band)
 
 
+def slice_of(boards: int, each: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The hits of a millisecond, gathered by board, with their times and sources as columns."""
+    random = np.random.default_rng(1)
+    times = np.sort(random.integers(10**6, size=(boards, each), dtype=np.uint64))
+    times = random.permuted(times.reshape(-1, 100), axis=1).ravel()
+    return np.zeros(len(times), "V12"), times, np.arange(boards, dtype=np.uint16).repeat(each)
+
+
+def argsort(boards: int, each: int) -> Ways:
+    columns = slice_of(boards, each)
+
+    def in_order(stable: bool) -> object:
+        order = np.argsort(columns[1], kind="stable" if stable else "quicksort")
+        return [column.take(order) for column in columns]
+
+    yield from (partial(in_order, stable) for stable in (False, True))
+
+
+def sort_packed(boards: int, each: int) -> Ways:
+    """With each hit's index in the low bits of its time, NumPy sorts with vector instructions."""
+    hits, times, sources = slice_of(boards, each)
+    indices = np.arange(len(times), dtype=np.uint64)
+
+    def in_order() -> object:
+        keys = times << 22 | indices
+        keys.sort()
+        order = (keys & 2**22 - 1).view(np.int64)
+        return hits.take(order), keys >> 22, sources.take(order)
+
+    yield in_order
+
+
 def mean_time(way: Callable[[], object], seconds: float) -> float:
     way()
     start, count = time.perf_counter(), 0
@@ -67,5 +99,6 @@ def mean_time(way: Callable[[], object], seconds: float) -> float:
 print("ready", flush=True)
 for line in sys.stdin:
     work, rows, columns, seconds = line.split()
-    ways = {"swap": swap, "unpack": unpack, "turn": turn}[work](int(rows), int(columns))
+    works = {own.__name__: own for own in (swap, unpack, turn, argsort, sort_packed)}
+    ways = works[work](int(rows), int(columns))
     print("best", 1e6 * min(mean_time(way, float(seconds)) for way in ways), flush=True)

@@ -19,6 +19,7 @@ const PLAIN_FRAMES: u64 = 256;
 /// A stage sees each repetition of its workload as a restart, so there must be few repetitions.
 const STAGE_FRAMES: u64 = 16384;
 const EVENTS: usize = 100_000;
+pub const DATAGRAMS_PER_SLICE: u64 = 192;
 const RING: (usize, usize) = (1024, 64 << 10);
 
 pub struct Workload {
@@ -200,6 +201,29 @@ pub fn frames(name: &str, slots: u64, after: Option<&str>) -> Workload {
     let stages = Vec::from_iter([&*spec].into_iter().chain(after));
     let datagrams = (0..16 * slots).map(|at| (at * 7000, 0, payload(8240, at)));
     Workload { ring: (60, 1088 << 10), ..Workload::new(name, &stages, datagrams) }
+}
+
+/// Slices of a millisecond. A datagram has 100 hits of 12 bytes, in random order.
+pub fn hits(boards: u8, has_stage: bool) -> Workload {
+    const SLICES: u64 = 20;
+    let (mut random, mut datagrams) = (fastrand::Rng::with_seed(1), Vec::new());
+    for board in 0..boards {
+        let count = SLICES * DATAGRAMS_PER_SLICE * 100 / u64::from(boards);
+        let mut times = Vec::from_iter((0..count).map(|_| random.u64(..SLICES * 1_000_000)));
+        times.sort_unstable();
+        for times in times.chunks_mut(100) {
+            let (base, at) = (times[0], times[times.len() - 1]);
+            random.shuffle(times);
+            let words = times.iter().flat_map(|time| [(time - base) as u32, random.u32(..), 0]);
+            let hits = words.flat_map(u32::to_be_bytes);
+            datagrams.push((at, board, base.to_be_bytes().into_iter().chain(hits).collect()));
+        }
+    }
+    datagrams.sort_by_key(|&(at, ..)| at);
+    let layout = "skip=8,size=12,time=u32be@0,base=u64be@0,slice=1000000";
+    let spec = format!("hits:{layout},ordered=true,sources={boards}");
+    let stages = if has_stage { &[&*spec][..] } else { &[] };
+    Workload { ring: (64, 1 << 20), ..Workload::new("hits", stages, datagrams.into_iter()) }
 }
 
 /// A payload that starts with a 64-bit key.

@@ -76,12 +76,12 @@ impl Display for Report {
         table(out, "Engine, ns for each datagram (no wire)", &columns, engine)?;
 
         let arrays = self.arrays.iter().map(|row| {
-            let times = [row.assemble_us, row.added_us, row.numpy_us].map(|time| figure(time, 0));
+            let times = [row.without_us, row.added_us, row.numpy_us].map(|time| figure(time, 0));
             let ratios = [row.ratio, row.share_of_numpy].map(|ratio| figure(ratio, 2));
             [row.case.into()].into_iter().chain(times).chain(ratios).collect()
         });
-        let columns = ["", "assemble", "array adds", "NumPy", "both / assemble", "added / NumPy"];
-        table(out, "Arrays, us for each frame (no wire)", &columns, arrays)?;
+        let columns = ["", "without", "the stage adds", "NumPy", "with / without", "added / NumPy"];
+        table(out, "Arrays and hits, us for each frame or slice (no wire)", &columns, arrays)?;
 
         self.trigger(out)?;
 

@@ -182,10 +182,14 @@ fn judge_arrays(rows: &[ArrayRow], targets: &mut Targets) {
     for row in rows {
         if row.case == ArrayRow::PLAIN {
             targets.at_most(1.05, format!("{} / assemble alone", row.case), row.ratio);
-        } else if [ArrayRow::TWELVE_BITS, ArrayRow::TURN].contains(&row.case) {
+        } else if [ArrayRow::TWELVE_BITS, ArrayRow::TURN, ArrayRow::FEW_BOARDS].contains(&row.case)
+        {
             targets.at_most(0.5, format!("{}, added / NumPy", row.case), row.share_of_numpy);
         }
     }
+    let added = |case| rows.iter().find(|row| row.case == case)?.added_us;
+    let both = added(ArrayRow::MANY_BOARDS).zip(added(ArrayRow::FEW_BOARDS));
+    targets.at_most(1.5, "hits, 64 boards / 8", both.map(|(many, few)| many / few));
 }
 
 /// Those that compare or sum need both algorithms on all three samples.
