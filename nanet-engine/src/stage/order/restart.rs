@@ -92,6 +92,7 @@ impl Order {
     }
 
     fn begin_run<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
+        let are_keys_new = self.run.is_firm || self.tally.fallen > 0;
         for index in self.members(&core.sources) {
             let (number, source) = (core.next_track(), &mut core.sources.all[index]);
             free_nodes(&mut source.parked, cx);
@@ -100,7 +101,7 @@ impl Order {
                 source.lag.confirm();
             }
             source.lag.pending = None;
-            source.overdue.take_if(|_| self.run.is_firm);
+            source.overdue.take_if(|_| are_keys_new);
             self.change(index, core, |track| track.start_afresh(number));
         }
         core.log.clear();

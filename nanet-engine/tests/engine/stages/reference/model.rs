@@ -362,8 +362,9 @@ impl Model {
                 self.release(key);
             }
         }
+        let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         for source in &mut self.sources {
-            source.overdue.take_if(|_| !self.run.is_floor_doubtful);
+            source.overdue.take_if(|_| has_fall || !self.run.is_floor_doubtful);
             source.start_run();
         }
         self.run = Run::default();
