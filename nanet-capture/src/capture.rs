@@ -12,7 +12,8 @@ use nanet_engine::protocol::{KeptUdp, Udp};
 use nanet_sys::error::{Error, Result};
 use rustc_hash::FxHashMap;
 
-use super::clock::{Mended, TimedFile};
+use super::clock::{MAX_LAG_NS, Mended, TimedFile};
+use super::excerpt::Excerpt;
 use super::file::Stop;
 use super::filter::{LeftOut, PortFilter, Selection};
 use super::sequence::Sequence;
@@ -31,6 +32,10 @@ pub struct Capture {
     filters: FxHashMap<Option<u32>, PortFilter>,
     /// By channel.
     left_out: Vec<LeftOut>,
+    /// The same outside the excerpt, where nothing is a loss.
+    ignored: Vec<LeftOut>,
+    /// How far beyond the excerpt's end the reading has come, if it has.
+    overshoot: Option<u64>,
     sequence: Sequence,
     /// `None` once the last file has been read to its end.
     file: Option<TimedFile>,
@@ -64,13 +69,21 @@ pub(super) struct Found {
 
 impl Capture {
     pub fn open(channel: u16, path: &Path, ports: &[u16]) -> Result<Self> {
+        Self::open_part(channel, path, ports, Excerpt::default())
+    }
+
+    fn open_part(channel: u16, path: &Path, ports: &[u16], excerpt: Excerpt) -> Result<Self> {
         let selection = Selection { channel, only: None, ports: ports.into() };
-        Ok(Self::unassigned(path, Sequence::new(path))?.assign(vec![selection]))
+        Ok(Self::unassigned(path, Sequence::new(path, excerpt))?.assign(vec![selection]))
     }
 
     /// A capture that is read to be sent, and is no channel of a card.
     pub fn to_send(path: &Path, ports: &[u16]) -> Result<Self> {
-        Ok(Self { is_to_send: true, ..Self::open(0, path, ports)? })
+        Self::part_to_send(path, ports, Excerpt::default())
+    }
+
+    pub fn part_to_send(path: &Path, ports: &[u16], excerpt: Excerpt) -> Result<Self> {
+        Ok(Self { is_to_send: true, ..Self::open_part(0, path, ports, excerpt)? })
     }
 
     /// Keeps to one interface of a pcapng file.
@@ -90,7 +103,9 @@ impl Capture {
             channels: ChannelSet::default(),
             fed: ChannelSet::default(),
             filters: FxHashMap::default(),
-            left_out: Vec::new(),
+            left_out: vec![LeftOut::default(); ChannelSet::CAPACITY],
+            ignored: vec![LeftOut::default(); ChannelSet::CAPACITY],
+            overshoot: None,
             file: sequence.open_next()?.map(TimedFile::new),
             position: Position { part: sequence.passed, packet: 0 },
             sequence,
@@ -109,8 +124,7 @@ impl Capture {
             file.clock.keeps_interfaces_apart = !filters.contains_key(&None);
         }
         let channels = selections.iter().map(|own| own.channel).collect();
-        let left_out = vec![LeftOut::default(); ChannelSet::CAPACITY];
-        Self { selections, channels, filters, left_out, ..self }
+        Self { selections, channels, filters, ..self }
     }
 
     /// Makes `spare`, of the same file, go on from here for `channels`. It reads from the start and
@@ -149,9 +163,16 @@ impl Capture {
                     }
                     self.mended += 1;
                 }
+                let excerpt = &mut self.sequence.excerpt;
+                let origin = *excerpt.origin.get_or_insert(packet.time);
+                let times = excerpt.times(origin);
+                self.overshoot = self.overshoot.max(packet.time.checked_sub(times.end));
+                // A packet before the excerpt may hold a fragment of its first datagram.
+                let is_inside = times.contains(&packet.time);
+                let left_out = if is_inside { &mut self.left_out } else { &mut self.ignored };
                 let filter = self.filters.get_mut(&picks_interfaces.then_some(packet.interface));
-                let extracted = filter.and_then(|own| own.extract(&packet, &mut self.left_out));
-                let Some((udp, takers)) = extracted else { return };
+                let extracted = filter.and_then(|own| own.extract(&packet, left_out));
+                let Some((udp, takers)) = extracted.filter(|_| is_inside) else { return };
                 self.fed = self.fed | takers;
                 if takers.overlaps(self.channels) && Some(position) >= self.handed_over_at {
                     self.next.keep(&udp);
@@ -159,7 +180,11 @@ impl Capture {
                     self.found = Some(Found { time: packet.time, position, channels });
                 }
             });
-            outcome.or_else(|stop| self.finish(stop))?;
+            // Another interface may lag, so the excerpt's end is not yet the last of its packets.
+            match (outcome, self.overshoot) {
+                (Err(_), Some(_)) | (_, Some(MAX_LAG_NS..)) => self.finish(Stop::End)?,
+                (outcome, _) => outcome.or_else(|stop| self.finish(stop))?,
+            }
         }
         Ok(self.found)
     }
@@ -185,17 +210,22 @@ impl Capture {
 
     /// Goes on to the next part of a set, if there is one.
     fn finish(&mut self, stop: Stop) -> Result<()> {
-        let outcome =
-            match (self.explain(stop).and_then(|()| self.sequence.open_next()), &mut self.file) {
-                (Ok(Some(next)), Some(file)) => {
-                    file.continue_in(next);
-                    self.position = Position { part: self.sequence.passed, packet: 0 };
-                    return Ok(());
-                }
-                (outcome, _) => outcome,
-            };
+        let next = match self.overshoot {
+            None => self.explain(stop).and_then(|()| self.sequence.open_next()),
+            Some(_) => Ok(None),
+        };
+        let outcome = match (next, &mut self.file) {
+            (Ok(Some(next)), Some(file)) => {
+                file.continue_in(next);
+                self.position = Position { part: self.sequence.passed, packet: 0 };
+                return Ok(());
+            }
+            (outcome, _) => outcome,
+        };
         self.file = None;
-        self.filters.values_mut().for_each(|own| own.finish(&mut self.left_out));
+        let left_out =
+            if self.overshoot.is_none() { &mut self.left_out } else { &mut self.ignored };
+        self.filters.values_mut().for_each(|own| own.finish(left_out));
         if self.handed_over_at.is_none() {
             self.warn_of_flaws();
         }
@@ -251,6 +281,9 @@ impl Capture {
 
     fn other_ports(&self, only: Option<u32>) -> String {
         const SHOWN: usize = 12;
+        if self.sequence.excerpt.times(0) != (0..u64::MAX) {
+            return "check its ports, and that --from and --until lie within it".into();
+        }
         let mut ports = Vec::from_iter(self.filters.get(&only).iter().flat_map(|own| &own.ports));
         ports.sort_by_key(|&(port, count)| (Reverse(count), port));
         let shown =

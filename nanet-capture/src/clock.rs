@@ -16,7 +16,7 @@ use super::file::{CaptureFile, LATEST_TIME, Packet, Stop};
 /// shows as less by the interval between two packets.
 const JUMP_NS: u64 = 50_000_000;
 /// dumpcap saves each interface in batches, so one may lag behind another.
-const MAX_LAG_NS: u64 = 2_000_000_000;
+pub const MAX_LAG_NS: u64 = 2_000_000_000;
 /// How far to look for an interface's next packet.
 const MAX_AHEAD: usize = 256;
 const MAX_AHEAD_BYTES: usize = 1 << 20;

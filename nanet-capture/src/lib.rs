@@ -9,6 +9,7 @@ mod block;
 mod capture;
 mod clock;
 mod copies;
+mod excerpt;
 mod file;
 mod filter;
 mod layers;
@@ -21,6 +22,7 @@ mod split;
 mod writer;
 
 pub use self::capture::Capture;
+pub use self::excerpt::{Excerpt, Moment, Pauses};
 pub use self::filter::{LeftOut, Selection};
 pub use self::order::Turn;
 pub use self::recorder::{Recorder, Recording, Standby, epoch};

@@ -13,6 +13,7 @@ use nanet_engine::protocol::KeptUdp;
 use nanet_sys::error::{Error, Result};
 
 use super::capture::{Capture, Position};
+use super::excerpt::Excerpt;
 use super::filter::{LeftOut, Selection};
 use super::order::{Order, Turn};
 use super::sequence::Sequence;
@@ -69,8 +70,8 @@ impl Waiting {
 }
 
 impl Split {
-    pub fn open(path: &Path, selections: &[Selection]) -> Result<Self> {
-        let sequence = Sequence::new(path);
+    pub fn open(path: &Path, selections: &[Selection], excerpt: Excerpt) -> Result<Self> {
+        let sequence = Sequence::new(path, excerpt);
         let spares = selections.iter().map(|_| Capture::unassigned(path, sequence.clone()));
         let mut split = Self {
             readers: Vec::new(),

@@ -108,3 +108,12 @@ impl CaptureFile {
         Ok(())
     }
 }
+
+/// The time of a file's first packet. A pipe is left alone, since it can be read only once.
+pub fn first_time(path: &Path) -> Option<u64> {
+    let (mut file, mut time) = (path.is_file().then(|| CaptureFile::open(path))?.ok()?, None);
+    while time.is_none() {
+        file.read(|packet| time = Some(packet.time)).ok()?;
+    }
+    time
+}

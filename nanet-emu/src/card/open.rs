@@ -119,7 +119,7 @@ impl OpenCard {
         let threads = self.engines.into_iter().map(|(engine, cpu)| {
             let Parts { queues, egresses, .. } = parts.take(engine.channels());
             let source = match captures.take() {
-                Some(captures) => Source::Replay(Replay::new(captures)),
+                Some(captures) => Source::Replay(Replay::new(captures, config.max_gap)),
                 None => Source::Live(Live::new(queues)?),
             };
             Ok(PollThread::new(engine, source, Transmit::new(egresses), cpu, config.poll))

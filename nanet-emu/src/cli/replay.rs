@@ -4,10 +4,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use log::warn;
-use nanet_capture::Capture;
+use nanet_capture::{Capture, Excerpt, Moment, Pauses};
+use nanet_engine::units;
 use nanet_sys::output;
 use nanet_sys::socket::socket_address;
+use nanet_traffic::Advance;
 use nanet_traffic::playback::{Pace, Playback};
+use nanet_traffic::reel::Reel;
 use nanet_traffic::sockets::{OrdinarySockets, RawSockets, Sockets};
 
 use super::{LOST, generate, print, print_error, stop_flag};
@@ -16,6 +19,8 @@ use crate::error::{Error, Result};
 
 /// Less than this behind its pace is ordinary scheduling.
 const NOTICEABLY_LATE: Duration = Duration::from_millis(50);
+/// The most that is kept in memory for `--loop`.
+const LOOP_BYTES: usize = 1 << 30;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -42,23 +47,46 @@ pub struct Arguments {
     /// Send this many datagrams a second, whatever the capture's times
     #[arg(long, value_name = "PPS", value_parser = generate::rate, conflicts_with = "speed")]
     rate: Option<u64>,
+    /// Start this long after the first packet, or at a time in UTC such as 2026-12-26T19:48:07Z
+    #[arg(long, value_name = "TIME")]
+    from: Option<Moment>,
+    /// End before this time, which is written in the same way
+    #[arg(long, value_name = "TIME")]
+    until: Option<Moment>,
+    /// Shorten every longer pause to this
+    #[arg(long, value_name = "D", value_parser = units::duration)]
+    max_gap: Option<Duration>,
+    /// Send it this many times in all
+    #[arg(long = "loop", value_name = "N", value_parser = units::count)]
+    passes: Option<u64>,
+    /// With --loop: keep this counter or time running, such as u32be@0. Repeat for several
+    #[arg(long, value_name = "FIELD[,every=BYTES][,by=source|all]", requires = "passes")]
+    advance: Vec<Advance>,
     /// Exit with status 0, not 3, after leaving out datagrams that cannot be sent
     #[arg(long)]
     allow_loss: bool,
 }
 
 pub fn main(arguments: &Arguments) -> Result<ExitCode> {
-    let Arguments { file, to, keep_addresses, interface, port, speed, rate, allow_loss } =
+    let Arguments { file, to, keep_addresses, interface, port, speed, rate, allow_loss, .. } =
         arguments;
     let (file, only) = file_and_interface(file, "".as_ref());
     let _protected = output::protect(file);
-    let capture = Capture::to_send(file, port)?.only(only);
-    let sockets = match keep_addresses {
+    let excerpt = Excerpt::new(arguments.from, arguments.until, [file])?;
+    let mut capture = Capture::part_to_send(file, port, excerpt)?.only(only);
+    let mut sockets = match keep_addresses {
         true => Sockets::Raw(RawSockets::open(interface.as_deref())?),
         false => Sockets::Ordinary(OrdinarySockets::prepare()),
     };
-    let playback = Playback { to: *to, pace: rate.map_or(Pace::Scaled(*speed), Pace::Rate) };
-    let outcome = playback.run(capture, sockets, &*stop_flag()?)?;
+    let pauses = Pauses::new(arguments.max_gap);
+    let reel = arguments.passes.map(|_| load(&mut capture, pauses, &arguments.advance));
+    let (reel, stop) = (reel.transpose()?, stop_flag()?);
+    let pace = rate.map_or(Pace::Scaled(*speed), Pace::Rate);
+    let playback = Playback::new(*to, pace, &mut sockets, &stop);
+    let outcome = match reel.zip(arguments.passes) {
+        Some((reel, passes)) => playback.repeat(&reel, passes)?,
+        None => playback.stream(capture, pauses)?,
+    };
 
     let (sent, seconds) = (outcome.sent, outcome.elapsed.as_secs_f64());
     let reached = sent as f64 / seconds.max(1e-9);
@@ -85,6 +113,16 @@ pub fn main(arguments: &Arguments) -> Result<ExitCode> {
         warn!("{loss}");
     }
     Ok(ExitCode::SUCCESS)
+}
+
+fn load(capture: &mut Capture, pauses: Pauses, advances: &[Advance]) -> Result<Reel> {
+    let reel = Reel::load(capture, pauses, LOOP_BYTES)?;
+    if capture.peek()?.is_some() {
+        let most = units::show_size(LOOP_BYTES);
+        return Err(Error::new(format!("--loop keeps the capture in memory, and at most {most}"))
+            .help("pick a part with --from, --until or --port"));
+    }
+    reel.looped(advances)
 }
 
 /// Port 0 stands for none.

@@ -23,6 +23,8 @@ pub enum Conflict {
     ReplayBesideLive,
     #[error("live channels send to the wire, not to a capture")]
     LiveTransmitCapture,
+    #[error("--from, --until and --max-gap are for pcap channels")]
+    LiveExcerpt,
     #[error("there is no recording to rotate")]
     NothingToRotate,
     #[error("the parts of the recording would be too small")]
@@ -61,6 +63,7 @@ impl From<Conflict> for Error {
             TooManyClients => "lower --wait-clients",
             ReplayBesideLive => "run two cards",
             LiveTransmitCapture => "leave --transmit-capture out",
+            LiveExcerpt => "leave them out; --duration ends a live run",
             NothingToRotate => "add --record FILE",
             SmallParts => {
                 "give --record-size 128k or more, such as 100M, and --record-time above 0"

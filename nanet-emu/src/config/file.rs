@@ -6,6 +6,7 @@ use std::net::SocketAddr;
 use std::path::Path;
 use std::time::Duration;
 
+use nanet_capture::Moment;
 use nanet_engine::units;
 use nanet_sys::socket::socket_address;
 use serde::de::Error as _;
@@ -90,6 +91,10 @@ pub fn address<'de, D: Deserializer<'de>>(value: D) -> Result<Option<SocketAddr>
 
 pub fn duration<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Duration>, D::Error> {
     units::duration(&String::deserialize(value)?).map(Some).map_err(D::Error::custom)
+}
+
+pub fn moment<'de, D: Deserializer<'de>>(value: D) -> Result<Option<Moment>, D::Error> {
+    String::deserialize(value)?.parse().map(Some).map_err(D::Error::custom)
 }
 
 pub fn size<'de, D: Deserializer<'de>>(value: D) -> Result<Option<usize>, D::Error> {

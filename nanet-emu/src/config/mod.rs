@@ -15,6 +15,7 @@ use std::net::SocketAddr;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use nanet_capture::Moment;
 pub use nanet_engine::impair::Fault;
 use serde::Deserialize;
 #[cfg(feature = "cli")]
@@ -71,6 +72,19 @@ pub struct Config {
     /// for a channel that none reads]
     #[cfg_attr(feature = "cli", arg(long, value_name = "N"))]
     pub wait_clients: Option<usize>,
+    /// Start a replay this long after its first packet, or at a time in UTC such as
+    /// 2026-12-26T19:48:07Z
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME"))]
+    #[serde(deserialize_with = "file::moment")]
+    pub from: Option<Moment>,
+    /// End a replay before this time, which is written in the same way
+    #[cfg_attr(feature = "cli", arg(long, value_name = "TIME"))]
+    #[serde(deserialize_with = "file::moment")]
+    pub until: Option<Moment>,
+    /// Shorten every longer pause of a replay to this
+    #[cfg_attr(feature = "cli", arg(long, value_name = "D", value_parser = units::duration))]
+    #[serde(deserialize_with = "file::duration")]
+    pub max_gap: Option<Duration>,
     /// Under replay, write what applications send here, as pcapng
     #[cfg_attr(feature = "cli", arg(long, value_name = "FILE"))]
     pub transmit_capture: Option<PathBuf>,

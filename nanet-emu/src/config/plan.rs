@@ -60,6 +60,8 @@ impl Config {
             Err(Conflict::ReplayBesideLive)
         } else if live && self.transmit_capture.is_some() {
             Err(Conflict::LiveTransmitCapture)
+        } else if live && (self.from.or(self.until).is_some() || self.max_gap.is_some()) {
+            Err(Conflict::LiveExcerpt)
         } else if self.channels.iter().any(is_promiscuous_socket) {
             Err(Conflict::PromiscuousSocket)
         } else if self.wait_clients > Some(MAX_CLIENTS) {

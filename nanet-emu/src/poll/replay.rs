@@ -7,7 +7,7 @@ use std::task::{Poll, ready};
 use std::time::{Duration, Instant};
 use std::{iter, mem};
 
-use nanet_capture::Turn;
+use nanet_capture::{Pauses, Turn};
 use nanet_engine::counters::Ledger;
 use nanet_engine::engine::Engine;
 use nanet_engine::record::BATCH;
@@ -40,6 +40,7 @@ pub struct Replay {
     /// The captures whose next datagram is known, by its turn, and those where it is yet to be found.
     due: BinaryHeap<Reverse<(Turn, usize)>>,
     unknown: Vec<usize>,
+    pauses: Pauses,
     /// How the replay will end, once the last records have found their buffers.
     outcome: Option<Result<()>>,
     /// What it was waiting for and how far it had got, when it last began to wait.
@@ -48,10 +49,11 @@ pub struct Replay {
 }
 
 impl Replay {
-    pub fn new(captures: Vec<ReadAhead>) -> Self {
+    pub fn new(captures: Vec<ReadAhead>, max_gap: Option<Duration>) -> Self {
         let due = BinaryHeap::with_capacity(captures.len());
         let unknown = (0..captures.len()).rev().collect();
-        Self { captures, due, unknown, outcome: None, waiting: None, is_blocked: false }
+        let pauses = Pauses::new(max_gap);
+        Self { captures, due, unknown, pauses, outcome: None, waiting: None, is_blocked: false }
     }
 
     /// Replays one batch, or waits for a buffer. Returns the outcome once all is delivered.
@@ -107,7 +109,7 @@ impl Replay {
             self.unknown.pop();
             self.due.extend(turn.map(|turn| Reverse((turn, capture))));
         }
-        Poll::Ready(Ok(self.due.peek().map(|Reverse((turn, _))| turn.time)))
+        Poll::Ready(Ok(self.due.peek().map(|Reverse((turn, _))| self.pauses.shorten(turn.time))))
     }
 
     fn await_buffer(

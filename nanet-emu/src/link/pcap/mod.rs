@@ -6,7 +6,7 @@ mod read_ahead;
 use std::path::Path;
 use std::thread;
 
-use nanet_capture::{CaptureWriter, Selection, Set, Split};
+use nanet_capture::{CaptureWriter, Excerpt, Selection, Set, Split};
 use nanet_engine::counters::Channel;
 use nanet_sys::output::{Policy, overwrites};
 
@@ -36,7 +36,8 @@ pub fn open(
             (entry.mode, entry.queues) = ("replay".into(), 1);
         }
     }
-    let captures = files.iter().map(|(path, selections)| Split::open(path, selections));
+    let excerpt = Excerpt::new(config.from, config.until, files.iter().map(|&(path, _)| path))?;
+    let captures = files.iter().map(|(path, selections)| Split::open(path, selections, excerpt));
     let mut captures = captures.collect::<Result<Vec<_>>>()?;
     let mut parts = Parts::default();
     if let Some(path) = &config.transmit_capture {
@@ -56,7 +57,7 @@ pub fn open(
 /// Opens a capture for one channel, and starts the thread that reads it.
 pub fn open_one(path: &Path, channel: u16, ports: &[u16]) -> Result<ReadAhead> {
     let selection = Selection { channel, only: None, ports: ports.into() };
-    let (datagrams, reader) = ReadAhead::new(Split::open(path, &[selection])?);
+    let (datagrams, reader) = ReadAhead::new(Split::open(path, &[selection], Excerpt::default())?);
     let thread = thread::Builder::new().name("nanet-read".into());
     thread.spawn(|| reader.run()).cannot("start the thread nanet-read")?;
     Ok(datagrams)

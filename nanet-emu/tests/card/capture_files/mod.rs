@@ -4,6 +4,7 @@ mod clock;
 mod compression;
 mod copies;
 mod layers;
+mod material;
 mod options;
 mod sending;
 mod sharing;

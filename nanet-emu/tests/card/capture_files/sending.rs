@@ -11,7 +11,7 @@ use crate::harness::{Bench, Exit, PORT, ProcessExt, TIMEOUT, as_nobody, folder, 
 use crate::packets::{ETHERNET, Format};
 use crate::pcapng::PcapNg;
 
-fn receive(socket: &UdpSocket) -> (SocketAddr, Vec<u8>) {
+pub fn receive(socket: &UdpSocket) -> (SocketAddr, Vec<u8>) {
     let mut payload = vec![0; 1 << 16];
     socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let (length, sender) = socket.recv_from(&mut payload).unwrap();
@@ -19,7 +19,7 @@ fn receive(socket: &UdpSocket) -> (SocketAddr, Vec<u8>) {
 }
 
 /// Sends `file`, which `name` calls `in`, to a socket on loopback.
-fn over_loopback(name: &str, file: &[u8]) -> (Exit, UdpSocket) {
+pub fn over_loopback(name: &str, file: &[u8]) -> (Exit, UdpSocket) {
     let (place, socket) = (folder(), UdpSocket::bind("127.0.0.1:0").unwrap());
     fs::write(place.path().join("in"), file).unwrap();
     let line = format!("replay {name} --to {}", socket.local_addr().unwrap());
