@@ -1,5 +1,6 @@
 //! `nanet-bench`: the card beside its peers. docs/reference/performance.md gives the method.
 
+mod app;
 mod bare;
 mod chain;
 mod effort;
@@ -45,6 +46,10 @@ struct Cli {
 enum Command {
     /// Measure, on a private wire or against a peer [default]
     Run(Run),
+    /// Find the highest rate that your own application keeps up with
+    App(Box<app::Options>),
+    /// An application of known cost, to check `app` with
+    Spend(app::Spend),
     /// Run a card that `run --peer` on another host can measure
     Serve(remote::Serve),
     /// Run NA62's chain once: four boards, the card, rich-trigger, and an L0 that checks it
@@ -112,6 +117,8 @@ fn main() -> ExitCode {
     let Cli { command, run: options } = Cli::parse();
     let outcome = match command.unwrap_or(Command::Run(options)) {
         Command::Run(options) => run(&options),
+        Command::App(options) => app::main(&options),
+        Command::Spend(options) => app::spend(&options),
         Command::Serve(options) => remote::serve(&options),
         Command::Na62(options) => chain::demo(&options),
         Command::Answer => remote::answer(),

@@ -6,6 +6,7 @@ use clop_abi::reader::Held;
 
 use crate::event::{Detail, Event, Row};
 use crate::gpu::GpuBuffer;
+use crate::journal::Hold;
 use crate::own_memory::OwnMemory;
 
 /// A closed buffer, held by the application. Dropping it releases it.
@@ -16,6 +17,7 @@ use crate::own_memory::OwnMemory;
 #[derive(Debug)]
 pub struct Buffer {
     pub(crate) held: Held,
+    pub(crate) _hold: Option<Hold>,
     pub(crate) clop: usize,
     /// Where its bytes were copied, if the CLOP is in the application's own memory.
     pub(crate) copy: Option<Arc<OwnMemory>>,

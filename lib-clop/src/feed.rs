@@ -8,7 +8,7 @@ use clop_abi::reader::{Next, Reader, RingView};
 use crate::copy_thread::CopyThread;
 use crate::gpu::GpuMemory;
 use crate::own_memory::OwnMemory;
-use crate::{AnyBuffer, Buffer, Error, GpuBuffer};
+use crate::{AnyBuffer, Buffer, Error, GpuBuffer, journal};
 
 /// Takes the next buffer as the type that suits the feed, and labels it with its CLOP's number.
 pub(crate) type Take<B> = fn(&mut Feed, usize) -> Option<B>;
@@ -33,17 +33,18 @@ impl Feed {
 
     #[inline]
     pub(crate) fn take_any(&mut self, clop: usize) -> Option<AnyBuffer> {
+        let held = match self {
+            Self::Shared(reader) => reader.take()?,
+            Self::Copied(thread, _) | Self::Gpu(thread, _) => thread.take()?,
+        };
+        let _hold = journal::took(&held, || self.view());
         Some(match self {
-            Self::Shared(reader) => {
-                AnyBuffer::Host(Buffer { held: reader.take()?, clop, copy: None })
+            Self::Shared(_) => AnyBuffer::Host(Buffer { held, _hold, clop, copy: None }),
+            Self::Copied(_, memory) => {
+                AnyBuffer::Host(Buffer { held, _hold, clop, copy: Some(Arc::clone(memory)) })
             }
-            Self::Copied(thread, memory) => AnyBuffer::Host(Buffer {
-                held: thread.take()?,
-                clop,
-                copy: Some(Arc::clone(memory)),
-            }),
-            Self::Gpu(thread, memory) => {
-                AnyBuffer::Gpu(GpuBuffer { held: thread.take()?, clop, memory: Arc::clone(memory) })
+            Self::Gpu(_, memory) => {
+                AnyBuffer::Gpu(GpuBuffer { held, _hold, clop, memory: Arc::clone(memory) })
             }
         })
     }

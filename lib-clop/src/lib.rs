@@ -39,6 +39,8 @@ mod event;
 mod feed;
 mod frame;
 mod gpu;
+#[doc(hidden)]
+pub mod journal;
 mod mapped_ring;
 mod merged;
 mod own_memory;

@@ -15,6 +15,7 @@ use smallvec::SmallVec;
 use crate::config::nanoseconds;
 use crate::connection::Connection;
 use crate::feed::{Feed, Take};
+use crate::journal::{self, Kind};
 use crate::stamp::ANSWERED;
 use crate::{AnyBuffer, Buffer, Error, Meter, Totals, now};
 
@@ -233,6 +234,7 @@ pub fn wait_any<B, R: BorrowMut<Ring<B>>>(
         return Ok(found);
     }
 
+    journal::mark(Kind::Idle);
     let mut time = now();
     let deadline = time.saturating_add(nanoseconds(timeout));
     let spin = rings.iter().map(|ring| ring.borrow().spin).max().unwrap_or(0);

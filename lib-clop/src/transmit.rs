@@ -10,6 +10,7 @@ use clop_abi::doorbell::Doorbell;
 use clop_abi::send_queue::{Producer, Rejected, Shape};
 
 use crate::connection::Connection;
+use crate::journal::{self, Kind};
 use crate::{Error, stamp};
 
 /// How often a wait for the card looks at the queue.
@@ -102,6 +103,7 @@ impl Transmitter {
     #[inline]
     pub fn send(&mut self, to: SocketAddr, payload: &[u8]) -> Result<(), Error> {
         self.connection.check_process()?;
+        journal::mark(Kind::Answered);
         let stamp = (!self.is_live).then(stamp::next);
         let mut outcome = self.queue.push(to, payload, stamp);
         while outcome == Err(Rejected::Full) && !self.is_live {

@@ -92,6 +92,11 @@ impl Reel {
         self.datagrams.len() as u64
     }
 
+    /// The bytes of their payloads.
+    pub fn bytes(&self) -> u64 {
+        self.payloads.len() as u64
+    }
+
     pub fn sources(&self) -> &[(Sender, SocketAddr)] {
         &self.sources
     }

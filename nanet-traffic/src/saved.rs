@@ -20,6 +20,15 @@ const RATE: u64 = 100_000;
 /// A datagram's time in nanoseconds, its flow, and its payload.
 pub type Planned = (u64, u16, Vec<u8>);
 
+/// The made-up sender of a flow.
+pub fn sender(to: SocketAddr, flow: u16) -> SocketAddr {
+    let detector: IpAddr = match to {
+        SocketAddr::V4(_) => Ipv4Addr::new(198, 18, 0, 2).into(),
+        SocketAddr::V6(_) => Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 2).into(),
+    };
+    (detector, FIRST_SOURCE_PORT + flow).into()
+}
+
 /// Writes until the datagrams end or `stop` is set, and says how many there were.
 pub fn save(
     path: &Path,
@@ -28,15 +37,11 @@ pub fn save(
     datagrams: impl Iterator<Item = Planned>,
     stop: &AtomicBool,
 ) -> Result<u64> {
-    let detector: IpAddr = match to {
-        SocketAddr::V4(_) => Ipv4Addr::new(198, 18, 0, 2).into(),
-        SocketAddr::V6(_) => Ipv6Addr::new(0x2001, 2, 0, 0, 0, 0, 0, 2).into(),
-    };
     let (mut file, mut count) = (CaptureWriter::create(path, policy)?, 0);
     let mut wanted = datagrams.take_while(|_| !stop.load(Ordering::Relaxed));
     let written = wanted.try_for_each(|(time, flow, payload)| {
         count += 1;
-        file.write(time, (detector, FIRST_SOURCE_PORT + flow).into(), to, &payload)
+        file.write(time, sender(to, flow), to, &payload)
     });
     (written.and_then(|()| file.finish()).cannot(format!("write {}", path.display()))).map_err(
         |error| match error.raw_os_error() {

@@ -12,6 +12,7 @@ pub mod event_file;
 pub mod find;
 pub mod gpu;
 pub mod map;
+pub mod perfetto;
 pub mod score;
 pub mod trigger;
 

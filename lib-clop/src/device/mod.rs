@@ -16,7 +16,7 @@ use clop_abi::{VERSION, device};
 
 use crate::connection::{Connection, no_descriptors, unexpected};
 use crate::feed::{Feed, Take};
-use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter};
+use crate::{ClopConfig, Error, Ring, TransmitConfig, Transmitter, journal};
 
 /// The default buffer of a raw tap, whatever the stages make of its datagrams.
 const RAW_BUFFER_BYTES: usize = 1 << 20;
@@ -156,7 +156,8 @@ impl Device {
         feed: impl FnOnce(Reader) -> Result<Feed, Error>,
     ) -> Result<Ring<B>, Error> {
         let (layout, spin) = (config.layout()?, config.spin);
-        let request = Request::Register(config.registration(*layout.geometry()));
+        let registration = config.registration(*layout.geometry());
+        let (timeout, request) = (registration.timeout, Request::Register(registration));
         let map = |memory, doorbell| {
             let reader = Reader::map(memory, layout, doorbell)?;
             if reader.header().version.load(Ordering::Relaxed) != VERSION {
@@ -168,6 +169,7 @@ impl Device {
             Ok((feed(reader)?, address))
         };
         let (feed, id) = self.connection.exchange(|socket| socket.attach(&request, map))?;
+        journal::registered(&feed.view(), timeout);
         Ok(Ring::new(feed, take, id, spin, Arc::clone(&self.connection)))
     }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use clop_abi::reader::Held;
 
 use super::GpuMemory;
+use crate::journal::Hold;
 use crate::{Detail, Error, Event, Row};
 
 /// A closed buffer in device memory, held by the application. Its bytes are there already, so work
@@ -16,6 +17,7 @@ use crate::{Detail, Error, Event, Row};
 #[derive(Debug)]
 pub struct GpuBuffer {
     pub(crate) held: Held,
+    pub(crate) _hold: Option<Hold>,
     pub(crate) clop: usize,
     pub(crate) memory: Arc<GpuMemory>,
 }

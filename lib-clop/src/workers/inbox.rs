@@ -4,6 +4,7 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use crate::journal::{self, Kind};
 use crate::sync::{lock, try_lock};
 use crate::{Error, Poll, Ring};
 
@@ -47,6 +48,8 @@ impl<'a, B> Inbox<'a, B> {
 
     /// Waits for the next buffer. `None` once there will be no more.
     pub(super) fn wait(&self) -> Option<Numbered<B>> {
+        // The wait may be for the lock, behind a worker that waits for traffic.
+        journal::mark(Kind::Idle);
         let mut source = lock(&self.source);
         while self.is_open() {
             let found = source.ring().wait_for(STOP_CHECK_PERIOD);

@@ -1,11 +1,12 @@
-//! Each buffer's way from the wire to its answer, in the JSON trace format that Perfetto opens.
+//! Each buffer's way from the wire to its answer, for a trace.
 
 use std::collections::VecDeque;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, Write};
 
 use serde_json::json;
 
 use super::steps::Steps;
+use crate::perfetto::{self, Slice};
 
 /// How many of the latest packets are kept, of the late ones and again of the others. So a long
 /// run takes bounded memory, and its good packets do not push the late ones out.
@@ -46,40 +47,19 @@ impl Trace {
         kept.push_back(passage);
     }
 
-    /// Each packet is an asynchronous slice, since they overlap, with one inside it for each step.
-    pub fn write(&self, file: impl Write) -> io::Result<()> {
-        let mut out = BufWriter::new(file);
-        let process =
-            json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": "rich-trigger"}});
-        write!(out, "{{\"traceEvents\":[\n{process}")?;
-        for (id, passage) in self.late.iter().chain(&self.in_time).enumerate() {
+    pub fn write(&self, out: impl Write) -> io::Result<()> {
+        let slices = self.late.iter().chain(&self.in_time).map(|passage| {
             let &Passage { buffer, events, late_events, coarse_times, steps, sent_at } = passage;
-            let mut mark = |phase: &str, name: &str, time: u64, args: &serde_json::Value| {
-                let (id, microseconds) = (format!("{id:#x}"), time as f64 / 1000.0);
-                let event = json!({
-                    "ph": phase, "name": name, "ts": microseconds, "args": args,
-                    "cat": "buffer", "id": id, "pid": 1, "tid": 1,
-                });
-                write!(out, ",\n{event}")
-            };
-            let (name, none) = (if late_events > 0 { "late" } else { "in time" }, json!({}));
             let facts = json!({
                 "buffer": buffer, "events": events, "late_events": late_events,
                 "first_coarse_time": coarse_times[0], "last_coarse_time": coarse_times[1],
                 "longest_step": steps.longest(),
             });
             // Counted back from the end, which also joins a replay's two clocks.
-            let mut time = sent_at.saturating_sub(steps.total());
-            mark("b", name, time, &facts)?;
-            for (step, length) in steps.named().into_iter().filter(|&(_, length)| length > 0) {
-                mark("b", step, time, &none)?;
-                time = time.saturating_add(length);
-                mark("e", step, time, &none)?;
-            }
-            mark("e", name, time, &none)?;
-        }
-        writeln!(out, "\n]}}")?;
-        out.flush()
+            let start = sent_at.saturating_sub(steps.total());
+            Slice { is_late: late_events > 0, start, steps: steps.named(), facts }
+        });
+        perfetto::write(out, "rich-trigger", slices)
     }
 }
 
