@@ -165,7 +165,8 @@ impl Cut<'_> {
                     || marks[0].time > highest;
                 let (own, stream) = (before(marks, end) as u32, self.stream.to_le_bytes());
                 take(Header { number, stream, digest, own, is_aside: is_aside.into() }, marks);
-                digest = digest.wrapping_add(1);
+                // The core tells a key's parts apart without the lowest bit.
+                digest = digest.wrapping_add(2);
             }
             (rest, next) = (&rest[before(all, end)..], number + 1);
         }

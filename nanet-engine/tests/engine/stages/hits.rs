@@ -231,6 +231,16 @@ fn runs_stay_apart_and_copies_are_dropped() {
 }
 
 #[test]
+fn a_copy_of_a_long_datagram_is_dropped_whole() {
+    let rng = &mut Rng::with_seed(6);
+    let hits = random_hits(rng, &[3000], 10 * MS);
+    let sent = send(rng, &hits, (700, 0), |_, _| {});
+    let twice = Vec::from_iter(sent.iter().flat_map(|own| [own.clone(), own.clone()]));
+    let outcome = play(&[&format!("{HITS},slice=10000000")], &twice);
+    assert_sorted(own_hits(&outcome), &hits);
+}
+
+#[test]
 fn a_time_may_wrap_inside_a_datagram() {
     let times = Vec::from_iter((0..6000_u32).map(|n| (n * 37) as u16));
     let sent = times.chunks(70).zip(0..).map(|(times, n)| {
