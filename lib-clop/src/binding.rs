@@ -13,7 +13,7 @@ use crate::connection::{Connection, refuse_in_child};
 pub use crate::ring::PerClop;
 pub use crate::sync::lock;
 use crate::sync::try_lock;
-use crate::{AnyBuffer, Error, Meter, Poll, Ring, Totals};
+use crate::{AnyBuffer, Error, LookBack, Meter, Poll, Ring, Totals};
 
 /// How often a wait checks whether another thread is closing one of its rings.
 const CLOSE_CHECK_PERIOD: Duration = Duration::from_millis(50);
@@ -80,6 +80,11 @@ impl SharedRing {
     /// How many buffers one of its CLOPs has.
     pub fn buffers_of(&self, clop: usize) -> Option<usize> {
         self.meter.0.get(clop).map(|clop| clop.geometry().buffers)
+    }
+
+    /// [`LookBack::new`], even while another thread waits.
+    pub fn look_back<B>(&self) -> Result<LookBack<B>, Error> {
+        LookBack::sized_by(&self.meter)
     }
 
     /// [`Ring::finish`], even while another thread waits.

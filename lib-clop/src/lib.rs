@@ -19,7 +19,7 @@
 //! ```
 //!
 //! [`Device::register_gpu`] puts the buffers in CUDA device memory instead, and [`Workers`] shares
-//! them among threads.
+//! them among threads. [`LookBack`] keeps the hits around a trigger.
 //!
 //! Times are nanoseconds: `CLOCK_MONOTONIC` when the card is live (see [`now`]), and the capture's
 //! own time under replay.
@@ -41,6 +41,7 @@ mod frame;
 mod gpu;
 #[doc(hidden)]
 pub mod journal;
+mod look_back;
 mod mapped_ring;
 mod merged;
 mod own_memory;
@@ -62,6 +63,7 @@ pub use error::Error;
 pub use event::{Detail, Event, Reason, Row};
 pub use frame::Frame;
 pub use gpu::{Gpu, GpuBuffer};
+pub use look_back::{Answer, Coverage, LookBack};
 pub use mapped_ring::MappedRing;
 pub use merged::{Fragment, Merged, Source};
 pub use ring::{Poll, Ring, wait_any};

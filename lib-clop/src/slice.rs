@@ -20,11 +20,12 @@ use zerocopy::little_endian::{U16, U64};
 /// ```
 #[derive(Clone, Copy, Debug)]
 pub struct Slice<'a> {
+    record: &'a [u8],
     data: &'a [u8],
     times: &'a [U64],
     numbers: &'a [U16],
-    entries: &'a [Entry],
-    trailer: &'a Trailer,
+    pub(crate) entries: &'a [Entry],
+    pub(crate) trailer: &'a Trailer,
 }
 
 /// One hit of a [`Slice`].
@@ -66,6 +67,7 @@ impl<'a> Slice<'a> {
         let data = body.get(..hits.checked_mul(size)?)?;
         let [times, numbers, entries] = offsets(hits, size);
         let slice = Self {
+            record,
             data,
             times: <[U64]>::ref_from_bytes(body.get(times..numbers)?).ok()?,
             numbers: <[U16]>::ref_from_prefix_with_elems(&body[numbers..], hits).ok()?.0,
@@ -91,7 +93,7 @@ impl<'a> Slice<'a> {
         self.times.len()
     }
 
-    /// Whether it has no hits. The card sends no such slice.
+    /// Whether it has no hits. The card sends no such slice, but an [answer](crate::Answer) may be one.
     pub fn is_empty(&self) -> bool {
         self.times.is_empty()
     }
@@ -114,7 +116,27 @@ impl<'a> Slice<'a> {
 
     /// Whether the next record goes on with this slice.
     pub fn has_more(&self) -> bool {
-        self.trailer.has_more.get() != 0
+        self.trailer.has_more != 0
+    }
+
+    /// Whether it has no place in the order, as when its hits' times are wild.
+    pub fn is_stray(&self) -> bool {
+        self.trailer.is_stray != 0
+    }
+
+    /// How many times the stage had found that the times restart, before this slice.
+    pub fn run(&self) -> u32 {
+        self.trailer.run.get()
+    }
+
+    /// Where the times return to zero, if they do. The last slice's overlap counts on beyond it.
+    pub fn wrap(&self) -> Option<u64> {
+        Some(self.trailer.wrap.get()).filter(|&wrap| wrap != 0)
+    }
+
+    /// The whole record.
+    pub fn record(&self) -> &'a [u8] {
+        self.record
     }
 
     /// The hits' own bytes, back to back. The record starts with them.

@@ -27,7 +27,7 @@ pub struct Entry {
     pub address: [u8; 16],
 }
 
-/// The last 48 bytes of a slice.
+/// The last 64 bytes of a slice.
 #[derive(Clone, Copy, Debug, FromBytes, IntoBytes, Immutable, KnownLayout, Unaligned)]
 #[repr(C)]
 pub struct Trailer {
@@ -37,6 +37,8 @@ pub struct Trailer {
     pub end: U64,
     /// The first time beyond the overlap.
     pub overlap_end: U64,
+    /// Where the times return to zero, or 0 if they never do.
+    pub wrap: U64,
     /// The number of hits, with the overlap.
     pub hits: U32,
     /// So many of them, the last, are overlap.
@@ -45,11 +47,17 @@ pub struct Trailer {
     pub size: U32,
     /// How many records of this slice came before this one.
     pub part: U32,
+    /// How many restarts came before it.
+    pub run: U32,
+    /// How many records went out in order before it. A gap tells lost slices from empty ones.
+    pub serial: U32,
     /// The number of [`Entry`]s.
     pub sources: U16,
     /// 1 if the next record goes on with this slice.
-    pub has_more: U16,
-    /// The bytes after the entries: 48. Later fields would go before `start`, and raise it.
+    pub has_more: u8,
+    /// 1 if it has no place in the order.
+    pub is_stray: u8,
+    /// The bytes after the entries: 64. Later fields would go before `start`, and raise it.
     pub length: U16,
     /// [`MAGIC`].
     pub magic: [u8; 2],

@@ -42,6 +42,21 @@
 // Reason: the stream ended, or the card stopped.
 #define CLOP_FLUSH 3
 
+// Coverage: all hits that the card has delivered for the window, which may be none.
+#define CLOP_WHOLE 0
+
+// Coverage: a source was absent, or slices were lost on their way to the ring.
+#define CLOP_INCOMPLETE 1
+
+// Coverage: the window's end has not come. If the request waited, the run or stream ended first.
+#define CLOP_NOT_YET 2
+
+// Coverage: the window's start is no longer held, or lies before the run's first slice.
+#define CLOP_PARTLY_TOO_OLD 3
+
+// Coverage: all of the window is too old.
+#define CLOP_TOO_OLD 4
+
 // A source's channel, when that is not known.
 #define CLOP_NO_CHANNEL 65535
 
@@ -95,6 +110,9 @@ typedef struct clop_buffer clop_buffer;
 
 // A connection to a card.
 typedef struct clop_device clop_device;
+
+// The latest slices of one `hits` stage, and the requests that wait for them.
+typedef struct clop_look_back clop_look_back;
 
 // A registered CLOP, or one for each poll thread.
 typedef struct clop_ring clop_ring;
@@ -236,6 +254,71 @@ typedef struct clop_hole {
   // The byte after its last.
   size_t end;
 } clop_hole;
+
+// Something that sends hits.
+typedef struct clop_hit_source {
+  // The value of the stage's `stream`, or zero.
+  uint64_t stream;
+  // 1 if the slice went out without waiting for it, and has none of its hits, else 0.
+  uint32_t is_absent;
+  // Its channel, or CLOP_NO_CHANNEL.
+  uint16_t channel;
+  // As in clop_row. Zero, as is the address, if it has never spoken.
+  uint16_t port;
+  uint8_t address[16];
+} clop_hit_source;
+
+// A record from the `hits` stage: all sources' hits in one slice of time, in order. Its pointers
+// lead into the record.
+typedef struct clop_slice {
+  size_t struct_size;
+  // The record, which starts with the hits' own bytes, back to back.
+  const uint8_t *data;
+  // The bytes in the whole record.
+  size_t length;
+  // The bytes in a hit.
+  size_t size;
+  // The number of hits, with the overlap.
+  size_t hits;
+  // So many of them, the last, belong to the next slice.
+  size_t overlap;
+  // Each hit's time.
+  const uint64_t *times;
+  // Each hit's place in `sources`.
+  const uint16_t *source_numbers;
+  // All the stage's sources.
+  const struct clop_hit_source *sources;
+  size_t source_count;
+  // The slice's first time.
+  uint64_t start;
+  // The first time of the next slice, and so of the overlap.
+  uint64_t end;
+  // The first time beyond the overlap.
+  uint64_t overlap_end;
+  // Where the times return to zero, or 0 if they never do.
+  uint64_t wrap;
+  // How many times the stage had found that the times restart, before this slice.
+  uint32_t run;
+  // How many records of the same slice came before this one.
+  uint32_t part;
+  // 1 if the next record goes on with this slice, else 0.
+  uint32_t has_more;
+  // 1 if it has no place in the order, as when its hits' times are wild, else 0.
+  uint32_t is_stray;
+} clop_slice;
+
+// The hits in a window of time.
+typedef struct clop_answer {
+  size_t struct_size;
+  // What the request gave.
+  uint64_t tag;
+  // CLOP_WHOLE, or the highest of the other coverages that holds.
+  uint64_t coverage;
+  // For clop_read_slice: its `start` and `end` are the part of the window that was there. It is
+  // valid until the look-back gives another answer, or is closed.
+  const uint8_t *record;
+  size_t length;
+} clop_answer;
 
 // A record from the `merge` or `na62-mep` stage: several sources' fragments of one event.
 typedef struct clop_merged {
@@ -393,6 +476,39 @@ int clop_read_holes(const void *record,
                     size_t capacity,
                     size_t *count);
 
+// Makes a look-back for a ring of one CLOP, with four buffers or more. It keeps a quarter of them.
+int clop_open_look_back(struct clop_ring *ring, struct clop_look_back **look_back);
+
+// Gives the handle up, and releases its buffers.
+int clop_close_look_back(struct clop_look_back *look_back);
+
+// Gives it the ring's next buffer, in place of clop_release. Give it every one. The buffer's
+// bytes and slices stay valid until the next push, or the end.
+int clop_look_back_push(struct clop_look_back *look_back, struct clop_buffer *buffer);
+
+// Reads that buffer's next slice: CLOP_OK, or CLOP_PENDING after its last. Requests are then in the
+// time of this slice's run, and those that it completes are answered.
+int clop_look_back_next_slice(struct clop_look_back *look_back, struct clop_slice *slice);
+
+// Asks for the hits from `start` on, for `length`. Each request gets one answer, with its `tag`,
+// as soon as the whole window has come. `start` may have wrapped below zero.
+int clop_look_back_request(struct clop_look_back *look_back,
+                           uint64_t start,
+                           uint64_t length,
+                           uint64_t tag);
+
+// Takes the next answer: CLOP_OK, or CLOP_PENDING if none is ready.
+int clop_look_back_next_answer(struct clop_look_back *look_back, struct clop_answer *answer);
+
+// Gives what it has of a window now. The answer's tag is 0.
+int clop_look_back_get(struct clop_look_back *look_back,
+                       uint64_t start,
+                       uint64_t length,
+                       struct clop_answer *answer);
+
+// Says that the stream has ended. It answers all that waits, and releases its buffers.
+int clop_look_back_end(struct clop_look_back *look_back);
+
 // Reads a merged record. `sources` gets those with a fragment and then the absent ones, each by
 // rising number, as far as its `capacity` goes; `merged` counts them all.
 int clop_read_merged(const void *record,
@@ -457,6 +573,9 @@ int clop_fd(struct clop_ring *ring);
 
 // The totals so far. Under traffic, each is read at a slightly different moment.
 int clop_get_totals(struct clop_ring *ring, struct clop_totals *totals);
+
+// Reads a slice that is in host memory. Nothing is copied.
+int clop_read_slice(const void *record, size_t length, struct clop_slice *slice);
 
 // What a result means, in a few words. The text is static.
 const char *clop_strerror(int result);

@@ -14,8 +14,10 @@ mod format;
 mod frame;
 mod handle;
 mod held;
+mod look_back;
 mod merged;
 mod ring;
+mod slice;
 mod strerror;
 mod transmit;
 

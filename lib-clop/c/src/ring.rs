@@ -19,7 +19,7 @@ use crate::status::{CLOP_END, CLOP_ERROR_BUSY, CLOP_OK, CLOP_PENDING, Failure, R
 pub struct clop_ring;
 
 #[derive(Clone)]
-struct Registered(Arc<(SharedRing, Arc<Places>)>);
+pub(crate) struct Registered(Arc<(SharedRing, Arc<Places>)>);
 
 impl Deref for Registered {
     type Target = SharedRing;
@@ -29,7 +29,7 @@ impl Deref for Registered {
     }
 }
 
-static RINGS: Table<clop_ring, Registered> =
+pub(crate) static RINGS: Table<clop_ring, Registered> =
     Table::new("clop_register gave, and clop_deregister has not had");
 
 /// A ring's totals since it was registered, summed over its CLOPs.

@@ -12,6 +12,7 @@ from ._buffer import DETAIL, ROW, Buffer, Event, destination, sender
 from ._device import Device
 from ._frame import Frame
 from ._gpu import GpuArray, GpuBuffer
+from ._look_back import Answer, Coverage, LookBack
 from ._merged import Fragment, Merged, Source
 from ._native import (
     CardGoneError,
@@ -26,15 +27,18 @@ from ._native import (
 )
 from ._options import ClopOptions
 from ._ring import Ring, Totals, wait_any
+from ._slice import HitSource, Slice
 from ._transmit import Receipt, Transmitter, TransmitTotals
 
 __all__ = [
     "DETAIL",
     "ROW",
+    "Answer",
     "Array",
     "Buffer",
     "CardGoneError",
     "ClopOptions",
+    "Coverage",
     "Device",
     "Error",
     "Event",
@@ -44,7 +48,9 @@ __all__ = [
     "GpuArray",
     "GpuBuffer",
     "GpuError",
+    "HitSource",
     "LinkFailedError",
+    "LookBack",
     "Merged",
     "NoGpuError",
     "OpenError",
@@ -52,6 +58,7 @@ __all__ = [
     "Receipt",
     "RefusedError",
     "Ring",
+    "Slice",
     "Source",
     "Totals",
     "TransmitTotals",

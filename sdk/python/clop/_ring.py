@@ -1,6 +1,8 @@
 """A registered CLOP, and waiting on it."""
 
-from collections.abc import Callable, Iterator, Sequence
+import asyncio
+import os
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -19,7 +21,7 @@ else:
 
     _B = TypeVar("_B", bound=Buffer | GpuBuffer, covariant=True)
 
-# How often a wait returns to the interpreter, so that it can handle Ctrl-C.
+# How often a wait returns to the interpreter, so that it can handle Ctrl-C or a closed ring.
 _SIGNAL_CHECK_NS = 50_000_000
 
 
@@ -49,6 +51,20 @@ class Ring(Generic[_B]):
     def __iter__(self) -> Iterator[_B]:
         """Each buffer to the end of the stream, released when the loop moves on."""
         while (buffer := self.wait()) is not None:
+            with buffer:
+                yield buffer
+
+    async def __aiter__(self) -> AsyncIterator[_B]:
+        """The same under asyncio. Other tasks run between buffers, and cancelling loses none."""
+        while True:
+            await asyncio.sleep(0)
+            try:
+                buffer = self.wait(0)
+            except TimeoutError:
+                await _readable(self.fileno())
+                continue
+            if buffer is None:
+                return
             with buffer:
                 yield buffer
 
@@ -89,6 +105,20 @@ class Ring(Generic[_B]):
         if native is None:
             raise ValueError("the ring is closed: use it inside its `with` block")
         return native
+
+
+async def _readable(descriptor: int) -> None:
+    """Waits for news on a ring's descriptor, or until it is time to see whether it is closed."""
+    # A copy, since another task may close the ring while the event loop watches it.
+    loop, news, copy = asyncio.get_running_loop(), asyncio.Event(), os.dup(descriptor)
+    timer = loop.call_later(_SIGNAL_CHECK_NS / 1e9, news.set)
+    try:
+        loop.add_reader(copy, news.set)
+        await news.wait()
+    finally:
+        timer.cancel()
+        loop.remove_reader(copy)
+        os.close(copy)
 
 
 def wait_any(rings: Sequence[Ring[_B]], timeout: float | None = None) -> tuple[int, _B] | None:

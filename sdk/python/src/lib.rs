@@ -6,6 +6,7 @@ mod device;
 mod error;
 mod event;
 mod gpu;
+mod look_back;
 mod merged;
 mod na62;
 mod own_memory;
@@ -26,12 +27,13 @@ mod native {
             RefusedError,
         },
         gpu::GpuHeld,
+        look_back::LookBack,
         merged::read_merged,
         na62::{read_m2egp, read_mtp, write_mtp},
         now,
         ring::{Held, Ring, wait_any},
         simulator::{simulate, tube_positions},
-        testing::Card,
+        testing::{Card, write_capture},
         transmit::Transmitter,
     };
 

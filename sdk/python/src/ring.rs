@@ -1,7 +1,7 @@
 //! A CLOP, and its held buffers.
 
 use std::os::fd::RawFd;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use clop::binding::{self, SharedRing, WaitError, lock};
@@ -16,7 +16,7 @@ use crate::gpu::GpuHeld;
 
 #[pyclass(frozen, module = "clop._native")]
 pub(crate) struct Ring {
-    ring: Detached<SharedRing>,
+    pub(crate) ring: Detached<SharedRing>,
     /// A buffer that a wait took just as a signal handler raised. The next wait returns it.
     parked: Detached<Mutex<Option<AnyBuffer>>>,
 }
@@ -99,7 +99,7 @@ pub(crate) enum Taken {
 impl From<AnyBuffer> for Taken {
     fn from(buffer: AnyBuffer) -> Self {
         match buffer {
-            AnyBuffer::Host(buffer) => Self::Host(Held(buffer)),
+            AnyBuffer::Host(buffer) => Self::Host(Held(Arc::new(buffer))),
             AnyBuffer::Gpu(buffer) => Self::Gpu(buffer.into()),
         }
     }
@@ -107,7 +107,7 @@ impl From<AnyBuffer> for Taken {
 
 /// Every NumPy view refers to this object, so the buffer is released when the last one has gone.
 #[pyclass(frozen, weakref, module = "clop._native")]
-pub(crate) struct Held(clop::Buffer);
+pub(crate) struct Held(pub(crate) Arc<clop::Buffer>);
 
 #[pymethods]
 impl Held {

@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clop_testing::{CardConfig, Datagram, Emitted};
+use nanet_capture::CaptureWriter;
+use nanet_output::Policy;
 use pyo3::exceptions::PyOSError;
 use pyo3::prelude::*;
 use pyo3::pybacked::PyBackedBytes;
@@ -141,6 +143,21 @@ impl Card {
     fn records(&self) -> PyResult<Vec<Record>> {
         Ok(self.0.records().map_err(raise)?.into_iter().map(Record::from).collect())
     }
+}
+
+#[pyfunction]
+pub(crate) fn write_capture(
+    py: Python<'_>,
+    path: PathBuf,
+    datagrams: Vec<PlainDatagram<PyBackedBytes>>,
+) -> PyResult<()> {
+    py.detach(|| {
+        let mut writer = CaptureWriter::create(&path, Policy::new(false)).map_err(raise)?;
+        for (payload, at, _, from, to, _) in &datagrams {
+            writer.write(*at, (*from).into(), (*to).into(), payload)?;
+        }
+        Ok(writer.finish()?)
+    })
 }
 
 fn raise(error: clop_testing::Error) -> PyErr {

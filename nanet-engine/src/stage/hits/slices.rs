@@ -39,6 +39,9 @@ pub struct Slices {
     latest: Option<(Position, bool)>,
     /// Whether a run has begun that has yet to have a record.
     starts_run: bool,
+    /// The restarts so far, and the records that have gone in order.
+    run: u32,
+    serial: u32,
     record: Vec<u8>,
 }
 
@@ -63,6 +66,8 @@ impl Slices {
             part: 0,
             latest: None,
             starts_run: false,
+            run: 0,
+            serial: 0,
             record: reserve(capacity * (shape.size + CELLS) + ending)?,
         })
     }
@@ -132,17 +137,22 @@ impl Slices {
         let (first, count) = (self.sent, room.clamp(1, self.sorter.len() - self.sent));
         self.sent += count;
         let end = self.start.wrapping_add(slice);
+        let wrap = u64::try_from(self.wrap.range * i128::from(slice)).unwrap_or(0);
         let trailer = Trailer {
             start: self.start.into(),
             end: end.into(),
             overlap_end: end.wrapping_add(overlap).into(),
+            wrap: wrap.into(),
             hits: (count as u32).into(),
             overlap: (self.sent.saturating_sub(self.sorter.count_before(slice).max(first)) as u32)
                 .into(),
             size: (size as u32).into(),
             part: self.part.into(),
+            run: self.run.into(),
+            serial: self.serial.into(),
             sources: (self.table.len() as u16).into(),
-            has_more: u16::from(self.has_more || self.is_busy()).into(),
+            has_more: (self.has_more || self.is_busy()).into(),
+            is_stray: self.meta.is_stray.into(),
             length: (size_of::<Trailer>() as u16).into(),
             magic: MAGIC,
         };
@@ -164,6 +174,7 @@ impl Slices {
             output.count("split", 1);
         }
         (self.part, self.meta.starts_run) = (self.part.saturating_add(1), false);
+        self.serial = self.serial.wrapping_add(u32::from(!self.meta.is_stray));
     }
 }
 
@@ -206,6 +217,7 @@ impl Keyed for Slices {
         self.start = (self.wrap.key(due.position) as u64).wrapping_mul(self.shape.slice);
         (self.sent, self.latest) = (0, latest);
         let is_restart = due.gap.is_some() && mem::take(&mut self.starts_run);
+        self.run = self.run.wrapping_add(is_restart.into());
         Gap::mark(due.gap.map(|gap| Gap { is_restart, ..gap }), &mut self.meta);
         if !goes_on {
             self.part = 0;

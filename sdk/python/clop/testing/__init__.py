@@ -9,8 +9,9 @@
 Under pytest, a test that takes the argument `card` gets one. `run_stages` tests a stage alone.
 """
 
+from ._capture import write_capture
 from ._card import Card, Ledger
 from ._datagram import Datagram, Record
 from ._harness import Outcome, run_stages
 
-__all__ = ["Card", "Datagram", "Ledger", "Outcome", "Record", "run_stages"]
+__all__ = ["Card", "Datagram", "Ledger", "Outcome", "Record", "run_stages", "write_capture"]

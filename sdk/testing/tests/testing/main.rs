@@ -4,6 +4,7 @@
 mod clock;
 mod endings;
 mod harness;
+mod look_back;
 mod neighbours;
 mod refusals;
 mod replay;
