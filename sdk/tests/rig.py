@@ -76,7 +76,7 @@ def build(
     source: Path, folder: Path, *flags: str, static: bool = False, package: str = "clop"
 ) -> Path:
     """Compiles C or C++ against the installed library."""
-    compiler = ["gcc", "-std=c99"] if source.suffix == ".c" else ["g++", "-std=c++11"]
+    compiler = ["gcc", "-std=c99"] if source.suffix == ".c" else ["g++", "-std=c++17"]
     strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
     library = pkg_config("--cflags", "--libs", *["--static"] * static, package=package)
     library = ["-l:libclop.a" if static and flag == "-lclop" else flag for flag in library]
