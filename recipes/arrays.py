@@ -18,6 +18,22 @@ VELODYNE_BLOCK = np.dtype(
     ]
 )
 
+# Use these as `clop.Slice(record, ESS_VMM3)`. The ADC has 10 bits, and bit 15 is "over threshold".
+ESS_VMM3 = np.dtype(
+    [
+        ("fiber", "u1"),
+        ("fen", "u1"),
+        ("length", "<u2"),
+        ("seconds", "<u4"),
+        ("ticks", "<u4"),
+        ("bc", "<u2"),
+        ("adc", "<u2"),
+        ("geo", "u1"),
+        ("tdc", "u1"),
+        ("vmm", "u1"),
+        ("channel", "u1"),
+    ]
+)
 CLB_HIT = np.dtype([("pmt", "u1"), ("time", ">u4"), ("tot", "u1")])
 
 
