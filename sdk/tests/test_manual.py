@@ -44,6 +44,8 @@ RECEIVERS = [
     ("Receiving", "rust"),
     ("Receiving", "c"),
     ("Receiving", "python"),
+    ("C++", "cpp"),
+    ("asyncio", "python"),
     ("Leaving", "python"),
     ("Your own memory", "python"),
 ]
@@ -55,14 +57,14 @@ def command(heading: str, language: str, folder: Path) -> list[object]:
     source.write_text(code)
     if language == "python":
         return [sys.executable, source]
-    if language == "c":
+    if language in ("c", "cpp"):
         return [build(source, folder, *SANITIZE)]
     return [build_rust(source, folder, "-Dwarnings")]
 
 
 def test_no_example_is_left_out() -> None:
     others = [("Sending", "python"), ("Merged records", "python"), ("Frames", "python")]
-    others.append(("Typed arrays", "python"))
+    others += [("Typed arrays", "python"), ("Slices of hits", "python")]
     assert [example[:2] for example in EXAMPLES] == RECEIVERS + others
 
 
@@ -111,6 +113,13 @@ def test_typed_arrays(tmp_path: Path) -> None:
     example = command("Typed arrays", "python", tmp_path)
     printed = run(*card, "--stage=array:type=u16be", "--", *example, cwd=tmp_path)
     assert printed == b"99 128.5\n100 5.0\n"
+
+
+@pytest.mark.card(stages="hits:size=3,time=u16le@0,slice=10,overlap=2", replay=True)
+def test_slices_of_hits(card: Card, tmp_path: Path) -> None:
+    card.send(bytes([21, 0, 4, 13, 0, 2, 12, 0, 1]))
+    card.end()
+    assert run(*command("Slices of hits", "python", tmp_path)) == b"10 [12 13] 3\n20 [21] 4\n"
 
 
 def code_blocks(page: str, language: str) -> list[str]:
