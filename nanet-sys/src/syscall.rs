@@ -98,19 +98,6 @@ pub fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
-/// Ignores `signal` during `work`. A program that is started meanwhile goes on ignoring it.
-pub fn ignoring<T>(signal: libc::c_int, work: impl FnOnce() -> T) -> T {
-    // SAFETY: zero is a valid `sigaction`, and the action that is put back is the one that was there.
-    unsafe {
-        let (mut ignore, mut before): (libc::sigaction, libc::sigaction) = mem::zeroed();
-        ignore.sa_sigaction = libc::SIG_IGN;
-        libc::sigaction(signal, &ignore, &mut before);
-        let outcome = work();
-        libc::sigaction(signal, &before, ptr::null_mut());
-        outcome
-    }
-}
-
 /// Whether this program's file gave it privilege that its user lacks, by `setcap` or a set-id bit.
 pub fn has_privilege_from_file() -> bool {
     // SAFETY: it only reads what the kernel passed to the program.

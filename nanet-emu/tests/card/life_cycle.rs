@@ -1,12 +1,11 @@
 //! Starting, stopping, dying, and privilege.
 
 use std::os::unix::fs::MetadataExt;
-use std::os::unix::process::CommandExt;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use clop::{ClopConfig, Error, Reason};
-use rustix::process::{Pid, Signal, kill_process, kill_process_group};
+use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{
     Bench, Card, Exit, NANET_EMU, NOBODY, PORT, ProcessExt, TIMEOUT, as_nobody, command,
@@ -120,19 +119,6 @@ fn a_signal_flushes_ends_the_stream_and_prints_the_ledger() {
         assert!(card.process.wait().succeeded().stdout.contains("1 emitted = 1 delivered"));
         card.final_ledger();
     }
-}
-
-#[test]
-fn ctrl_c_spares_a_command_that_does_not_handle_it_until_it_has_the_last_records() {
-    let mut card = Card::start_with(folder(), |run| {
-        let mut card = nanet_emu(&format!("{run} --channel udp:127.0.0.1:0 -- sh -c"));
-        card.arg(format!("{NANET_EMU} recv --timeout 1h --out - | cat")).process_group(0);
-        card
-    });
-    card.until("recv registers", |ledger| !ledger.clops.is_empty());
-    card.socket_to(0).send(b"last").unwrap();
-    kill_process_group(Pid::from_raw(card.process.id() as i32).unwrap(), Signal::INT).unwrap();
-    assert_eq!(card.process.wait().succeeded().stdout, "last");
 }
 
 #[test]

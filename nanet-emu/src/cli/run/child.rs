@@ -4,18 +4,15 @@ use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::path::Path;
 use std::process::{self, Command};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
 use log::warn;
 use nanet_sys::privilege::{self, Invoker};
-use nanet_sys::syscall;
 use rustix::fs::{Access, access};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::systemd;
-use crate::cli::flag_set_by;
 use crate::error::{Error, Result, cannot};
 
 /// How long the command has to end by itself once the stream has ended, and again after SIGTERM.
@@ -58,8 +55,7 @@ impl Child {
         if stdout_is_taken {
             command.stdout(io::stderr());
         }
-        // Ctrl-C reaches it too, and would kill it before the card has delivered its last records.
-        syscall::ignoring(libc::SIGINT, || privilege::spawn(&mut command, invoker))
+        privilege::spawn(&mut command, invoker)
             .map(Self)
             .map_err(|cause| cannot_run(program, cause))
     }
@@ -72,12 +68,10 @@ impl Child {
 
     /// Ends the command after the card was told to stop. Its death by a stop signal counts as 0.
     pub fn terminate(mut self) -> u8 {
-        // A further Ctrl-C ends the first wait.
-        let is_urged = flag_set_by(&[libc::SIGINT]).unwrap_or_default();
-        let status = self.await_status(&is_urged).or_else(|| {
+        let status = self.await_status().or_else(|| {
             warn!("the command is still running after the end of the stream; sending it SIGTERM");
             let _ = kill_process(Pid::from_child(&self.0), Signal::TERM);
-            self.await_status(&AtomicBool::new(false))
+            self.await_status()
         });
         let signalled = |signal: Signal| 128 + signal.as_raw() as u8;
         let stopped = [Signal::INT, Signal::TERM, Signal::HUP].map(signalled);
@@ -88,12 +82,9 @@ impl Child {
         }
     }
 
-    fn await_status(&mut self, is_urged: &AtomicBool) -> Option<u8> {
+    fn await_status(&mut self) -> Option<u8> {
         let start = Instant::now();
-        while self.status().is_none()
-            && start.elapsed() < EXIT_TIMEOUT
-            && !is_urged.load(Ordering::Relaxed)
-        {
+        while self.status().is_none() && start.elapsed() < EXIT_TIMEOUT {
             thread::sleep(Duration::from_millis(5));
         }
         self.status()
