@@ -92,7 +92,9 @@ fn stage(out: &mut Formatter<'_>, entry: &Stage) -> fmt::Result {
     writeln!(out, "{held} held, {} dropped", total(dropped))?;
     reasons(out, dropped, stage_advice)?;
     counters(out, "seen", &entry.counters)?;
-    if let Some(Hold { given_ns, needed_ns: needed_ns @ 1.. }) = entry.hold {
+    if let Some(Hold { given_ns, needed_ns: needed_ns @ 1.. }) = entry.hold
+        && !entry.counters.contains_key("memory_full")
+    {
         let (given, needed) = (show_exact_duration(given_ns), show_duration(needed_ns));
         writeln!(out, "{INDENT}hold: {given} given, {needed} would have sufficed")?;
     }

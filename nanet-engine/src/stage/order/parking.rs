@@ -201,6 +201,7 @@ impl Order {
             !(may_return && fall.is_over(part.position, track, K::GROUP == Group::Open))
         });
         if fits && !is_alone && !is_fallen {
+            core.sources.all[index].lag.has_restarted = false;
             self.change(index, core, |track| (track.behind_since, track.fall) = (None, None));
             return true;
         }

@@ -26,26 +26,32 @@ impl Order {
         is_due
     }
 
-    /// Decides on a parked part whose patience is over. The run ends if most of the sources that
-    /// were heard meanwhile, or in the grace before, are parked. Otherwise the part is late, or a
-    /// stray if its source is still parked.
+    /// Whether most of the sources that were heard `since` one of them was parked, or in the grace
+    /// before, are parked.
+    fn are_most_parked<K>(&self, index: usize, since: u64, core: &Core<K>) -> bool {
+        let Core { rules, sources, .. } = core;
+        let Track { fall, count, is_known, behind_since, .. } = sources.all[index].track;
+        let is_expected = count > 0 || is_known || Some(index) < sources.stated;
+        let lags = fall.is_none() && (is_expected || behind_since < Some(self.run.went_on));
+        // One that only lags must not outvote those that are silent for a short `hold`, nor most of
+        // the awaited when they have ended their run before it.
+        let before = if lags { PATIENCE.saturating_sub(rules.patience) } else { 0 };
+        let lately = since.saturating_sub(before.max(rules.grace));
+        let Tally { awaited, behind, parked, .. } = self.tally;
+        let heard = sources.all[self.members(sources)].iter().filter(|own| own.received > 0);
+        let heard = heard.map(|source| &source.track).filter(|track| track.heard >= lately);
+        parked > 0
+            && (!lags || parked >= awaited - behind)
+            && 2 * heard.clone().filter(|own| own.behind_since.is_some()).count() > heard.count()
+    }
+
+    /// Decides on a parked part whose patience is over. The run ends if most sources are parked.
+    /// Otherwise the part is late, or a stray if its source is still parked.
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
-        let (index, since, rules) = (cx.store[id].source(), cx.store[id].since, &core.rules);
-        let Track { fall, count, is_known, behind_since, .. } = core.sources.all[index].track;
-        // One that only lags must not outvote those that are silent for a short `hold`.
-        let lags =
-            fall.is_none() && (count > 0 || is_known || behind_since < Some(self.run.went_on));
-        let before = if lags { PATIENCE.saturating_sub(rules.patience) } else { 0 };
-        let (members, lately) =
-            (self.members(&core.sources), since.saturating_sub(before.max(rules.grace)));
-        let heard = core.sources.all[members.clone()].iter().filter(|source| source.received > 0);
-        let heard = heard.map(|source| &source.track).filter(|track| track.heard >= lately);
-        if self.tally.parked > 0
-            && 2 * heard.clone().filter(|track| track.behind_since.is_some()).count()
-                > heard.count()
-        {
-            for index in members {
+        let (index, since) = (cx.store[id].source(), cx.store[id].since);
+        if self.are_most_parked(index, since, core) {
+            for index in self.members(&core.sources) {
                 let track = &core.sources.all[index].track;
                 if track.is_awaited() && track.heard < since {
                     self.change(index, core, |track| track.presence = Presence::Away);
@@ -55,6 +61,8 @@ impl Order {
         }
 
         let source = &mut core.sources.all[index];
+        // No `hold` helps a source that has started again by itself.
+        source.lag.has_restarted |= source.track.fall.is_some();
         source.lag.confirm();
         match cx.store[id].node {
             Some(node) => cx.store.take(node, &mut source.parked, &mut core.parts),
@@ -100,7 +108,7 @@ impl Order {
             if !self.run.is_firm && source.track.fall.is_none() {
                 source.lag.confirm();
             }
-            source.lag.pending = None;
+            (source.lag.pending, source.lag.has_restarted) = (None, false);
             source.overdue.take_if(|_| are_keys_new);
             self.change(index, core, |track| track.start_afresh(number));
         }

@@ -16,6 +16,8 @@ pub struct Lag {
     pub on_arrival: u64,
     /// The same for its parked records. It counts once they turn out to be no new run.
     pub pending: Option<u64>,
+    /// Whether it has fallen and stayed parked, so that its low keys show no lag.
+    pub has_restarted: bool,
     /// The most that its strays came before the others reached their keys.
     pub lead: u64,
     /// The count of keys that had gone out when it was met, and after its latest.
@@ -28,7 +30,7 @@ pub struct Lag {
 
 impl Lag {
     pub fn confirm(&mut self) {
-        let lag = self.pending.take().unwrap_or(0);
+        let lag = self.pending.take().filter(|_| !self.has_restarted).unwrap_or(0);
         (self.here, self.on_arrival) = (self.here.max(lag), self.on_arrival.max(lag));
     }
 }

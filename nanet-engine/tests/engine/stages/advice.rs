@@ -46,6 +46,32 @@ fn a_slow_board_that_lags_beyond_the_hold_is_no_restart_in_every_event() {
 }
 
 #[test]
+fn a_board_that_comes_after_the_others_have_ended_is_no_restart() {
+    for count in [40, 400] {
+        let all = |key: u32| {
+            [0, 0, 1500]
+                .into_iter()
+                .zip(0..)
+                .map(move |(lag, n)| keyed((u64::from(key) * 10 + lag) * MS, n, key))
+        };
+        let (stage, sent) =
+            ("merge:step=1,by=flow,sources=3", in_time_order((0..count).flat_map(all)));
+        assert_eq!(play(&[stage], &sent).counter("restarts"), 0);
+        assert_mended(stage, "", &sent, count as usize);
+    }
+}
+
+#[test]
+fn no_hold_is_advised_for_a_board_that_restarts_alone() {
+    let all = |key: u32| {
+        let own = move |n| if n == 2 { key % 100 } else { key };
+        (0..3).map(move |n| keyed(u64::from(key) * 10 * MS, n, own(n)))
+    };
+    let outcome = play(&["merge:step=1,by=flow"], &Vec::from_iter((0..200).flat_map(all)));
+    assert_eq!(kinds(&outcome), [("10.0.0.1:2", "out_of_step")]);
+}
+
+#[test]
 fn the_advised_hold_mends_any_lags() {
     let mut failures = Vec::new();
     for seed in 0..cases(300).cases {

@@ -332,8 +332,10 @@ impl Model {
         let since =
             record.at.saturating_sub(grace.max(if lags { 1000 * MS - patience } else { 0 }));
         let heard = self.sources.iter().filter(|source| source.heard >= Some(since));
-        if 2 * heard.clone().filter(|source| source.parked_since().is_some()).count()
-            > heard.count()
+        let is_parked = |source: &&Source| source.parked_since().is_some();
+        let others = self.awaited().filter(|(_, source)| !is_parked(source)).count();
+        if 2 * heard.clone().filter(is_parked).count() > heard.count()
+            && (!lags || self.sources.iter().filter(is_parked).count() >= others)
         {
             self.stop_awaiting(|source| source.heard < Some(record.at));
             return self.restart();
