@@ -14,6 +14,7 @@ use crate::hits::{self, Field, HitColumn};
 
 pub struct Card {
     pub device: Device,
+    wanted: Vec<u16>,
     /// Those of the wanted channels, each once. A file has a table for each.
     pub formats: Vec<Format>,
     /// For each of them. A table of frames has none.
@@ -31,7 +32,8 @@ impl Card {
         let ledger: Ledger = serde_json::from_str(&device.stats_json()?)?;
         let all: Vec<_> = (0..device.channels()).collect();
         let (mut kinds, mut tables) = (Vec::new(), vec![0; all.len()]);
-        for &channel in if wanted.is_empty() { &all[..] } else { wanted } {
+        let wanted = if wanted.is_empty() { all } else { wanted.into() };
+        for &channel in &wanted {
             let format = device.format(&[channel])?;
             // Each stage of hits has an order and source numbers of its own, and so its own table.
             let stage = ledger.stages.iter().position(|stage| stage.channels.contains(&channel));
@@ -47,6 +49,7 @@ impl Card {
         });
         Ok(Self {
             device,
+            wanted,
             hit_columns: hit_columns.collect::<Result<_>>()?,
             formats,
             tables,
@@ -89,7 +92,18 @@ impl Card {
 
     /// Its counters now, unless it has gone.
     pub fn counters(&self) -> Option<Counters> {
-        Some(Counters::of(&serde_json::from_str(&self.device.stats_json().ok()?).ok()?))
+        self.ledger_now().as_ref().map(Counters::of)
+    }
+
+    /// Whether a stage of the wanted channels has records that are yet to come.
+    pub fn holds_records(&self) -> bool {
+        let is_wanted = |stage: &Stage| stage.channels.iter().any(|own| self.wanted.contains(own));
+        let stages = self.ledger_now().map(|ledger| ledger.stages).unwrap_or_default();
+        stages.iter().any(|stage| stage.held > 0 && is_wanted(stage))
+    }
+
+    fn ledger_now(&self) -> Option<Ledger> {
+        serde_json::from_str(&self.device.stats_json().ok()?).ok()
     }
 }
 

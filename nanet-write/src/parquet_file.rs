@@ -46,9 +46,19 @@ struct Table {
 }
 
 impl Parquet {
-    pub fn create(claim: Claim, card: &Card, compression: Compression) -> Result<Self> {
+    pub fn create(
+        (claim, policy): (Claim, Policy),
+        card: &Card,
+        compression: Compression,
+    ) -> Result<Self> {
+        // Those of an old file go its way, or they would pass for this one's.
+        let strays_path = claim.path().with_extension("strays.parquet");
+        if strays_path.is_file() {
+            Claim::new(&strays_path, policy)?.commit()?;
+            std::fs::remove_file(&strays_path)?;
+        }
         Ok(Self {
-            strays_path: claim.path().with_extension("strays.parquet"),
+            strays_path,
             hits: Table::create(claim, &card.hit_columns[0], compression)?,
             strays: None,
             compression,

@@ -37,7 +37,9 @@ impl Runs {
         }
         let before = self.latest.replace((source, entry.key));
         if before.is_none_or(|(other, _)| other != source) && self.sources.len() < MAX_SOURCES {
-            self.are_separate |= before.is_some_and(|(_, key)| key >= entry.key);
+            // A slice is of all sources, and has no key.
+            self.are_separate |=
+                entry.slice().is_none() && before.is_some_and(|(_, key)| key >= entry.key);
             self.sources.insert(source);
         }
         begins

@@ -54,12 +54,13 @@ impl Watch<'_, '_> {
             drop(writer);
 
             let has_passed = |since: u64, time| now.saturating_sub(since) >= nanoseconds(time);
-            let is_idle =
-                buffers > 0 && self.idle_exit.is_some_and(|idle| has_passed(busy_at, idle));
+            // Nor is a stage's wait for a source.
+            let is_quiet = |since, time| has_passed(since, time) && !self.card.holds_records();
+            let is_idle = buffers > 0 && self.idle_exit.is_some_and(|idle| is_quiet(busy_at, idle));
             let is_stopped = self.is_signalled.load(Relaxed) && {
                 let at = *signalled_at.get_or_insert(now);
                 let goes_on = self.card.is_live() && last_arrival > at + nanoseconds(SIGNAL_GRACE);
-                goes_on || has_passed(at.max(busy_at), SIGNAL_GRACE) || has_passed(at, LONGEST_STOP)
+                goes_on || is_quiet(at.max(busy_at), SIGNAL_GRACE) || has_passed(at, LONGEST_STOP)
             };
             self.is_leaving.fetch_or(is_idle || is_stopped, Relaxed);
 

@@ -199,7 +199,8 @@ impl<'a> Writer<'a> {
         let path = claim.path().to_owned();
         let (card, how) = (self.card, self.arguments.compress);
         let file: Result<Box<dyn Store>> = match self.names.is_parquet() {
-            true => Parquet::create(claim, card, how).map(|file| Box::new(file) as _),
+            true => Parquet::create((claim, self.arguments.policy()), card, how)
+                .map(|file| Box::new(file) as _),
             false => Nexus::create(claim, card, how).map(|file| Box::new(file) as _),
         };
         let file = file.map_err(|cause| cannot_write(&path, &cause))?;
@@ -230,7 +231,9 @@ impl Tally {
             self.strays += 1;
             return;
         }
-        let has_holes = entry.record.frame().is_some_and(|frame| frame.missing() > 0);
+        let has_holes = entry.record.frame().is_some_and(|frame| {
+            frame.missing() > 0 || frame.columns().any(|value| value.is_none())
+        });
         let lacks_source = entry.slice().iter().flat_map(Slice::sources).any(|own| own.is_absent);
         self.frames += 1;
         self.hits += entry.slice().as_ref().map_or(0, hits::count);

@@ -112,6 +112,18 @@ def test_a_wild_hit_is_kept_apart(name, tmp_path):
     write(tmp_path, replay(tmp_path, boards.sent, STAGE, "--allow-loss"), name, *OPTIONS)
     assert_same(read(tmp_path / name), boards.columns)
     assert read(tmp_path / name, strays=True)["id"].tolist() == [77]
+    write(tmp_path, replay(tmp_path, Boards(20).sent, STAGE), name)
+    assert not (tmp_path / "a.strays.parquet").exists()
+    assert (tmp_path / "a.strays.parquet.~1~").exists() == (name == "a.parquet")
+
+
+def test_a_run_without_the_first_board_has_a_file_too(tmp_path):
+    # It joins the first run late, so that the slices name two senders, and misses the third.
+    runs = [Boards(100, run).sent for run in range(3)]
+    del runs[0][:60:3], runs[2][::3]
+    write(tmp_path, replay(tmp_path, runs[0] + runs[1] + runs[2], STAGE), "{n}.h5")
+    counts = [len(read(tmp_path / f"{n}.h5")["time"]) for n in (1, 2, 3)]
+    assert counts == [280 * 80, 300 * 80, 200 * 80]
 
 
 @both_formats

@@ -138,6 +138,18 @@ def test_the_channels_of_two_poll_threads_share_a_file(start_card, tmp_path):
     assert sorted(checked_keys(tmp_path / "a.h5")) == [*range(50), *range(1000, 1050)]
 
 
+@pytest.mark.parametrize("options", [[], ["--idle-exit=100ms"]])
+def test_it_does_not_leave_while_a_stage_holds_a_frame(options, sender, tmp_path):
+    with ready(tmp_path, WRITER, "a.h5", "--memory=8M", *options) as writer:
+        sender.send(range(5))
+        sender.send([5], slots=1)
+        if not options:
+            writer.send_signal(signal.SIGINT)
+        assert writer.wait() == 0
+    with h5py.File(tmp_path / "a.h5") as file:
+        assert file["entry/data/missing"][:].tolist() == [0] * 5 + [3]
+
+
 def test_a_full_ring_fails_the_run_and_its_frames_get_their_rows(sender, tmp_path):
     with ready(tmp_path, WRITER, "a.h5", "--memory=512k", "--fill-gaps") as writer:
         writer.send_signal(signal.SIGSTOP)

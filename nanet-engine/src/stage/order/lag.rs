@@ -115,7 +115,8 @@ impl Order {
     }
 
     pub fn measure_stray(&mut self, part: &Part) {
-        if self.timing.probe.is_none_or(|(position, ..)| part.position < position) {
+        if !part.is_aside && self.timing.probe.is_none_or(|(position, ..)| part.position < position)
+        {
             self.timing.probe = Some((part.position, part.since, part.source()));
         }
     }
