@@ -15,7 +15,7 @@ fn check(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let slice = choices.one_of(&[16, 1, 1000, 1 << 41]);
     let overlap = choices.one_of(&[0, 1, slice / 2, slice]);
-    let wrap = choices.one_of(&[None, None, Some(slice * 4), Some(slice * 5000)]);
+    let wrap = choices.one_of(&[None, None, Some(slice * 4), Some(slice * 5000 + 7)]);
     let (keeps_all, options) = (choices.any::<bool>(), join_options(choices));
     let sent = traffic::datagrams(choices, |choices, _, key| {
         let mut data = key.wrapping_mul(7).to_le_bytes().to_vec();
@@ -44,6 +44,7 @@ fn check(input: &[u8]) {
     let came_out = outcome.records.iter().flat_map(|out| {
         let own = Slice::parse(&out.data).unwrap();
         let (start, count) = (own.span().start, own.len() - own.overlap());
+        let slice = own.span().end.wrapping_sub(start);
         let places = own.hits().map(|hit| hit.time.wrapping_sub(start));
         assert!(!own.is_empty() && places.clone().is_sorted());
         assert!(

@@ -5,7 +5,6 @@ use rapidhash::v3::rapidhash_v3;
 use super::piece::{Header, Mark, Shape};
 use crate::error::{Error, Result};
 use crate::field::Expression;
-use crate::stage::order::Wrap;
 use crate::stage::{Options, Output};
 
 /// Those of the longest datagram. A longer record, from an earlier stage, makes it allocate.
@@ -23,9 +22,6 @@ pub struct Cutter {
     /// These two are read in a hit.
     time: Expression,
     keep: Option<Expression>,
-    /// The range of the times if they wrap where a slice ends, and that of the slices' numbers.
-    range: Option<u64>,
-    pub wrap: Wrap,
     marks: Vec<Mark>,
 }
 
@@ -53,16 +49,6 @@ impl Cutter {
             }
         }
 
-        let slice = i128::from(shape.slice);
-        let fits = |range: &i128| range % slice == 0 && (4 * slice..=1 << 63).contains(range);
-        let range = match (options.constant("wrap")?, &time, &base) {
-            (Some(range), ..) if !fits(&range) => {
-                let error = Error::new(format!("cannot slice a time that wraps at {range}"));
-                return Err(error.help("give `wrap` a multiple of `slice`, from 4 slices to 2^63"));
-            }
-            (None, Expression::Field(time), None) => Some(1 << time.bits).filter(fits),
-            (range, ..) => range,
-        };
         Ok(Self {
             shape,
             skip: options.length("skip")?.unwrap_or(Expression::Number(0)),
@@ -71,8 +57,6 @@ impl Cutter {
             stream: stream.unwrap_or(Expression::Number(0)),
             time,
             keep,
-            range: range.map(|range| range as u64),
-            wrap: range.map_or(Wrap::NONE, |range| Wrap::new(range / slice)),
             marks: Vec::with_capacity(USUAL_BYTES / shape.size),
         })
     }
@@ -90,8 +74,9 @@ impl Cutter {
         };
         let widen = |(low, high): (u64, u64), own: &Mark| (low.min(own.time), high.max(own.time));
         let (earliest, latest) = self.marks.iter().fold((first.time, first.time), widen);
-        if earliest < (latest - latest % self.shape.slice).saturating_add(self.shape.overlap) {
-            if let Some(range) = self.range.filter(|range| latest - earliest > range / 2) {
+        let start = self.shape.start_of(self.shape.number_at(latest.into()));
+        if i128::from(earliest) < start + i128::from(self.shape.overlap) {
+            if let Some(range) = self.shape.range.filter(|range| latest - earliest > range / 2) {
                 let wrapped = self.marks.iter_mut().filter(|mark| mark.time < range / 2);
                 wrapped.for_each(|mark| mark.time += range);
             }
@@ -151,9 +136,9 @@ impl Cut<'_> {
 
         let (mut rest, mut next, mut digest) = (self.marks, i128::MIN, self.digest);
         while let Some(first) = rest.first() {
-            let reached = first.time.checked_sub(overlap).map_or(-1, |time| (time / slice).into());
-            let number = next.max(reached);
-            let (start, end) = (number * i128::from(slice), (number + 1) * i128::from(slice));
+            let number =
+                next.max(self.shape.number_at(i128::from(first.time) - i128::from(overlap)));
+            let [start, end] = [number, number + 1].map(|number| self.shape.start_of(number));
             let before =
                 |marks: &[Mark], time| marks.partition_point(|own| i128::from(own.time) < time);
             let all = &rest[..before(rest, end + i128::from(overlap))];

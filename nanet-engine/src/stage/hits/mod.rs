@@ -36,7 +36,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     (format.kind, format.shape) = (Kind::Slices, vec![None, Some(shape.size)]);
     let mut sources = Sources::read(options, MAX_SOURCES)?;
     let cutter = Cutter::read(options, shape, piece::take_over_stream(&mut sources.stream))?;
-    let mut rules = Rules::read(options, cutter.wrap, GRACE)?;
+    let mut rules = Rules::read(options, shape.wrap(), GRACE)?;
     rules.parts = ANY_PARTS;
     rules.read_sources(options, &mut sources)?;
 
@@ -45,7 +45,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
     let capacity = (least + spare.unwrap_or(SORTING_BYTES) / each).min(Sorter::MOST_HITS);
     let needs =
         Needs { bytes: 2 * piece::LONGEST, parts: 2, own: capacity * each }.check(options)?;
-    let slices = Slices::new(shape, cutter.wrap, capacity)?;
+    let slices = Slices::new(shape, capacity)?;
     let slices = Ordered::new(slices, rules, sources, needs, options)?;
     Ok(Hits { cutter, pieces: Pieces::default(), slices })
 }

@@ -13,6 +13,7 @@ use super::sort::Sorter;
 use crate::error::{Error, Result};
 use crate::field::{Expression, Field};
 use crate::record::BATCH;
+use crate::stage::order::Wrap;
 use crate::stage::{Meta, Options, Record};
 
 /// A datagram that has more than this for a slice makes several pieces.
@@ -22,12 +23,14 @@ pub const LONGEST: usize = size_of::<Header>() + BODY;
 const BATCH_BYTES: usize = 16 << 10;
 const LARGEST_HIT: usize = 1 << 10;
 
-/// The options `size`, `slice` and `overlap`.
+/// The options `size`, `slice`, `overlap` and `wrap`.
 #[derive(Clone, Copy)]
 pub struct Shape {
     pub size: usize,
     pub slice: u64,
     pub overlap: u64,
+    /// The time at which the times return to zero. The slice before that may be shorter.
+    pub range: Option<u64>,
 }
 
 impl Shape {
@@ -37,7 +40,48 @@ impl Shape {
         let slice = options.within("slice", 1..=Sorter::LONGEST_SLICE)?;
         let slice = slice
             .ok_or_else(|| Error::missing("slice", "N, a slice's length in the unit of `time`"))?;
-        Ok(Self { size, slice, overlap: options.within("overlap", 0..=slice)?.unwrap_or(0) })
+        let overlap = options.within("overlap", 0..=slice)?.unwrap_or(0);
+        let range = match (options.constant("wrap")?, options.expression("time")?) {
+            (None, Some(Expression::Field(time))) if time.bits < 64 && !options.has("base") => {
+                Some(1 << time.bits)
+            }
+            (range, _) => range,
+        };
+        if let Some(range) =
+            range.filter(|range| !(4 * i128::from(slice)..=1 << 63).contains(range))
+        {
+            let error = Error::new(format!(
+                "cannot cut a time that wraps at {range} into slices of {slice}"
+            ));
+            return Err(error.help(
+                "it needs 4 slices, and at most 2^63 values: check `slice`, `base` and `wrap`",
+            ));
+        }
+        Ok(Self { size, slice, overlap, range: range.map(|range| range as u64) })
+    }
+
+    /// That of the slices' numbers.
+    pub fn wrap(self) -> Wrap {
+        self.range.map_or(Wrap::NONE, |range| Wrap::new(range.div_ceil(self.slice).into()))
+    }
+
+    /// The number of the slice that has this time. Both count on beyond a wrap.
+    #[inline]
+    pub fn number_at(self, time: i128) -> i128 {
+        let slice = i128::from(self.slice);
+        self.range.map_or(time.div_euclid(slice), |range| {
+            let (slices, range) = (i128::from(range.div_ceil(self.slice)), i128::from(range));
+            time.div_euclid(range) * slices + time.rem_euclid(range) / slice
+        })
+    }
+
+    #[inline]
+    pub fn start_of(self, number: i128) -> i128 {
+        let slice = i128::from(self.slice);
+        self.range.map_or(number * slice, |range| {
+            let slices = i128::from(range.div_ceil(self.slice));
+            number.div_euclid(slices) * i128::from(range) + number.rem_euclid(slices) * slice
+        })
     }
 
     pub fn hits_per_piece(self) -> usize {
@@ -103,7 +147,7 @@ impl Pieces {
 
     #[inline]
     pub fn push(&mut self, header: Header, marks: &[Mark], shape: Shape, datagram: &Record<'_>) {
-        let (bytes, start) = (&mut self.bytes, (header.number as u64).wrapping_mul(shape.slice));
+        let (bytes, start) = (&mut self.bytes, shape.start_of(header.number) as u64);
         bytes.extend_from_slice(header.as_bytes());
         bytes.extend(marks.iter().flat_map(|mark| mark.time.wrapping_sub(start).to_ne_bytes()));
         for row in marks.chunk_by(|one, next| next.at == one.at + shape.size) {

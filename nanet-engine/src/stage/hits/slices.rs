@@ -9,7 +9,8 @@ use super::piece::{self, Shape};
 use super::sort::{BLOCK, Sorter};
 use crate::error::Result;
 use crate::stage::order::{
-    Claim, Context, Due, Gap, Group, Keyed, MAX_SOURCES, Part, Position, Sources, Wrap, reserve,
+    Claim, Context, Due, Gap, Group, Keyed, MAX_SOURCES, Part, Position, SILENCE, Sources, Wrap,
+    reserve,
 };
 use crate::stage::{Meta, Output, Record};
 
@@ -31,12 +32,15 @@ pub struct Slices {
     sorter: Sorter,
     sent: usize,
     start: u64,
+    end: u64,
     meta: Meta,
     /// Whether the core has more of it, and how many of its records have gone.
     has_more: bool,
     part: u32,
     /// Its position, and whether it goes in order.
     latest: Option<(Position, bool)>,
+    /// The number of the last slice in order, and when its latest piece came.
+    previous: Option<(i128, u64)>,
     /// Whether a run has begun that has yet to have a record.
     starts_run: bool,
     /// The restarts so far, and the records that have gone in order.
@@ -50,17 +54,19 @@ impl Slices {
         2 * shape.size + CELLS + Sorter::BYTES_PER_HIT
     }
 
-    pub fn new(shape: Shape, wrap: Wrap, capacity: usize) -> Result<Self> {
+    pub fn new(shape: Shape, capacity: usize) -> Result<Self> {
         let ending = MAX_SOURCES * size_of::<Entry>() + size_of::<Trailer>() + MARGIN + BLOCK;
         Ok(Self {
             shape,
-            wrap,
+            wrap: shape.wrap(),
             capacity,
             numbers: Vec::with_capacity(MAX_SOURCES),
             table: Vec::with_capacity(MAX_SOURCES),
             sorter: Sorter::new(shape.size, shape.slice + shape.overlap, capacity)?,
             sent: 0,
             start: 0,
+            end: 0,
+            previous: None,
             meta: Meta::NONE,
             has_more: false,
             part: 0,
@@ -117,6 +123,14 @@ impl Slices {
         self.sorter.sort();
     }
 
+    /// Whether the time has returned to zero during a silence, which is a restart and no wrap.
+    fn leaps_through_zero(&mut self, number: i128, due: &Due<'_>, cx: &Context<'_, '_>) -> bool {
+        let times = due.parts.iter().map(|&id| cx.store[id].since);
+        let previous = self.previous.replace((number, times.clone().max().unwrap_or(0)));
+        previous
+            .is_some_and(|(before, at)| number < before && times.min() > at.checked_add(SILENCE))
+    }
+
     fn count_absences(&self, sources: &mut Sources, output: &mut Output<'_>) {
         let mut is_incomplete = false;
         for (source, &number) in sources.all.iter_mut().zip(&self.numbers) {
@@ -131,21 +145,19 @@ impl Slices {
 
     /// Emits as many of the sorted hits as fit a buffer.
     fn send_record(&mut self, output: &mut Output<'_>) {
-        let Shape { size, slice, overlap } = self.shape;
+        let (Shape { size, overlap, range, .. }, end) = (self.shape, self.end);
         let ending = size_of_val(&self.table[..]) + size_of::<Trailer>();
         let room = output.buffer_size().saturating_sub(ending + MARGIN) / (size + CELLS);
         let (first, count) = (self.sent, room.clamp(1, self.sorter.len() - self.sent));
         self.sent += count;
-        let end = self.start.wrapping_add(slice);
-        let wrap = u64::try_from(self.wrap.range * i128::from(slice)).unwrap_or(0);
+        let own = self.sorter.count_before(end.wrapping_sub(self.start));
         let trailer = Trailer {
             start: self.start.into(),
             end: end.into(),
             overlap_end: end.wrapping_add(overlap).into(),
-            wrap: wrap.into(),
+            wrap: range.unwrap_or(0).into(),
             hits: (count as u32).into(),
-            overlap: (self.sent.saturating_sub(self.sorter.count_before(slice).max(first)) as u32)
-                .into(),
+            overlap: (self.sent.saturating_sub(own.max(first)) as u32).into(),
             size: (size as u32).into(),
             part: self.part.into(),
             run: self.run.into(),
@@ -214,7 +226,12 @@ impl Keyed for Slices {
         self.sorter.clear();
         self.describe(due.sources);
         self.gather(due, cx);
-        self.start = (self.wrap.key(due.position) as u64).wrapping_mul(self.shape.slice);
+        let number = self.wrap.key(due.position);
+        [self.start, self.end] = [number, number + 1].map(|own| self.shape.start_of(own) as u64);
+        if due.gap.is_some() && self.leaps_through_zero(number, due, cx) && !self.starts_run {
+            self.starts_run = true;
+            cx.output.count("restarts", 1);
+        }
         (self.sent, self.latest) = (0, latest);
         let is_restart = due.gap.is_some() && mem::take(&mut self.starts_run);
         self.run = self.run.wrapping_add(is_restart.into());

@@ -7,7 +7,7 @@ use crate::stage::Output;
 
 /// A counter that restarts from the upper half of its range seems to leap ahead through zero.
 /// Such a leap is a gap only after less silence than this, and up to so many steps.
-const SILENCE: u64 = 1_000_000_000;
+pub const SILENCE: u64 = 1_000_000_000;
 const STEPS: i128 = 1 << 20;
 
 impl Order {

@@ -42,6 +42,7 @@ use std::slice;
 
 pub use claim::{Claim, Progress};
 pub use context::Context;
+pub use gaps::SILENCE;
 pub use key::{Key, Position, Wrap};
 pub use keyed::{Due, Gap, Group, Keyed};
 use least::Least;

@@ -248,12 +248,28 @@ fn a_time_may_wrap_inside_a_datagram() {
         Datagram { at: n * MS, channel: 0, sender: 0, data }
     });
     let sent = Vec::from_iter(sent);
-    for options in ["512", "512,ordered=true,overlap=9"] {
+    for options in ["512", "1000", "1023,overlap=100", "512,ordered=true,overlap=9"] {
         let outcome = play(&[&format!("hits:size=2,time=u16be@0,slice={options}")], &sent);
         let slices = outcome.records.iter().map(slice_of);
         let got = slices.flat_map(|own| own.hits_in(own.span())).map(|hit| hit.time as u16);
         assert_same(&Vec::from_iter(got), &times);
         assert_eq!((outcome.counter("restarts"), outcome.dropped()), (0, vec![]));
+    }
+}
+
+#[test]
+fn a_return_to_zero_during_a_silence_is_a_restart() {
+    for (silence, restarts) in [(MS, 0), (10_000 * MS, 1)] {
+        let sent = [(0, 50_000_u16), (MS, 51_000), (silence + MS, 3), (silence + 2 * MS, 2000)];
+        let sent = sent.map(|(at, time)| Datagram {
+            at,
+            channel: 0,
+            sender: 0,
+            data: time.to_be_bytes().into(),
+        });
+        let outcome = play(&["hits:size=2,time=u16be@0,slice=1000,overlap=10"], &sent);
+        assert_eq!((outcome.records.len(), outcome.counter("restarts")), (4, restarts));
+        assert_eq!(outcome.records[2].starts_run, restarts > 0);
     }
 }
 
@@ -269,7 +285,7 @@ fn count_keep_and_stream_pick_the_hits_and_the_rest_is_counted() {
         &[4],
     ];
     let sent = sent.map(|data| Datagram { at: 0, channel: 0, sender: 0, data: data.into() });
-    let spec = "hits:skip=2,size=2,time=u8@1,slice=100,keep=u8@0==1,stream=u8@0";
+    let spec = "hits:skip=2,size=2,time=u8@1,slice=64,keep=u8@0==1,stream=u8@0";
     let outcome = play(&[&format!("{spec},count=u8@1")], &sent);
     let [slice] = Vec::from_iter(outcome.records.iter().map(slice_of))[..] else { panic!() };
     assert_eq!(slice.data(), [1, 10, 1, 20, 1, 30, 1, 30]);
@@ -292,7 +308,7 @@ fn bad_options_are_refused() {
         ("size=4,time=u32le@1,slice=9", "cannot read `time` in a hit of 4 bytes"),
         ("size=4,time=u8@0,keep=u8@4,slice=9", "cannot read `keep`"),
         ("size=4,time=u8@0,slice=9,overlap=10", "overlap"),
-        ("size=4,time=u8@0,slice=9,wrap=100", "wraps at 100"),
+        ("size=4,time=u8@0,slice=9,wrap=35", "wraps at 35"),
         ("size=4,time=u8@0,slice=9,memory=64k", "has no room"),
     ] {
         let said = refusal(&format!("hits:{options}"));
