@@ -185,7 +185,8 @@ fn an_application_that_fails_gets_a_clear_error_and_leaves_nothing_behind() {
             ("nanet-bench spend 100000000", "taken and released no buffer for 2s"),
             ("nanet-emu recv --out - | head -c 1; kill -ABRT $$", "SIGABRT"),
         ] {
-            let (desk, script) = (Desk::new(), format!("sleep 100 & echo $! >pid; {script}"));
+            let (desk, script) =
+                (Desk::new(), format!("setsid sleep 100 & echo $! >pid; {script}"));
             desk.fails(&format!("{mode} --patience 2s --rate 2k -- sh -c '{script}'"), cause);
             desk.assert_nothing_is_left();
             assert!(!desk.0.path().join("bench-app.html").exists());

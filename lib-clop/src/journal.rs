@@ -24,8 +24,17 @@ pub const VARIABLE: &str = "NANET_JOURNAL";
 /// More nanoseconds than a reading of `schedstat` takes.
 const PROMPT: u64 = 10_000;
 
-static JOURNAL: LazyLock<Option<File>> =
-    LazyLock::new(|| File::options().append(true).open(env::var_os(VARIABLE)?).ok());
+static JOURNAL: LazyLock<Option<File>> = LazyLock::new(|| {
+    let path = env::var_os(VARIABLE).filter(|_| !has_more_privilege_than_its_caller())?;
+    File::options().append(true).open(path).ok()
+});
+
+/// By a set-id bit or `setcap`. Such a program must not write where its environment says.
+#[allow(unsafe_code)]
+fn has_more_privilege_than_its_caller() -> bool {
+    // SAFETY: it only reads the auxiliary vector, which never changes.
+    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
+}
 
 /// What a thread did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes, TryFromBytes, Immutable)]

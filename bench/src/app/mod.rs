@@ -145,7 +145,11 @@ impl Options {
             self.trial <= self.duration,
             "a trial would be longer than the whole run\nhelp: raise --duration"
         );
-        if let Some(&Figure { model, budget_us, .. }) = baseline {
+        if let Some(&Figure { model, budget_us, highest_rate, .. }) = baseline {
+            ensure!(
+                highest_rate > 0.0,
+                "the baseline kept up at no rate, so nothing could be slower\nhelp: make it again with a longer --budget"
+            );
             ensure!(
                 (model, budget_us) == (self.model, self.budget_us()),
                 "the baseline was measured in another way\nhelp: give --budget {}, and {} --model",

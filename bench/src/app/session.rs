@@ -57,6 +57,8 @@ impl<'a> Session<'a> {
         let journal = File::from(memfd_create("journal", MemfdFlags::CLOEXEC)?);
         let stderr = tempfile::tempfile()?;
         let (program, arguments) = application.command.split_first().context("no command")?;
+        // So that what the application starts and leaves behind becomes a child of this process.
+        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let child = (Command::new(program).args(arguments).process_group(0))
             .envs(config.device.iter().map(|device| (clop_abi::device::VARIABLE, device)))
             .env(journal::VARIABLE, path_of(&journal))
@@ -170,7 +172,22 @@ impl Drop for Session<'_> {
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         // It may have left its group.
         let _ = self.child.kill().and_then(|()| self.child.wait());
+        while let Some(orphan) = first_child() {
+            let killed = rustix::process::kill_process(orphan, Signal::KILL);
+            let reap =
+                |()| rustix::process::waitpid(Some(orphan), rustix::process::WaitOptions::empty());
+            if killed.and_then(reap).is_err() {
+                break;
+            }
+        }
     }
+}
+
+/// Orphans are given to the main thread.
+fn first_child() -> Option<Pid> {
+    let list =
+        std::fs::read_to_string(format!("/proc/self/task/{}/children", process::id())).ok()?;
+    Pid::from_raw(list.split_whitespace().next()?.parse().ok()?)
 }
 
 fn has_released_all(ledger: &Ledger) -> bool {

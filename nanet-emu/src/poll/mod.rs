@@ -16,7 +16,9 @@ mod wait_set;
 pub use self::data_path::DataPath;
 pub use self::handle::{PollHandle, check_cpu};
 pub use self::live::Live;
-pub use self::replay::{Obstacle, Replay, TAKER_WAIT};
+#[cfg(feature = "cli")]
+pub use self::replay::TAKER_WAIT;
+pub use self::replay::{Obstacle, Replay};
 pub use self::script::{Script, Step};
 pub use self::thread::{PollThread, Source};
 pub use self::transmit::{SendQueue, Transmit};

@@ -9,7 +9,7 @@ use log::warn;
 use nanet_engine::counters::Channel;
 use nanet_engine::units::show_size;
 
-pub use self::queue::{RECEIVE_BUFFER, SMALL_BUFFER, SocketQueue};
+pub use self::queue::{RECEIVE_BUFFER, SocketQueue};
 use super::parts::{OpenLink, Parts};
 use super::queue::Queue;
 use crate::config::{Config, Spec};

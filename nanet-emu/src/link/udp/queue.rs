@@ -24,8 +24,6 @@ use crate::link::queue::Queue;
 
 /// The socket buffer to ask for. The kernel's default holds only five 16 kB datagrams.
 pub const RECEIVE_BUFFER: usize = 32 << 20;
-/// A socket buffer below this is worth a warning from `doctor`.
-pub const SMALL_BUFFER: usize = 2 << 20;
 /// The time between two reads of an empty side socket, while the thread is awake. Each is a system
 /// call, which the fast path should not pay for in every iteration.
 const SIDE_SOCKET_INTERVAL_NS: u64 = 200_000;
@@ -81,6 +79,7 @@ impl SocketQueue {
     /// Reserves a port of an xdp channel, joins its groups, and gets what XDP passes on:
     /// fragments that are out of order, and traffic on a queue that has no AF_XDP socket. If it is
     /// promiscuous, it also gets the groups that others have joined.
+    #[cfg_attr(not(feature = "xdp"), expect(dead_code, reason = "only an xdp channel has one"))]
     pub fn beside_xdp(
         channel: u16,
         interface: &Interface,

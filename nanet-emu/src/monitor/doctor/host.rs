@@ -9,10 +9,13 @@ use rustix::thread::CapabilitySet;
 use super::Finding;
 use super::kernel::Kernel;
 use crate::error::Result;
-use crate::link::udp::{RECEIVE_BUFFER, SMALL_BUFFER};
+use crate::link::udp::RECEIVE_BUFFER;
 use crate::link::xdp::memory;
 use crate::link::xdp::mode::{Mode, shell_word};
 use crate::link::xdp::nic::Nic;
+
+/// A socket buffer below this is worth a warning.
+const SMALL_BUFFER: usize = 2 << 20;
 
 const NEWER_KERNEL: &str =
     "sudo apt-get update && sudo apt-get full-upgrade  # or a newer release; then reboot";
