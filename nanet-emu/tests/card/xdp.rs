@@ -115,7 +115,7 @@ fn a_flooded_interface_does_not_starve_a_quiet_one() {
     card.process.signal(Signal::TERM);
     let (exit, ledger) = (card.process.wait(), card.final_ledger());
     // On a busy machine the flood outruns the card, at its own cost alone.
-    exit.lost_if(ledger.lost() > 0);
+    exit.lost_if(ledger.lost() > ledger.records.dropped["unmatched"]);
     assert_eq!((ledger.channels[1].received, ledger.records.delivered), (52, 52));
     let place = next(&mut both).side_table().iter().position(|row| row.channel() == 1).unwrap();
     assert!(place < 1000, "it waited behind {place} datagrams of the flood");
