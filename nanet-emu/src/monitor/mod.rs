@@ -1,6 +1,6 @@
 //! Tells the operator how the card and its host are doing. None of this runs on a poll thread.
 
-#[cfg(feature = "xdp")]
+#[cfg(all(feature = "cli", feature = "xdp"))]
 pub mod doctor;
 mod ledger;
 pub mod metrics;
