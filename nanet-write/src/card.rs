@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::Result;
 use clop::{Device, Format, Kind};
-use nanet_engine::counters::{Ledger, Link, Stage};
+use nanet_engine::counters::{Ledger, Stage};
 use serde_json::{Value, json};
 
 use crate::hits::{self, Field, HitColumn};
@@ -65,15 +65,10 @@ impl Card {
         &self.formats[self.table(channel)]
     }
 
-    /// Whether its clock is the host's. Otherwise it is a capture's, or a test's.
-    pub fn is_live(&self) -> bool {
-        self.ledger.channels.iter().any(|channel| channel.link != Link::Pcap)
-    }
-
     /// What to add to its times for nanoseconds since 1970. A live card counts from the boot.
     pub fn epoch(&self) -> u64 {
         let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-        if self.is_live() { (now.as_nanos() as u64).saturating_sub(clop::now()) } else { 0 }
+        if self.device.is_live() { (now.as_nanos() as u64).saturating_sub(clop::now()) } else { 0 }
     }
 
     /// Its channels and stages, as a configuration file. A JSON string or list is TOML too.

@@ -59,7 +59,8 @@ impl Watch<'_, '_> {
             let is_idle = buffers > 0 && self.idle_exit.is_some_and(|idle| is_quiet(busy_at, idle));
             let is_stopped = self.is_signalled.load(Relaxed) && {
                 let at = *signalled_at.get_or_insert(now);
-                let goes_on = self.card.is_live() && last_arrival > at + nanoseconds(SIGNAL_GRACE);
+                let goes_on =
+                    self.card.device.is_live() && last_arrival > at + nanoseconds(SIGNAL_GRACE);
                 goes_on || is_quiet(at.max(busy_at), SIGNAL_GRACE) || has_passed(at, LONGEST_STOP)
             };
             self.is_leaving.fetch_or(is_idle || is_stopped, Relaxed);
