@@ -6,10 +6,13 @@ use nanet_engine::field::{Expression, Field};
 use nanet_engine::units;
 use nanet_sys::error::{Error, Result};
 
+/// A value is wild if it is more than this many usual steps from those on both sides of it.
+const WILD_STEPS: u64 = 64;
+
 /// `FIELD[,every=BYTES][,by=source|all]`.
 #[derive(Clone, Debug)]
 pub struct Advance {
-    pub(super) text: String,
+    pub text: String,
     field: Field,
     /// The field comes again at this distance, up to the payload's end.
     every: Option<usize>,
@@ -69,23 +72,42 @@ impl Advance {
         }
     }
 
+    /// The shorter way from one value to another, as the field wraps.
+    fn step(&self, from: u64, to: u64) -> i64 {
+        let unused = 64 - self.field.bits;
+        (to.wrapping_sub(from) << unused).cast_signed() >> unused
+    }
+
+    /// One source's `values`, but for any lone wild one, which would stretch their range.
+    fn without_wild(&self, values: &[u64]) -> impl Iterator<Item = u64> {
+        let distance = |&[from, to]: &[u64; 2]| self.step(from, to).unsigned_abs();
+        let mut steps = Vec::from_iter(values.array_windows().map(distance));
+        steps.sort_unstable();
+        let usual = steps.get(steps.len().saturating_sub(1) / 2).map_or(1, |&step| step.max(1));
+        let is_tame = move |&at: &usize| {
+            let around = &values[at.saturating_sub(1)..values.len().min(at + 2)];
+            let nearest = around.array_windows().map(distance).min();
+            nearest.is_none_or(|step| step <= usual.saturating_mul(WILD_STEPS))
+        };
+        (0..values.len()).filter(is_tame).map(|at| values[at])
+    }
+
     /// What one pass adds, for each of the `sources`. `None` if no payload has the field.
     pub(super) fn per_pass<'a>(
         &self,
         sources: usize,
         payloads: impl Iterator<Item = (usize, &'a [u8])>,
     ) -> Option<Vec<u64>> {
-        // Each value is unwrapped to lie nearest to its source's last, or else to the very first.
-        let unused = 64 - self.field.bits;
-        let nearest = |value: u64, to: i128| {
-            to + i128::from((value.wrapping_sub(to as u64) << unused).cast_signed() >> unused)
-        };
-        let (mut courses, mut first) = (vec![Course::default(); sources], None);
+        let mut values = vec![Vec::new(); sources];
         for (source, payload) in payloads {
-            for value in self.places(payload.len()).map(|place| self.read(payload, place)) {
-                let first = *first.get_or_insert(i128::from(value));
-                let course = &mut courses[source];
-                course.add(nearest(value, course.latest.unwrap_or(first)));
+            values[source].extend(self.places(payload.len()).map(|at| self.read(payload, at)));
+        }
+        // Each value is unwrapped to lie nearest to its source's last, or else to the very first.
+        let (mut courses, mut first) = (vec![Course::default(); sources], None);
+        for (course, values) in courses.iter_mut().zip(&values) {
+            for value in self.without_wild(values) {
+                let to = course.latest.unwrap_or(*first.get_or_insert(i128::from(value)));
+                course.add(to + i128::from(self.step(to as u64, value)));
             }
         }
         first?;
@@ -165,6 +187,21 @@ mod tests {
             assert_eq!(per_pass(advance, sources).unwrap(), expected, "{advance}: {sources:?}");
         }
         assert_eq!(per_pass("u16le@0", &[&[0, 1]]), None);
+    }
+
+    #[test]
+    fn a_wild_value_anywhere_leaves_the_others_running_on() {
+        for (step, place) in
+            [1, 1000].into_iter().flat_map(|step| [(step, 0), (step, 40), (step, 100)])
+        {
+            for wild in [500_000, 1 << 31, 0xdead_beef_u32] {
+                let mut values = Vec::from_iter((0..100).map(|at| u32::to_be_bytes(at * step)));
+                values.insert(place, wild.to_be_bytes());
+                let advance: Advance = "u32be@0".parse().unwrap();
+                let amounts = advance.per_pass(1, values.iter().map(|value| (0, &value[..])));
+                assert_eq!(amounts.unwrap(), [u64::from(100 * step)], "{wild} at {place}");
+            }
+        }
     }
 
     #[test]

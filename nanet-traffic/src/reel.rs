@@ -109,7 +109,12 @@ impl Reel {
             advance.add(payload, amounts[kept.source].wrapping_mul(pass));
         }
         let (from, to) = self.sources[kept.source];
-        let time = kept.time.saturating_add(self.period.saturating_mul(pass));
-        (Envelope { time, from, to }, kept.source)
+        (Envelope { time: self.time(index), from, to }, kept.source)
+    }
+
+    /// When that datagram is due.
+    pub fn time(&self, index: u64) -> u64 {
+        let first_time = self.datagrams[(index % self.count()) as usize].time;
+        first_time.saturating_add(self.period.saturating_mul(index / self.count()))
     }
 }
