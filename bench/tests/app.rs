@@ -8,6 +8,7 @@ use std::process::{Command, Output};
 
 use nanet_testbed::process::Process;
 use nanet_testbed::wait;
+use nanet_traffic::saved;
 use rustix::process::Signal;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -44,7 +45,7 @@ impl Desk {
     fn fails(&self, arguments: &str, cause: &str) {
         let output = self.shell(&format!("nanet-bench app {arguments}")).output().unwrap();
         let said = String::from_utf8_lossy(&output.stderr);
-        let is_clear = said.contains(cause) && said.contains("help:");
+        let is_clear = said.contains(cause) && said.contains("help:") && said.len() < 9000;
         assert!(output.status.code() == Some(1) && is_clear, "{arguments}: {said}");
     }
 
@@ -73,15 +74,23 @@ fn outcomes(report: &Value) -> Value {
 #[test]
 fn the_model_finds_the_limit_of_a_known_cost_and_a_baseline_notices_a_slowdown() {
     let (desk, options) = (Desk::new(), "--model --budget 20ms --trial 100ms");
-    let report = desk.report(&format!("{options} -- nanet-bench spend 200"));
+    let mut report = desk.report(&format!("{options} -- nanet-bench spend 200"));
     assert_near(&report["highest_rate"], 5000.0);
     assert_near(&report["loss_begins"], 5000.0);
+    report["host"]["cpu"] = "Z80".into();
     fs::write(desk.0.path().join("old"), report.to_string()).unwrap();
 
-    desk.report(&format!("{options} --baseline old -- nanet-bench spend 190"));
+    let same = desk.report(&format!("{options} --baseline old -- nanet-bench spend 190"));
+    assert!(same["notes"][0].as_str().unwrap().contains("Z80"), "{same}");
     let slower = format!("{options} --baseline old --json new -- nanet-bench spend 400");
     desk.fails(&slower, "the highest rate has fallen");
     assert_near(&desk.read("new").parse::<Value>().unwrap()["highest_rate"], 2500.0);
+    for other in ["--size 100", "--format jungfrau", "--stage strip:bytes=1", "--profile nanet-1"] {
+        desk.fails(
+            &format!("{options} --baseline old {other} -- true"),
+            "then: --size 1024 --flows 1\n",
+        );
+    }
     desk.fails("--baseline old -- true", "give --budget 20ms, and add --model");
     desk.fails("--baseline bench-app.html -- true", "cannot read the baseline");
 }
@@ -147,6 +156,26 @@ fn a_looped_capture_runs_on_through_a_stage_and_reaches_its_channel() {
 }
 
 #[test]
+fn the_pauses_between_spills_count_however_long_the_trial_is() {
+    let desk = Desk::new();
+    // A lull, and then two spills of 20 ms. The mean rate is 1,055 a second, and theirs is 10,000.
+    let spill = |start: u64| (0..200).map(move |at| start + 100_000 * at);
+    let times =
+        (0..22).map(|at| at * 5_000_000).chain(spill(180_000_000)).chain(spill(380_000_000));
+    let datagrams = times.map(|time| (time, 0, vec![0; 64]));
+    let (path, stop) = (desk.0.path().join("run"), Default::default());
+    saved::save(&path, Default::default(), saved::CARD, datagrams, &stop).unwrap();
+    // The application takes 5,000 a second, as the spills have at a mean of 527.
+    for trial in ["100ms", "400ms", "2s"] {
+        let options =
+            format!("--model --capture run --budget 8ms --trial {trial} --rate 400 --rate 900");
+        let report = desk.report(&format!("{options} -- nanet-bench spend 200"));
+        assert_eq!(outcomes(&report), Value::from(["in_time", "late"]), "{trial}");
+        assert_near(&report["trials"][1]["load"], 0.18);
+    }
+}
+
+#[test]
 fn a_detectors_frames_run_on_and_wait_in_the_stage_for_their_last_datagram() {
     let recipe = concat!(env!("CARGO_MANIFEST_DIR"), "/../recipes/jungfrau.toml");
     let options =
@@ -179,7 +208,12 @@ fn a_trigger_has_answers_and_a_trace_and_its_command_stays_text() {
 fn an_application_that_fails_gets_a_clear_error_and_leaves_nothing_behind() {
     for mode in ["--model", "--budget 1ms"] {
         for (script, cause) in [
-            ("echo oops >&2; exit 7", "exit status: 7\n  | oops"),
+            (
+                "echo oops >&2; exit 7",
+                "at 2k datagrams a second: the application has failed, with exit status: 7\n  | oops",
+            ),
+            // The limit would end it, if all that it says went into a file.
+            ("ulimit -f 99; seq 999999 >&2; exit 7", "  | 999999\nhelp:"),
             ("true", "has ended, and registered no CLOP"),
             ("wait", "registered no CLOP and waited on it for 2s"),
             ("nanet-bench spend 100000000", "taken and released no buffer for 2s"),

@@ -37,7 +37,7 @@ pub fn page(report: &Report) -> Result<String> {
         writeln!(page, "<tr><th>{name}<td>{}", escape(&text))?;
     }
     writeln!(page, "</table>")?;
-    for note in report.notes.iter().chain([&report.host.to_string()]) {
+    for note in report.notes.iter().chain([&report.figure.host.to_string()]) {
         writeln!(page, "<p>{}", escape(note))?;
     }
     writeln!(

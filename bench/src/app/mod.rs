@@ -23,8 +23,8 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, ensure};
-use nanet_emu::config::{Config, Profile, StageSpec, file_and_interface};
+use anyhow::{Context, Result, ensure};
+use nanet_emu::config::{Chain, Config, Profile, StageSpec, file_and_interface};
 use nanet_engine::units;
 use nanet_output::{Claim, Policy, is_dash, protect};
 use nanet_sys::syscall::is_ignored;
@@ -36,6 +36,7 @@ use self::search::{RATES, Search, highest, is_in_time};
 use self::session::Application;
 pub use self::spend::{Spend, spend};
 use self::trial::Trial;
+use crate::report::Host;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -169,6 +170,17 @@ fn measure(options: &Options, baseline: Option<&Figure>) -> Result<Report> {
     }
     let end = Instant::now() + options.duration;
     let traffic = options.source.open(&config, options.trial)?;
+    let (description, host) = (describe(&traffic.description, &config), Host::here());
+    let mut notes = traffic.notes.clone();
+    if let Some(Figure { traffic: old, host: old_host, .. }) = baseline {
+        ensure!(
+            *old == description,
+            "the baseline had other traffic or stages\n  then: {old}\n  now:  {description}\nhelp: give the same, or make a new baseline"
+        );
+        if (&old_host.cpu, old_host.cores) != (&host.cpu, host.cores) {
+            notes.push(format!("The baseline is from another kind of machine: {old_host}."));
+        }
+    }
     let stop = Arc::new(AtomicBool::new(false));
     for signal in [SIGINT, SIGTERM].into_iter().chain((!is_ignored(SIGHUP)).then_some(SIGHUP)) {
         signal_hook::flag::register(signal, Arc::clone(&stop))?;
@@ -178,8 +190,9 @@ fn measure(options: &Options, baseline: Option<&Figure>) -> Result<Report> {
     let application = Application { command, patience, deadline, stop: &stop };
     let rig = Rig { application, traffic: &traffic, config, is_model: model, budget, length };
 
-    let mut search = Search::new(|rate| {
-        (Instant::now() < end).then(|| rig.trial(rate).inspect(show_progress)).transpose()
+    let mut search = Search::new(|offered| {
+        let trial = (Instant::now() < end).then(|| rig.trial(offered).inspect(show_progress));
+        trial.transpose().with_context(|| format!("at {} datagrams a second", rate(offered)))
     });
     // The baseline's rate goes first, so that a search which runs out of time cannot fail it.
     let least = baseline.map(|old| old.least(None)).filter(|rate| RATES.contains(rate));
@@ -193,14 +206,26 @@ fn measure(options: &Options, baseline: Option<&Figure>) -> Result<Report> {
     let Search { trials, is_out_of_time, .. } = search;
     ensure!(!trials.is_empty(), "there was no time for a trial\nhelp: raise --duration");
 
-    let mut notes = traffic.notes.clone();
     if is_out_of_time {
         notes.push("The time ran out, so the limits are rough: raise --duration.".into());
     }
     let highest_rate = highest(&trials, is_in_time).map_or(0.0, |at| trials[at].rate);
-    let figure = Figure { model, budget_us: options.budget_us(), highest_rate, noise };
+    let budget_us = options.budget_us();
+    let figure = Figure { host, traffic: description, model, budget_us, highest_rate, noise };
     let command = command.iter().map(|word| word.to_string_lossy().into()).collect();
     Ok(Report::new(command, figure, trials, notes))
+}
+
+/// The `traffic`, with all that the card does to it.
+fn describe(traffic: &str, Config { stages, chains, faults, profile, .. }: &Config) -> String {
+    let stages = stages.iter().map(|stage| format!("stage {}", stage.text));
+    let chains = chains.iter().flat_map(|Chain { channels, stages }| {
+        stages.iter().map(move |stage| format!("stage {} on {channels:?}", stage.text))
+    });
+    let others = faults.iter().map(|own| format!("{own:?}"));
+    let others = others.chain(profile.map(|own| format!("profile {own:?}")));
+    Vec::from_iter([traffic.into()].into_iter().chain(stages).chain(chains).chain(others))
+        .join("; ")
 }
 
 fn show_progress(trial: &Trial) {

@@ -20,6 +20,9 @@ const ALLOWED: (f64, f64) = (0.1, 0.3);
 /// What a later run compares itself with.
 #[derive(Serialize, Deserialize)]
 pub struct Figure {
+    pub host: Host,
+    /// What was offered, and what the card did with it.
+    pub traffic: String,
     pub model: bool,
     pub budget_us: f64,
     /// Datagrams a second, or 0 if no rate was in time.
@@ -46,7 +49,6 @@ impl Figure {
 #[derive(Serialize)]
 pub struct Report {
     pub command: Vec<String>,
-    pub host: Host,
     #[serde(flatten)]
     pub figure: Figure,
     /// What became of the next rate above the highest.
@@ -68,8 +70,7 @@ impl Report {
         let limit = above(is_in_time).map(|trial| trial.outcome);
         let losing = above(Outcome::keeps_up).filter(|trial| trial.outcome != Outcome::Sender);
         let loss_begins = losing.map(|trial| trial.rate);
-        let mut report =
-            Self { command, host: Host::here(), figure, limit, loss_begins, notes, trials };
+        let mut report = Self { command, figure, limit, loss_begins, notes, trials };
         let own = report.own_notes();
         report.notes.extend(own);
         report

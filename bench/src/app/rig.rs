@@ -22,10 +22,9 @@ use nanet_traffic::sockets::{OrdinarySockets, Sockets};
 use super::model;
 use super::session::{Application, Session};
 use super::timeline::{Passage, Timeline};
-use super::traffic::{Datagram, Traffic};
+use super::traffic::{Datagram, Stretch, Traffic};
 use super::trial::{Outcome, Times, Trial};
 
-const FEWEST_DATAGRAMS: u64 = 20;
 /// A replay is written to a file first. It has at most this for each second of `--trial`.
 const REPLAY_BYTES: f64 = (256 << 20) as f64;
 const REPLAY_DATAGRAMS: f64 = 500e3;
@@ -59,14 +58,12 @@ struct Run {
 impl Rig<'_> {
     pub fn trial(&self, rate: f64) -> Result<Trial> {
         let most = REPLAY_DATAGRAMS.min(REPLAY_BYTES / self.traffic.size().max(1) as f64);
-        let wanted = self.length.as_secs_f64() * if self.is_model { rate.min(most) } else { rate };
-        let count = (wanted as u64).max(FEWEST_DATAGRAMS).min(self.traffic.most);
-        let warm_up = count.div_ceil(10);
-        let count = count.min(self.traffic.most - warm_up);
+        let seconds = self.length.as_secs_f64();
+        let most = if self.is_model { (seconds * most) as u64 } else { u64::MAX };
+        let [warm_up, counted] = self.traffic.stretches(rate, seconds, most);
         let folder = tempfile::tempdir()?;
         let run = if self.is_model { Self::replay } else { Self::live };
-        let run = run(self, folder.path(), rate, warm_up, count)?;
-        self.judge(&run, rate, count as f64 / rate)
+        self.judge(&run(self, folder.path(), &warm_up, &counted)?, rate, &counted)
     }
 
     fn card(&self, folder: &Path, channels: impl Iterator<Item = Spec>) -> Config {
@@ -88,27 +85,17 @@ impl Rig<'_> {
         self.config.channels.len().max(1)
     }
 
-    fn replay(&self, folder: &Path, rate: f64, warm_up: u64, count: u64) -> Result<Run> {
+    fn replay(&self, folder: &Path, warm_up: &Stretch, counted: &Stretch) -> Result<Run> {
         let path = folder.join("trial.pcapng");
         let mut file = CaptureWriter::claim(&path, Policy::new(true), self.channels(), None)?;
-        let start = (warm_up as f64 * 1e9 / rate) as u64 + REPLAY_PAUSE;
-        for (indices, start) in [(0..warm_up, 0), (warm_up..warm_up + count, start)] {
-            self.traffic.play(
-                indices,
-                rate,
-                |Datagram { envelope, channel, payload, .. }| {
-                    let Envelope { time, from, to } = envelope;
-                    file.write_on(
-                        channel.into(),
-                        start + time,
-                        from.into(),
-                        to,
-                        payload,
-                        Checksum::Absent,
-                    )?;
-                    Ok(!self.application.stop.load(Ordering::Relaxed))
-                },
-            )?;
+        let start = (warm_up.seconds * 1e9) as u64 + REPLAY_PAUSE;
+        for (stretch, start) in [(warm_up, 0), (counted, start)] {
+            self.traffic.play(stretch, |Datagram { envelope, channel, payload, .. }| {
+                let Envelope { time, from, to } = envelope;
+                let (channel, time) = (channel.into(), start + time);
+                file.write_on(channel, time, from.into(), to, payload, Checksum::Absent)?;
+                Ok(!self.application.stop.load(Ordering::Relaxed))
+            })?;
         }
         file.finish()?;
         let spec = |only| Spec::Pcap { file: path.clone(), only: Some(only as u32), ports: vec![] };
@@ -117,7 +104,7 @@ impl Rig<'_> {
         Ok(Run { journal, ledgers: [Ledger::default(), ledger], start, is_sender_late: false })
     }
 
-    fn live(&self, folder: &Path, rate: f64, warm_up: u64, count: u64) -> Result<Run> {
+    fn live(&self, folder: &Path, warm_up: &Stretch, counted: &Stretch) -> Result<Run> {
         let free = (0..self.channels()).map(|_| UdpSocket::bind((Ipv4Addr::LOCALHOST, 0)));
         let free = free.collect::<Result<Vec<_>, _>>()?.into_iter().map(|own| own.local_addr());
         let addresses = free.collect::<Result<Vec<SocketAddr>, _>>()?;
@@ -125,12 +112,12 @@ impl Rig<'_> {
         let mut session = Session::start(&self.application, &config)?;
 
         let mut sockets = Sockets::Ordinary(OrdinarySockets::prepare());
-        // Says whether it has given up, for being late.
-        let mut send = |first: u64, count: u64, slack: f64| {
+        // Returns how many it has sent, before it gave up for being late.
+        let mut send = |stretch: &Stretch, slack: f64| {
             let mut playback =
                 Playback::new(None, Pace::Scaled(1.0), &mut sockets, self.application.stop);
-            let (start, allowed) = (Instant::now(), slack * count as f64 / rate + 0.002);
-            self.traffic.play(first..first + count, rate, |own| {
+            let (start, allowed) = (Instant::now(), slack * stretch.seconds + 0.002);
+            self.traffic.play(stretch, |own| {
                 // A socket for each source, as a channel's several ports have become one.
                 let from = Sender::from_parts((own.source as u128).to_be_bytes(), 0);
                 let envelope =
@@ -140,16 +127,20 @@ impl Rig<'_> {
             })?;
             anyhow::Ok(playback.finish().sent)
         };
-        // The warm-up has the time of the whole trial, so that a slow sender leaves no gap after it.
-        let warm_up = send(0, warm_up, 10.0)?;
-        let before = session.settle(warm_up)?;
+        // The warm-up has the time of the whole trial. If even that is too short, no gap follows it.
+        let warmed = send(warm_up, 10.0)?;
+        let before = session.settle(warmed)?;
         let start = clop::now();
-        let is_sender_late = send(warm_up, count, SENDER_SLACK)? < count;
+        let (first, count) = (warm_up.indices.start + warmed, counted.count());
+        let counted = Stretch { indices: first..first + count, ..*counted };
+        let is_sender_late = send(&counted, SENDER_SLACK)? < count;
         let (after, journal) = session.finish(true)?;
         Ok(Run { journal, ledgers: [before, after], start, is_sender_late })
     }
 
-    fn judge(&self, run: &Run, rate: f64, seconds: f64) -> Result<Trial> {
+    fn judge(&self, run: &Run, rate: f64, counted: &Stretch) -> Result<Trial> {
+        // The load is that of the long run, in which these datagrams have their share of the pauses.
+        let seconds = counted.count() as f64 / rate;
         let [before, ledger] = &run.ledgers;
         let entries = clop::journal::entries(&run.journal);
         let has_stages = ledger.stages.iter().any(|stage| stage.name != "pass");
@@ -177,8 +168,8 @@ impl Rig<'_> {
 
         // What closes after the last datagram has waited for data that never came.
         let (workers, mut passages) = (timeline.workers(), timeline.passages);
-        let closed =
-            passages.partition_point(|own| own.closed <= run.start + (seconds * 1e9) as u64);
+        let end = run.start + (counted.seconds * 1e9) as u64;
+        let closed = passages.partition_point(|own| own.closed <= end);
         passages.truncate(if closed > 0 { closed } else { usize::MAX });
         let latency = Times::of(passages.iter().map(Passage::latency)).unwrap_or_default();
         let load = busiest as f64 / 1e9 / seconds;
@@ -194,10 +185,7 @@ impl Rig<'_> {
         Ok(Trial {
             rate,
             records_per_second: offered as f64 / seconds,
-            outcome: faults
-                .into_iter()
-                .find(|fault| fault.0)
-                .map_or(Outcome::InTime, |fault| fault.1),
+            outcome: faults.iter().find(|fault| fault.0).map_or(Outcome::InTime, |fault| fault.1),
             lost: overflow + by_profile + by_card,
             workers,
             load,

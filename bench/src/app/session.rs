@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::{self, File};
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{self, PipeReader, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{self, Child, Command, Stdio};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -24,7 +25,7 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 const LINGER: Duration = Duration::from_secs(2);
 /// Enough for the longest that a stage holds its first records by default.
 const LONGEST_SETTLING: Duration = Duration::from_millis(1500);
-const SHOWN_BYTES: u64 = 2000;
+const SHOWN_BYTES: usize = 2000;
 const REGISTER: &str = "it must open the default device, keep NANET_DEVICE and NANET_JOURNAL in \
     its environment, and use this release's clop library. If it starts slowly, raise --patience";
 const READ_ON: &str = "it must take and release buffers until its stream ends";
@@ -45,7 +46,8 @@ pub struct Session<'a> {
     card: Card,
     child: Child,
     journal: File,
-    stderr: File,
+    /// Gets the end of its stderr, once all its processes have gone.
+    last_words: Receiver<Vec<u8>>,
 }
 
 impl<'a> Session<'a> {
@@ -55,7 +57,8 @@ impl<'a> Session<'a> {
         let serve = || OpenCard::open(config, &Catalog::default(), None)?.serve();
         let card = thread::scope(|scope| nanet_sys::thread::join(scope.spawn(serve)))?;
         let journal = File::from(memfd_create("journal", MemfdFlags::CLOEXEC)?);
-        let stderr = tempfile::tempfile()?;
+        let ((pipe, stderr), (sender, last_words)) = (io::pipe()?, mpsc::channel());
+        thread::Builder::new().spawn(move || sender.send(tail(pipe)))?;
         let (program, arguments) = application.command.split_first().context("no command")?;
         // So that what the application starts and leaves behind becomes a child of this process.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
@@ -64,12 +67,12 @@ impl<'a> Session<'a> {
             .env(journal::VARIABLE, path_of(&journal))
             .stdin(Stdio::null())
             .stdout(Stdio::null())
-            .stderr(stderr.try_clone()?)
+            .stderr(stderr)
             .spawn()
             .map_err(|cause| {
                 anyhow!("cannot run {}: {cause}\nhelp: give its path", program.display())
             })?;
-        let mut session = Self { application, card, child, journal, stderr };
+        let mut session = Self { application, card, child, journal, last_words };
         // A replay may be over before the first look.
         let has_started = |own: &Self, _| {
             Ok(own.journal.metadata()?.len() > 0 && (own.card.is_in_use() || own.card.is_over()))
@@ -154,21 +157,16 @@ impl<'a> Session<'a> {
         }
     }
 
-    /// An error that ends with the last that the application has said.
-    fn failure(&self, what: &str, help: &str) -> Error {
-        let mut said = Vec::new();
-        let _ = File::open(path_of(&self.stderr)).and_then(|mut file| {
-            file.seek(SeekFrom::Start(file.metadata()?.len().saturating_sub(SHOWN_BYTES)))?;
-            file.take(SHOWN_BYTES).read_to_end(&mut said)
-        });
+    /// Ends the application. The error has the last that it has said.
+    fn failure(&mut self, what: &str, help: &str) -> Error {
+        self.kill();
+        let said = self.last_words.recv_timeout(LINGER).unwrap_or_default();
         let said = String::from_utf8_lossy(&said);
         let said = String::from_iter(said.lines().map(|line| format!("\n  | {line}")));
         anyhow!("the application {what}{said}\nhelp: {help}")
     }
-}
 
-impl Drop for Session<'_> {
-    fn drop(&mut self) {
+    fn kill(&mut self) {
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         // It may have left its group.
         let _ = self.child.kill().and_then(|()| self.child.wait());
@@ -181,6 +179,21 @@ impl Drop for Session<'_> {
             }
         }
     }
+}
+
+impl Drop for Session<'_> {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+/// Reads to the end, and keeps only the last bytes.
+fn tail(mut pipe: PipeReader) -> Vec<u8> {
+    let mut said = Vec::new();
+    while let Ok(1..) = (&mut pipe).take(1 << 16).read_to_end(&mut said) {
+        said.drain(..said.len().saturating_sub(SHOWN_BYTES));
+    }
+    said
 }
 
 /// Orphans are given to the main thread.

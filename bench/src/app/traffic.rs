@@ -1,5 +1,6 @@
 //! The datagrams of the trials: a capture's, or those that `gen` makes.
 
+use std::cmp::Reverse;
 use std::net::SocketAddr;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -21,6 +22,7 @@ const BEAM_EVENTS: f64 = 1e6;
 const MOST_BEAM_EVENTS: u32 = 4_000_000;
 /// How many different frames the simulated detector has.
 const FRAMES: usize = 8;
+const FEWEST_DATAGRAMS: u64 = 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Traffic")]
@@ -57,7 +59,7 @@ pub struct Source {
     flows: u16,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 enum Format {
     Pattern,
     Na62Rich,
@@ -72,9 +74,23 @@ pub struct Traffic {
     /// The card's channel, by source.
     channels: Vec<u16>,
     /// The most datagrams in a trial.
-    pub most: u64,
+    most: u64,
+    /// What a baseline must have had too.
+    pub description: String,
     /// What the report should say about it.
     pub notes: Vec<String>,
+}
+
+/// Some datagrams in a row, and the seconds that they are spread over.
+pub struct Stretch {
+    pub indices: Range<u64>,
+    pub seconds: f64,
+}
+
+impl Stretch {
+    pub fn count(&self) -> u64 {
+        self.indices.end - self.indices.start
+    }
 }
 
 /// One datagram of a trial.
@@ -97,27 +113,20 @@ impl Source {
                 let excerpt = Excerpt::new(self.from, self.until, [file])?;
                 let mut capture = Capture::part_to_send(file, &wanted, excerpt)?.only(only);
                 let reel = Reel::load(&mut capture, Pauses::new(self.max_gap), CAPTURE_BYTES)?;
+                let (count, left_out) = (reel.count(), reel.left_out);
+                let ports = format!(" for the ports {wanted:?}");
                 ensure!(
-                    reel.count() > 0,
+                    count > 0,
                     "{} has no datagram{}\nhelp: check --port, --from and --until; `nanet-emu inspect` lists its flows",
                     name.display(),
-                    if wanted.is_empty() {
-                        String::new()
-                    } else {
-                        format!(" for the ports {wanted:?}")
-                    }
+                    if wanted.is_empty() { "" } else { &ports }
                 );
                 if capture.peek()?.is_some() {
-                    notes.push(format!(
-                        "Only the capture's first {} datagrams are used.",
-                        reel.count()
-                    ));
+                    notes.push(format!("Only the capture's first {count} datagrams are used."));
                 }
-                if reel.left_out > 0 {
-                    notes.push(format!(
-                        "{} damaged datagrams of the capture are left out.",
-                        reel.left_out
-                    ));
+                if left_out > 0 {
+                    notes
+                        .push(format!("{left_out} damaged datagrams of the capture are left out."));
                 }
                 (reel, self.passes.unwrap_or(u64::MAX))
             }
@@ -150,15 +159,26 @@ impl Source {
             let takes = |own: &Vec<u16>| own.is_empty() || own.contains(&to.port());
             let channel = if ports.len() > 1 { ports.iter().position(takes) } else { Some(0) };
             channel.map(|channel| channel as u16).with_context(|| {
-                format!(
-                    "no channel takes port {}\nhelp: give a --capture that has their ports",
-                    to.port()
-                )
+                let port = to.port();
+                format!("no channel takes port {port}\nhelp: give a --capture that has their ports")
             })
         };
         let channels = reel.sources().iter().map(channel).collect::<Result<_>>()?;
         let is_pattern = self.capture.is_none() && self.format == Format::Pattern;
-        Ok(Traffic { reel: reel.looped(&advances)?, is_pattern, channels, most, notes })
+        let reel = reel.looped(&advances)?;
+        let description = match (&self.capture, self.format) {
+            (Some(_), _) => {
+                let (count, bytes, length) =
+                    (reel.count(), reel.bytes(), reel.time(reel.count() - 1));
+                let length = units::show_exact_duration(length - reel.time(0));
+                format!("a capture of {count} datagrams and {bytes} bytes in {length}")
+            }
+            (None, Format::Pattern) => format!("--size {} --flows {}", self.size, self.flows),
+            (None, format) => format!("the format {format:?}"),
+        };
+        let advances = self.advance.iter().map(|advance| format!(" --advance {}", advance.text));
+        let description = description + &String::from_iter(advances);
+        Ok(Traffic { reel, is_pattern, channels, most, description, notes })
     }
 }
 
@@ -177,31 +197,68 @@ impl Traffic {
         self.reel.bytes() / self.reel.count()
     }
 
-    /// Gives `send` these datagrams, until it returns false. Their times start at 0, and are scaled
-    /// to a mean of `rate` a second, so bursts stay bursts.
+    /// A trial's warm-up, and its `seconds` of traffic, of at most `most` datagrams.
+    ///
+    /// `rate` is the mean of a whole pass, with its pauses, so the pace within a burst does not depend
+    /// on the trial's length. A trial that is shorter than a pass takes the busiest part.
+    pub fn stretches(&self, rate: f64, seconds: f64, most: u64) -> [Stretch; 2] {
+        let (reel, pass) = (&self.reel, self.reel.count());
+        let count = ((seconds * rate) as u64).min(most).max(FEWEST_DATAGRAMS).min(self.most);
+        let warm_up = count.div_ceil(10);
+        let mut indices = warm_up..self.most.min(warm_up + count);
+        if indices.end < pass {
+            indices = self.busiest(warm_up..pass, (count as f64 * self.mean_gap()) as u64);
+            indices.end = indices.end.min(indices.start.saturating_add(most.max(count)));
+        }
+        let gaps = (reel.time(indices.end - 1) - reel.time(indices.start)) as f64 / self.mean_gap();
+        [
+            Stretch {
+                indices: indices.start - warm_up..indices.start,
+                seconds: warm_up as f64 / rate,
+            },
+            Stretch { indices, seconds: (gaps + 1.0) / rate },
+        ]
+    }
+
+    /// In the capture's nanoseconds.
+    fn mean_gap(&self) -> f64 {
+        (self.reel.time(self.reel.count()) - self.reel.time(0)) as f64 / self.reel.count() as f64
+    }
+
+    /// The most datagrams among `all` that come within `length`. Steady traffic starts at its start.
+    fn busiest(&self, all: Range<u64>, length: u64) -> Range<u64> {
+        let mut end = all.start;
+        let mut windows = all.clone().map(|start| {
+            let last_time = self.reel.time(start).saturating_add(length.saturating_sub(1));
+            while end < all.end && self.reel.time(end) <= last_time {
+                end += 1;
+            }
+            start..end
+        });
+        let count = |window: &Range<u64>| window.end - window.start;
+        let first = windows.next().unwrap_or_default();
+        let most = windows.min_by_key(|window| Reverse(count(window)));
+        most.filter(|most| 10 * count(most) > 11 * count(&first)).unwrap_or(first)
+    }
+
+    /// Gives `send` these datagrams, until it returns false. Their times start at 0, and are all
+    /// scaled alike, so bursts stay bursts.
     pub fn play(
         &self,
-        indices: Range<u64>,
-        rate: f64,
+        Stretch { indices, seconds }: &Stretch,
         mut send: impl FnMut(Datagram<'_>) -> Result<bool>,
     ) -> Result<()> {
+        let [first, last] = [indices.start, indices.end - 1].map(|at| self.reel.time(at));
+        let scale = seconds * 1e9 / ((last - first) as f64 + self.mean_gap());
         let mut payload = Vec::new();
-        let [first, end] =
-            [indices.start, indices.end].map(|at| self.reel.get(at, &mut payload).0.time);
-        let length = (indices.end - indices.start) as f64 * 1e9 / rate;
-        for index in indices {
+        for index in indices.clone() {
             let (mut envelope, source) = self.reel.get(index, &mut payload);
-            envelope.time =
-                ((envelope.time - first) as f64 / (end - first).max(1) as f64 * length) as u64;
+            envelope.time = ((envelope.time - first) as f64 * scale) as u64;
             if self.is_pattern {
                 pattern::write(&mut payload, index / self.reel.count(), envelope.time);
             }
-            if !send(Datagram {
-                envelope,
-                source,
-                channel: self.channels[source],
-                payload: &payload,
-            })? {
+            let (channel, payload) = (self.channels[source], &payload[..]);
+            if !send(Datagram { envelope, source, channel, payload })? {
                 break;
             }
         }

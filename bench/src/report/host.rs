@@ -10,8 +10,8 @@ use serde::{Deserialize, Serialize};
 #[derive(Default, Serialize, Deserialize)]
 pub struct Host {
     kernel: String,
-    cpu: String,
-    cores: usize,
+    pub cpu: String,
+    pub cores: usize,
     /// Whether this program was built without optimisation, which makes its figures worthless.
     debug_build: bool,
     driver: Option<String>,
