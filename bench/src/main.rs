@@ -3,11 +3,10 @@
 mod app;
 mod bare;
 mod chain;
-mod effort;
 mod engine;
 mod latency;
+mod plan;
 mod process;
-mod progress;
 mod remote;
 mod report;
 mod rings;
@@ -27,10 +26,10 @@ use nanet_emu::stage::Catalog;
 use nanet_output::{Claim, Folder, Policy};
 use nanet_sys::socket::socket_address;
 
-use crate::effort::Effort;
-use crate::progress::Progress;
-use crate::report::Report;
-use crate::testbed::{Cpus, Testbed, pinned};
+use crate::plan::Plan;
+use crate::process::Cpus;
+use crate::report::{Host, Report};
+use crate::testbed::{Testbed, pinned};
 
 /// Benchmarks nanet-emu beside its peers
 #[derive(Parser)]
@@ -45,7 +44,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Measure, on a private wire or against a peer [default]
-    Run(Run),
+    Run(Box<Run>),
     /// Find the highest rate that your own application keeps up with
     App(Box<app::Options>),
     /// An application of known cost, to check `app` with
@@ -67,15 +66,8 @@ struct Run {
     /// Run only this suite; repeat for several
     #[arg(long)]
     suite: Vec<Suite>,
-    /// Run only the cases whose names hold this, such as "at 64 bytes"; repeat for several
-    #[arg(long, value_name = "TEXT")]
-    only: Vec<String>,
-    /// Fewer cases and shorter trials, to end within a minute
-    #[arg(long)]
-    quick: bool,
-    /// How many interleaved rounds to take medians of
-    #[arg(long, value_name = "N", default_value_t = 5, value_parser = clap::value_parser!(u32).range(5..=1000))]
-    rounds: u32,
+    #[command(flatten)]
+    plan: Plan,
     /// Write JSON to FILE, or print it in place of the table
     #[arg(long, value_name = "FILE", num_args = 0..=1, default_missing_value = "-")]
     json: Option<PathBuf>,
@@ -91,9 +83,6 @@ struct Run {
     /// Sending threads, against a peer
     #[arg(long, value_name = "N", default_value_t = 1, requires = "peer")]
     threads: usize,
-    /// A Python that can import spead2 and NumPy
-    #[arg(long, value_name = "PROGRAM", default_value = "python3")]
-    python: PathBuf,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -115,7 +104,7 @@ fn main() -> ExitCode {
         _ => {}
     }
     let Cli { command, run: options } = Cli::parse();
-    let outcome = match command.unwrap_or(Command::Run(options)) {
+    let outcome = match command.unwrap_or(Command::Run(options.into())) {
         Command::Run(options) => run(&options),
         Command::App(options) => app::main(&options),
         Command::Spend(options) => app::spend(&options),
@@ -140,9 +129,10 @@ fn run(options: &Run) -> Result<()> {
     let json_file = options.json.as_ref().filter(|path| path.as_os_str() != "-");
     let json_file = json_file.map(|path| Claim::new(path, policy)).transpose()?;
 
-    let report = measure(options)?;
+    let mut report = measure(options)?;
+    report.skipped = clop::binding::lock(&options.plan.skipped).clone();
     ensure!(
-        !report.is_empty(),
+        !report.tables().is_empty(),
         "no case was measured\nhelp: --only takes part of a name such as `recvmmsg at 64 bytes`, `two-parties` or `na62-rich`, and --quick has fewer cases"
     );
     // Each is tried whatever becomes of the others.
@@ -158,8 +148,8 @@ fn run(options: &Run) -> Result<()> {
 
 fn measure(options: &Run) -> Result<Report> {
     let wants = |suite| options.suite.is_empty() || options.suite.contains(&suite);
-    let effort = Effort { rounds: options.rounds, quick: options.quick };
-    let (mut report, progress) = (Report::new(effort), Progress::new(&options.only));
+    let plan @ &Plan { rounds, quick, .. } = &options.plan;
+    let mut report = Report { host: Host::here(), rounds, quick, ..Report::default() };
 
     if let Some(peer) = options.peer {
         ensure!(
@@ -168,66 +158,51 @@ fn measure(options: &Run) -> Result<Report> {
         );
         let mut peer = remote::Peer::connect(peer, options.threads, &mut report)?;
         if wants(Suite::Throughput) {
-            report.throughput = peer.throughput(effort, &progress, &mut report.skipped)?;
+            report.throughput = peer.throughput(plan)?;
         }
         if wants(Suite::Latency) {
-            report.latency = peer.round_trips(effort, &progress)?;
+            report.latency = peer.round_trips(plan)?;
         }
         return Ok(report);
     }
 
     let cpus = Cpus::pick()?;
-    if [Suite::Throughput, Suite::Capacity, Suite::Latency, Suite::Chain].into_iter().any(wants) {
-        match Testbed::new(cpus) {
-            Ok(testbed) => {
-                report.host.describe_wire("veth", &testbed.granted_mode()?);
-                if wants(Suite::Throughput) {
-                    report.throughput = throughput::run(
-                        &testbed,
-                        effort,
-                        &options.python,
-                        &progress,
-                        &mut report.skipped,
-                    )?;
-                }
-                if wants(Suite::Capacity) {
-                    report.capacity = throughput::capacity::run(
-                        &testbed,
-                        effort,
-                        &options.python,
-                        &progress,
-                        &mut report.skipped,
-                    )?;
-                }
-                if wants(Suite::Latency) {
-                    (report.latency, report.idle_cpu) = latency::run(&testbed, effort, &progress)?;
-                }
-                if wants(Suite::Chain) {
-                    report.chain = chain::run(&testbed, effort, &progress, &mut report.skipped)?;
-                }
+    let on_the_wire = [Suite::Throughput, Suite::Capacity, Suite::Latency, Suite::Chain];
+    let needs = "root, iproute2 and ethtool";
+    match on_the_wire.into_iter().any(wants).then(|| Testbed::new(cpus)) {
+        Some(Ok(testbed)) => {
+            report.host.describe_wire("veth", &testbed.granted_mode()?);
+            if wants(Suite::Capacity) {
+                report.frames = throughput::frames::run(&testbed, plan)?;
+                report.capacity = throughput::capacity::run(&testbed, plan)?;
             }
-            Err(error) if options.suite.is_empty() => {
-                report.skipped.push(format!(
-                    "throughput, capacity, latency and chain, which need root and ethtool: {error}"
-                ));
+            if wants(Suite::Throughput) {
+                report.throughput = throughput::streams::run(&testbed, plan)?;
             }
-            Err(error) => {
-                anyhow::bail!("{error}\nhelp: this suite needs root, iproute2 and ethtool")
+            if wants(Suite::Latency) {
+                (report.latency, report.idle_cpu) = latency::run(&testbed, plan)?;
+            }
+            if wants(Suite::Chain) {
+                report.chain = chain::run(&testbed, plan)?;
             }
         }
+        Some(Err(error)) => {
+            ensure!(options.suite.is_empty(), "{error}\nhelp: this suite needs {needs}");
+            plan.skip(format!(
+                "throughput, capacity, latency and chain, which need {needs}: {error}"
+            ));
+        }
+        None => {}
     }
     if wants(Suite::Engine) {
-        (report.engine, report.long_run) = engine::run(cpus, effort, &progress)?;
-        report.arrays = pinned(cpus.receiver, || {
-            engine::arrays::run(effort, &options.python, &progress, &mut report.skipped)
-        })?;
+        report.engine = pinned(cpus.receiver, || engine::run(cpus, plan))?;
+        report.arrays = pinned(cpus.receiver, || engine::arrays::run(plan))?;
     }
     if wants(Suite::Rings) {
-        report.rings = rings::run(cpus, effort, &progress)?;
+        report.rings = pinned(cpus.receiver, || rings::run(plan))?;
     }
     if wants(Suite::Workers) {
-        report.workers = workers::run(cpus, effort, &progress)?;
+        report.workers = workers::run(cpus, plan)?;
     }
-    report.judge();
     Ok(report)
 }

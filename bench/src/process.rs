@@ -18,6 +18,22 @@ use tempfile::TempDir;
 pub const CARD: &str = "nanet-emu";
 pub const TRIGGER: &str = "rich-trigger";
 
+/// One core for each side of the wire.
+#[derive(Clone, Copy)]
+pub struct Cpus {
+    pub sender: usize,
+    pub receiver: usize,
+}
+
+impl Cpus {
+    pub fn pick() -> Result<Self> {
+        match nanet_sys::cpu::allowed()?[..] {
+            [.., sender, receiver] => Ok(Self { sender, receiver }),
+            _ => bail!("the benchmarks need two CPUs\nhelp: widen this process's affinity"),
+        }
+    }
+}
+
 /// A command that starts this same program.
 pub fn myself() -> io::Result<Command> {
     Ok(Command::new(env::current_exe()?))
@@ -72,15 +88,13 @@ pub struct Card {
 }
 
 impl Card {
-    /// Starts it in the caller's network namespace.
-    pub fn start(channel: &str, options: &[&str], cpu: usize) -> Result<Self> {
+    /// Starts it in the caller's network namespace. It polls on the receiver's core.
+    pub fn start(channel: &str, options: &[&str], cpus: Cpus) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let path = folder.path().join("device");
         let mut command = myself()?;
-        command
-            .arg0(CARD)
-            .args(["run", "--channel", channel, "--cpus", &cpu.to_string()])
-            .args(options);
+        command.arg0(CARD).args(["run", "--channel", channel]).args(options);
+        command.args(["--cpus", &cpus.receiver.to_string()]);
         // If the benchmark is killed, its pipe closes, `cat` exits, and so does the card.
         command.arg("--device").arg(&path).args(["--", "cat"]).env_remove("SUDO_UID");
         let (process, input, output) = Process::spawn_piped(&mut command)?;

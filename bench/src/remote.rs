@@ -15,12 +15,10 @@ use hdrhistogram::Histogram;
 use nanet_testbed::card;
 use nanet_traffic::{Generator, Outcome, connect};
 
-use crate::effort::Effort;
 use crate::latency;
+use crate::plan::Plan;
 use crate::process::{CARD, myself};
-use crate::progress::Progress;
 use crate::report::{Host, Latency, Report, Samples, Throughput};
-use crate::throughput;
 use crate::throughput::search::{Reading, Subject, zero_loss};
 
 /// Answered with itself.
@@ -49,13 +47,8 @@ pub fn serve(options: &Serve) -> Result<()> {
     let device = env::temp_dir().join(format!("nanet-bench-{}", std::process::id()));
     let mut card = myself()?;
     card.arg0(CARD).args(["run", "--channel", &options.channel]).args(&options.card);
-    Err(card
-        .env("NANET_DEVICE", device)
-        .arg("--")
-        .arg(env::current_exe()?)
-        .arg("answer")
-        .exec()
-        .into())
+    card.env("NANET_DEVICE", device).arg("--").arg(env::current_exe()?).arg("answer");
+    Err(card.exec().into())
 }
 
 pub fn answer() -> Result<()> {
@@ -108,58 +101,40 @@ impl Peer {
         Ok(peer)
     }
 
-    pub fn throughput(
-        &mut self,
-        effort: Effort,
-        progress: &Progress,
-        skipped: &mut Vec<String>,
-    ) -> Result<Vec<Throughput>> {
+    pub fn throughput(&mut self, plan: &Plan) -> Result<Vec<Throughput>> {
         let mtu = match self.generator.to {
             SocketAddr::V4(_) => rustix::net::sockopt::ip_mtu(&self.socket)? as usize - 28,
             SocketAddr::V6(_) => rustix::net::sockopt::ipv6_mtu(&self.socket)? as usize - 48,
         };
         let (sizes, too_large): (Vec<usize>, _) =
-            effort.sizes().iter().partition(|&&size| size <= mtu);
-        skipped.extend(
-            too_large.iter().map(|size| format!("{size} bytes: the path takes {mtu} unfragmented")),
-        );
-
-        let rounds = progress.interleave(
-            "throughput",
-            effort,
-            sizes,
-            |size| format!("{size} bytes"),
-            |&size| {
-                self.generator.size = size;
-                zero_loss(self, effort.scale(throughput::TRIAL), effort.quick)
-            },
-        )?;
-        Ok(rounds
-            .into_iter()
-            .map(|(size, rounds)| Throughput::new("nanet-emu", size, rounds))
-            .collect())
+            plan.sizes().iter().partition(|&&size| size <= mtu);
+        for size in too_large {
+            plan.skip(format!("{size} bytes: the path takes {mtu} unfragmented"));
+        }
+        let label = |size: &usize| format!("{size} bytes");
+        let rounds = plan.interleave("throughput", sizes, label, |&size| {
+            self.generator.size = size;
+            zero_loss(self, plan.quick)
+        })?;
+        let row = |(size, rounds)| Throughput::new("nanet-emu", size, rounds);
+        Ok(rounds.into_iter().map(row).collect())
     }
 
     /// From an ordinary socket here, through the card and its application, and back.
-    pub fn round_trips(&mut self, effort: Effort, progress: &Progress) -> Result<Vec<Latency>> {
-        let rounds = progress.interleave(
-            "latency",
-            effort,
-            [()],
-            |()| "round trips".into(),
-            |()| {
-                let (mut samples, start) =
-                    (Samples { histogram: Histogram::new(3)?, sent: 0 }, Instant::now());
-                while start.elapsed() < effort.scale(latency::TRIAL) {
-                    let sent_at = clop::now();
-                    samples.sent += 1;
-                    if self.ask(ECHO, ECHO_SIZE)?.is_some() {
-                        samples.histogram.record(clop::now() - sent_at)?;
-                    }
+    pub fn round_trips(&mut self, plan: &Plan) -> Result<Vec<Latency>> {
+        let label = |_: &()| "round trips".into();
+        let rounds = plan.interleave("latency", [()], label, |()| {
+            let mut samples = Samples { histogram: Histogram::new(3)?, sent: 0 };
+            let start = Instant::now();
+            while start.elapsed() < plan.scale(latency::TRIAL) {
+                let sent_at = clop::now();
+                samples.sent += 1;
+                if self.ask(ECHO, ECHO_SIZE)?.is_some() {
+                    samples.histogram.record(clop::now() - sent_at)?;
                 }
-                Ok(samples)
-            },
-        )?;
+            }
+            Ok(samples)
+        })?;
         rounds.iter().map(|((), rounds)| Latency::new("round-trip", "nanet-emu", rounds)).collect()
     }
 
@@ -204,11 +179,8 @@ impl Subject for Peer {
     }
 
     fn read(&mut self) -> Result<Reading> {
-        let count = self
-            .ask_with_retries(COUNT, ECHO_SIZE)?
-            .try_into()
-            .ok()
-            .context("the peer's count is garbled")?;
+        let count = self.ask_with_retries(COUNT, ECHO_SIZE)?.try_into();
+        let count = count.ok().context("the peer's count is garbled")?;
         Ok(Reading { received: u64::from_be_bytes(count), ..Reading::default() })
     }
 }

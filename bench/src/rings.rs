@@ -10,10 +10,8 @@ use rich_trigger::find::{Algorithm, Rings};
 use rich_trigger::map::TubeMap;
 use rich_trigger::score::Score;
 
-use crate::effort::Effort;
-use crate::progress::Progress;
-use crate::report::{PLAIN_SAMPLES, RingsRow};
-use crate::testbed::{Cpus, pinned};
+use crate::plan::Plan;
+use crate::report::RingsRow;
 
 struct Sample {
     name: &'static str,
@@ -22,15 +20,12 @@ struct Sample {
     bytes: Vec<u8>,
 }
 
-pub fn run(cpus: Cpus, effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
-    pinned(cpus.receiver, || measure(effort, progress))
-}
-
-fn measure(effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
+pub fn run(plan: &Plan) -> Result<Vec<RingsRow>> {
     let beam = |rings: RangeInclusive<u8>| Beam::new((*rings.end()).into()).rings(rings);
-    let plain = PLAIN_SAMPLES.into_iter().zip(1..).map(|(name, rings)| (name, beam(rings..=rings)));
+    let plain = ["1 ring", "2 rings", "3 rings"].into_iter().zip(1..);
+    let plain = plain.map(|(name, rings)| (name, beam(rings..=rings)));
     let dirty = ("dirty", beam(1..=7).ring_hits(10.0).stray_hits(5.0));
-    let count = if effort.quick { 1_000 } else { 20_000 };
+    let count = if plan.quick { 1_000 } else { 20_000 };
     let samples: Vec<_> = (plain.chain([dirty]))
         .map(|(name, beam)| {
             let truth: Vec<_> = beam.events().take(count).collect();
@@ -43,7 +38,7 @@ fn measure(effort: Effort, progress: &Progress) -> Result<Vec<RingsRow>> {
     let label = |(algorithm, sample): &(Algorithm, &Sample)| {
         format!("{}, {}", algorithm.name(), sample.name)
     };
-    let rounds = progress.interleave("rings", effort, cases, label, |&(algorithm, sample)| {
+    let rounds = plan.interleave("rings", cases, label, |&(algorithm, sample)| {
         let start = clop::now();
         sample.rings(algorithm, &map).for_each(|rings| drop(black_box(rings)));
         Ok((clop::now() - start) as f64 / 1000.0 / count as f64)

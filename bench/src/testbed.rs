@@ -3,32 +3,25 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use nanet_sys::cpu;
 use nanet_sys::thread::on_own_thread;
 use nanet_testbed::namespace::Namespace;
 use nanet_testbed::network::{End, Lab, Wire};
 
-use crate::process::Card;
+use crate::process::{Card, Cpus};
 
 pub const PORT: u16 = 58913;
 /// The largest payload on the ordinary wire.
 const ORDINARY_PAYLOAD: usize = 1472;
 
-/// One core for each side of the wire.
-#[derive(Clone, Copy)]
-pub struct Cpus {
-    pub sender: usize,
-    pub receiver: usize,
-}
-
-impl Cpus {
-    pub fn pick() -> Result<Self> {
-        match cpu::allowed()?[..] {
-            [.., sender, receiver] => Ok(Self { sender, receiver }),
-            _ => bail!("the benchmarks need two CPUs\nhelp: widen this process's affinity"),
-        }
-    }
+#[derive(Clone, Copy, PartialEq)]
+pub enum Offload {
+    Default,
+    /// The receiving interface merges datagrams.
+    Gro,
+    /// The sender finishes its checksums, which on veth it otherwise leaves to an offload.
+    NoChecksums,
 }
 
 pub struct Testbed {
@@ -63,32 +56,28 @@ impl Testbed {
         (self.wire(size).card.ipv4, PORT).into()
     }
 
-    /// Turns GRO on or off at the receiving interface.
-    pub fn set_gro(&self, size: usize, on: bool) -> Result<()> {
-        let line =
-            format!("ethtool -K {} gro {}", self.interface(size), if on { "on" } else { "off" });
-        // With TSO on at the far end, veth skips the path on which it merges.
-        let far = format!(
-            "ethtool -K {} tso {}",
-            self.wire(size).detector.interface,
-            if on { "off" } else { "on" }
-        );
-        Ok(self.lab.card.tool(&line).and_then(|_| self.lab.detector.tool(&far)).map(drop)?)
-    }
-
-    /// Turns checksum offload on or off at the sending interface. Off, the kernel finishes them.
-    pub fn set_checksum_offload(&self, size: usize, on: bool) -> Result<()> {
-        let (far, state) = (&self.wire(size).detector.interface, if on { "on" } else { "off" });
-        Ok(self.lab.detector.tool(&format!("ethtool -K {far} tx {state}")).map(drop)?)
+    /// Departs from the wire's default offloads, or returns to them.
+    pub fn set_offload(&self, size: usize, offload: Offload, departs: bool) -> Result<()> {
+        let (on, off) = if departs { ("on", "off") } else { ("off", "on") };
+        let (near, far) = (self.interface(size), &self.wire(size).detector.interface);
+        match offload {
+            Offload::Default => return Ok(()),
+            Offload::Gro => {
+                self.lab.card.tool(&format!("ethtool -K {near} gro {on}"))?;
+                // With TSO on at the far end, veth skips the path on which it merges.
+                self.lab.detector.tool(&format!("ethtool -K {far} tso {off}"))?
+            }
+            Offload::NoChecksums => {
+                self.lab.detector.tool(&format!("ethtool -K {far} tx {off}"))?
+            }
+        };
+        Ok(())
     }
 
     /// Removes an XDP program that its process has left behind.
     pub fn detach_program(&self, size: usize) -> Result<()> {
-        Ok(self
-            .lab
-            .card
-            .tool(&format!("ip link set {} xdp off", self.interface(size)))
-            .map(drop)?)
+        let line = format!("ip link set {} xdp off", self.interface(size));
+        Ok(self.lab.card.tool(&line).map(drop)?)
     }
 
     /// Does `work` on the sender's side of the wire, and on its core.
@@ -98,27 +87,26 @@ impl Testbed {
 
     /// Does `work` on the receiver's side, and on its core. A process that it starts stays there.
     pub fn as_receiver<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        inside(&self.lab.card, self.cpus.receiver, work)
+        self.receiving(self.cpus.receiver, work)
     }
 
-    /// Does `work` on the receiver's side, but on the sender's core.
-    pub fn beside_receiver<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        inside(&self.lab.card, self.cpus.sender, work)
+    /// The same, on any core.
+    pub fn receiving<T: Send>(
+        &self,
+        cpu: usize,
+        work: impl FnOnce() -> Result<T> + Send,
+    ) -> Result<T> {
+        inside(&self.lab.card, cpu, work)
     }
 
-    pub fn card(&self, size: usize, poll: &str) -> Result<Card> {
-        let channel = format!("xdp:{}:{PORT}", self.interface(size));
-        self.as_receiver(|| Card::start(&channel, &["--poll", poll], self.cpus.receiver))
-    }
-
-    /// A card that has only its poll thread on the receiver's core.
-    pub fn card_apart(&self, size: usize, poll: &str) -> Result<Card> {
-        let channel = format!("xdp:{}:{PORT}", self.interface(size));
-        self.beside_receiver(|| Card::start(&channel, &["--poll", poll], self.cpus.receiver))
+    /// A card on the ordinary wire. It polls on the receiver's core, and does all else on `cpu`.
+    pub fn card(&self, cpu: usize, options: &[&str]) -> Result<Card> {
+        let channel = format!("xdp:{}:{PORT}", self.ordinary.card.interface);
+        self.receiving(cpu, || Card::start(&channel, options, self.cpus))
     }
 
     pub fn granted_mode(&self) -> Result<String> {
-        Ok(self.card(0, "block")?.ledger()?.channels.pop().context("no channel")?.mode)
+        Ok(self.card(self.cpus.receiver, &[])?.ledger()?.channels.pop().context("no channel")?.mode)
     }
 
     fn wire(&self, size: usize) -> &Wire {

@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used)]
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
@@ -24,7 +25,9 @@ fn turn() -> Option<MutexGuard<'static, ()>> {
 fn quick_run(arguments: &str) -> (String, Value) {
     let folder = tempfile::tempdir().unwrap();
     let mut command = Command::new(NANET_BENCH);
-    command.args(format!("run --quick --json out.json --plots . {arguments}").split_whitespace());
+    command.args(
+        format!("run --quick --rounds 2 --json out.json --plots . {arguments}").split_whitespace(),
+    );
     let output = command.current_dir(&folder).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
 
@@ -46,7 +49,7 @@ fn assert_traffic_flowed(report: &Value) {
         let rounds = row["rounds"].as_array().unwrap();
         let counts =
             |round: &Value| ["received", "sent"].map(|count| round[count].as_u64().unwrap());
-        assert_eq!(rounds.len(), 5);
+        assert_eq!(rounds.len(), 2);
         assert!(rounds.iter().map(counts).all(|[received, sent]| received <= sent), "{row}");
         assert!(rounds.iter().any(|round| counts(round)[0] > 0), "{row}");
     }
@@ -67,17 +70,15 @@ fn every_suite_runs_and_a_missing_peer_is_named() {
     assert_eq!(rows(&report, "capacity").len(), 2);
     assert!(rows(&report, "capacity").iter().all(|row| row["drain_ns"].as_f64() > Some(0.0)));
 
-    for stage in [
-        "pass",
-        "strip",
-        "reorder",
-        "sort",
-        "merge",
-        "lz4-compress",
-        "lz4-decompress",
-        "na62-mep",
-        "na62-rich",
-    ] {
+    // A row is there only if its application has had every byte in its place.
+    let has_writer = Path::new(NANET_BENCH).with_file_name("nanet-write").exists();
+    assert_eq!(rows(&report, "frames").len(), 4 + usize::from(has_writer));
+    assert_eq!(table.contains("not measured: nanet-write"), !has_writer, "{table}");
+    assert!(rows(&report, "frames").iter().all(|row| row["gbit_per_s"].as_f64() > Some(0.0)));
+
+    let stages = "pass;strip;reorder;sort;merge;assemble;assemble, 1,440-byte slots;assemble by at;\
+        assemble, 2 channels;assemble, 2 threads;lz4-compress;lz4-decompress;na62-mep;na62-rich";
+    for stage in stages.split(';') {
         let row = rows(&report, "engine").iter().find(|row| row["workload"] == stage).unwrap();
         assert!(row["engine_ns"].as_f64() > Some(0.0) && row["memcpy_ns"].as_f64() > Some(0.0));
     }
@@ -90,11 +91,10 @@ fn every_suite_runs_and_a_missing_peer_is_named() {
         let [unanswered, events] = ["unanswered", "events"].map(|key| row[key].as_u64().unwrap());
         assert!(unanswered < events, "{row}");
     }
-    assert!(
-        rows(&report, "targets")
-            .iter()
-            .all(|target| table.contains(target["name"].as_str().unwrap()))
-    );
+    let first_table = table.split("\n\n").find(|part| part.starts_with('|')).unwrap();
+    for text in [" The best peer |", "recvmmsg-gro: ", " memcpy: ", "a master thread: "] {
+        assert!(first_table.contains(text), "{text}: {first_table}");
+    }
 }
 
 #[test]

@@ -9,7 +9,8 @@ use rich_trigger::find::Algorithm;
 use rich_trigger::trigger::Percentiles;
 
 use super::trial::{GATHERING, Network, Outcome, Priority, Trial};
-use crate::testbed::{Cpus, Testbed};
+use crate::process::Cpus;
+use crate::testbed::Testbed;
 
 /// The packets and the answers are all kept in memory.
 const MOST_EVENTS: f64 = 5e6;

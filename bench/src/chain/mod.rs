@@ -16,37 +16,31 @@ use rich_trigger::trigger::{Percentiles, Report};
 pub use self::demo::{Demo, demo};
 use self::trial::{GATHERING, Network, Outcome, Priority, Trial};
 use self::verdict::Verdicts;
-use crate::effort::Effort;
-use crate::progress::Progress;
+use crate::plan::Plan;
 use crate::report::{BARE_LOOP, ChainRow};
 use crate::testbed::Testbed;
 
 /// Events a second.
-const RATES: [u32; 5] = [25_000, 50_000, 75_000, 100_000, 125_000];
+const RATES: [u32; 4] = [50_000, 75_000, 100_000, 125_000];
 const TRIAL: Duration = Duration::from_millis(1200);
 /// The default of `rich-trigger`, which suits a GPU.
 const LONG_GATHERING: Duration = Duration::from_micros(350);
 
-pub fn run(
-    testbed: &Testbed,
-    effort: Effort,
-    progress: &Progress,
-    skipped: &mut Vec<String>,
-) -> Result<Vec<ChainRow>> {
+pub fn run(testbed: &Testbed, plan: &Plan) -> Result<Vec<ChainRow>> {
     let best = Priority::highest().unwrap_or_else(|cause| {
-        skipped.push(format!("the chain at real-time priority: {cause}"));
+        plan.skip(format!("the chain at real-time priority: {cause}"));
         Priority::Normal
     });
     let mut setups =
         vec![(Some(Algorithm::Almagest), best, GATHERING), (None, best, Duration::ZERO)];
-    if !effort.quick {
+    if !plan.quick {
         setups.push((Some(Algorithm::Almagest), best, LONG_GATHERING));
         setups.push((Some(Algorithm::Histogram), best, GATHERING));
         let normal = (Some(Algorithm::Almagest), Priority::Normal, GATHERING);
         setups.extend((best != Priority::Normal).then_some(normal));
     }
-    let rates = if effort.quick { &RATES[1..2] } else { &RATES };
-    let duration = effort.scale(TRIAL);
+    let rates = if plan.quick { &RATES[..1] } else { &RATES };
+    let duration = plan.scale(TRIAL);
     let cases = setups.into_iter().flat_map(|(algorithm, priority, gathering)| {
         rates
             .iter()
@@ -54,16 +48,11 @@ pub fn run(
     });
 
     let label = |&(algorithm, trial): &(_, Trial)| {
-        format!(
-            "{}, {} at {}, gathering {:?}",
-            name(algorithm),
-            trial.priority.name(),
-            trial.rate,
-            trial.gathering
-        )
+        let Trial { priority, rate, gathering, .. } = trial;
+        format!("{}, {} at {rate}, gathering {gathering:?}", name(algorithm), priority.name())
     };
     let mut seed = 0;
-    let rounds = progress.interleave("chain", effort, cases, label, |&(algorithm, trial)| {
+    let rounds = plan.interleave("chain", cases, label, |&(algorithm, trial)| {
         seed += 1;
         let trial = Trial { seed, ..trial };
         let Some(algorithm) = algorithm else { return Ok((trial.run_bare(testbed)?, None)) };
@@ -72,8 +61,7 @@ pub fn run(
     })?;
     let mut reports = rounds.iter().flat_map(|(_, rounds)| rounds).flat_map(|round| &round.1);
     if reports.any(|report| report.answered > 0 && report.queueing.is_none()) {
-        skipped
-            .push("the link's queue, in the trigger's own share: the kernel gives no times".into());
+        plan.skip("the link's queue, in the trigger's own share: the kernel gives no times".into());
     }
     rounds.iter().map(|((algorithm, trial), rounds)| row(*algorithm, trial, rounds)).collect()
 }

@@ -19,8 +19,8 @@ use super::detector::Detector;
 use super::forwarder::forward;
 use super::verdict::Verdicts;
 use crate::bare;
-use crate::process::{Card, Piped, TRIGGER, myself};
-use crate::testbed::{Cpus, PORT, Testbed, pinned};
+use crate::process::{Card, Cpus, Piped, TRIGGER, myself};
+use crate::testbed::{Testbed, pinned};
 
 /// After a stall, a small buffer's answers need not wait for the whole backlog's.
 const BUFFERS: [&str; 4] = ["--size", "4k", "--buffers", "1024"];
@@ -92,13 +92,8 @@ impl Trial {
         let (card, address) = self.priority.run(|| network.card())?;
         let mut detector = network.as_detector(|| Detector::new(address, self.events()))?;
         let mut trigger = self.priority.run(|| {
-            let trigger = start_trigger(
-                algorithm,
-                self.gathering,
-                &card,
-                detector.l0_address()?,
-                network.cpus(),
-            )?;
+            let l0 = detector.l0_address()?;
+            let trigger = start_trigger(algorithm, self.gathering, &card, l0, network.cpus())?;
             network.as_detector(|| detector.run(self.count())).map(|()| trigger)
         })?;
 
@@ -160,17 +155,11 @@ impl Network<'_> {
 
     /// A running card, and where the boards send to.
     fn card(self) -> Result<(Card, SocketAddr)> {
-        let (options, cpu) = (["--stage", "na62-rich", "--queue-times"], self.cpus().receiver);
+        let options = ["--stage", "na62-rich", "--queue-times"];
         match self {
-            Self::Wire(testbed) => {
-                let channel = format!("xdp:{}:{PORT}", testbed.interface(0));
-                Ok((
-                    testbed.as_receiver(|| Card::start(&channel, &options, cpu))?,
-                    testbed.target(0),
-                ))
-            }
-            Self::Loopback(_) => {
-                let card = Card::start(&format!("udp:{}:0", Ipv4Addr::LOCALHOST), &options, cpu)?;
+            Self::Wire(wire) => Ok((wire.card(wire.cpus.receiver, &options)?, wire.target(0))),
+            Self::Loopback(cpus) => {
+                let card = Card::start(&format!("udp:{}:0", Ipv4Addr::LOCALHOST), &options, cpus)?;
                 let channel = card.ledger()?.channels.remove(0);
                 Ok((card, socket_address(channel.spec.trim_start_matches("udp:"))?))
             }

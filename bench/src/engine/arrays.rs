@@ -11,9 +11,8 @@ use super::TRIAL;
 use super::feed::Bench;
 use super::rings::Pool;
 use super::workloads::{DATAGRAMS_PER_SLICE, frames, hits};
-use crate::effort::Effort;
+use crate::plan::Plan;
 use crate::process::Piped;
-use crate::progress::Progress;
 use crate::report::{ArrayRound, ArrayRow};
 
 #[derive(Clone, Copy)]
@@ -26,11 +25,11 @@ enum Input {
 
 /// Each case's name, its input, and its work in `numpy_arrays.py`.
 const CASES: [(&str, Input, Option<&str>); 8] = [
-    (ArrayRow::PLAIN, Frames(128, "array:type=u16le,shape=512x1024"), None),
+    ("array: u16le", Frames(128, "array:type=u16le,shape=512x1024"), None),
     ("array: u16be", Frames(128, "array:type=u16be,shape=512x1024"), Some("swap 512 1024")),
-    (ArrayRow::TWELVE_BITS, Frames(96, "array:type=u12le,shape=512x1024"), Some("unpack 512 1024")),
+    ("array: u12le", Frames(96, "array:type=u12le,shape=512x1024"), Some("unpack 512 1024")),
     (
-        ArrayRow::TURN,
+        "array: turn 512x1024",
         Frames(128, "array:type=u16le,shape=512x1024,axes=1x0"),
         Some("turn 512 1024"),
     ),
@@ -40,43 +39,33 @@ const CASES: [(&str, Input, Option<&str>); 8] = [
         Frames(123, "array:type=u16le,shape=500x1000,axes=1x0"),
         Some("turn 500 1000"),
     ),
-    (ArrayRow::FEW_BOARDS, Hits(8), Some("argsort 8 2400")),
-    (ArrayRow::MANY_BOARDS, Hits(64), Some("argsort 64 300")),
+    ("hits: 8 boards", Hits(8), Some("argsort 8 2400")),
+    ("hits: 64 boards", Hits(64), Some("argsort 64 300")),
     ("hits: 8 boards, NumPy packs its keys", Hits(8), Some("sort_packed 8 2400")),
 ];
 
-pub fn run(
-    effort: Effort,
-    python: &Path,
-    progress: &Progress,
-    skipped: &mut Vec<String>,
-) -> Result<Vec<ArrayRow>> {
-    let cases = Vec::from_iter(CASES.into_iter().filter(|case| progress.wants(case.0)));
+pub fn run(plan: &Plan) -> Result<Vec<ArrayRow>> {
+    let cases = Vec::from_iter(CASES.into_iter().filter(|case| plan.wants(case.0)));
     if cases.is_empty() {
         return Ok(Vec::new());
     }
-    let mut numpy = NumPy::start(python)
-        .map_err(|error| {
-            let cause = format!("{error:#}");
-            let cause = cause.lines().last().unwrap_or_default();
-            skipped.push(format!("NumPy: {cause}; name a Python that has it with --python"));
-        })
-        .ok();
-    let (mut pool, trial) = (Pool::default(), effort.scale(TRIAL));
+    let remedy = "name a Python that has it with --python";
+    let mut numpy = plan.or_skip("NumPy", remedy, NumPy::start(&plan.python));
+    let (mut pool, trial) = (Pool::default(), plan.scale(TRIAL));
     let measure = |&(_, input, work): &(&str, Input, Option<&str>)| {
         let mut record_us = |has_stage: bool| {
             let (workload, datagrams) = match input {
-                Frames(slots, stage) => (frames("array", slots, has_stage.then_some(stage)), slots),
+                Frames(slots, stage) => (frames(slots, has_stage.then_some(stage)), slots),
                 Hits(boards) => (hits(boards, has_stage), DATAGRAMS_PER_SLICE),
             };
             let bench = Bench::new(&workload, pool.rings(1, workload.ring)?, None);
-            anyhow::Ok(bench.engine(trial)? * datagrams as f64 / 1e3)
+            anyhow::Ok(bench.engine()?(trial)? * datagrams as f64 / 1e3)
         };
         let (without_us, with_us) = (record_us(false)?, record_us(true)?);
         let numpy_us = numpy.as_mut().zip(work).map(|(numpy, work)| numpy.time(work, trial));
         Ok(ArrayRound { without_us, with_us, numpy_us: numpy_us.transpose()? })
     };
-    let rounds = progress.interleave("arrays", effort, cases, |case| case.0.into(), measure)?;
+    let rounds = plan.interleave("arrays", cases, |case| case.0.into(), measure)?;
     Ok(rounds.into_iter().map(|(case, rounds)| ArrayRow::new(case.0, rounds)).collect())
 }
 

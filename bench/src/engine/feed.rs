@@ -1,9 +1,10 @@
 //! Feeds one workload to the engine, and to a plain memcpy loop into the same ring.
 
 use std::hint;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use clop_abi::control::Filter;
 use clop_abi::layout::PAGE;
 use clop_abi::reader::Reader;
 use clop_abi::ring::{Event, Reason};
@@ -11,7 +12,7 @@ use clop_abi::window::Placement;
 use clop_abi::writer::Writer;
 use nanet_emu::stage::Catalog;
 use nanet_engine::channels::{ChannelSet, PortMap};
-use nanet_engine::counters::Ledger;
+use nanet_engine::counters::{Ledger, Stage};
 use nanet_engine::engine::Engine;
 use nanet_engine::rdma::{Clop, PageTable, Shortage};
 use nanet_engine::record::BATCH;
@@ -22,6 +23,10 @@ use super::workloads::Workload;
 use crate::bare::HEADERS;
 use crate::testbed::PORT;
 
+/// A trial that is ready to run for a given time. It returns the nanoseconds for each datagram.
+pub trait Timed: FnOnce(Duration) -> Result<f64> + Send {}
+impl<T: FnOnce(Duration) -> Result<f64> + Send> Timed for T {}
+
 /// A frame as AF_XDP would hand it over.
 struct Frame<'a> {
     time: u64,
@@ -29,117 +34,130 @@ struct Frame<'a> {
     tail: Vec<&'a [u8]>,
 }
 
+impl<'a> Frame<'a> {
+    fn new((time, pieces): (u64, Vec<&'a [u8]>)) -> Self {
+        Self { time, head: pieces[0], tail: pieces[1..].into() }
+    }
+}
+
 pub struct Bench<'a> {
     workload: &'a Workload,
     frames: Vec<Frame<'a>>,
+    /// The workload's CLOPs, or those of one channel.
     rings: &'a [SharedRing],
+    filters: &'a [Filter],
     /// The core of an application that reads every byte. Without one, buffers are released unread.
     reader_cpu: Option<usize>,
 }
 
 impl<'a> Bench<'a> {
     pub fn new(workload: &'a Workload, rings: &'a [SharedRing], reader_cpu: Option<usize>) -> Self {
-        let frames = workload.pieces().map(|(time, pieces)| Frame {
-            time,
-            head: pieces[0],
-            tail: pieces[1..].into(),
-        });
-        Self { workload, frames: frames.collect(), rings, reader_cpu }
+        let frames = workload.pieces(None).map(Frame::new).collect();
+        Self { workload, frames, rings, filters: &workload.filters, reader_cpu }
     }
 
-    /// Nanoseconds for each datagram, through the engine.
-    pub fn engine(&self, duration: Duration) -> Result<f64> {
-        let (mut engine, mut readers) = (self.new_engine()?, Vec::new());
-        for (id, (ring, filter)) in (0..).zip(self.rings.iter().zip(&self.workload.filters)) {
+    /// One channel's share of a workload that has a CLOP for each.
+    pub fn of_channel(workload: &'a Workload, rings: &'a [SharedRing], channel: u16) -> Self {
+        let frames = workload.pieces(Some(channel)).map(Frame::new).collect();
+        let own = channel.into()..usize::from(channel) + 1;
+        let (rings, filters) = (&rings[own.clone()], &workload.filters[own]);
+        Self { workload, frames, rings, filters, reader_cpu: None }
+    }
+
+    pub fn engine(&self) -> Result<impl Timed> {
+        let channels_of = |filter: &Filter| match &filter.channels[..] {
+            [] => ChannelSet::from_iter([0]),
+            some => some.iter().copied().collect(),
+        };
+        let channels = self.filters.iter().flat_map(|filter| channels_of(filter).iter()).collect();
+        let chain = Catalog::default().chain(channels, &self.workload.stages)?;
+        let chains = chain.into_iter().collect();
+        let mut engine = Engine::new(channels, ChannelSet::default(), chains, Shortage::Wait);
+        let mut readers = Vec::new();
+        for (id, (ring, filter)) in (0..).zip(self.rings.iter().zip(self.filters)) {
             let ((region, doorbell), reader) = ring.ends()?;
             let frames = 0..(region.layout().data_bytes() / PAGE) as u32;
             let pages =
                 PageTable::new(id, region.data_address(), frames).context("no page table")?;
             let clop = Clop::new(region, pages, doorbell, u64::MAX);
-            engine.router.add(0, Route::new(clop, filter.clone(), engine.channels(), 0));
+            engine.router.add(0, Route::new(clop, filter.clone(), channels_of(filter), 0));
             readers.push(reader);
         }
-        let ports = PortMap::new([(PORT, 0)]);
-
-        let cost = self.laps(&mut readers, duration, |unread| {
-            // Each lap is a new burst, after a pause.
-            let burst = engine.now() + 1_000_000_000;
-            let start = clop::now();
-            for batch in self.frames.chunks(BATCH) {
-                // The card reads its clock for each batch, though here time is the workload's.
-                hint::black_box(clop::now());
-                engine.advance(burst + batch[0].time);
-                engine.receive(|intake| {
-                    batch.iter().for_each(|frame| _ = intake.frame(&ports, frame.head, &frame.tail))
-                });
-            }
-            // A reader that falls behind holds the engine up, as it does memcpy.
-            while !engine.flush_stages() {
-                release(unread);
-            }
-            Ok(clop::now() - start)
-        })?;
-        check(&engine).map(|()| cost)
+        Ok(move |duration| {
+            let ports = PortMap::new(channels.iter().map(|channel| (PORT + channel, channel)));
+            let cost =
+                self.laps(&mut readers, duration, |unread| self.feed(&mut engine, &ports, unread))?;
+            check(&engine).map(|()| cost)
+        })
     }
 
-    /// Nanoseconds for each datagram, for its payload alone to be copied into the first ring.
-    pub fn memcpy(&self, duration: Duration) -> Result<f64> {
-        let ((region, _doorbell), reader) = self.rings[0].ends()?;
+    fn feed(&self, engine: &mut Engine, ports: &PortMap, unread: &mut [Reader]) {
+        // Each lap is a new burst, after a pause.
+        let burst = engine.now() + 1_000_000_000;
+        for batch in self.frames.chunks(BATCH) {
+            // The card reads its clock for each batch, though here time is the workload's.
+            hint::black_box(clop::now());
+            engine.advance(burst + batch[0].time);
+            engine.receive(|intake| {
+                batch.iter().for_each(|frame| _ = intake.frame(ports, frame.head, &frame.tail))
+            });
+        }
+        // A reader that falls behind holds the engine up, as it does memcpy.
+        while !engine.flush_stages() {
+            release(unread);
+        }
+    }
+
+    /// Each datagram's payload alone is copied into the first ring.
+    pub fn memcpy(&self) -> Result<impl Timed> {
+        let ((region, doorbell), reader) = self.rings[0].ends()?;
         let mut writer = PlainWriter { region, filled: 0 };
         let pieces = self.frames.iter().flat_map(|frame| {
             [&frame.head[HEADERS..]].into_iter().chain(frame.tail.iter().copied())
         });
         let pieces: Vec<&[u8]> = pieces.collect();
-        self.laps(&mut [reader], duration, |unread| {
-            let start = clop::now();
-            writer.write(&pieces, unread);
-            Ok(clop::now() - start)
+        Ok(move |duration| {
+            let _open = doorbell;
+            self.laps(&mut [reader], duration, |unread| writer.write(&pieces, unread))
         })
     }
 
     /// Calls `lap` for `duration`, after a warm-up, and returns the nanoseconds for each datagram.
-    /// `lap` feeds the workload once, and returns the time taken. It gets the rings that no other
-    /// thread reads, and must release their buffers when they are full.
+    /// `lap` feeds the workload once. It gets the rings that no other thread reads, and must
+    /// release their buffers when they are full.
     fn laps(
         &self,
         readers: &mut [Reader],
         duration: Duration,
-        mut lap: impl FnMut(&mut [Reader]) -> Result<u64>,
+        mut lap: impl FnMut(&mut [Reader]),
     ) -> Result<f64> {
         let mut run = |unread: &mut [Reader]| {
             let mut cost = 0.0;
             for duration in [duration / 4, duration] {
-                let (mut elapsed, mut laps) = (0, 0);
-                while u128::from(elapsed) < duration.as_nanos() {
-                    (elapsed, laps) = (elapsed + lap(unread)?, laps + 1);
-                    let start = clop::now();
+                let (start, mut laps) = (Instant::now(), 0);
+                while laps == 0 || start.elapsed() < duration {
+                    lap(unread);
                     release(unread);
-                    elapsed += clop::now() - start;
+                    laps += 1;
                 }
-                cost = elapsed as f64 / (laps * self.frames.len()) as f64;
+                cost = start.elapsed().as_nanos() as f64 / (laps * self.frames.len()) as f64;
             }
-            Ok(cost)
+            cost
         };
         match self.reader_cpu {
-            Some(cpu) => with_reader(readers, cpu, || run(&mut []))?,
-            None => run(readers),
+            Some(cpu) => with_reader(readers, cpu, || run(&mut [])),
+            None => Ok(run(readers)),
         }
-    }
-
-    fn new_engine(&self) -> Result<Engine> {
-        let channels: ChannelSet = [0].into_iter().collect();
-        let chains =
-            Catalog::default().chain(channels, &self.workload.stages)?.into_iter().collect();
-        Ok(Engine::new(channels, ChannelSet::default(), chains, Shortage::Wait))
     }
 }
 
-/// Fails if the engine lost anything or a stage emitted nothing, since the timing is then void.
+/// Fails if the engine lost anything, or a stage emitted nothing or saw a gap, since the timing is then void.
 fn check(engine: &Engine) -> Result<()> {
-    let mut ledger = Ledger { channels: vec![Default::default()], ..Ledger::default() };
+    let mut ledger = Ledger { channels: vec![Default::default(); 2], ..Ledger::default() };
     engine.report(&mut ledger);
-    let is_silent = ledger.stages.iter().any(|stage| stage.emitted == 0);
-    ensure!(ledger.lost() == 0 && !is_silent, "the engine did not deliver its workload:\n{ledger}");
+    let is_void = |stage: &Stage| stage.emitted == 0 || stage.gaps().iter().any(|gap| gap.1 > 0);
+    let is_void = ledger.lost() > 0 || ledger.stages.iter().any(is_void);
+    ensure!(!is_void, "the engine did not deliver its workload:\n{ledger}");
     Ok(())
 }
 

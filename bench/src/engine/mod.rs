@@ -5,37 +5,26 @@ mod feed;
 mod rings;
 mod workloads;
 
-use std::fs;
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
+use nanet_sys::thread::join;
 
-use self::feed::Bench;
+use self::feed::{Bench, Timed};
 use self::rings::Pool;
 use self::workloads::Workload;
-use crate::effort::Effort;
-use crate::progress::Progress;
-use crate::report::{EngineRow, LongRun};
-use crate::testbed::{Cpus, pinned};
+use crate::plan::Plan;
+use crate::process::Cpus;
+use crate::report::EngineRow;
+use crate::testbed::pinned;
 
 const TRIAL: Duration = Duration::from_millis(60);
 
-pub fn run(
-    cpus: Cpus,
-    effort: Effort,
-    progress: &Progress,
-) -> Result<(Vec<EngineRow>, Option<LongRun>)> {
-    pinned(cpus.receiver, || run_pinned(cpus, effort, progress))
-}
-
-fn run_pinned(
-    cpus: Cpus,
-    effort: Effort,
-    progress: &Progress,
-) -> Result<(Vec<EngineRow>, Option<LongRun>)> {
-    let (workloads, trial) = (workloads::all(effort), effort.scale(TRIAL));
+pub fn run(cpus: Cpus, plan: &Plan) -> Result<Vec<EngineRow>> {
+    let (workloads, trial) = (workloads::all(plan), plan.scale(TRIAL));
     let is_also_read = |workload: &Workload| {
-        !workload.is_about_scale && (workload.stages.is_empty() || !effort.quick)
+        !workload.is_about_scale && (workload.stages.is_empty() || !plan.quick)
     };
     let cases =
         workloads.iter().flat_map(|workload| [(workload, None), (workload, Some(cpus.sender))]);
@@ -43,42 +32,31 @@ fn run_pinned(
 
     let mut pool = Pool::default();
     let label = |(workload, reader): &(&Workload, Option<_>)| {
-        format!(
-            "{} at {} bytes, {}",
-            workload.name,
-            workload.size(),
-            reader.map_or("released", |_| "read")
-        )
+        let how = reader.map_or("released", |_| "read");
+        format!("{} at {} bytes, {how}", workload.name, workload.size())
     };
-    let rounds = progress.interleave("engine", effort, cases, label, |&(workload, reader)| {
-        let bench =
-            Bench::new(workload, pool.rings(workload.filters.len(), workload.ring)?, reader);
-        Ok((bench.engine(trial)?, bench.memcpy(trial)?))
+    let rounds = plan.interleave("engine", cases, label, |&(workload, reader)| {
+        let rings = pool.rings(workload.filters.len(), workload.ring)?;
+        if workload.has_two_threads {
+            let [a, b] = [0, 1].map(|channel| Bench::of_channel(workload, rings, channel));
+            let engine = side_by_side(cpus, trial, a.engine()?, b.engine()?)?;
+            return Ok((engine, side_by_side(cpus, trial, a.memcpy()?, b.memcpy()?)?));
+        }
+        let bench = Bench::new(workload, rings, reader);
+        let engine = bench.engine()?(trial)?;
+        Ok((engine, bench.memcpy()?(trial)?))
     })?;
     let rows = rounds.iter().map(|((workload, reader), rounds)| {
         let events = workload.events.map(|events| events as f64 / workload.frames() as f64);
         EngineRow::new(&workload.name, workload.size(), reader.is_some(), events, rounds)
     });
-
-    let plain = workloads::pass(64);
-    let long_run = progress.interleave(
-        "long run",
-        effort,
-        [()],
-        |()| "ten times as long".into(),
-        |()| {
-            let bench = Bench::new(&plain, pool.rings(1, plain.ring)?, None);
-            let (short, before) = (bench.engine(trial)?, private_memory()?);
-            Ok((bench.engine(10 * trial)? / short, private_memory()? - before))
-        },
-    )?;
-    Ok((rows.collect(), long_run.first().map(|((), rounds)| LongRun::new(rounds))))
+    Ok(rows.collect())
 }
 
-/// This process's resident memory in KiB, without what it shares.
-fn private_memory() -> Result<f64> {
-    let status = fs::read_to_string("/proc/self/status")?;
-    let line =
-        status.lines().find_map(|line| line.strip_prefix("RssAnon:")).context("no RssAnon")?;
-    Ok(line.trim_end_matches("kB").trim().parse()?)
+/// Nanoseconds for each datagram of both, while each runs on a core of its own.
+fn side_by_side(cpus: Cpus, trial: Duration, a: impl Timed, b: impl Timed) -> Result<f64> {
+    thread::scope(|scope| {
+        let other = scope.spawn(move || pinned(cpus.sender, move || b(trial)));
+        Ok(1.0 / (1.0 / a(trial)? + 1.0 / join(other)?))
+    })
 }

@@ -8,7 +8,7 @@ use na62::sim::{Beam, Format, Readout};
 use nanet_engine::protocol::build::Headers;
 use nanet_traffic::pattern;
 
-use crate::effort::Effort;
+use crate::plan::Plan;
 use crate::testbed::PORT;
 
 /// What fits a 4 KiB AF_XDP frame, behind the kernel's headroom.
@@ -21,6 +21,9 @@ const STAGE_FRAMES: u64 = 16384;
 const EVENTS: usize = 100_000;
 pub const DATAGRAMS_PER_SLICE: u64 = 192;
 const RING: (usize, usize) = (1024, 64 << 10);
+const FRAME_RING: (usize, usize) = (60, 1088 << 10);
+
+type Datagram = (u64, u8, Vec<u8>);
 
 pub struct Workload {
     pub name: String,
@@ -30,30 +33,39 @@ pub struct Workload {
     pub ring: (usize, usize),
     /// Whether it is compared with another workload, and not with memcpy.
     pub is_about_scale: bool,
+    /// Whether each of its two channels has an engine of its own.
+    pub has_two_threads: bool,
     /// The detector's events in one lap, where there are such.
     pub events: Option<u64>,
     bytes: Vec<u8>,
-    /// Each frame's time, and its place in `bytes`.
-    frames: Vec<(u64, Range<usize>)>,
+    /// Each frame's time, channel, and place in `bytes`.
+    frames: Vec<(u64, u16, Range<usize>)>,
     payload_bytes: usize,
 }
 
 impl Workload {
     /// Makes frames of datagrams, each with its time and the number of its sender.
-    fn new(
+    fn new(name: &str, stages: &[&str], datagrams: impl Iterator<Item = Datagram>) -> Self {
+        Self::on_channels(1, name, stages, datagrams)
+    }
+
+    /// The senders take turns among the `channels`.
+    fn on_channels(
+        channels: u8,
         name: &str,
         stages: &[&str],
-        datagrams: impl Iterator<Item = (u64, u8, Vec<u8>)>,
+        datagrams: impl Iterator<Item = Datagram>,
     ) -> Self {
         let (mut bytes, mut frames, mut payload_bytes, mut frame) =
             (Vec::new(), Vec::new(), 0, Vec::new());
         for (time, sender, payload) in datagrams {
+            let channel = u16::from(sender % channels);
             let (source, destination) =
-                (SocketAddr::from(([10, 0, 1, sender], 1)), ([10, 0, 0, 1], PORT).into());
+                (SocketAddr::from(([10, 0, 1, sender], 1)), ([10, 0, 0, 1], PORT + channel).into());
             Headers { source_mac: [2; 6], destination_mac: [4; 6], source, destination }
                 .build(&payload, &mut frame);
             bytes.resize(bytes.len().next_multiple_of(64), 0);
-            frames.push((time, bytes.len()..bytes.len() + frame.len()));
+            frames.push((time, channel, bytes.len()..bytes.len() + frame.len()));
             bytes.extend(&frame);
             payload_bytes += payload.len();
         }
@@ -65,6 +77,7 @@ impl Workload {
             filters,
             ring: RING,
             is_about_scale: false,
+            has_two_threads: false,
             events: None,
             bytes,
             frames,
@@ -81,18 +94,19 @@ impl Workload {
         self.payload_bytes / self.frames.len()
     }
 
-    /// Each frame's time, and its pieces as AF_XDP would hand them over.
-    pub fn pieces(&self) -> impl Iterator<Item = (u64, Vec<&[u8]>)> {
-        self.frames
-            .iter()
-            .map(|(time, place)| (*time, self.bytes[place.clone()].chunks(PIECE).collect()))
+    /// Each frame's time, and its pieces as AF_XDP would hand them over; or `only` one channel's.
+    pub fn pieces(&self, only: Option<u16>) -> impl Iterator<Item = (u64, Vec<&[u8]>)> {
+        let frames = self.frames.iter().filter(move |own| only.is_none_or(|only| only == own.1));
+        frames.map(|(time, _, place)| (*time, self.bytes[place.clone()].chunks(PIECE).collect()))
     }
 }
 
-pub fn all(effort: Effort) -> Vec<Workload> {
-    let mut workloads: Vec<_> = effort.sizes().iter().map(|&size| pass(size)).collect();
-    workloads.extend(stages());
-    if effort.quick {
+pub fn all(plan: &Plan) -> Vec<Workload> {
+    let mut workloads: Vec<_> = plan.sizes().iter().map(|&size| pass(size)).collect();
+    workloads.extend(stages(if plan.quick { EVENTS / 4 } else { EVENTS }));
+    workloads
+        .extend([modules("assemble, 2 channels", false), modules("assemble, 2 threads", true)]);
+    if plan.quick {
         return workloads;
     }
     workloads.extend([
@@ -101,18 +115,8 @@ pub fn all(effort: Effort) -> Vec<Workload> {
         split("256 exact entries, all hit", 256, 0, (4, 16 << 10)),
         split("4 CLOPs", 4, 0, (320, 16 << 10)),
         split("40 CLOPs", 40, 0, (32, 16 << 10)),
-        Workload {
-            name: "400 buffers".into(),
-            ring: (400, 64 << 10),
-            is_about_scale: true,
-            ..pass(64)
-        },
-        Workload {
-            name: "4000 buffers".into(),
-            ring: (4000, 64 << 10),
-            is_about_scale: true,
-            ..pass(64)
-        },
+        buffers(400),
+        buffers(4000),
         scaled(keyed("sort, 40 sources", "sort:bits=64,ordered=true,sources=40", 40, |at| at)),
         scaled(keyed("merge, 40 sources", "merge:bits=64,ordered=true,sources=40", 40, |at| {
             at / 40
@@ -121,6 +125,10 @@ pub fn all(effort: Effort) -> Vec<Workload> {
         shuffled("reorder, window of 1000", "reorder:bits=64,window=1000,hold=1s", 1000),
     ]);
     workloads
+}
+
+fn buffers(count: usize) -> Workload {
+    scaled(Workload { name: format!("{count} buffers"), ring: (count, 64 << 10), ..pass(64) })
 }
 
 fn scaled(workload: Workload) -> Workload {
@@ -141,7 +149,7 @@ fn keyed(name: &str, spec: &'static str, senders: u64, key: impl Fn(u64) -> u64)
     Workload::new(name, &[spec], (0..STAGE_FRAMES).map(datagram))
 }
 
-pub fn pass(size: usize) -> Workload {
+fn pass(size: usize) -> Workload {
     // At most 512 KiB, whatever the size.
     let frames = PLAIN_FRAMES.min((512 << 10) / size as u64 / 64 * 64).max(64);
     Workload::new("pass", &[], (0..frames).map(|number| (0, 0, payload(size, number))))
@@ -164,13 +172,14 @@ fn split(name: &str, entries: u64, first_hit: u64, ring: (usize, usize)) -> Work
     }
 }
 
-fn stages() -> Vec<Workload> {
-    let events: Vec<_> = beam().events().take(EVENTS).collect();
+fn stages(count: usize) -> Vec<Workload> {
+    let events: Vec<_> = beam().events().take(count).collect();
     let [mgp, mep] = [Format::Mgp, Format::Mep].map(|format| {
         let packets = Readout::new(format).packets(events.iter().cloned());
         packets.map(|packet| (packet.at, packet.board, packet.bytes)).collect::<Vec<_>>()
     });
-    let hits = &mep[..1024];
+    let of_events = |workload| Workload { events: Some(count as u64), ..workload };
+    let hits = &mep[..mep.len().min(1024)];
     let packed =
         hits.iter().map(|(at, board, bytes)| (*at, *board, lz4_flex::block::compress(bytes)));
     vec![
@@ -179,28 +188,47 @@ fn stages() -> Vec<Workload> {
         keyed("reorder", "reorder:bits=64", 1, |at| at ^ (at >> 1 & 1)),
         keyed("sort", "sort:bits=64,ordered=true,sources=4", 4, |at| at),
         keyed("merge", "merge:bits=64,ordered=true,sources=4", 4, |at| at / 4),
-        frames("assemble", 128, None),
+        frames(128, None),
+        pieces("assemble, 1,440-byte slots", "slot=u32be@4,slots=728,size=1440", 1),
+        pieces("assemble by at", "at=u32be@4,bytes=1048320", 1440),
         Workload::new("lz4-compress", &["lz4-compress:format=block"], hits.iter().cloned()),
         Workload::new("lz4-decompress", &["lz4-decompress:format=block"], packed),
-        Workload {
-            events: Some(EVENTS as u64),
-            ..Workload::new("na62-mep", &["na62-mep:ordered=true,sources=4"], mep.into_iter())
-        },
-        Workload {
-            events: Some(EVENTS as u64),
-            ..Workload::new("na62-rich", &["na62-rich"], mgp.into_iter())
-        },
+        of_events(Workload::new("na62-mep", &["na62-mep:ordered=true,sources=4"], mep.into_iter())),
+        of_events(Workload::new("na62-rich", &["na62-rich"], mgp.into_iter())),
     ]
 }
 
+/// A stage for datagrams that start with their frame's number and their place in it.
+fn assemble(layout: &str) -> String {
+    format!("assemble:key=u32be@0,{layout},hold=1ms")
+}
+
 /// Frames in slots of 8 KiB, as a Jungfrau module sends them, with a stage after `assemble`.
-pub fn frames(name: &str, slots: u64, after: Option<&str>) -> Workload {
-    let spec = format!(
-        "assemble:key=u64be@0/{slots},slot=u64be@0%{slots},slots={slots},size=8192,skip=48,hold=1ms"
-    );
+pub fn frames(slots: u64, after: Option<&str>) -> Workload {
+    let spec = assemble(&format!("slot=u32be@4,slots={slots},size=8192,skip=48"));
     let stages = Vec::from_iter([&*spec].into_iter().chain(after));
-    let datagrams = (0..16 * slots).map(|at| (at * 7000, 0, payload(8240, at)));
-    Workload { ring: (60, 1088 << 10), ..Workload::new(name, &stages, datagrams) }
+    let datagram = |at: u64| (at * 7000, 0, payload(8240, (at / slots) << 32 | (at % slots)));
+    let datagrams = (0..16 * slots).map(datagram);
+    Workload { ring: FRAME_RING, ..Workload::new("assemble", &stages, datagrams) }
+}
+
+/// Frames of about as many bytes, in datagrams that fit an ordinary wire. Their places are `step` apart.
+fn pieces(name: &str, layout: &str, step: u64) -> Workload {
+    let spec = assemble(&format!("{layout},skip=32"));
+    let datagram = |at: u64| (at * 1250, 0, payload(1472, (at / 728) << 32 | (at % 728 * step)));
+    Workload { ring: FRAME_RING, ..Workload::new(name, &[&spec], (0..16 * 728).map(datagram)) }
+}
+
+/// Two modules that send a batch by turns. Each has its own frames, channel and CLOP.
+fn modules(name: &str, has_two_threads: bool) -> Workload {
+    let spec = assemble("slot=u32be@4,slots=128,size=8192,skip=48,each=source");
+    let datagrams = (0..32 * 128).map(|at: u64| {
+        let (module, frame, slot) = (at / 64 % 2, at / 256, at / 128 % 2 * 64 + at % 64);
+        (at * 3500, module as u8, payload(8240, frame << 32 | slot))
+    });
+    let filters = [0, 1].map(|channel| Filter { channels: vec![channel], ..Filter::default() });
+    let workload = scaled(Workload::on_channels(2, name, &[&spec], datagrams));
+    Workload { filters: filters.into(), ring: FRAME_RING, has_two_threads, ..workload }
 }
 
 /// Slices of a millisecond. A datagram has 100 hits of 12 bytes, in random order.

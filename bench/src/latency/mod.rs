@@ -14,9 +14,8 @@ use hdrhistogram::Histogram;
 use self::arrangements::{SIZE, Sender, apart, inline, relayed};
 use self::probes::{CardProbe, SocketProbe};
 use crate::bare::{BareXdp, FRAMES};
-use crate::effort::Effort;
+use crate::plan::Plan;
 use crate::process::cpu_time;
-use crate::progress::Progress;
 use crate::report::{Latency, Samples};
 use crate::testbed::Testbed;
 
@@ -69,11 +68,7 @@ impl Receiver {
 }
 
 /// The rows, and the share of a core that an idle `adaptive` card takes.
-pub fn run(
-    testbed: &Testbed,
-    effort: Effort,
-    progress: &Progress,
-) -> Result<(Vec<Latency>, Option<f64>)> {
+pub fn run(testbed: &Testbed, plan: &Plan) -> Result<(Vec<Latency>, Option<f64>)> {
     use Arrangement::*;
     use Receiver::*;
     let (cards, peers) =
@@ -91,8 +86,8 @@ pub fn run(
         groups.iter().flat_map(|&(how, receivers)| receivers.iter().map(move |&who| (how, who)));
 
     let label = |(how, who): &(Arrangement, Receiver)| format!("{}, {}", who.name(), how.name());
-    let rounds = progress.interleave("latency", effort, cases, label, |&(how, who)| {
-        measure(testbed, how, who, effort.scale(TRIAL))
+    let rounds = plan.interleave("latency", cases, label, |&(how, who)| {
+        measure(testbed, how, who, plan.scale(TRIAL))
     })?;
     let rows =
         rounds.iter().map(|((how, who), rounds)| Latency::new(how.name(), &who.name(), rounds));
@@ -100,8 +95,8 @@ pub fn run(
 
     let name = Card(scrapes::POLL).name();
     let label = |_: &()| format!("{name}, {}", scrapes::ARRANGEMENTS.join(" and "));
-    let pairs = progress.interleave("scrapes", effort, [()], label, |()| {
-        scrapes::measure(testbed, one_each().spin(Duration::MAX), effort.scale(3 * TRIAL))
+    let pairs = plan.interleave("scrapes", [()], label, |()| {
+        scrapes::measure(testbed, one_each().spin(Duration::MAX), plan.scale(3 * TRIAL))
     })?;
     for ((), pairs) in pairs {
         let (alone, watched): (Vec<_>, Vec<_>) = pairs.into_iter().map(Into::into).unzip();
@@ -109,7 +104,7 @@ pub fn run(
             rows.push(Latency::new(how, &name, &rounds)?);
         }
     }
-    let idle = progress.wants("idle").then(|| idle_cpu(testbed)).transpose()?;
+    let idle = plan.wants("idle").then(|| idle_cpu(testbed, plan.scale(2 * TRIAL))).transpose()?;
     Ok((rows, idle))
 }
 
@@ -122,7 +117,7 @@ fn measure(
     let sender = Sender::new(testbed, duration)?;
     let mut probe: Box<dyn probes::Probe> = match who {
         Receiver::Card(poll) => {
-            let card = testbed.card(SIZE, poll)?;
+            let card = testbed.card(testbed.cpus.receiver, &["--poll", poll])?;
             return match how {
                 Arrangement::TimeoutLateness => lateness(&sender, &card.device, duration),
                 Arrangement::ThreeParties => {
@@ -171,10 +166,10 @@ fn lateness(sender: &Sender<'_>, device: &clop::Device, duration: Duration) -> R
     })
 }
 
-fn idle_cpu(testbed: &Testbed) -> Result<f64> {
-    let card = testbed.card(SIZE, "adaptive")?;
+fn idle_cpu(testbed: &Testbed, duration: Duration) -> Result<f64> {
+    let card = testbed.card(testbed.cpus.receiver, &["--poll", "adaptive"])?;
     let _ring = card.device.register(ClopConfig::new(8, 4096))?;
     let (before, start) = (cpu_time(&card.process), clop::now());
-    thread::sleep(Duration::from_secs(1));
+    thread::sleep(duration);
     Ok((cpu_time(&card.process) - before) as f64 / (clop::now() - start) as f64)
 }

@@ -11,7 +11,7 @@ use clop::ClopConfig;
 use hdrhistogram::Histogram;
 use nanet_sys::thread::join;
 
-use super::arrangements::{SIZE, Sender, inline};
+use super::arrangements::{Sender, inline};
 use super::probes::CardProbe;
 use crate::report::Samples;
 use crate::testbed::Testbed;
@@ -23,7 +23,8 @@ const INTERVAL: Duration = Duration::from_millis(100);
 /// The samples of each of [`ARRANGEMENTS`], over `duration` each. The scrapes run on the sender's
 /// core, which leaves the poll thread its own.
 pub fn measure(testbed: &Testbed, config: ClopConfig, duration: Duration) -> Result<[Samples; 2]> {
-    let (sender, card) = (Sender::new(testbed, INTERVAL)?, testbed.card_apart(SIZE, POLL)?);
+    let sender = Sender::new(testbed, INTERVAL)?;
+    let card = testbed.card(testbed.cpus.sender, &["--poll", POLL])?;
     let mut probe = CardProbe(card.device.register(config)?);
     let others = (1..100).map(|_| card.device.register(ClopConfig::new(8, 4096)));
     let _others = others.collect::<Result<Vec<_>, _>>()?;

@@ -6,8 +6,9 @@ use anyhow::Result;
 use nanet_output::Folder;
 use plotters::prelude::*;
 
+use super::results::Report;
+use super::rows::Throughput;
 use super::summary::distinct;
-use super::{Report, Throughput};
 
 /// A name, and its points.
 type Series = (String, Vec<(f64, f64)>);
@@ -39,12 +40,12 @@ impl Report {
     fn plot_throughput(&self, folder: &Folder) -> Result<()> {
         let sizes = distinct(self.throughput.iter().map(|row| row.size));
         let series =
-            distinct(self.throughput.iter().map(|row| &row.receiver)).into_iter().map(|receiver| {
-                let rows = self.throughput.iter().filter(|row| &row.receiver == receiver);
+            distinct(self.throughput.iter().map(|row| row.receiver)).into_iter().map(|receiver| {
+                let rows = self.throughput.iter().filter(|row| row.receiver == receiver);
                 let point = |row: &Throughput| {
                     Some((sizes.binary_search(&row.size).ok()? as f64, row.zero_loss_pps / 1e6))
                 };
-                (receiver.clone(), rows.filter_map(point).collect())
+                (receiver.into(), rows.filter_map(point).collect())
             });
         let marks =
             Marks { title: "payload bytes", labels: sizes.iter().map(usize::to_string).collect() };

@@ -1,4 +1,4 @@
-//! The rows of the throughput, capacity, latency and engine suites, and of the targets.
+//! The rows of the suites that measure the card and its library.
 
 use anyhow::Result;
 use hdrhistogram::Histogram;
@@ -26,7 +26,7 @@ pub struct Round {
 /// One receiver at one size. The figures are medians of `rounds`.
 #[derive(Serialize)]
 pub struct Throughput {
-    pub(super) receiver: String,
+    pub(super) receiver: &'static str,
     pub(super) size: usize,
     pub(super) zero_loss_pps: f64,
     pub(super) full_speed_pps: f64,
@@ -36,9 +36,9 @@ pub struct Throughput {
 }
 
 impl Throughput {
-    pub fn new(receiver: &str, size: usize, rounds: Vec<Round>) -> Self {
+    pub fn new(receiver: &'static str, size: usize, rounds: Vec<Round>) -> Self {
         Self {
-            receiver: receiver.into(),
+            receiver,
             size,
             zero_loss_pps: median(rounds.iter().map(|round| round.zero_loss_pps)).unwrap_or(0.0),
             full_speed_pps: median(rounds.iter().map(|round| round.full_speed_pps)).unwrap_or(0.0),
@@ -63,6 +63,21 @@ impl CapacityRow {
     pub fn new(receiver: &'static str, size: usize, rounds: Vec<f64>) -> Self {
         let drain_ns = median(rounds.iter().copied()).unwrap_or(f64::NAN);
         Self { receiver, size, drain_ns, rounds }
+    }
+}
+
+/// One receiver putting a backlog into frames, and its application reading or storing them.
+#[derive(Serialize)]
+pub struct FramesRow {
+    pub(super) receiver: &'static str,
+    /// Of pixels: the median of `rounds`.
+    pub(super) gbit_per_s: Option<f64>,
+    rounds: Vec<f64>,
+}
+
+impl FramesRow {
+    pub fn new(receiver: &'static str, rounds: Vec<f64>) -> Self {
+        Self { receiver, gbit_per_s: median(rounds.iter().copied()), rounds }
     }
 }
 
@@ -155,29 +170,66 @@ impl EngineRow {
     }
 }
 
-/// A run ten times as long, against a short one.
+/// Microseconds for one frame or slice, without the stage and with it.
 #[derive(Serialize)]
-pub struct LongRun {
-    pub(super) cost_ratio: f64,
-    pub(super) memory_growth_kib: f64,
+pub struct ArrayRound {
+    pub without_us: f64,
+    pub with_us: f64,
+    pub numpy_us: Option<f64>,
 }
 
-impl LongRun {
-    pub fn new(rounds: &[(f64, f64)]) -> Self {
+#[derive(Serialize)]
+pub struct ArrayRow {
+    pub(super) case: &'static str,
+    pub(super) without_us: Option<f64>,
+    /// What the stage adds to that.
+    pub(super) added_us: Option<f64>,
+    pub(super) numpy_us: Option<f64>,
+    /// The cost with the stage over that without.
+    pub(super) ratio: Option<f64>,
+    /// What the stage adds, over NumPy's time.
+    pub(super) share_of_numpy: Option<f64>,
+    rounds: Vec<ArrayRound>,
+}
+
+impl ArrayRow {
+    pub fn new(case: &'static str, rounds: Vec<ArrayRound>) -> Self {
+        let of = |figure: fn(&ArrayRound) -> Option<f64>| median(rounds.iter().filter_map(figure));
         Self {
-            cost_ratio: median(rounds.iter().map(|round| round.0)).unwrap_or(f64::NAN),
-            memory_growth_kib: rounds.iter().map(|round| round.1).fold(0.0, f64::max),
+            case,
+            without_us: of(|round| Some(round.without_us)),
+            added_us: of(|round| Some(round.with_us - round.without_us)),
+            numpy_us: of(|round| round.numpy_us),
+            ratio: of(|round| Some(round.with_us / round.without_us)),
+            share_of_numpy: of(|round| Some((round.with_us - round.without_us) / round.numpy_us?)),
+            rounds,
         }
     }
 }
 
-/// A measured figure, beside the bound that the project sets for it.
+/// One scheme on one task.
 #[derive(Serialize)]
-pub struct Target {
-    pub name: String,
-    pub value: f64,
-    /// `>=` or `<=`.
-    pub relation: &'static str,
-    pub bound: f64,
-    pub met: bool,
+pub struct WorkersRow {
+    pub(super) task: &'static str,
+    pub(super) scheme: &'static str,
+    pub(super) workers: usize,
+    /// Gigabytes of input a second.
+    pub(super) gb_per_s: Option<f64>,
+    /// Its rate over that of `Workers::map`, if that was measured.
+    pub(super) ratio: Option<f64>,
+    /// `gb_per_s`, round by round.
+    rounds: Vec<f64>,
+}
+
+impl WorkersRow {
+    pub fn new(
+        task: &'static str,
+        scheme: &'static str,
+        workers: usize,
+        rounds: Vec<f64>,
+        rounds_of_map: &[f64],
+    ) -> Self {
+        let ratio = median(rounds.iter().zip(rounds_of_map).map(|(own, map)| own / map));
+        Self { task, scheme, workers, gb_per_s: median(rounds.iter().copied()), ratio, rounds }
+    }
 }

@@ -6,9 +6,6 @@ use serde::Serialize;
 
 use super::summary::median;
 
-/// The samples of events that the targets are set for.
-pub const PLAIN_SAMPLES: [&str; 3] = ["1 ring", "2 rings", "3 rings"];
-
 /// The chain's baseline, which does no work, in place of an algorithm's name.
 pub const BARE_LOOP: &str = "bare loop";
 

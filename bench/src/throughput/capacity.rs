@@ -1,52 +1,63 @@
 //! What a receiver could take from a faster wire: the time in which it drains a backlog.
 
-use std::path::Path;
 use std::sync::atomic::AtomicBool;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use nanet_traffic::Generator;
+use nanet_traffic::{Generator, Payload};
 use rustix::process::Signal;
 
-use super::peers::{Load, Peer, Running, busy_time};
-use super::receivers::STOPPED;
-use super::{cases, label};
-use crate::effort::Effort;
-use crate::progress::Progress;
+use super::peers::{Link, Peer, Program, Running, Setting, busy_time};
+use super::receivers::{Kind, STOPPED};
+use super::streams::{self, CARD, RECVMMSG, cases, label};
+use crate::plan::Plan;
 use crate::report::CapacityRow;
+use crate::testbed::Offload::{Gro, NoChecksums};
 use crate::testbed::Testbed;
 
 /// Asking disturbs a receiver, so it is left alone for longer than most need.
 const DRAIN: Duration = Duration::from_millis(100);
+const SETTING: Setting = Setting { is_apart: true, frames: 262_144 };
 
-pub fn run(
-    testbed: &Testbed,
-    effort: Effort,
-    python: &Path,
-    progress: &Progress,
-    skipped: &mut Vec<String>,
-) -> Result<Vec<CapacityRow>> {
-    let sizes: &[usize] = if effort.quick { &[64] } else { &[64, 1472, 8972] };
-    let mut cases = cases(&Peer::OF_BACKLOGS, sizes, testbed, effort, python, skipped);
-    cases.retain(|(_, peer)| !effort.quick || matches!(peer, Peer::Card | Peer::Recvmmsg));
-    let rounds = progress.interleave("capacity", effort, cases, label, |&(size, peer)| {
-        let mut running = peer.start(testbed, size, Load::Backlog, python)?;
-        let count = backlog(peer, size) / if effort.quick { 10 } else { 1 };
-        let generator = Generator::new(testbed.target(size), size, count);
+const RECORDING: Peer = Peer::card("nanet-emu-record", Link::Xdp, &["--record", "/dev/null"]);
+/// Those that only this suite has.
+const PEERS: [Peer; 6] = [
+    Peer::own("recvmmsg-gro-memcpy", Kind::RecvmmsgGroCopy).with(Gro),
+    Peer::card("nanet-emu-checked", Link::Xdp, &[]).with(NoChecksums),
+    Peer::card("nanet-emu-unchecked", Link::Xdp, &["--accept-bad-checksums"]).with(NoChecksums),
+    RECORDING,
+    Peer::card("nanet-emu-udp", Link::Udp, &[]),
+    Peer::card("nanet-emu-udp-gro", Link::Udp, &["--udp-gro"]).with(Gro),
+];
+
+pub fn run(testbed: &Testbed, plan: &Plan) -> Result<Vec<CapacityRow>> {
+    // DPDK's rings are too small for a backlog, and it does not tell work from empty polls.
+    let peers = streams::PEERS.into_iter().filter(|peer| peer.program != Program::Dpdk);
+    let mut cases = match plan.quick {
+        true => vec![(64, CARD), (64, RECVMMSG)],
+        false => cases(peers.chain(PEERS), testbed, plan),
+    };
+    // A backlog of larger ones would overrun the recorder.
+    cases.retain(|&(size, peer)| peer != RECORDING || size <= 256);
+    let rounds = plan.interleave("capacity", cases, label, |&(size, peer)| {
+        let mut running = peer.start(testbed, size, SETTING, &plan.python)?;
+        let count = backlog(peer, size) / if plan.quick { 10 } else { 1 };
         // The first one faults in whatever memory the receiver had not touched yet.
-        if !effort.quick {
-            drain(testbed, &mut running, &generator)?;
+        if !plan.quick {
+            drain(&mut running, count)?;
         }
-        drain(testbed, &mut running, &generator)
+        drain(&mut running, count)
     })?;
-    let row = |((size, peer), rounds): ((_, Peer), _)| CapacityRow::new(peer.name(), size, rounds);
+    let row = |((size, peer), rounds): ((_, Peer), _)| CapacityRow::new(peer.name, size, rounds);
     Ok(rounds.into_iter().map(row).collect())
 }
 
 /// How many datagrams fit the receiver's frames, or its socket buffer of 64 MiB.
 fn backlog(peer: Peer, size: usize) -> u64 {
-    match (peer.uses_af_xdp(), size > 1472) {
+    let uses_af_xdp = matches!(peer.card, Some((Link::Xdp, _)))
+        || matches!(peer.program, Program::Own(Kind::XdpDrop | Kind::XdpCopy));
+    match (uses_af_xdp, size > 1472) {
         (true, false) => 200_000,
         (true, true) => 50_000,
         (false, false) => 20_000,
@@ -54,20 +65,28 @@ fn backlog(peer: Peer, size: usize) -> u64 {
     }
 }
 
-/// Stops the receiver, sends, and lets it go on. Returns its nanoseconds for each datagram.
-fn drain(testbed: &Testbed, running: &mut Running<'_>, generator: &Generator) -> Result<f64> {
-    let (before, payload) = (totals(running)?, running.payload());
+/// Stops the receiver, sends from this thread's namespace, and returns when it let it go on.
+pub fn send_backlog(running: &Running<'_>, count: u64, payload: &Payload) -> Result<Instant> {
+    let generator = Generator::new(running.testbed.target(running.size), running.size, count);
     running.poller().signal(Signal::STOP);
     thread::sleep(STOPPED);
-    let sent = testbed.as_sender(|| Ok(generator.run_with(&AtomicBool::new(false), &*payload)?));
+    let (outcome, now) = (generator.run_with(&AtomicBool::new(false), payload), Instant::now());
     running.poller().signal(Signal::CONT);
-    let (sent, mut after) = (sent?.sent, before);
-    while after.0 - before.0 < sent {
+    ensure!(outcome?.sent == count, "the backlog could not be sent in a minute");
+    Ok(now)
+}
+
+/// The receiver's nanoseconds for each datagram of a backlog.
+fn drain(running: &mut Running<'_>, count: u64) -> Result<f64> {
+    let before = totals(running)?;
+    running.testbed.as_sender(|| send_backlog(running, count, &*running.payload()))?;
+    let mut after = before;
+    while after.0 - before.0 < count {
         thread::sleep(DRAIN);
         let earlier = std::mem::replace(&mut after, totals(running)?);
-        ensure!(after.0 > earlier.0, "only {} of a backlog of {sent} came", after.0 - before.0);
+        ensure!(after.0 > earlier.0, "only {} of a backlog of {count} came", after.0 - before.0);
     }
-    Ok((after.1 - before.1) as f64 / sent as f64)
+    Ok((after.1 - before.1) as f64 / count as f64)
 }
 
 /// The datagrams that a receiver has taken, and its time for them.

@@ -1,19 +1,20 @@
 //! Our own receivers, each run as a process. For every line on stdin, one prints its totals.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 use std::{hint, process, thread};
 
-use anyhow::Result;
-use clop::{ClopConfig, Device};
+use anyhow::{Context, Result};
+use clap::ValueEnum;
+use clop::{ClopConfig, Device, Frame};
 use nanet_sys::datagrams::Datagrams;
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::UdpGroSegment;
 use rustix::time::ClockId;
 
+use super::image::{HEADER, SLOT, SLOTS, digest};
 use crate::bare::{self, BareXdp, HEADERS};
 use crate::process::own_cpu_time;
 
@@ -29,45 +30,93 @@ static BUSY: AtomicU64 = AtomicU64::new(0);
 
 #[derive(clap::Args)]
 pub struct Receive {
-    #[command(subcommand)]
     kind: Kind,
+    interface: String,
+    /// Of an AF_XDP socket.
+    frames: u32,
+    /// Of a datagram.
+    size: usize,
 }
 
-#[derive(clap::Subcommand)]
-enum Kind {
-    Consumer { device: PathBuf },
-    XdpDrop { interface: String, frames: u32 },
-    XdpCopy { interface: String, frames: u32 },
-    Recvmmsg { size: usize },
-    RecvmmsgGro { size: usize },
-    RecvmmsgGroCopy { size: usize },
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Kind {
+    Consumer,
+    FrameReader,
+    XdpDrop,
+    XdpCopy,
+    Recvmmsg,
+    RecvmmsgGro,
+    RecvmmsgGroCopy,
+    RecvmmsgFrame,
+    RecvmmsgFrames,
 }
 
-pub fn receive(options: &Receive) -> Result<()> {
-    match &options.kind {
-        Kind::Consumer { device } => consume(&Device::open(device)?),
-        Kind::XdpDrop { interface, frames } => {
-            let mut xdp = BareXdp::open(interface, *frames)?;
+impl Kind {
+    pub fn name(self) -> String {
+        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    }
+}
+
+pub fn receive(&Receive { kind, ref interface, frames, size }: &Receive) -> Result<()> {
+    match kind {
+        Kind::Consumer => consume(),
+        Kind::FrameReader => read_frames(),
+        Kind::XdpDrop => {
+            let mut xdp = BareXdp::open(interface, frames)?;
             spin(|count| xdp.socket.receive(|packets| *count = packets.count()) > 0)
         }
-        Kind::XdpCopy { interface, frames } => copy(BareXdp::open(interface, *frames)?),
-        &Kind::Recvmmsg { size } => read_socket(size, false, |_| {}),
-        &Kind::RecvmmsgGro { size } => read_socket(size, true, |_| {}),
-        &Kind::RecvmmsgGroCopy { size } => {
+        Kind::XdpCopy => copy(BareXdp::open(interface, frames)?),
+        Kind::Recvmmsg | Kind::RecvmmsgGro => read_socket(size, kind == Kind::RecvmmsgGro, |_| {}),
+        Kind::RecvmmsgGroCopy => {
             let mut ring = PlainRing::new();
             read_socket(size, true, |bundle| hint::black_box(&mut ring).append(bundle))
         }
+        Kind::RecvmmsgFrame => assemble(1),
+        Kind::RecvmmsgFrames => assemble(BUFFERS * BUFFER_SIZE / (SLOTS as usize * SLOT)),
     }
 }
 
 /// The card's application. Like the baselines, it does not read what has been copied for it.
-fn consume(device: &Device) -> Result<()> {
-    let mut ring = device.register(ClopConfig::new(BUFFERS, BUFFER_SIZE))?;
+fn consume() -> Result<()> {
+    let mut ring = Device::open_default()?.register(ClopConfig::new(BUFFERS, BUFFER_SIZE))?;
     answer_queries(|| own_cpu_time(ClockId::ProcessCPUTime));
     while let Some(buffer) = ring.wait()? {
         RECEIVED.fetch_add(buffer.event().records as u64, Relaxed);
     }
     Ok(())
+}
+
+/// The card's application for a detector's frames.
+fn read_frames() -> Result<()> {
+    let mut ring = Device::open_default()?.register(ClopConfig::default())?;
+    answer_queries(|| 0);
+    while let Some(buffer) = ring.wait()? {
+        for record in buffer.records() {
+            print_digest(Frame::parse(record).context("a record is no frame")?.array());
+        }
+    }
+    Ok(())
+}
+
+/// Puts each payload in its place among `kept` frames, and reads a frame when its last slot has
+/// come. It knows nothing of loss, disorder or restarts.
+fn assemble(kept: usize) -> Result<()> {
+    let mut frames = vec![vec![1; SLOTS as usize * SLOT]; kept];
+    read_socket(HEADER + SLOT, true, |bundle| {
+        for datagram in bundle.as_chunks::<{ HEADER + SLOT }>().0 {
+            // The low bytes of the frame's, the module's and the packet's number.
+            let [key, module, packet] = [0, 34, 12].map(|at| usize::from(datagram[at]));
+            let (frame, slot) = (&mut frames[key % kept], module * 128 + packet);
+            frame[slot * SLOT..][..SLOT].copy_from_slice(&datagram[HEADER..]);
+            if slot as u64 == SLOTS - 1 {
+                print_digest(frame);
+            }
+        }
+    })
+}
+
+fn print_digest(pixels: &[u8]) {
+    let _ = writeln!(io::stdout(), "frame: {:016x}", digest(pixels));
 }
 
 /// As much memory as the card's consumer has, which the memcpy baselines fill in order.

@@ -10,6 +10,8 @@ use rustix::time::ClockId;
 use crate::process::own_cpu_time;
 use crate::report::Round;
 
+const TRIAL: Duration = Duration::from_millis(400);
+
 /// A receiver's running totals.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Reading {
@@ -28,7 +30,8 @@ pub trait Subject {
     fn read(&mut self) -> Result<Reading>;
 }
 
-pub fn zero_loss(subject: &mut impl Subject, duration: Duration, quick: bool) -> Result<Round> {
+pub fn zero_loss(subject: &mut impl Subject, quick: bool) -> Result<Round> {
+    let (duration, tries) = if quick { (TRIAL / 6, 3) } else { (TRIAL, 6) };
     // Warms the caches, and the frames of each ring.
     trial(subject, None, duration / 8)?;
     let full_speed = trial(subject, None, duration)?;
@@ -40,7 +43,7 @@ pub fn zero_loss(subject: &mut impl Subject, duration: Duration, quick: bool) ->
     let mut too_fast = full_speed.zero_loss_pps;
     // What got through is the best first guess. After that, halve the interval.
     let mut rate = 0.97 * full_speed.full_speed_pps;
-    for _ in 0..if quick { 3 } else { 6 } {
+    for _ in 0..tries {
         let round = trial(subject, Some((rate as u64).max(1)), duration)?;
         if round.received < round.sent {
             too_fast = rate;
@@ -116,8 +119,7 @@ mod tests {
         for (capacity, expected) in
             [(0, 0.0..=0.0), (300, 285.0..=300.0), (900, 855.0..=900.0), (5000, 1000.0..=1000.0)]
         {
-            let round =
-                zero_loss(&mut Pipe { capacity, received: 0 }, Duration::ZERO, false).unwrap();
+            let round = zero_loss(&mut Pipe { capacity, received: 0 }, false).unwrap();
             assert!(expected.contains(&round.zero_loss_pps), "{capacity}: {round:?}");
             assert_eq!(round.sender_limited, capacity == 5000);
         }

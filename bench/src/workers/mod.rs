@@ -15,11 +15,9 @@ use nanet_traffic::saved;
 
 use self::master::{Input, Results};
 use self::task::{Digest, Task};
-use crate::effort::Effort;
-use crate::process::Card;
-use crate::progress::Progress;
+use crate::plan::Plan;
+use crate::process::{Card, Cpus};
 use crate::report::WorkersRow;
-use crate::testbed::Cpus;
 
 const DATAGRAM: usize = 8 << 10;
 const BUFFER: usize = 64 << 10;
@@ -31,34 +29,31 @@ enum Scheme {
 }
 
 const SCHEMES: [(&str, Scheme); 5] = [
+    ("Workers::map", Scheme::Map),
     ("master copies, results to the master", Scheme::Master(Input::Copied, Results::Masters)),
     ("master copies, results stay", Scheme::Master(Input::Copied, Results::Workers)),
     ("read in place, results to the master", Scheme::Master(Input::InPlace, Results::Masters)),
     ("read in place, results stay", Scheme::Master(Input::InPlace, Results::Workers)),
-    ("Workers::map", Scheme::Map),
 ];
 
-pub fn run(cpus: Cpus, effort: Effort, progress: &Progress) -> Result<Vec<WorkersRow>> {
+pub fn run(cpus: Cpus, plan: &Plan) -> Result<Vec<WorkersRow>> {
     let (bytes, workers) =
-        (if effort.quick { 2 << 20 } else { 128 << 20 }, thread::available_parallelism()?.get());
+        (if plan.quick { 2 << 20 } else { 128 << 20 }, thread::available_parallelism()?.get());
     let folder = tempfile::tempdir()?;
     let capture = folder.path().join("run.pcapng");
     write_capture(&capture, bytes)?;
 
     let cases = Task::ALL.into_iter().flat_map(|task| SCHEMES.map(|scheme| (task, scheme)));
     let label = |(task, (scheme, _)): &(Task, (&str, _))| format!("{}: {scheme}", task.name());
-    let results =
-        progress.interleave("workers", effort, cases, label, |&(task, (_, scheme))| {
-            let (_card, mut ring) = filled_ring(&capture, bytes, cpus)?;
-            let start = Instant::now();
-            let digest = match scheme {
-                Scheme::Master(input, results) => {
-                    master::run(&mut ring, task, workers, input, results)
-                }
-                Scheme::Map => map(&mut ring, task, workers),
-            }?;
-            Ok((digest, bytes as f64 / start.elapsed().as_nanos() as f64))
-        })?;
+    let results = plan.interleave("workers", cases, label, |&(task, (_, scheme))| {
+        let (_card, mut ring) = filled_ring(&capture, bytes, cpus)?;
+        let start = Instant::now();
+        let digest = match scheme {
+            Scheme::Master(input, results) => master::run(&mut ring, task, workers, input, results),
+            Scheme::Map => map(&mut ring, task, workers),
+        }?;
+        Ok((digest, bytes as f64 / start.elapsed().as_nanos() as f64))
+    })?;
 
     let rates = |rounds: &[(Digest, f64)]| Vec::from_iter(rounds.iter().map(|round| round.1));
     let rows = results.iter().map(|((task, (name, _)), rounds)| {
@@ -79,19 +74,13 @@ fn write_capture(path: &Path, bytes: usize) -> Result<()> {
         random.fill(&mut payload);
         (time, 0, payload)
     });
-    saved::save(
-        path,
-        nanet_output::Policy::default(),
-        saved::CARD,
-        datagrams,
-        &AtomicBool::new(false),
-    )?;
-    Ok(())
+    let (policy, stop) = (nanet_output::Policy::default(), AtomicBool::new(false));
+    Ok(saved::save(path, policy, saved::CARD, datagrams, &stop).map(drop)?)
 }
 
 /// A ring that holds the whole capture, so that the card takes no time from the workers.
 fn filled_ring(capture: &Path, bytes: usize, cpus: Cpus) -> Result<(Card, Ring)> {
-    let card = Card::start(&format!("pcap:{}", capture.display()), &[], cpus.receiver)?;
+    let card = Card::start(&format!("pcap:{}", capture.display()), &[], cpus)?;
     let config = ClopConfig::new(bytes / BUFFER, BUFFER).timeout(Duration::MAX);
     let ring = card.device.register(config)?;
     card.device.start()?;
