@@ -61,6 +61,7 @@ impl Router {
             let fate = match is_read {
                 true if !has_taker => Fate::LeftOut,
                 false if self.tapped.contains(meta.channel) => Fate::Tapped,
+                false if self.ever_tapped.contains(meta.channel) => Fate::Deserted,
                 _ => Fate::Waiting,
             };
             // What follows one application's end is not the start of the next one's data.
@@ -106,7 +107,7 @@ impl Router {
         self.other_records.dropped.add(RecordLoss::Unmatched, 1);
         if fate == Fate::LeftOut {
             self.left_out += 1;
-        } else if self.ever_read.contains(channel) {
+        } else if self.ever_read.contains(channel) || fate == Fate::Deserted {
             self.absences.note_stranded(now);
         } else if fate == Fate::Tapped {
             self.only_tapped[usize::from(channel)] += 1;
@@ -186,7 +187,8 @@ impl Router {
             if list.taps(&entry.meta, data).any(|tap| tap == position) {
                 route.clop.deliver(tlb, now, &entry.meta, data, 0, *shortage);
             }
-            let is_seen = entry.fate == Fate::Waiting && channels.contains(entry.meta.channel);
+            let is_seen = matches!(entry.fate, Fate::Waiting | Fate::Deserted)
+                && channels.contains(entry.meta.channel);
             if is_seen { Fate::Tapped } else { entry.fate }
         }) {
             early.mark(number, fate);

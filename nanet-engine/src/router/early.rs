@@ -14,6 +14,8 @@ pub(super) enum Fate {
     LeftOut,
     /// No application reads its channel, but a tap does.
     Tapped,
+    /// No application reads its channel, and the tap that did has left.
+    Deserted,
     Taken,
 }
 

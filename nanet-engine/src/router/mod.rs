@@ -84,9 +84,10 @@ pub struct Router {
     /// The channels that an application takes records of, and those that one ever has.
     read: ChannelSet,
     ever_read: ChannelSet,
-    /// The channels that a tap reads. For each, the unmatched records that a tap saw before any
-    /// application read it: they are no loss unless one ever does.
+    /// The same for taps, raw ones too. For each channel, the unmatched records that a tap saw
+    /// before any application read it: they are no loss unless one ever does.
     tapped: ChannelSet,
+    ever_tapped: ChannelSet,
     only_tapped: [u64; ChannelSet::CAPACITY],
     early: Early,
     /// Unmatched records join `early` until then.
@@ -120,6 +121,7 @@ impl Router {
             read: ChannelSet::default(),
             ever_read: ChannelSet::default(),
             tapped: ChannelSet::default(),
+            ever_tapped: ChannelSet::default(),
             only_tapped: [0; _],
             early: Early::default(),
             keeps_until: 0,
@@ -486,9 +488,10 @@ impl Router {
         self.raw_list = MatchList::new(self.routes.iter().map(|route| (&route.filter, raw(route))));
         [self.read, self.tapped] = [false, true].map(|is_tap| {
             let routes = self.routes.iter().filter(|route| route.filter.tap == is_tap);
-            routes.map(channels).fold(ChannelSet::default(), |all, own| all | own)
+            routes.map(open).fold(ChannelSet::default(), |all, own| all | own)
         });
         self.ever_read = self.ever_read | self.read;
+        self.ever_tapped = self.ever_tapped | self.tapped;
         self.unawaited = self.unawaited & !self.read;
         if self.early.pending() > 0 {
             for route in &mut self.routes[changed..] {
