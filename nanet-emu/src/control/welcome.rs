@@ -2,7 +2,7 @@
 
 use clop_abi::control::Reply;
 use clop_abi::layout::MAX_BUFFER_SIZE;
-use nanet_engine::counters::{Channel, Ledger, Link, Stage};
+use nanet_engine::counters::{Channel, Ledger, Stage};
 use nanet_engine::router::DEFAULT_BUFFER;
 
 /// Short records of a fixed length share a buffer of this size.
@@ -16,7 +16,7 @@ pub fn welcome(ledger: &Ledger) -> Reply {
         channels: ledger.channels.len() as u16,
         threads: ledger.threads.iter().map(|thread| thread.channels.clone()).collect(),
         sizes: ledger.channels.iter().map(size).collect(),
-        is_live: ledger.channels.iter().any(|channel| channel.link != Link::Pcap),
+        is_live: ledger.is_live(),
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::channel::Channel;
+use super::channel::{Channel, Link};
 use super::loss::{CAUSED_UPSTREAM, DatagramLoss};
-use super::stage::{DUPLICATE, Stage};
+use super::stage::Stage;
 use super::tally::{Counts, add, total};
 
 /// All of the card's counters. Each poll thread adds its own.
@@ -211,22 +211,51 @@ impl Ledger {
             && records.emitted == records.delivered + records.pending + total(&records.dropped)
     }
 
-    /// Everything that the card has dropped, in either direction or from a recording, plus the
-    /// upstream losses that it caused. What taps lost is not included.
+    /// Whether its channels run on the host's clock.
+    pub fn is_live(&self) -> bool {
+        self.channels.iter().any(|channel| channel.link != Link::Pcap)
+    }
+
+    /// Each counter of what the card has dropped, in either direction or from a recording, and of
+    /// the upstream losses that it caused. What taps lost is not included.
+    pub fn drops(&self) -> impl Iterator<Item = (Part<'_>, &str, u64)> {
+        let stages = self.stages.iter().map(|own| (Part::Stage(&own.name), &own.dropped));
+        [(Part::Upstream, &self.upstream), (Part::Datagrams, &self.datagrams.dropped)]
+            .into_iter()
+            .chain(stages)
+            .chain([(Part::Records, &self.records.dropped)])
+            .chain([(Part::Transmit, &self.transmit.dropped)])
+            .chain(self.recording.iter().map(|own| (Part::Recording, &own.dropped)))
+            .flat_map(|(part, own)| own.iter().map(move |(name, &count)| (part, &**name, count)))
+            .filter(|(part, name, _)| *part != Part::Upstream || CAUSED_UPSTREAM.contains(name))
+    }
+
+    /// The sum of [`Self::drops`].
     pub fn lost(&self) -> u64 {
-        let duplicates = self.stages.iter().filter_map(|stage| stage.dropped.get(DUPLICATE));
-        self.losses().iter().map(|(_, count)| count).chain(duplicates).sum()
+        self.drops().map(|(_, _, count)| count).sum()
     }
 
     /// [`Self::lost`] by the part of the card, without the duplicates, whose data was delivered.
     pub fn losses(&self) -> [(&'static str, u64); 6] {
+        let of = |part| self.drops().filter(|own| own.0 == part).map(|own| own.2).sum();
         [
-            ("upstream", CAUSED_UPSTREAM.iter().filter_map(|&name| self.upstream.get(name)).sum()),
-            ("datagrams", total(&self.datagrams.dropped)),
+            ("upstream", of(Part::Upstream)),
+            ("datagrams", of(Part::Datagrams)),
             ("stages", self.stages.iter().map(Stage::lost).sum()),
-            ("records", total(&self.records.dropped)),
-            ("transmit", total(&self.transmit.dropped)),
-            ("recording", self.recording.as_ref().map_or(0, |own| total(&own.dropped))),
+            ("records", of(Part::Records)),
+            ("transmit", of(Part::Transmit)),
+            ("recording", of(Part::Recording)),
         ]
     }
+}
+
+/// Where something was dropped.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Part<'a> {
+    Upstream,
+    Datagrams,
+    Stage(&'a str),
+    Records,
+    Transmit,
+    Recording,
 }

@@ -4,9 +4,10 @@ use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use log::warn;
+use nanet_engine::counters::RecordLoss::{Abandoned, Unmatched, Unread};
 use nanet_engine::counters::{
-    self, Advice, CAUSED_UPSTREAM, Counts, DUPLICATE, DatagramLoss, Ledger, Loss as _,
-    OVERRUN_ADVICE, RecordLoss, RecordingLoss, SendLoss, Unreadable, stage_advice, upstream_advice,
+    self, Advice, DUPLICATE, DatagramLoss, Ledger, Loss as _, OVERRUN_ADVICE, Part, RecordLoss,
+    RecordingLoss, SendLoss, Unreadable, stage_advice, upstream_advice,
 };
 
 use crate::error::Error;
@@ -87,71 +88,52 @@ impl Losses {
     }
 
     fn so_far(&self, ledger: &Ledger, is_rest_unwanted: bool) -> Vec<Loss> {
-        let mut losses = Vec::new();
-        let mut add = |place: &str, counts: Counts, advice: Advice| {
-            for (name, count) in counts.into_iter().filter(|&(_, count)| count > 0) {
-                losses.push(Loss {
-                    count,
-                    kind: format!("{name} {place}"),
-                    advice: advice(&name).map(String::from),
-                });
-            }
-        };
-        let only = |counts: &Counts, keep: &dyn Fn(&str) -> bool| -> Counts {
-            counts.clone().into_iter().filter(|(name, _)| keep(name)).collect()
-        };
-
-        let upstream = only(&ledger.upstream, &|name| CAUSED_UPSTREAM.contains(&name));
-        add("upstream", upstream, upstream_advice);
-        let overruns = ledger.channels.iter().map(|channel| channel.overruns).sum();
-        add("of the NIC's queues", [("overruns".into(), overruns)].into(), |_| {
-            Some(OVERRUN_ADVICE)
+        let damage = ledger.stages.iter().flat_map(|own| {
+            DAMAGE.map(|name| (Part::Stage(&own.name), name, counters::count(&own.counters, name)))
         });
-        let on_purpose = ON_PURPOSE.map(<&str>::from);
-        let datagrams = only(&ledger.datagrams.dropped, &|name| !on_purpose.contains(&name));
-        add("in the links", datagrams, DatagramLoss::advice);
-        for stage in &ledger.stages {
-            let mut counts = only(&stage.dropped, &|name| name != DUPLICATE);
-            counts.extend(only(&stage.counters, &|name| DAMAGE.contains(&name)));
-            add(&format!("in {}", stage.name), counts, stage_advice);
-        }
-        let mut records = self.lost_records(ledger, is_rest_unwanted);
-        let too_large = records.remove_entry::<str>(RecordLoss::TooLarge.into());
-        add("records", records, RecordLoss::advice);
-        add("in transmit", ledger.transmit.dropped.clone(), SendLoss::advice);
-        if let Some(recording) = &ledger.recording {
-            add("in the recording", recording.dropped.clone(), RecordingLoss::advice);
-        }
-        if let Some((name, count @ 1..)) = too_large {
-            let longest = ledger.records.too_large_bytes;
-            let advice = RecordLoss::advice(&name)
-                .map(|own| format!("{own}; the longest had {longest} bytes"));
-            losses.push(Loss { count, kind: format!("{name} records"), advice });
-        }
-        losses
+        let losses = ledger.drops().chain(damage).map(|(part, name, count)| {
+            let (place, advice): (String, Advice) = match part {
+                Part::Upstream => ("upstream".into(), upstream_advice),
+                Part::Datagrams => ("in the links".into(), DatagramLoss::advice),
+                Part::Stage(stage) => (format!("in {stage}"), stage_advice),
+                Part::Records => ("records".into(), RecordLoss::advice),
+                Part::Transmit => ("in transmit".into(), SendLoss::advice),
+                Part::Recording => ("in the recording".into(), RecordingLoss::advice),
+            };
+            let mut advice = advice(name).map(String::from);
+            if part == Part::Records && name == <&str>::from(RecordLoss::TooLarge) {
+                let longest = ledger.records.too_large_bytes;
+                advice = advice.map(|own| format!("{own}; the longest had {longest} bytes"));
+            }
+            let count = count.saturating_sub(self.excused(ledger, part, name, is_rest_unwanted));
+            Loss { count, kind: format!("{name} {place}"), advice }
+        });
+        let overruns = Loss {
+            count: ledger.channels.iter().map(|channel| channel.overruns).sum(),
+            kind: "overruns of the NIC's queues".into(),
+            advice: Some(OVERRUN_ADVICE.into()),
+        };
+        losses.chain([overruns]).filter(|loss| loss.count > 0).collect()
     }
 
-    fn lost_records(&self, ledger: &Ledger, is_rest_unwanted: bool) -> Counts {
-        let records = &ledger.records;
-        let mut lost = records.dropped.clone();
-        let mut excuse = |loss: RecordLoss, count: u64| {
-            lost.get_mut::<str>(loss.into()).into_iter().for_each(|all| *all -= count.min(*all));
-        };
-        excuse(RecordLoss::Unmatched, records.left_out);
-        if !self.expects_readers || is_rest_unwanted && !records.absences.has_unread_channel {
-            excuse(RecordLoss::Unmatched, u64::MAX);
+    /// How many of a counter's drops are no loss.
+    fn excused(&self, ledger: &Ledger, part: Part<'_>, name: &str, is_rest_unwanted: bool) -> u64 {
+        let is = |loss: RecordLoss| name == <&str>::from(loss);
+        let is_rest = is_rest_unwanted && !ledger.records.absences.has_unread_channel;
+        match part {
+            Part::Datagrams if ON_PURPOSE.map(<&str>::from).contains(&name) => u64::MAX,
+            Part::Stage(_) if name == DUPLICATE => u64::MAX,
+            Part::Records if is(Unmatched) && (is_rest || !self.expects_readers) => u64::MAX,
+            Part::Records if is(Unmatched) => ledger.records.left_out,
+            Part::Records if is_rest_unwanted && (is(Unread) || is(Abandoned)) => u64::MAX,
+            _ => 0,
         }
-        if is_rest_unwanted {
-            excuse(RecordLoss::Unread, u64::MAX);
-            excuse(RecordLoss::Abandoned, u64::MAX);
-        }
-        lost
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use nanet_engine::counters::{Channel, Recording, Stage, add};
+    use nanet_engine::counters::{Channel, Counts, Recording, Stage, add};
 
     use super::*;
 
@@ -171,8 +153,8 @@ mod tests {
 
     #[test]
     fn each_part_of_the_card_can_lose_data_and_some_of_its_counters_are_no_loss() {
-        type Part = fn(&mut Ledger) -> &mut Counts;
-        let parts: [(Part, &str, &[&str], &[&str]); 7] = [
+        type Counters = fn(&mut Ledger) -> &mut Counts;
+        let parts: [(Counters, &str, &[&str], &[&str]); 7] = [
             (|own| &mut own.upstream, "upstream", &["nic_overrun", "oversize"], &["nic_errors"]),
             (
                 |own| &mut own.datagrams.dropped,
