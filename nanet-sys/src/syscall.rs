@@ -98,6 +98,12 @@ pub fn is_ignored(signal: libc::c_int) -> bool {
     }
 }
 
+/// Ignores `signal` from now on.
+pub fn ignore(signal: libc::c_int) {
+    // SAFETY: no handler is installed, so no code runs at a signal.
+    unsafe { libc::signal(signal, libc::SIG_IGN) };
+}
+
 /// Whether this program's file gave it privilege that its user lacks, by `setcap` or a set-id bit.
 pub fn has_privilege_from_file() -> bool {
     // SAFETY: it only reads what the kernel passed to the program.

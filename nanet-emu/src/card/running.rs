@@ -14,6 +14,8 @@ use crate::error::Result;
 use crate::monitor::{Watch, metrics};
 use crate::poll::{Obstacle, PollHandle};
 
+/// How long a stopping card waits for its applications to make room.
+const LONGEST_FLUSH: Duration = Duration::from_secs(5);
 /// How long the last reading waits for applications to take their buffers, or to be removed.
 const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 
@@ -79,8 +81,14 @@ impl Card {
     /// Takes in what has arrived, flushes, and ends every stream. The device goes on answering.
     /// The error is that of a link which had failed.
     pub fn stop(&self) -> Result<()> {
+        let start = Instant::now();
+        self.stop_while(|| start.elapsed() < LONGEST_FLUSH)
+    }
+
+    /// [`Self::stop`], which waits for applications that make room for as long as it `may_wait`.
+    pub fn stop_while(&self, may_wait: impl FnMut() -> bool) -> Result<()> {
         self.watch.iter().for_each(Watch::finish);
-        let outcome = self.shared.data_path.stop();
+        let outcome = self.shared.data_path.stop(may_wait);
         self.recording.iter().for_each(Recording::finish);
         outcome
     }

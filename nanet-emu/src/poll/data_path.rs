@@ -12,8 +12,7 @@ use crate::error::Result;
 use crate::link::Diversion;
 use crate::link::health::Health;
 
-/// How long a stopping card waits for its applications to make room: in all, and since they last did.
-const LONGEST_FLUSH: Duration = Duration::from_secs(5);
+/// How long a stopping card waits for applications that make no room.
 const LONGEST_STALL: Duration = Duration::from_secs(1);
 
 pub struct DataPath {
@@ -48,7 +47,7 @@ impl DataPath {
     }
 
     /// Ends every stream, after taking in what has arrived. The error is a failed link's.
-    pub fn stop(&self) -> Result<()> {
+    pub fn stop(&self, may_wait: impl FnMut() -> bool) -> Result<()> {
         // The sockets are shut before the diversions end. Otherwise a flow would go on by a side
         // socket, and overtake its own datagrams that wait in an AF_XDP ring.
         self.diversions.iter().for_each(|diversion| diversion.prepare_to_stop());
@@ -56,16 +55,15 @@ impl DataPath {
         self.threads.iter().for_each(|thread| drop(thread.call(PollThread::shut_sockets)));
         self.diversions.iter().for_each(|diversion| diversion.stop());
         self.threads.iter().for_each(|thread| drop(thread.call(PollThread::begin_stop)));
-        self.flush();
+        self.flush(may_wait);
         let outcomes: Vec<_> =
             self.threads.iter().map(|thread| thread.call(PollThread::stop)).collect();
         outcomes.into_iter().try_for_each(Result::flatten)
     }
 
-    fn flush(&self) {
-        let start = Instant::now();
-        let (mut progress, mut moved) = (None, start);
-        while start.elapsed() < LONGEST_FLUSH && moved.elapsed() < LONGEST_STALL {
+    fn flush(&self, mut may_wait: impl FnMut() -> bool) {
+        let (mut progress, mut moved) = (None, Instant::now());
+        while may_wait() && moved.elapsed() < LONGEST_STALL {
             let left = self.threads.iter().filter_map(|own| own.call(PollThread::flush).ok()?);
             match left.reduce(u64::wrapping_add) {
                 None => return,

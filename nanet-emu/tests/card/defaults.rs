@@ -76,7 +76,8 @@ fn a_replay_says_that_a_channel_has_no_taker_and_waits_for_one() {
 #[test]
 fn what_an_application_leaves_unread_is_a_loss_only_if_the_run_went_on() {
     let place = generated("--count 2000 --rate 1k");
-    let leaves = "$0 recv --out - | head -c 1 > /dev/null";
+    // The pause lets the card get ahead of it.
+    let leaves = "$0 recv --out - | (head -c 1 > /dev/null; sleep 0.2)";
     let read_back = || ledger(&place).records;
     replay(&place, "", leaves).succeeded();
     assert!(read_back().dropped["unread"] > 0 && read_back().delivered < 1000);

@@ -11,6 +11,7 @@ mod capabilities;
 mod capture_files;
 mod captures;
 mod clients;
+mod command;
 mod config_paths;
 mod defaults;
 mod destinations;

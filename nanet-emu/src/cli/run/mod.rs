@@ -5,6 +5,7 @@ mod child;
 mod losses;
 mod strict;
 mod systemd;
+mod terminal;
 
 use std::fs::File;
 use std::io::Write;
@@ -26,7 +27,7 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use self::arguments::Arguments;
 use self::child::Child;
 use self::losses::Losses;
-use super::{LOST, logging, print, print_aside, print_error, stop_flag};
+use super::{LOST, flag_set_by, logging, print, print_aside, print_error, stop_flag};
 use crate::card::{Card, OpenCard, ReadyCard};
 use crate::config::{Config, Spec};
 use crate::error::{Context, Error, Result};
@@ -70,7 +71,7 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     let claim = |path| output::claim(path, Policy::new(config.overwrite));
     let ledger_file = arguments.ledger.as_deref().map(claim).transpose()?;
     // Only now, since opening a pipe can take for ever.
-    let stop = stop_flag()?;
+    let (interrupted, stop) = (flag_set_by(&[libc::SIGINT])?, stop_flag()?);
     let card = card.attach(&stop)?;
     announce(&card, &config, arguments.command.is_empty());
     logging::add_times();
@@ -86,8 +87,13 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     let has_command_ended = child.is_some() && status.is_some() && !losses.has_gone_on();
     debug!("stopping");
     systemd::notify("STOPPING=1");
-    let outcome = card.stop();
-    let status = status.or_else(|| child.map(Child::terminate)).unwrap_or(0);
+    let (outcome, status) = match (child, status) {
+        (Some(mut child), None) => (
+            card.stop_while(|| child.may_be_awaited()),
+            child.finish(&card, interrupted.load(Ordering::Relaxed)),
+        ),
+        _ => (card.stop(), status.unwrap_or(0)),
+    };
 
     let ledger = card.last_ledger(!arguments.command.is_empty())?;
     // Each is tried whatever becomes of the other: the disk may be full, or the terminal gone.
