@@ -28,8 +28,10 @@ pub const HOLES: Figure = Figure(16);
 pub const FILTERED: Figure = Figure(17);
 pub const PARTS: Figure = Figure(18);
 pub const RECORDED: Figure = Figure(19);
+pub const HANDOVERS: Figure = Figure(20);
+pub const STORED: Figure = Figure(21);
 
-const NAMES: [&str; 20] = [
+const NAMES: [&str; 22] = [
     "datagrams verified, over xdp",
     "bytes in them",
     "datagrams verified, over udp",
@@ -50,6 +52,8 @@ const NAMES: [&str; 20] = [
     "heartbeats filtered",
     "parts recorded",
     "recorded datagrams verified",
+    "handovers between writers",
+    "samples and hits verified in their files",
 ];
 
 #[derive(Default)]

@@ -4,6 +4,7 @@ mod audit;
 mod clients;
 mod faults;
 mod figures;
+mod files;
 mod frames;
 mod host;
 mod monitor;
@@ -18,6 +19,7 @@ use std::time::{Duration, Instant};
 use self::audit::Checkpoint;
 use self::clients::Clients;
 use self::faults::Faulty;
+use self::files::Files;
 use self::frames::Frames;
 use self::host::{BadHost, Deleted};
 use self::monitor::Monitor;
@@ -27,6 +29,7 @@ use self::setup::{Role, Setup};
 use self::wires::{BadWire, Good};
 use crate::faulty_clients::Target;
 use crate::good_client::GoodClient;
+use crate::harness::skip;
 use crate::network::{start_and_stop, under_flood};
 
 /// The send queues of [`Good`], [`BadHost`] and [`Deleted`].
@@ -36,6 +39,9 @@ const TRANSMITTERS: usize = 4;
 fn one_card_lives_through_everything_at_once() {
     let setting = |name| env::var(name).ok().map(|text| text.parse::<u64>().unwrap());
     let (seconds, seed) = (setting("SOAK_SECONDS"), setting("SOAK_SEED").unwrap_or(0));
+    if !files::program().exists() {
+        return skip("it needs `cargo build --workspace --bin nanet-write`");
+    }
     let Some(setup) = Setup::new(seed) else { return };
     let (duration, start) = (Duration::from_secs(seconds.unwrap_or(4)), Instant::now());
     let (card, figures) = (&setup.card, &setup.figures);
@@ -44,7 +50,8 @@ fn one_card_lives_through_everything_at_once() {
     let (mut bad_wire, mut faulty) = (BadWire::open(&setup, seed), Faulty::open(&setup));
     let (mut bad_host, mut deleted) = (BadHost::open(&setup), Deleted::open(&setup));
     let (mut frames, mut recording) = (Frames::open(&setup), Recording::new(&setup));
-    let (mut monitor, mut checkpoints) = (Monitor::new(&setup), None);
+    let (mut monitor, mut files, mut checkpoints) =
+        (Monitor::new(&setup), Files::open(&setup), None);
     let (to_good_client, to_bad_clients) =
         (setup.socket_to(Role::GoodClient), setup.socket_to(Role::BadClients));
 
@@ -67,6 +74,9 @@ fn one_card_lives_through_everything_at_once() {
                 Activity::new("the bad wire", |_, random| bad_wire.round(random)),
                 Activity::new("the faulty channel", |_, random| faulty.round(random)).lap(20),
                 Activity::new("the frames", |_, random| frames.round(random)).lap(20),
+                Activity::new("the files", |_, random| files.round(random, figures))
+                    .lap(2)
+                    .pause(2000),
                 Activity::new("the recording", |_, _| recording.round()).lap(10).pause(200),
                 Activity::new("the bad host", |round, _| bad_host.round(round))
                     .lap(host::LINK_CHANGES.len()),
@@ -104,6 +114,7 @@ fn one_card_lives_through_everything_at_once() {
     let survivors = [Role::Good, Role::BadWire, Role::BadHost];
     let overflow = survivors.map(|role| audit::count_frames(&setup, role)).iter().sum();
     let figures = audit::stop(setup, &ledger, overflow);
+    files.finish();
 
     let (early, late) = checkpoints.unwrap();
     println!("\nafter {} s, with seed {seed}:\n{figures}", start.elapsed().as_secs());

@@ -11,7 +11,7 @@ use tempfile::TempDir;
 
 use super::figures::Figures;
 use super::recording::{KEPT_BYTES, PART_BYTES};
-use super::{frames, recording};
+use super::{files, frames, recording};
 use crate::harness::{Bench, Card, eventually, folder};
 use crate::heap::Heap;
 use crate::network::{Answers, FrameCount, LinkChange, RawWire, Stream};
@@ -35,6 +35,9 @@ pub enum Role {
     GoodClient,
     /// On loopback, for the stages that make frames.
     Frames,
+    /// On loopback, for `nanet-write`.
+    Arrays,
+    Hits,
 }
 
 /// Queues and MTU of the xdp channels' wires.
@@ -65,12 +68,17 @@ impl Setup {
         let lax = "promiscuous = true, accept_bad_checksums = true";
         let (udp, number) = ("spec = 'udp:127.0.0.1:0'", Role::Faulty as u16);
         let (framed, stages, name) = (Role::Frames as u16, frames::STAGES, recording::NAME);
+        let (arrays, hits) = (Role::Arrays as u16, Role::Hits as u16);
+        let (to_arrays, to_hits) = (files::ARRAYS, files::HITS);
         // The disturbed channels share a poll thread with the good one, so that any harm shows.
         // A fault can keep a copy back for 100 ms, and only within `hold` is it known for one.
         let configuration = format!(
             "channel = [{{{good}}}, {{{bad_wire}, {lax}}}, {{{bad_host}}}, {{{deleted}}}, \
-                 {{{faulty}, thread = 1}}, {{{udp}}}, {{{udp}}}, {{{udp}, thread = 1}}]
+                 {{{faulty}, thread = 1}}, {{{udp}}}, {{{udp}}}, {{{udp}, thread = 1}}, \
+                 {{{udp}, thread = 1}}, {{{udp}, thread = 1}}]
              chain = [{{channels = [{number}], stages = ['reorder:bits=64,window=16,hold=2s,memory=256k']}}, \
+                 {{channels = [{arrays}], stages = {to_arrays:?}}}, \
+                 {{channels = [{hits}], stages = ['{to_hits}']}}, \
                  {{channels = [{framed}], stages = {stages:?}}}]
              faults = ['channel={number},drop=2%,duplicate=2%,reorder=5%,seed={seed}']
              frames = {FRAMES}
