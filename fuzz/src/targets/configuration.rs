@@ -35,7 +35,10 @@ fn check(input: &[u8]) {
         Ok(config) => config,
         Err(error) => return assert!(error.to_string().contains("\nhelp: ")),
     };
-    let plans = match config.plan(&[0, 1]).map_err(nanet_emu::Error::from) {
+    let plans = match config
+        .plan(&nanet_emu::stage::Catalog::default(), &[0, 1])
+        .map_err(nanet_emu::Error::from)
+    {
         Ok(plans) => plans,
         Err(error) => return assert!(error.to_string().contains("\nhelp: "), "{error}"),
     };

@@ -53,7 +53,7 @@ impl OpenCard {
     /// `owner` is the user whom the device is for, if not the card's own.
     pub fn open(config: &Config, catalog: &Catalog, owner: Option<u32>) -> Result<Self> {
         debug!("{config:?}");
-        let plans = config.plan(&cpus_by_merit(config)?)?;
+        let plans = config.plan(catalog, &cpus_by_merit(config)?)?;
         plans.iter().try_for_each(|plan| poll::check_cpu(plan.cpu))?;
         let group = config.group.as_deref().map(privilege::group).transpose()?;
         let access = Access { owner, group };
@@ -126,8 +126,18 @@ impl OpenCard {
         });
         let threads = threads.collect::<Result<_>>()?;
         let device = Device::publish(&self.device, self.access)?;
-        let wait_clients = config.wait_clients.unwrap_or(1);
-        Ok(ReadyCard { parts, threads, device, channels, host, recorder, metrics, wait_clients })
+        let (unchained, wait_clients) = (config.unchained(), config.wait_clients.unwrap_or(1));
+        Ok(ReadyCard {
+            parts,
+            threads,
+            device,
+            channels,
+            unchained,
+            host,
+            recorder,
+            metrics,
+            wait_clients,
+        })
     }
 
     /// [`Self::attach`], and then [`ReadyCard::serve`].

@@ -25,6 +25,7 @@ pub struct ReadyCard {
     pub(super) threads: Vec<PollThread>,
     pub(super) device: Device,
     pub(super) channels: Vec<counters::Channel>,
+    pub(super) unchained: ChannelSet,
     pub(super) host: Option<(Upstream, Watcher)>,
     pub(super) recorder: Option<Recorder>,
     pub(super) metrics: Option<TcpListener>,
@@ -59,7 +60,9 @@ impl ReadyCard {
         let data_path = Arc::new(DataPath::spawn(diversions, self.threads)?);
 
         let (upstream, watcher) = self.host.unzip();
-        let ledger = Arc::new(LedgerReader::new(Arc::clone(&data_path), self.channels, upstream));
+        let ledger =
+            LedgerReader::new(Arc::clone(&data_path), self.channels, self.unchained, upstream);
+        let ledger = Arc::new(ledger);
         let watch = |watcher: Watcher| watcher.spawn(monitors, Arc::clone(&data_path));
         let watch = watcher.map(watch).transpose()?;
         let serve = |listener| metrics::Server::spawn(listener, Arc::clone(&ledger));

@@ -6,6 +6,7 @@ use nanet_engine::channels::ChannelSet;
 
 use super::conflict::{Conflict, MAX_CLIENTS, MAX_STAGES};
 use super::{Channel, Config, Spec, StageSpec};
+use crate::stage::Catalog;
 
 /// What one poll thread owns.
 #[derive(Debug, PartialEq)]
@@ -17,11 +18,34 @@ pub struct ThreadPlan {
 
 impl Config {
     /// One plan for each thread. `allowed` are the CPUs that this process may use, the best last.
-    pub fn plan(&self, allowed: &[usize]) -> Result<Vec<ThreadPlan>, Conflict> {
+    pub fn plan(&self, catalog: &Catalog, allowed: &[usize]) -> Result<Vec<ThreadPlan>, Conflict> {
         self.check_channels()?;
         self.check_faults()?;
         self.check_profile()?;
         let chains = self.all_chains()?;
+        // Threads would divide a profile's rate, and so change what gets through.
+        let may_copy = self.profile.is_none()
+            && self.stages.iter().all(|stage| catalog.keeps_channels_apart(&stage.text));
+        // If `cpus` has too few for a chain each, the channels share one.
+        (self.divide(&chains, may_copy, allowed))
+            .or_else(|conflict| self.divide(&chains, false, allowed).map_err(|_| conflict))
+    }
+
+    /// The channels that are in no `[[chain]]`, and so go through `stages`.
+    pub fn unchained(&self) -> ChannelSet {
+        let is_free = |own: &u16| !self.chains.iter().any(|chain| chain.channels.contains(own));
+        self.numbered().map(|(number, _)| number).filter(is_free).collect()
+    }
+
+    /// If it `may_copy` the chain of `stages`, each thread gets one, and that ties no channels.
+    fn divide(
+        &self,
+        chains: &[(ChannelSet, &[StageSpec])],
+        may_copy: bool,
+        allowed: &[usize],
+    ) -> Result<Vec<ThreadPlan>, Conflict> {
+        let (copied, chains): (Vec<_>, Vec<_>) =
+            chains.iter().copied().partition(|chain| may_copy && chain.0 == self.unchained());
         let thread_of = self.assign_threads(&chains);
         self.check_interfaces(&thread_of)?;
         let mut threads: BTreeMap<usize, Vec<u16>> = BTreeMap::new();
@@ -44,6 +68,11 @@ impl Config {
             plan.ok_or(Conflict::ChainAcrossThreads(channels))?
                 .chains
                 .push((channels, stages.to_vec()));
+        }
+        for (channels, stages) in copied {
+            for plan in plans.iter_mut().filter(|plan| plan.channels.overlaps(channels)) {
+                plan.chains.push((plan.channels & channels, stages.to_vec()));
+            }
         }
         Ok(plans)
     }
@@ -140,9 +169,7 @@ impl Config {
             }
             chains.push((chain.channels.iter().copied().collect(), &chain.stages[..]));
         }
-        let rest =
-            self.numbered().map(|(number, _)| number).filter(|number| !taken.contains(number));
-        chains.push((rest.collect(), &self.stages));
+        chains.push((self.unchained(), &self.stages));
         chains.retain(|(channels, stages)| {
             !channels.is_empty() && stages.iter().any(|stage| stage.text != "pass")
         });
@@ -163,7 +190,7 @@ mod tests {
             |(spec, thread): &(&str, usize)| format!("{{spec = '{spec}', thread = {thread}}}");
         let channels: Vec<_> = channels.iter().map(channel).collect();
         let text = format!("channel = [{}]\n{keys}", channels.join(", "));
-        toml::from_str::<Config>(&text).unwrap().plan(&[0, 1, 2, 3])
+        toml::from_str::<Config>(&text).unwrap().plan(&Catalog::default(), &[0, 1, 2, 3])
     }
 
     #[test]
@@ -183,12 +210,27 @@ mod tests {
             let channels: Vec<_> =
                 specs.iter().map(|spec| format!("{{spec = '{spec}'}}")).collect();
             let text = format!("channel = [{}]\n{keys}", channels.join(", "));
-            let plans = toml::from_str::<Config>(&text).unwrap().plan(&[0]).unwrap();
+            let plans =
+                toml::from_str::<Config>(&text).unwrap().plan(&Catalog::default(), &[0]).unwrap();
             plans.iter().map(|plan| plan.channels.to_string()).collect::<Vec<_>>().join(" ")
         };
         let apart = ["xdp:x@0-1:1", "xdp:x@2:1", "xdp:y@2:1"];
         assert_eq!(threads("", &apart), "[0] [1] [2]");
         assert_eq!(threads("stages = ['a']", &apart), "[0, 1, 2]");
+        for (keys, are_apart) in [
+            ("stages = ['filter:keep=1', 'reorder:by=flow', 'strip', 'lz4-compress']", true),
+            ("stages = ['assemble:slots=2, each = source', 'array']", true),
+            ("stages = ['assemble:slots=2', 'array']", false),
+            ("stages = ['assemble:each=source,by=sender']", false),
+            ("stages = ['reorder:by=none']", false),
+            ("stages = ['strip', 'merge']", false),
+            ("stages = ['plugin:path=own.so']", false),
+            ("stages = ['strip']\ncpus = [0, 1]", false),
+            ("stages = ['strip']\nprofile = 'nanet-10'", false),
+        ] {
+            let expected = if are_apart { "[0] [1] [2]" } else { "[0, 1, 2]" };
+            assert_eq!(threads(keys, &apart), expected, "{keys}");
+        }
         assert_eq!(threads("chain = [{channels = [0, 2], stages = ['a']}]", &apart), "[0, 2] [1]");
         assert_eq!(
             threads("", &["xdp:x@0:1", "xdp:x@1:1", "xdp:x@2:1", "xdp:x@0,2:2"]),

@@ -5,8 +5,10 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use clop::binding::lock;
-use nanet_engine::counters::{Channel, Ledger, Link};
+use nanet_engine::channels::ChannelSet;
+use nanet_engine::counters::{Channel, Ledger};
 
+use super::chain::join_copies;
 use super::silence::Silences;
 use super::upstream::Upstream;
 use super::warnings::WarningLog;
@@ -22,6 +24,8 @@ pub struct LedgerReader {
     data_path: Arc<DataPath>,
     /// Each channel's entry, without its counts.
     channels: Vec<Channel>,
+    /// The channels of `stages`.
+    unchained: ChannelSet,
     state: Mutex<State>,
     next_check: Mutex<Instant>,
 }
@@ -29,8 +33,7 @@ pub struct LedgerReader {
 struct State {
     upstream: Option<Upstream>,
     warnings: WarningLog,
-    /// `None` under replay, whose ledger must not depend on the host's clock.
-    silences: Option<Silences>,
+    silences: Silences,
     next_reading: Instant,
 }
 
@@ -38,13 +41,13 @@ impl LedgerReader {
     pub fn new(
         data_path: Arc<DataPath>,
         channels: Vec<Channel>,
+        unchained: ChannelSet,
         upstream: Option<Upstream>,
     ) -> Self {
-        let (now, warnings) = (Instant::now(), WarningLog::default());
-        let silences =
-            channels.iter().any(|channel| channel.link != Link::Pcap).then(Silences::default);
+        let (now, warnings, silences) =
+            (Instant::now(), WarningLog::default(), Silences::default());
         let state = Mutex::new(State { upstream, warnings, silences, next_reading: now });
-        Self { data_path, channels, state, next_check: Mutex::new(now) }
+        Self { data_path, channels, unchained, state, next_check: Mutex::new(now) }
     }
 
     /// Reads the ledger, and logs the stages' new warnings.
@@ -56,8 +59,12 @@ impl LedgerReader {
         let blank = Ledger { version, channels, upstream, ..Ledger::default() };
         let mut ledger = self.data_path.report(blank)?;
         state.next_reading = Instant::now() + SHORTEST_PAUSE;
+        join_copies(&mut ledger.stages, self.unchained);
         state.warnings.log_new(&ledger.stages);
-        state.silences.iter_mut().for_each(|own| own.measure(&mut ledger.stages, Instant::now()));
+        // A replay's ledger must not depend on the host's clock.
+        if ledger.is_live() {
+            state.silences.measure(&mut ledger.stages, Instant::now());
+        }
         Ok(ledger)
     }
 

@@ -1,5 +1,6 @@
 //! Tells the operator how the card and its host are doing. None of this runs on a poll thread.
 
+mod chain;
 #[cfg(all(feature = "cli", feature = "xdp"))]
 pub mod doctor;
 mod ledger;

@@ -17,12 +17,16 @@ use self::budget::STAGE_BUDGET;
 use crate::error::Result;
 
 /// The stages that `--stage` and the configuration can name. The default has the built-in ones.
-pub struct Catalog(nanet_engine::stage::Catalog);
+pub struct Catalog {
+    stages: nanet_engine::stage::Catalog,
+    /// The names that were added, of whose stages nothing is known.
+    added: Vec<String>,
+}
 
 impl Default for Catalog {
     fn default() -> Self {
         // The engine loads no library, so this stage is the card's.
-        Self(nanet_engine::stage::Catalog::default()).with("plugin", plugin::Plugin::new)
+        Self { stages: <_>::default(), added: Vec::new() }.with("plugin", plugin::Plugin::new)
     }
 }
 
@@ -30,17 +34,34 @@ impl Catalog {
     /// Adds a stage, in place of any built-in one of that name.
     #[must_use]
     pub fn with<S: Stage + 'static>(
-        self,
+        mut self,
         name: &str,
         make: impl Fn(&mut Options) -> Result<S> + 'static,
     ) -> Self {
-        Self(self.0.with(name, make))
+        self.added.push(name.into());
+        Self { stages: self.stages.with(name, make), ..self }
+    }
+
+    /// Whether what the stage `spec` makes of one channel never depends on another.
+    pub(crate) fn keeps_channels_apart(&self, spec: &str) -> bool {
+        let (name, options) = spec.split_once(':').unwrap_or((spec, ""));
+        let options = options.replace(char::is_whitespace, "");
+        let has = |option| options.split(',').any(|given| given == option);
+        // Any other source is on one channel, whichever queues its sender's datagrams reach.
+        let has_wide_sources = has("by=sender") || has("by=none");
+        match name {
+            _ if self.added.iter().any(|added| added == name) => false,
+            "pass" | "filter" | "strip" | "array" | "lz4-compress" | "lz4-decompress" => true,
+            "reorder" => !has_wide_sources,
+            "assemble" => has("each=source") && !has_wide_sources,
+            _ => false,
+        }
     }
 
     /// Builds a chain from specs like `NAME:KEY=VALUE,...`. `None` if it would only pass.
     #[doc(hidden)]
     pub fn chain(&self, channels: ChannelSet, specs: &[impl AsRef<str>]) -> Result<Option<Chain>> {
-        self.0.chain(channels, specs)
+        self.stages.chain(channels, specs)
     }
 
     /// The same, with the folder that each spec's paths count from. Its stages' memory can grow.
@@ -49,6 +70,6 @@ impl Catalog {
         channels: ChannelSet,
         specs: impl Iterator<Item = (&'a Path, &'a str)>,
     ) -> Result<Option<Chain>> {
-        self.0.chain_in(&STAGE_BUDGET, channels, specs)
+        self.stages.chain_in(&STAGE_BUDGET, channels, specs)
     }
 }

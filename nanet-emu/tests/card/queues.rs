@@ -3,9 +3,10 @@
 use std::fs;
 use std::time::Duration;
 
-use nanet_engine::counters::State;
+use nanet_engine::counters::{Ledger, Stage, State};
 use nanet_traffic::Generator;
 use rustix::process::Signal;
+use serde_json::json;
 
 use crate::harness::{Bench, Card, PORT, ProcessExt, eventually, large_clop, nanet_emu, take};
 use crate::network::{Answers, RawWire};
@@ -111,4 +112,46 @@ fn idle_queues_are_parked_and_wake_the_thread_all_the_same() {
         assert_eq!(take(&mut ring, 1), [[2; 3000]]);
     }
     assert_eq!(card.stop().records.delivered, 16);
+}
+
+#[test]
+fn a_chain_on_each_thread_gives_the_records_and_the_ledger_of_one_chain() {
+    let Some(bench) = Bench::new(2, 1500) else { return };
+    let stages = "--stage filter:keep=u8@3 --stage \
+        assemble:key=u8@0,slot=u8@1,stream=u8@2,slots=2,size=4,each=source,hold=1h";
+    // The queue is chosen by the flow, so each of these senders may reach both.
+    let senders = [(); 16].map(|()| bench.detector_socket());
+    let ports = Vec::from_iter((PORT..PORT + 8).map(|port| port.to_string())).join(",");
+    let run = |options: &str| {
+        let channels = format!("--channel xdp:card0@0:{ports} xdp:card0@1:{ports}");
+        let mut card = Card::start_in(&bench.lab.card, &format!("{channels} {stages} {options}"));
+        let mut ring = card.register(large_clop());
+        for (sender, port) in senders.iter().flat_map(|own| (0..8).map(move |port| (own, port))) {
+            // A whole frame, a heartbeat, and a frame with a hole.
+            for datagram in [[0, 1, 5, port + 1], [0, 0, 5, 9], [0; 4], [1, 0, 5, port + 1]] {
+                sender.send_to(&datagram, (bench.target().ip(), PORT + u16::from(port))).unwrap();
+            }
+        }
+        let ledger = card.stop();
+        let mut records = Vec::new();
+        while let Some(buffer) = ring.wait().unwrap() {
+            let rows = buffer.side_table().iter().map(|row| (row.channel(), row.sender()));
+            records.extend(rows.zip(buffer.records().map(Vec::from)));
+        }
+        records.sort();
+        (records, ledger)
+    };
+    let cpu = nanet_sys::cpu::allowed().unwrap()[0];
+    let ((records, two), (expected, one)) = (run(""), run(&format!("--cpus {cpu}")));
+    assert_eq!((two.threads.len(), one.threads.len(), records.len()), (2, 1, 256));
+    assert!(two.channels.iter().all(|channel| channel.accepted > 0) && records == expected);
+    let sums = |ledger: &Ledger| {
+        let sums = |own: &Stage| {
+            let received: u64 = own.sources.values().map(|source| source["received"]).sum();
+            let Stage { spec, channels, emitted, dropped, counters, .. } = own;
+            json!([spec, channels, own.received, emitted, dropped, counters, received])
+        };
+        Vec::from_iter(ledger.stages.iter().map(sums))
+    };
+    assert_eq!(sums(&two), sums(&one));
 }

@@ -11,11 +11,15 @@ use crate::harness::{Card, ProcessExt, TIMEOUT, eventually, folder, is_readable,
 
 /// A card with one udp channel for each entry of `threads`, on that thread.
 fn card(threads: &[usize]) -> Card {
+    card_with(threads, "")
+}
+
+fn card_with(threads: &[usize], options: &str) -> Card {
     let place = folder();
     let file = place.path().join("card.toml");
     let channel = |thread| format!("[[channel]]\nspec = 'udp:127.0.0.1:0'\nthread = {thread}\n");
     fs::write(&file, threads.iter().map(channel).collect::<String>()).unwrap();
-    Card::start(&format!("--config {}", file.display()))
+    Card::start(&format!("--config {} {options}", file.display()))
 }
 
 fn one_record_each() -> ClopConfig {
@@ -99,4 +103,28 @@ fn recv_reads_every_thread_within_its_memory_and_says_whose_each_sequence_is() {
     let expected = json!([[7, 0], [1, 0], [7, 1]]);
     assert_eq!(places(recv.wait().succeeded().stdout), expected);
     assert_eq!(places(fs::read_to_string(events).unwrap()), expected);
+}
+
+#[test]
+fn a_sender_that_reaches_two_threads_is_the_two_sources_that_it_is_on_one() {
+    let rows = |threads: &[usize]| {
+        let mut card = card_with(threads, "--stage reorder:key=u8@0,stream=u8@1,hold=1h");
+        let (socket, ledger) = (card.socket_to(0), card.ledger());
+        for (channel, key) in [(0, 1), (1, 7), (0, 3), (1, 8), (1, 9)] {
+            socket.connect(&ledger.channels[channel].spec["udp:".len()..]).unwrap();
+            socket.send(&[key, 4]).unwrap();
+        }
+        let (ledger, sender) = (card.stop(), socket.local_addr().unwrap().to_string());
+        let [stage] = &ledger.stages[..] else { panic!("{ledger}") };
+        let rows = stage.sources.iter().map(|(name, own)| {
+            format!("{}: {} {}", name.replace(&sender, "it"), own["received"], own["missing"])
+        });
+        Vec::from_iter(rows)
+    };
+    for threads in [[0, 0], [0, 1]] {
+        assert_eq!(
+            rows(&threads),
+            ["it on channel 0 stream 4: 2 1", "it on channel 1 stream 4: 3 0"]
+        );
+    }
 }

@@ -24,7 +24,7 @@ pub fn start(
     device: &Path,
 ) -> Result<running::Card> {
     // A replay always has one thread. A script's is not pinned, so its CPU means nothing.
-    let plan = config.plan(&[0])?.remove(0);
+    let plan = config.plan(catalog, &[0])?.remove(0);
     let mut engine = engine::build_with(config, catalog, &plan, shortage)?;
     // A live card waits a little for a slow application. Here all is done when a call returns.
     engine.router.set_patient(shortage == Shortage::Wait);
@@ -45,6 +45,7 @@ pub fn start(
         threads: vec![PollThread::new(engine, source, transmit, plan.cpu, config.poll)],
         device: device.map_err(|error| error.help("set TMPDIR to a short path, such as /tmp"))?,
         channels: plan.channels.iter().map(entry).collect(),
+        unchained: config.unchained(),
         host: None,
         recorder: None,
         metrics: None,
