@@ -6,8 +6,10 @@ use std::process::Command;
 use super::machine::{CPUS, MAC, Machine, TAP};
 
 /// The kernel skips the self-tests and timer checks that are slow, or fail, under emulation.
+/// In zero-copy, virtio_net sends a header from where its module would lie if that were mapped as the
+/// kernel is. The last two options make that a place that holds zeros, in every boot.
 const KERNEL_OPTIONS: &str = "console=ttyS0 loglevel=5 panic=-1 net.ifnames=0 mitigations=off \
-    cryptomgr.notests no_timer_check tsc=reliable nowatchdog";
+    cryptomgr.notests no_timer_check tsc=reliable nowatchdog nokaslr memmap=32M$1G";
 const NODE_MIB: u32 = 768;
 
 /// The command that runs `machine` in the current folder, with the agent's port on stdin and stdout.

@@ -47,6 +47,8 @@ pub enum IfAsked {
     RefusedWithErrno,
     /// It grants the mode, and the traffic is lost.
     GrantedButDeaf,
+    /// It grants the mode, which receives well. What is sent may be lost.
+    GrantedButMute,
 }
 
 impl Mode {
@@ -172,6 +174,12 @@ fn against_zero_copy(nic: &Nic) -> Option<Obstacle> {
         Some(Obstacle::new(format!("{driver} has no zero-copy in this kernel")))
     } else if nic.bypasses_dma {
         Some(Obstacle::new("virtio has zero-copy only if the host gives it `iommu_platform=on`"))
+    } else if driver == "virtio_net" && interface.mtu <= ZERO_COPY_MTU {
+        // It maps its static `xsk_hdr` for DMA, which in a module gives some unrelated page. Unless
+        // that happens to hold zeros, the host drops each packet for its header, and nothing tells.
+        let cause = "in zero-copy, virtio_net can lose all that is sent; \
+                     `--xdp-mode zero-copy` is for a card that only receives";
+        Some(Obstacle::new(cause).when_asked(IfAsked::GrantedButMute))
     } else if interface.mtu > ZERO_COPY_MTU && !support.zero_copy_pieces {
         let name = shell_word(&interface.name);
         Some(

@@ -170,7 +170,7 @@ impl Prepared {
         let is_optional = self.modes.len() > 1;
         let is_worth_asking = |known: &Obstacle| match known.if_asked {
             IfAsked::RefusedWithReason => true,
-            IfAsked::RefusedWithErrno => !is_optional,
+            IfAsked::RefusedWithErrno | IfAsked::GrantedButMute => !is_optional,
             IfAsked::GrantedButDeaf => false,
         };
         if let Some(obstacle) = mode.obstacle(nic).filter(|known| !is_worth_asking(known)) {

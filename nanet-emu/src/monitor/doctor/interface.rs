@@ -89,7 +89,7 @@ impl Facts {
     }
 
     fn mode(&self, name: &str) -> Finding {
-        let Nic { driver, support, added_queues, interface, .. } = &self.nic;
+        let Nic { driver, support, .. } = &self.nic;
         let trial = format!("sudo nanet-emu run --duration 1s --channel xdp:{name}:58913");
         match self.forecast() {
             (mode, Some(Obstacle { cause, command: Some(command), .. })) => {
@@ -103,13 +103,6 @@ impl Facts {
                 "mode",
                 format!("this kernel does not tell what XDP {driver} has; a short run does"),
                 trial,
-            ),
-            _ if *added_queues > 0 => Finding::warn(
-                "mode",
-                format!(
-                    "native-mixed: {driver} adds {added_queues} queues for XDP, without zero-copy"
-                ),
-                format!("sudo ethtool -L {name} combined {}", interface.max_queues),
             ),
             (mode, None) => Finding::ok("mode", format!("{mode}, with {driver}")),
         }
@@ -197,6 +190,7 @@ mod tests {
     #[test]
     fn drivers_that_no_guest_has_get_their_own_advice() {
         assert_eq!(mode("ice", 9000, |_, _| {}), "native-zero-copy");
+        assert_eq!(mode("virtio_net", 1500, |_, _| {}), "native-copy");
         assert_eq!(
             mode("mlx5_core", 9000, |_, support| support.zero_copy_pieces = false),
             "native-copy $ sudo ip link set dev e mtu 3050"

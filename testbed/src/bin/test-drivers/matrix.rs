@@ -75,9 +75,10 @@ impl Row {
         }
     }
 
-    /// What the ledger must call a mode. `Auto` stands for the best.
+    /// What the ledger must call a mode. `Auto` stands for the best that can be trusted.
     pub fn ledger_name(self, mode: Mode) -> &'static str {
         match mode {
+            Mode::Auto if self.setup == Setup::VirtioIommu => self.ledger_name(Mode::Copy),
             Mode::Auto => self.ledger_name(self.best_mode()),
             Mode::ZeroCopy if self.setup == Setup::VirtioIommu => "native-mixed",
             Mode::ZeroCopy => "native-zero-copy",
