@@ -146,7 +146,7 @@ fn shuffled(name: &str, spec: &'static str, window: usize) -> Workload {
 /// A microsecond apart, with the key that `key` gives for each position, from the senders in turn.
 fn keyed(name: &str, spec: &'static str, senders: u64, key: impl Fn(u64) -> u64) -> Workload {
     let datagram = |at| (at * 1000, (at % senders) as u8, payload(256, key(at)));
-    Workload::new(name, &[spec], (0..STAGE_FRAMES).map(datagram))
+    Workload::new(name, &[spec], (0..STAGE_FRAMES / senders * senders).map(datagram))
 }
 
 fn pass(size: usize) -> Workload {
