@@ -245,6 +245,18 @@ impl<'a> Pieces<'a> {
         self.head.get(..length).map_or(Self { length, ..self }, Self::from)
     }
 
+    /// The first piece.
+    #[inline]
+    pub(crate) fn head(&self) -> &'a [u8] {
+        self.head
+    }
+
+    /// All but the first `count` bytes, if those are in the first piece.
+    #[inline]
+    pub(crate) fn after(self, count: usize) -> Option<Self> {
+        Some(Self { head: self.head.get(count..)?, length: self.length - count, ..self })
+    }
+
     /// The bytes in one piece. If they are in several, they are joined in `scratch`.
     pub(crate) fn contiguous(self, scratch: &'a mut Vec<u8>) -> &'a [u8] {
         self.whole().unwrap_or_else(|| {
@@ -267,6 +279,52 @@ impl<'a> Pieces<'a> {
     pub fn append_to(&self, bytes: &mut Vec<u8>) {
         self.iter().for_each(|piece| bytes.extend_from_slice(piece));
     }
+}
+
+/// A record's bytes, in one piece or in several.
+pub trait Bytes {
+    /// How many there are.
+    fn length(&self) -> usize;
+    /// The eight from `start` on, with zeros for any beyond the end.
+    fn word(&self, start: usize) -> [u8; 8];
+}
+
+impl Bytes for [u8] {
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.len()
+    }
+
+    #[inline(always)]
+    fn word(&self, start: usize) -> [u8; 8] {
+        let rest = self.get(start..).unwrap_or_default();
+        rest.first_chunk().copied().unwrap_or_else(|| gather(rest.iter()))
+    }
+}
+
+impl Bytes for Pieces<'_> {
+    #[inline(always)]
+    fn length(&self) -> usize {
+        self.length
+    }
+
+    #[inline(always)]
+    fn word(&self, start: usize) -> [u8; 8] {
+        let whole = self.head.get(start..).and_then(<[u8]>::first_chunk);
+        whole.copied().unwrap_or_else(|| {
+            let mut skip = start;
+            gather(self.iter().flat_map(|piece| {
+                let wanted = piece.get(skip..).unwrap_or_default();
+                skip = skip.saturating_sub(piece.len());
+                wanted
+            }))
+        })
+    }
+}
+
+#[inline]
+fn gather<'a>(bytes: impl Iterator<Item = &'a u8>) -> [u8; 8] {
+    bytes.zip(0..8).fold(0, |word, (&byte, at)| word | u64::from(byte) << (8 * at)).to_le_bytes()
 }
 
 impl<'a> From<&'a [u8]> for Pieces<'a> {

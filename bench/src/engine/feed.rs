@@ -8,7 +8,7 @@ use clop_abi::control::Filter;
 use clop_abi::layout::PAGE;
 use clop_abi::reader::Reader;
 use clop_abi::ring::{Event, Reason};
-use clop_abi::window::Placement;
+use clop_abi::window::{self, Placement};
 use clop_abi::writer::Writer;
 use nanet_emu::stage::Catalog;
 use nanet_engine::channels::{ChannelSet, PortMap};
@@ -95,7 +95,8 @@ impl<'a> Bench<'a> {
         // Each lap is a new burst, after a pause.
         let burst = engine.now() + 1_000_000_000;
         for batch in self.frames.chunks(BATCH) {
-            // The card reads its clock for each batch, though here time is the workload's.
+            // As the xdp link does, it asks for each header, and reads its clock.
+            batch.iter().for_each(|frame| window::prefetch_all(&frame.head[..1]));
             hint::black_box(clop::now());
             engine.advance(burst + batch[0].time);
             engine.receive(|intake| {

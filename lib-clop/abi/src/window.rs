@@ -118,11 +118,18 @@ pub fn can_sum() -> bool {
 #[inline(always)]
 pub fn prefetch(bytes: &[u8]) {
     let before = bytes.as_ptr().wrapping_sub(1);
-    let line = |end: usize| arch::prefetch_to_read(before.wrapping_add(end.min(bytes.len())));
-    line(LINE);
-    if bytes.len() > LINE {
-        (2..=4).for_each(|count| line(count * LINE));
+    let line = |end: usize| arch::prefetch_to_read(before.wrapping_add(end));
+    match bytes.len() {
+        length @ ..=LINE => line(length),
+        length if length < 4 * LINE => (1..=4).for_each(|count| line(length.min(count * LINE))),
+        _ => (1..=4).for_each(|count| line(count * LINE)),
     }
+}
+
+/// Starts fetching a line for every 64 of these bytes.
+#[inline(always)]
+pub fn prefetch_all(bytes: &[u8]) {
+    bytes.chunks(LINE).for_each(|line| arch::prefetch_to_read(line.as_ptr()));
 }
 
 /// Orders non-temporal stores before later ones. A `Release` store alone does not.

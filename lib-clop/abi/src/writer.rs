@@ -13,8 +13,8 @@ use crate::window::{self, Placement, Window};
 /// Fills a CLOP's buffers in order. A CLOP has only one.
 ///
 /// The application can write anywhere in the memory at any time. So this holds references only to
-/// atomics, writes the rest through raw pointers, and never reads it back. In turn, the card must
-/// write only the current buffer, and only once it [is free](Self::is_free).
+/// atomics, and reaches the rest through raw pointers. In turn, the card must write only buffers
+/// that [are free](Self::is_free_at).
 #[derive(Debug)]
 pub struct Writer {
     region: Region,
@@ -136,6 +136,13 @@ impl Writer {
         let target = self.region.data(offset, bytes.len());
         // SAFETY: the bounds are checked, and nothing borrows from this mapping.
         unsafe { window::copy(bytes, target, placement) }
+    }
+
+    /// Copies bytes back from `offset`. The application may have changed them.
+    pub fn read_data(&self, offset: usize, bytes: &mut [u8]) {
+        let source = self.region.data(offset, bytes.len());
+        // SAFETY: the bounds are checked, and a borrowed slice lies elsewhere.
+        unsafe { source.copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len()) }
     }
 
     /// Opens `bytes`, counted from the first buffer, and `rows` of the current buffer's side table.

@@ -19,6 +19,8 @@ pub struct Intake<'engine, 'data> {
     summed: u64,
     /// Where the records in `batch` go. It is never the slow path.
     next: Next,
+    /// Whether their bytes are to be fetched here.
+    prefetches: bool,
     /// How many bytes have been routed in pieces. Such datagrams bypass `batch`.
     bytes_in_pieces: usize,
     nic_time: u64,
@@ -34,6 +36,7 @@ impl<'engine, 'data> Intake<'engine, 'data> {
             sums: ArrayVec::new(),
             summed: 0,
             next: Next::ROUTER,
+            prefetches: true,
             bytes_in_pieces: 0,
             nic_time: 0,
             queue_wait: 0,
@@ -164,7 +167,9 @@ impl<'engine, 'data> Intake<'engine, 'data> {
 
     #[inline(always)]
     fn push(&mut self, channel: u16, sender: Sender, destination: Sender, data: &'data [u8]) {
-        window::prefetch(data);
+        if self.prefetches {
+            window::prefetch(data);
+        }
         let meta = self.accept(channel, sender, destination, data.len());
         self.batch.push(Record::new(data, meta));
     }
@@ -194,7 +199,8 @@ impl<'engine, 'data> Intake<'engine, 'data> {
             (Next::SLOW_PATH, _) => self.engine.receive_on_slow_path(meta, payload),
             (next, None) => self.submit_pieces(next, meta, payload),
             (next, Some(whole)) => {
-                self.next = next;
+                let chain = self.engine.chains.get(usize::from(next.0));
+                (self.next, self.prefetches) = (next, chain.is_none_or(|own| !own.prefetches()));
                 self.batch.push(Record::new(whole, meta));
             }
         }

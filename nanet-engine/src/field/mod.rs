@@ -5,6 +5,7 @@ mod parse;
 use std::fmt;
 
 pub use self::parse::MAX_LENGTH;
+use crate::record::Bytes;
 
 /// An unsigned field of a record, such as `u32le@4[0:30]`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,15 +24,11 @@ pub struct Field {
 impl Field {
     /// The field's value, or `None` if `data` is too short.
     #[inline(always)]
-    pub fn read(&self, data: &[u8]) -> Option<u64> {
-        let start = if self.from_end { data.len().checked_sub(self.offset)? } else { self.offset };
-        let rest = data.get(start..)?;
-        // One load of 8 bytes, where the record has that many, beats a loop over the field's own.
-        let word = rest.first_chunk().copied().or_else(|| {
-            let mut word = [0; 8];
-            word[..self.bytes].copy_from_slice(rest.get(..self.bytes)?);
-            Some(word)
-        })?;
+    pub fn read(&self, data: &(impl Bytes + ?Sized)) -> Option<u64> {
+        let length = data.length();
+        let start = if self.from_end { length.checked_sub(self.offset)? } else { self.offset };
+        length.checked_sub(start)?.checked_sub(self.bytes)?;
+        let word = data.word(start);
         let value = match self.is_big_endian {
             true => u64::from_be_bytes(word) >> (64 - 8 * self.bytes),
             false => u64::from_le_bytes(word),
@@ -88,10 +85,10 @@ impl Expression {
     /// The value for a record. `None` if the record is too short, a divisor is zero, or a result
     /// overflows 128 bits. A comparison gives 1 or 0.
     #[inline(always)]
-    pub fn evaluate(&self, data: &[u8]) -> Option<i128> {
+    pub fn evaluate(&self, data: &(impl Bytes + ?Sized)) -> Option<i128> {
         match self {
             Self::Field(field) => field.read(data).map(i128::from),
-            Self::Length => Some(data.len() as i128),
+            Self::Length => Some(data.length() as i128),
             Self::Number(number) => Some(*number),
             Self::Binary(operator, operands) => operator.apply(operands, data),
         }
@@ -99,7 +96,7 @@ impl Expression {
 
     /// The value, if it depends on no record.
     pub fn constant(&self) -> Option<i128> {
-        if self.reads_record() { None } else { self.evaluate(&[]) }
+        if self.reads_record() { None } else { self.evaluate(&[][..]) }
     }
 
     fn reads_record(&self) -> bool {
@@ -112,7 +109,7 @@ impl Expression {
 }
 
 impl Operator {
-    fn apply(self, [left, right]: &[Expression; 2], data: &[u8]) -> Option<i128> {
+    fn apply(self, [left, right]: &[Expression; 2], data: &(impl Bytes + ?Sized)) -> Option<i128> {
         // `&&` and `||` skip their right side, so that the left can guard a field that is optional.
         let (left, right) = (left.evaluate(data)?, || right.evaluate(data));
         Some(match self {
@@ -127,9 +124,18 @@ impl Operator {
             Self::Add => left.checked_add(right()?)?,
             Self::Subtract => left.checked_sub(right()?)?,
             Self::Multiply => left.checked_mul(right()?)?,
-            // Rounding down keeps time slices equally long on both sides of zero.
-            Self::Divide => left.checked_div_euclid(right()?)?,
-            Self::Remainder => left.checked_rem_euclid(right()?)?,
+            Self::Divide => divide(left, right()?)?.0,
+            Self::Remainder => divide(left, right()?)?.1,
         })
+    }
+}
+
+/// The quotient and the remainder. Rounding down keeps time slices equally long around zero.
+#[inline(always)]
+fn divide(left: i128, right: i128) -> Option<(i128, i128)> {
+    match (u64::try_from(left), u64::try_from(right)) {
+        // The processor has an instruction for these.
+        (Ok(left), Ok(right @ 1..)) => Some(((left / right).into(), (left % right).into())),
+        _ => left.checked_div_euclid(right).zip(left.checked_rem_euclid(right)),
     }
 }

@@ -43,4 +43,15 @@ impl Memory {
         }
         Ok(())
     }
+
+    /// Reads back what [`Self::copy`] wrote, or whatever the application has put there since.
+    pub fn read(&self, tlb: &mut Tlb, mut address: u64, mut bytes: &mut [u8]) -> Result<(), Fault> {
+        while !bytes.is_empty() {
+            let Extent { offset, length } = tlb.translate(&self.pages, address)?;
+            let (part, rest) = bytes.split_at_mut(length.min(bytes.len()));
+            self.region.read_data(offset, part);
+            (address, bytes) = (address + part.len() as u64, rest);
+        }
+        Ok(())
+    }
 }

@@ -152,23 +152,35 @@ impl Clop {
         data: Pieces<'_>,
         batch_bytes: usize,
     ) -> Result<(), RecordLoss> {
+        let placement = self.memory.placement(batch_bytes);
+        self.add(now, meta, data.length(), |clop, offset| clop.copy(tlb, offset, data, placement))
+    }
+
+    /// Adds a record, which `write` puts at an offset in the filling buffer.
+    #[inline(always)]
+    pub(super) fn add(
+        &mut self,
+        now: u64,
+        meta: &Meta,
+        length: usize,
+        write: impl FnOnce(&mut Self, usize) -> Result<(), Fault>,
+    ) -> Result<(), RecordLoss> {
         let Geometry { size, max_records, align, .. } = *self.memory.region.layout().geometry();
         let aligned = |bytes: usize| (bytes + align - 1) & !(align - 1);
 
         let mut offset = aligned(self.filling.bytes);
-        self.room.note(data.length(), self.memory.region.layout().geometry());
-        if self.filling.records == 0 || offset + data.length() > size {
-            self.begin_buffer(now, meta, data.length())?;
+        self.room.note(length, self.memory.region.layout().geometry());
+        if self.filling.records == 0 || offset + length > size {
+            self.begin_buffer(now, meta, length)?;
             offset = 0;
         }
-        self.copy(tlb, offset, data, self.memory.placement(batch_bytes))
-            .map_err(|Fault| RecordLoss::TranslationFault)?;
-        let row = row(offset, data.length(), meta);
+        write(self, offset).map_err(|Fault| RecordLoss::TranslationFault)?;
+        let row = row(offset, length, meta);
         self.memory.region.write_row(self.filling.records, row);
         let details = iter::once_with(|| detail(meta));
         self.memory.region.write_details(self.filling.records, details);
 
-        self.filling.bytes = offset + data.length();
+        self.filling.bytes = offset + length;
         self.filling.records += 1;
         self.filling.last_arrival = meta.arrival;
         self.filling.strays += u32::from(meta.is_stray);

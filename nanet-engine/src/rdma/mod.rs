@@ -7,6 +7,7 @@ mod fill;
 mod latency;
 mod page_table;
 mod room;
+mod site;
 mod tlb;
 
 pub(crate) use self::backlog::Backlog;
@@ -14,4 +15,5 @@ pub use self::clop::Clop;
 pub(crate) use self::clop::{Account, ClopSnapshot};
 pub use self::fill::Shortage;
 pub use self::page_table::PageTable;
+pub(crate) use self::site::Site;
 pub use self::tlb::Tlb;

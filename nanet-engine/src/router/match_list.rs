@@ -7,7 +7,7 @@ use clop_abi::control::Filter;
 use rustc_hash::FxHashMap;
 
 use crate::channels::ChannelSet;
-use crate::record::{Meta, Pieces, Sender};
+use crate::record::{Bytes, Meta, Pieces, Sender};
 
 /// Which bits of which fields an entry compares.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -101,6 +101,14 @@ impl MatchList {
             .filter(|&taker| taker != NO_ENTRY)
     }
 
+    /// The entry that takes every record of these channels, if nothing else sees any.
+    pub fn sole_reader(&self, channels: ChannelSet) -> Option<usize> {
+        let is_own = |own: &ChannelSet| own.overlaps(channels);
+        let first = self.takes_from.iter().position(is_own)?;
+        let takes_all = channels.iter().all(|own| self.catch_all[usize::from(own)] == first);
+        (takes_all && !self.has_taps()).then_some(first)
+    }
+
     #[inline(always)]
     fn catch_all_of(&self, meta: &Meta) -> usize {
         self.catch_all[usize::from(meta.channel) % ChannelSet::CAPACITY]
@@ -158,23 +166,9 @@ impl Mask {
     /// The record's eight bytes at the offset, or `None` if it ends before a bit that is compared.
     #[inline(always)]
     fn read(&self, data: Pieces<'_>) -> Option<u64> {
-        match data.whole().and_then(|whole| whole.get(self.offset..)?.first_chunk()) {
-            Some(&bytes) => Some(u64::from_be_bytes(bytes)),
-            None => self.read_bytewise(data),
-        }
-    }
-
-    #[inline(never)]
-    fn read_bytewise(&self, data: Pieces<'_>) -> Option<u64> {
-        let (mut bytes, mut present, mut skip) = ([0; 8], 0, self.offset);
-        for piece in data.iter() {
-            let wanted = piece.get(skip..).unwrap_or_default();
-            let count = wanted.len().min(bytes.len() - present);
-            bytes[present..][..count].copy_from_slice(&wanted[..count]);
-            (present, skip) = (present + count, skip.saturating_sub(piece.len()));
-        }
+        let present = data.length().saturating_sub(self.offset).min(8);
         let absent = u64::MAX.unbounded_shr(8 * present as u32);
-        (self.bits & absent == 0).then_some(u64::from_be_bytes(bytes))
+        (self.bits & absent == 0).then(|| u64::from_be_bytes(data.word(self.offset)))
     }
 }
 

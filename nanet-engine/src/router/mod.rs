@@ -1,6 +1,7 @@
 //! Sends each record to the CLOP that matches it, and counts the ledger's `records`.
 
 mod absence;
+mod ahead;
 mod early;
 mod match_list;
 mod snapshot;
@@ -11,6 +12,8 @@ use clop_abi::ring::Reason;
 use clop_abi::window::{self, Placement};
 use fearless_simd::{Level, dispatch};
 
+pub(crate) use self::ahead::Ahead;
+use self::ahead::Written;
 pub use self::early::Early;
 use self::match_list::MatchList;
 use self::snapshot::RouteSnapshot;
@@ -65,6 +68,8 @@ pub struct Router {
     /// there they are ordinary taps in `list`.
     raw_list: MatchList,
     staged: ChannelSet,
+    /// By the first channel of each chain.
+    written: [Written; ChannelSet::CAPACITY],
     tlb: Tlb,
     shortage: Shortage,
     /// Whether stages and timeouts wait for an application that is behind.
@@ -107,6 +112,7 @@ impl Router {
             list: MatchList::new([]),
             raw_list: MatchList::new([]),
             staged,
+            written: std::array::from_fn(|_| Written::Nowhere),
             tlb: Tlb::default(),
             shortage,
             is_patient: true,
@@ -209,6 +215,12 @@ impl Router {
             return self.set_aside(now, records, position < self.routes.len());
         };
         clop.deliver_all(&mut self.tlb, now, records, earlier_bytes, self.shortage);
+        self.note_deadlines(position, now);
+    }
+
+    #[inline(always)]
+    fn note_deadlines(&mut self, position: usize, now: u64) {
+        let clop = &self.routes[position].clop;
         self.next_timeout = self.next_timeout.min(clop.deadline());
         if clop.owes_wakeup() {
             self.next_wakeup = self.next_wakeup.min(now.saturating_add(WAKEUP_DELAY_NS));
@@ -242,16 +254,14 @@ impl Router {
 
     fn serve(&mut self, now: u64) {
         self.next_timeout = self.serve_early(now);
-        for Route { clop, .. } in &mut self.routes {
+        for position in 0..self.routes.len() {
+            let clop = &mut self.routes[position].clop;
             match self.shortage {
                 _ if clop.deadline() > now => {}
                 Shortage::Drop if self.is_patient => clop.time_out_unless_behind(now),
                 _ => clop.close(now, Reason::Timeout),
             }
-            self.next_timeout = self.next_timeout.min(clop.deadline());
-            if clop.owes_wakeup() {
-                self.next_wakeup = self.next_wakeup.min(now.saturating_add(WAKEUP_DELAY_NS));
-            }
+            self.note_deadlines(position, now);
         }
     }
 
@@ -403,6 +413,7 @@ impl Router {
     /// Takes a route out, for the caller to unmap. Its TLB lines are invalidated.
     pub fn remove(&mut self, now: u64, id: u32) -> Option<Route> {
         let position = self.position(id)?;
+        self.rescue_written();
         let mut route = self.routes.remove(position);
         self.rebuild_list(position);
         self.tlb.invalidate(id);
@@ -473,6 +484,7 @@ impl Router {
 
     /// The routes from `changed` on may now match early records, and so look through them anew.
     fn rebuild_list(&mut self, changed: usize) {
+        self.rescue_written();
         // A route that has ended keeps its position, and matches nothing.
         let (failed, staged) = (self.failed, self.staged);
         let open = |route: &Route| match route.is_finished || route.failure(failed).is_some() {

@@ -6,7 +6,7 @@ use super::{Meta, Record, Report, Snapshot, Stage};
 use crate::channels::ChannelSet;
 use crate::counters::{self, Counts};
 use crate::record::Pieces;
-use crate::router::Router;
+use crate::router::{Ahead, Router};
 use crate::units::NEVER;
 
 /// Counters whose names the stage chooses.
@@ -141,6 +141,27 @@ impl<'a> Output<'a> {
         }
     }
 
+    /// Whether its records reach the router as they are.
+    pub(super) fn is_final(&self) -> bool {
+        self.following.iter().all(|step| step.stage.changes_nothing())
+    }
+
+    /// Where a stage that [is final](Self::is_final) can write its next record ahead.
+    #[inline]
+    pub(super) fn ahead(&mut self) -> Ahead<'_> {
+        self.exit.router.ahead(self.exit.channels)
+    }
+
+    /// Passes on the record that was written ahead.
+    pub(super) fn emit_ahead(&mut self, meta: &Meta, length: usize) {
+        self.counts.emitted += 1;
+        for Step { counts, .. } in &mut *self.following {
+            (counts.received, counts.emitted) = (counts.received + 1, counts.emitted + 1);
+        }
+        let now = self.now();
+        self.ahead().deliver(now, meta, length);
+    }
+
     /// How many more records the applications have buffers for. A stage that asks may keep the
     /// rest: its `expire` or `flush` is then called again, until it has room and emits nothing.
     pub(crate) fn room(&mut self) -> usize {
@@ -202,6 +223,10 @@ impl Chain {
 
     pub fn prefault(&mut self) {
         self.steps.iter_mut().for_each(|step| step.stage.prefault());
+    }
+
+    pub(crate) fn prefetches(&self) -> bool {
+        self.steps.first().is_some_and(|step| step.stage.prefetches())
     }
 
     pub(crate) fn channels(&self) -> ChannelSet {

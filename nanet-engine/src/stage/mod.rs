@@ -55,6 +55,18 @@ pub trait Stage: Send {
         self.process(&[Record::new(data.contiguous(scratch), meta)], output);
     }
 
+    /// Whether it fetches a batch's bytes as it goes. Otherwise the intake asks for all at once.
+    #[doc(hidden)]
+    fn prefetches(&self) -> bool {
+        false
+    }
+
+    /// Whether it passes every record on at once and as it is, so that records may bypass it.
+    #[doc(hidden)]
+    fn changes_nothing(&self) -> bool {
+        false
+    }
+
     /// Touches the memory that the stage will use, once, before a live link opens. The first touch
     /// of a page can stall a poll thread for milliseconds, above all in a virtual machine.
     fn prefault(&mut self) {}

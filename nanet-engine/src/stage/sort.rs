@@ -6,6 +6,7 @@ use super::order::{
 };
 use super::{Options, Output, Record, Stage};
 use crate::error::Result;
+use crate::record::Pieces;
 
 struct Sort(Key);
 
@@ -27,7 +28,7 @@ impl Keyed for Sort {
     }
 
     #[inline(always)]
-    fn hash(_: &[u8]) -> u64 {
+    fn hash(_: &Pieces<'_>, _: &[u8]) -> u64 {
         0
     }
 

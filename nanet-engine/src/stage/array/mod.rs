@@ -36,6 +36,8 @@ pub struct Array {
     takes_frames: bool,
     /// Whether the elements are the bytes that were sent.
     is_unchanged: bool,
+    /// Whether all frames also have just the bytes that it needs.
+    changes_nothing: bool,
     most_rows: usize,
     record_bytes: usize,
     converter: Converter,
@@ -70,7 +72,8 @@ impl Array {
             Some(limit) => limit,
             None => options.size("max")?.unwrap_or(default).min(MAX_SENT),
         };
-        if format.fixed_shape().is_some() {
+        let is_fixed = format.fixed_shape().is_some();
+        if is_fixed {
             shape.fix(8 * limit / sample.bits);
         }
         if let needed = (shape.row * sample.bits).div_ceil(8)
@@ -94,8 +97,10 @@ impl Array {
         (format.dtype, format.shape) = (sample.dtype, shape.output());
         (format.bits, format.axes) = (Some(sample.bits as u32), shape.axes.clone());
         options.output = Outline { format, array: Some(longest), table, pieces: pieces + 1 };
+        let is_unchanged = sample.is_native() && !shape.is_turned();
         Ok(Self {
-            is_unchanged: sample.is_native() && !shape.is_turned(),
+            is_unchanged,
+            changes_nothing: is_unchanged && takes_frames && is_fixed && longest == limit,
             record_bytes: longest + ending,
             converter: Converter::new(sample, &shape, longest)?,
             ending: reserve(ending)?,
@@ -212,6 +217,10 @@ fn add_final_hole(holes: &[Hole], bytes: u32, end: u32, all: &mut Vec<Hole>) {
 impl Stage for Array {
     fn sees_gaps(&self) -> bool {
         false
+    }
+
+    fn changes_nothing(&self) -> bool {
+        self.changes_nothing
     }
 
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {

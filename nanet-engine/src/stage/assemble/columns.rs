@@ -5,6 +5,7 @@ use zerocopy::little_endian::U64;
 
 use crate::error::{Error, Result};
 use crate::field::Expression;
+use crate::record::Pieces;
 use crate::stage::Options;
 
 /// The slot of a leader's part. It is the lowest, as the core is fastest when slots rise.
@@ -64,14 +65,14 @@ impl Columns {
 
     /// `None` if the datagram is too short for the test.
     #[inline(always)]
-    pub fn is_leader(&self, data: &[u8]) -> Option<bool> {
+    pub fn is_leader(&self, data: &Pieces<'_>) -> Option<bool> {
         self.leader.as_ref().map_or(Some(false), |test| Some(test.evaluate(data)? != 0))
     }
 
-    pub fn evaluate(&mut self, header: Option<&[u8]>) -> frame::Columns<'_> {
+    pub fn evaluate(&mut self, header: Option<Pieces<'_>>) -> frame::Columns<'_> {
         let mut known = 0;
         for (number, (_, expression)) in self.named.iter().enumerate() {
-            let value = header.and_then(|header| expression.evaluate(header));
+            let value = header.and_then(|header| expression.evaluate(&header));
             self.values[number].set(value.unwrap_or(0) as u64);
             known |= u16::from(value.is_some()) << number;
         }

@@ -1,24 +1,29 @@
 //! `assemble`: puts each datagram's payload in its place in a frame, by slot or by byte offset.
 
 mod columns;
+mod draft;
 mod offset_frame;
 mod offsets;
 mod payload;
 mod slot_frame;
 mod slots;
 
+use std::ops::Range;
+
 use clop_abi::frame;
 
 use self::columns::{Columns, LEADER};
+use self::draft::{Draft, Outlet};
 use self::offsets::Offsets;
 use self::slots::Slots;
 use super::order::{
     Claim, Context, Due, GRACE, Group, Id, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
-    Sources, Wrap,
+    Sources, Wrap, digest,
 };
 use super::outline::Outline;
 use super::{Options, Output, Record, Report, Sender, Stage};
 use crate::error::{Error, Result};
+use crate::record::Pieces;
 
 const MAX_FRAME: usize = 512 << 20;
 /// A stray frame goes out if this share of it came. Else one bad key would cost a whole frame.
@@ -39,26 +44,40 @@ trait Layout: Send + 'static {
     fn outline(&self) -> Outline;
 
     /// See [`Keyed::claim`].
-    fn claim(&self, data: &[u8], from: usize, output: &mut Output<'_>) -> Result<Claim, Misfit>;
+    fn claim(&self, data: &Pieces<'_>, from: usize) -> Result<Fit, Misfit>;
     /// Claims a leader, which is held whole.
     fn claim_leader(&self, data: &[u8]) -> Option<Claim>;
     /// Whether a part is a whole datagram, from which the columns can be read.
     fn has_header(&self, part: &Part) -> bool;
+    /// Where a part's payload lies in its frame, if it has one.
+    fn place(&self, part: &Part) -> Option<Range<usize>>;
     /// See [`Keyed::lacks`]. This leaves the leader out of account.
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32;
     /// How many slots or bytes these parts have, and how many their frame has.
     fn fill<'s>(&self, parts: impl Iterator<Item = &'s Part>) -> (usize, usize);
     /// Emits a frame. Returns how many slots or bytes it lacks.
-    fn emit(
+    fn emit<'a: 'd, 'd>(
         &mut self,
         columns: frame::Columns<'_>,
+        outlet: Outlet<'d>,
         due: &mut Due<'_>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context<'a, '_>,
     ) -> usize;
 
     fn prefault(&mut self);
     /// The slot or offset that a datagram names.
     fn place_of(&self, data: &[u8]) -> Option<i128>;
+}
+
+/// A datagram's place in a frame.
+struct Fit {
+    claim: Claim,
+    is_trimmed: bool,
+    /// Its bytes that are the payload, and those of the frame that no other payload should have.
+    payload: Range<usize>,
+    room: Range<usize>,
+    /// The frame's length, or zero if it does not tell.
+    length: usize,
 }
 
 /// Why a datagram has no place in a frame.
@@ -73,6 +92,7 @@ enum Misfit {
 struct Assemble<L> {
     layout: L,
     columns: Columns,
+    draft: Draft,
     /// The frames that have gone out in order, and the incomplete ones that had a single datagram.
     frames: u64,
     lone: u64,
@@ -104,21 +124,52 @@ fn ordered(layout: impl Layout, columns: Columns, options: &mut Options) -> Resu
     let needs = layout.needs();
     options.output = layout.outline();
     options.output.format.columns = columns.names();
-    let stage = Assemble { layout, columns, frames: 0, lone: 0, malformed: None, too_large: None };
+    let draft = Draft::new(layout.record_bytes())?;
+    let stage =
+        Assemble { layout, columns, draft, frames: 0, lone: 0, malformed: None, too_large: None };
     Ok(Box::new(Ordered::new(stage, rules, sources, needs, options)?))
 }
 
 impl<L: Layout> Assemble<L> {
     /// The datagram that gives a frame's columns: its leader, or else its first that came.
-    fn header<'a>(&self, due: &Due<'_>, cx: &Context<'a, '_>) -> Option<&'a [u8]> {
+    fn header(&self, due: &Due<'_>, cx: &Context<'_, '_>) -> Option<Id> {
         let slot = |id: &Id| cx.store[*id].slot;
         let mut parts = due.parts.iter().copied();
-        let id = match self.columns.has_leader() {
+        match self.columns.has_leader() {
             true => parts.find(|id| slot(id) == LEADER),
             false if self.columns.count() == 0 => None,
             false => parts.filter(|&id| self.layout.has_header(&cx.store[id])).min_by_key(slot),
-        };
-        id.map(|id| cx.store.data(id))
+        }
+    }
+
+    /// Lets `read` have all of a part's datagram, though its payload may have gone ahead.
+    fn with_datagram<T>(
+        (layout, draft): (&L, &mut Draft),
+        id: Id,
+        cx: &mut Context,
+        read: impl FnOnce(Pieces<'_>) -> T,
+    ) -> T {
+        let place = layout.place(&cx.store[id]).filter(|_| cx.store[id].is_ahead);
+        let (held, rest) =
+            (cx.store.data(id), place.map_or(&[][..], |own| draft.read(own, cx.output)));
+        read(Pieces::new(held, &[rest], held.len() + rest.len()).expect("both are there"))
+    }
+
+    /// Readies the draft for a frame to go out. False if an application has changed its payloads.
+    fn prepare(&mut self, due: &Due<'_>, cx: &mut Context<'_, '_>) -> bool {
+        let Self { layout, draft, .. } = self;
+        let (mut ahead, mut collides) = (0, false);
+        for part in due.parts.iter().map(|&id| &cx.store[id]).take_while(|_| cx.store.ahead() > 0) {
+            ahead += usize::from(part.is_ahead);
+            collides |= !part.is_ahead && layout.place(part).is_some_and(|own| draft.overlaps(own));
+        }
+        draft.prepare(ahead, collides, cx);
+        !draft.is_in_doubt()
+            || due.parts.iter().all(|&id| {
+                let Part { is_ahead, hash, .. } = cx.store[id];
+                !is_ahead
+                    || Self::with_datagram((layout, draft), id, cx, |own| digest(&own, &[])) == hash
+            })
     }
 
     #[cold]
@@ -152,12 +203,38 @@ impl<L: Layout> Keyed for Assemble<L> {
         from: usize,
         output: &mut Output<'_>,
     ) -> Option<Claim> {
-        let claim = match self.columns.is_leader(record.data) {
-            Some(false) => self.layout.claim(record.data, from, output),
+        let data = &record.data.into();
+        let claim = match self.columns.is_leader(data) {
+            Some(false) => self.layout.claim(data, from).map(|fit| {
+                if fit.is_trimmed {
+                    output.count("trimmed", 1);
+                }
+                fit.claim
+            }),
             Some(true) => self.layout.claim_leader(record.data).ok_or(Misfit::Malformed),
             None => Err(Misfit::Malformed),
         };
         claim.map_err(|misfit| self.count(misfit, record, output)).ok()
+    }
+
+    /// Only a header stays in the store, so a payload must end its datagram.
+    #[inline(always)]
+    fn send_ahead(
+        &mut self,
+        data: &Pieces<'_>,
+        earliest: i128,
+        cx: &mut Context<'_, '_>,
+    ) -> Option<Claim> {
+        if self.layout.record_bytes() < draft::SMALLEST || self.columns.is_leader(data)? {
+            return None;
+        }
+        let Fit { claim, payload, room, length, .. } = self.layout.claim(data, 0).ok()?;
+        let bytes = data.after(payload.start).filter(|rest| rest.length() == payload.len())?;
+        let is_wanted = claim.key == earliest && length >= draft::SMALLEST && !payload.is_empty();
+        (is_wanted && self.draft.admit(claim.key, length, room.clone(), cx)).then(|| {
+            self.draft.write(room.start, bytes, cx.output);
+            Claim { bytes: 0..payload.start, is_ahead: true, ..claim }
+        })
     }
 
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>, _: &Sources) -> u32 {
@@ -174,9 +251,19 @@ impl<L: Layout> Keyed for Assemble<L> {
             due.records = 0;
             return cx.output.discard("wild", due.parts.len() as u64);
         }
+        if !self.prepare(due, cx) {
+            due.records = 0;
+            return cx.output.discard("overwritten", due.parts.len() as u64);
+        }
         let header = self.header(due, cx);
         let lacks_leader = self.columns.has_leader() && header.is_none();
-        let missing = self.layout.emit(self.columns.evaluate(header), due, cx);
+        let columns = match header {
+            Some(id) => Self::with_datagram((&self.layout, &mut self.draft), id, cx, |header| {
+                self.columns.evaluate(Some(header))
+            }),
+            None => self.columns.evaluate(None),
+        };
+        let missing = self.layout.emit(columns, self.draft.outlet(), due, cx);
         if (missing > 0 || lacks_leader) && due.gap.is_some() {
             cx.output.count(L::MISSING, missing as u64);
             if lacks_leader {
@@ -190,6 +277,7 @@ impl<L: Layout> Keyed for Assemble<L> {
 
     fn prefault(&mut self) {
         self.layout.prefault();
+        self.draft.prefault();
     }
 
     fn report(&self, report: &mut Report<'_>) {

@@ -7,10 +7,10 @@ use clop_abi::format::Kind;
 use clop_abi::frame::{Columns, Ending, Hole, Placement, columns_length, plain_length};
 
 use super::columns::LEADER;
+use super::draft::Outlet;
 use super::payload::Payload;
 use crate::error::Result;
 use crate::prefault::touch;
-use crate::record::Pieces;
 use crate::recycle::recycle;
 use crate::stage::Options;
 use crate::stage::order::{Claim, Context, Due, Gap, Needs, Part, reserve};
@@ -44,6 +44,13 @@ pub fn has_header(part: &Part) -> bool {
     part.slot & HAS_HEADER != 0
 }
 
+/// Where a part's payload lies in its frame.
+#[inline(always)]
+pub fn place(part: &Part) -> Range<u32> {
+    let start = (part.slot >> 2).saturating_sub(1);
+    start..start + if part.slot & HAS_BYTES == 0 { 0 } else { part.weight % Claim::UNKNOWN }
+}
+
 /// Claims a leader of so many `bytes`, which is an empty payload at the start.
 pub fn leader(key: i128, bytes: usize, length: Option<usize>) -> Claim {
     Claim { slot: LEADER, weight: 1, bytes: 0..bytes, ..piece(key, 0, 0..0, length) }
@@ -59,8 +66,7 @@ struct Length {
 impl Length {
     /// Takes a part into account, and returns where it lies.
     fn add(&mut self, part: &Part) -> Range<u32> {
-        let start = (part.slot >> 2).saturating_sub(1);
-        let end = start + if part.slot & HAS_BYTES == 0 { 0 } else { part.weight % Claim::UNKNOWN };
+        let Range { start, end } = place(part);
         self.stated = self.stated.max((part.tag != UNKNOWN).then_some(part.tag));
         self.reach = self.reach.max(end);
         start..end
@@ -80,7 +86,7 @@ struct Extent {
     end: u32,
 }
 
-/// The payloads stay in the store, and the frame goes out as a list of them and of zeros.
+/// The payloads stay where they are, and the frame goes out as a list of them and of zeros.
 pub struct Frame {
     pub needs: Needs,
     /// The length of the longest record.
@@ -94,8 +100,6 @@ pub struct Frame {
     ending: Vec<u8>,
     /// Only its memory lasts from one frame to the next.
     pieces: Vec<&'static [u8]>,
-    /// Room for the whole frame, for a later stage.
-    joined: Vec<u8>,
 }
 
 impl Frame {
@@ -121,7 +125,6 @@ impl Frame {
             holes: reserve(holes)?,
             ending: reserve(longest - array + 7)?,
             pieces: reserve(pieces)?,
-            joined: reserve(longest)?,
         })
     }
 
@@ -136,7 +139,6 @@ impl Frame {
         touch(self.holes.spare_capacity_mut());
         touch(self.ending.spare_capacity_mut());
         touch(self.pieces.spare_capacity_mut());
-        touch(self.joined.spare_capacity_mut());
     }
 
     /// The bytes of these parts, and of their frame.
@@ -174,13 +176,14 @@ impl Frame {
     }
 
     /// Emits the frame, and returns how many bytes it lacks.
-    pub fn emit(
+    pub fn emit<'a: 'd, 'd>(
         &mut self,
         key: i128,
         columns: Columns<'_>,
         payload: &Payload,
+        outlet: Outlet<'d>,
         due: &mut Due<'_>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context<'a, '_>,
     ) -> usize {
         let length = self.lay_out(due.parts.iter().map(|&id| &cx.store[id])).get();
         if let surplus @ 1.. = due.parts.len() - self.extents.len() {
@@ -202,10 +205,9 @@ impl Frame {
         let (mut reach, mut furthest) = (0_u32, &[][..]);
         for &Extent { start, rank, end } in self.extents.iter().filter(|own| own.start < own.end) {
             let id = due.parts[rank as usize];
-            let (mut data, overlap) = (cx.store.data(id), reach.saturating_sub(start) as usize);
-            if has_header(&cx.store[id]) {
-                data = payload.again(data, (end - start) as usize);
-            }
+            let whole = has_header(&cx.store[id]).then_some(payload);
+            let data = outlet.drafted.payload(id, start as usize..end as usize, whole, &cx.store);
+            let overlap = reach.saturating_sub(start) as usize;
             let (again, new) = data.split_at(overlap.min(data.len()));
             let is_same =
                 again.is_empty() || furthest[furthest.len() - overlap..].starts_with(again);
@@ -232,8 +234,7 @@ impl Frame {
         Ending { key: key as u64, array, placement, missing, columns }.append_to(&mut self.ending);
         pieces.push(&self.ending);
         Gap::mark(due.gap, &mut meta);
-        let whole = Pieces::new(&[], &pieces, array + self.ending.len());
-        cx.emit_pieces(meta, whole.expect("every byte is there"), &mut self.joined);
+        outlet.emit(meta, &pieces, array + self.ending.len(), cx);
         self.pieces = recycle(pieces);
         missing as usize
     }

@@ -5,14 +5,16 @@ use std::ops::Range;
 use clop_abi::frame;
 
 use super::columns::Columns;
-use super::offset_frame::{Frame, has_header, leader, piece, with_header};
+use super::draft::Outlet;
+use super::offset_frame::{Frame, has_header, leader, piece, place, with_header};
 use super::payload::Payload;
-use super::{Layout, MAX_FRAME, Misfit};
+use super::{Fit, Layout, MAX_FRAME, Misfit};
 use crate::error::{Error, Result};
 use crate::field::Expression;
+use crate::record::Pieces;
+use crate::stage::Options;
 use crate::stage::order::{Claim, Context, Due, Key, Needs, Part, Wrap};
 use crate::stage::outline::Outline;
-use crate::stage::{Options, Output};
 
 const DEFAULT_MAX: usize = 1 << 20;
 /// Far more than any stream has, and within the range of a key that does not wrap.
@@ -89,12 +91,7 @@ impl Offsets {
     }
 
     #[inline(always)]
-    fn claim_payload(
-        &self,
-        data: &[u8],
-        from: usize,
-        output: &mut Output<'_>,
-    ) -> Result<Claim, Misfit> {
+    fn claim_payload(&self, data: &Pieces<'_>, from: usize) -> Result<Fit, Misfit> {
         let value = |expression: &Expression| expression.evaluate(data).ok_or(Misfit::Malformed);
         let at = value(&self.at)?;
         let payload = self.payload.of(data, None).filter(|_| STREAM.contains(&at));
@@ -110,32 +107,30 @@ impl Offsets {
                     return Err(Misfit::Malformed);
                 }
                 let end = payload.end.min(payload.start + length - at as usize);
-                if end < payload.end {
-                    output.count("trimmed", 1);
-                }
-                Ok(piece(key, at as usize, payload.start..end, Some(length)))
+                let whole = fit(key, at as usize, payload.start..end, Some(length));
+                Ok(Fit { is_trimmed: end < payload.end, ..whole })
             }
             Framing::Last { key, is_last } => {
                 let (key, is_last) = (key.of(data).ok_or(Misfit::Malformed)?, value(is_last)? != 0);
                 let end = self.within_max(at + payload.len() as i128)?;
-                let claim = piece(key, at as usize, payload, is_last.then_some(end));
+                let mut fit = fit(key, at as usize, payload, is_last.then_some(end));
                 // Until the last has come, there is no telling how much a frame lacks.
-                Ok(Claim { weight: claim.weight + u32::from(is_last) * Claim::UNKNOWN, ..claim })
+                fit.claim.weight += u32::from(is_last) * Claim::UNKNOWN;
+                Ok(fit)
             }
         }
     }
 
     /// Claims what a stream's datagram has of one frame, from its byte `from` on.
-    fn cut(&self, at: i128, payload: Range<usize>, from: usize, wrap: Wrap) -> Claim {
+    fn cut(&self, at: i128, payload: Range<usize>, from: usize, wrap: Wrap) -> Fit {
         let from = from.max(payload.start);
         let at = at + (from - payload.start) as i128;
         let key = at.div_euclid(self.max as i128);
         let start = (at - key * self.max as i128) as usize;
         let end = payload.end.min(from + self.max - start);
-        Claim {
-            has_more: end < payload.end,
-            ..piece(wrap.key(key), start, from..end, Some(self.max))
-        }
+        let mut fit = fit(wrap.key(key), start, from..end, Some(self.max));
+        fit.claim.has_more = end < payload.end;
+        fit
     }
 
     fn within_max(&self, length: i128) -> Result<usize, Misfit> {
@@ -145,6 +140,13 @@ impl Offsets {
             _ => Err(Misfit::TooLarge(length)),
         }
     }
+}
+
+/// The `payload` of a datagram, for offset `at` of a frame of this `length`.
+#[inline(always)]
+fn fit(key: i128, at: usize, payload: Range<usize>, length: Option<usize>) -> Fit {
+    let (claim, room) = (piece(key, at, payload.clone(), length), at..at + payload.len());
+    Fit { claim, is_trimmed: false, payload, room, length: length.unwrap_or(0) }
 }
 
 /// The constant `bytes`, or else `max`.
@@ -207,10 +209,12 @@ impl Layout for Offsets {
     }
 
     #[inline(always)]
-    fn claim(&self, data: &[u8], from: usize, output: &mut Output<'_>) -> Result<Claim, Misfit> {
-        let claim = self.claim_payload(data, from, output)?;
-        let is_whole = self.holds_headers && from == 0 && !claim.has_more;
-        Ok(if is_whole { with_header(claim, data.len()) } else { claim })
+    fn claim(&self, data: &Pieces<'_>, from: usize) -> Result<Fit, Misfit> {
+        let mut fit = self.claim_payload(data, from)?;
+        if self.holds_headers && from == 0 && !fit.claim.has_more {
+            fit.claim = with_header(fit.claim, data.length());
+        }
+        Ok(fit)
     }
 
     fn claim_leader(&self, data: &[u8]) -> Option<Claim> {
@@ -226,6 +230,12 @@ impl Layout for Offsets {
         has_header(part)
     }
 
+    #[inline(always)]
+    fn place(&self, part: &Part) -> Option<Range<usize>> {
+        let Range { start, end } = place(part);
+        (start < end).then_some(start as usize..end as usize)
+    }
+
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32 {
         // With `bytes`, only a lone leader does not know the length, and the next part will.
         let unknown = if matches!(self.framing, Framing::Last { .. }) { u32::MAX } else { 1 };
@@ -236,13 +246,14 @@ impl Layout for Offsets {
         Frame::fill(parts)
     }
 
-    fn emit(
+    fn emit<'a: 'd, 'd>(
         &mut self,
         columns: frame::Columns<'_>,
+        outlet: Outlet<'d>,
         due: &mut Due<'_>,
-        cx: &mut Context<'_, '_>,
+        cx: &mut Context<'a, '_>,
     ) -> usize {
-        self.frame.emit(self.wrap().key(due.position), columns, &self.payload, due, cx)
+        self.frame.emit(self.wrap().key(due.position), columns, &self.payload, outlet, due, cx)
     }
 
     fn prefault(&mut self) {

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use crate::error::{Error, Result};
 use crate::field::Expression;
+use crate::record::Pieces;
 use crate::stage::Options;
 
 pub struct Payload {
@@ -31,10 +32,10 @@ impl Payload {
 
     /// Without `take`, it has `size` bytes or else all the rest. `None` if `data` is too short.
     #[inline(always)]
-    pub fn of(&self, data: &[u8], size: Option<usize>) -> Option<Range<usize>> {
+    pub fn of(&self, data: &Pieces<'_>, size: Option<usize>) -> Option<Range<usize>> {
         let length = |expression: &Expression| usize::try_from(expression.evaluate(data)?).ok();
         let start = length(&self.skip)?;
-        let rest = data.len().checked_sub(start)?;
+        let rest = data.length().checked_sub(start)?;
         let take = self.take.as_ref().map_or(Some(size.unwrap_or(rest)), length)?;
         (take <= rest).then(|| start..start + take)
     }

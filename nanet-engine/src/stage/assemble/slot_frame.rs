@@ -4,12 +4,11 @@ use std::mem;
 
 use clop_abi::frame::{Columns, Ending, Placement, columns_length, plain_length};
 
-use crate::error::Result;
+use super::draft::Outlet;
 use crate::prefault::touch;
-use crate::record::Pieces;
 use crate::recycle::recycle;
 use crate::stage::Meta;
-use crate::stage::order::{Context, Gap, Id, reserve};
+use crate::stage::order::{Context, Gap, Id};
 
 /// A set of slots.
 pub struct Mask {
@@ -38,8 +37,7 @@ impl Mask {
     }
 }
 
-/// The payloads stay in the store, and the frame goes out as a list of them. So they are copied
-/// straight to their places in the application's buffer.
+/// The payloads stay where they are, and the frame goes out as a list of them.
 pub struct Frame {
     pub slots: usize,
     pub size: usize,
@@ -55,8 +53,6 @@ pub struct Frame {
     ending: Vec<u8>,
     /// Only its memory lasts from one frame to the next.
     pieces: Vec<&'static [u8]>,
-    /// Room for the whole frame, for a later stage.
-    joined: Vec<u8>,
 }
 
 impl Frame {
@@ -64,8 +60,8 @@ impl Frame {
         plain_length(slots * size, Mask::length(slots)) + columns_length(columns)
     }
 
-    pub fn new(slots: usize, size: usize, length: usize) -> Result<Self> {
-        Ok(Self {
+    pub fn new(slots: usize, size: usize, length: usize) -> Self {
+        Self {
             slots,
             size,
             length,
@@ -75,13 +71,11 @@ impl Frame {
             zeros: vec![0; size],
             ending: Vec::with_capacity(length - slots * size),
             pieces: Vec::with_capacity(2 * slots + 1),
-            joined: reserve(length)?,
-        })
+        }
     }
 
     pub fn prefault(&mut self) {
         touch(self.pieces.spare_capacity_mut());
-        touch(self.joined.spare_capacity_mut());
     }
 
     pub fn missing(&self) -> usize {
@@ -89,11 +83,11 @@ impl Frame {
     }
 
     /// Gives a held payload its slot, or drops it. Returns false if other bytes were there.
-    pub fn put<'a>(
+    pub fn put<'a, 'd>(
         &mut self,
         slot: usize,
         id: Id,
-        payload: impl Fn(Id, &Context<'a, '_>) -> &'a [u8],
+        payload: impl Fn(Id, &Context<'a, '_>) -> &'d [u8],
         cx: &mut Context<'a, '_>,
     ) -> bool {
         if let Some(earlier) = self.payloads[slot] {
@@ -110,12 +104,13 @@ impl Frame {
     }
 
     /// Emits the frame, with zeros in its holes. A stray has no `gap`.
-    pub fn emit<'a>(
+    pub fn emit<'a, 'd>(
         &mut self,
         key: i128,
         columns: Columns<'_>,
         gap: Option<Gap>,
-        payload: impl Fn(Id, &Context<'a, '_>) -> &'a [u8],
+        payload: impl Fn(Id, &Context<'a, '_>) -> &'d [u8],
+        outlet: Outlet<'_>,
         cx: &mut Context<'a, '_>,
     ) {
         let (slots, size, mask) = (self.slots as u32, self.size as u32, &self.filled.bytes);
@@ -135,8 +130,7 @@ impl Frame {
         }
         pieces.push(&self.ending);
         Gap::mark(gap, &mut self.meta);
-        let whole = Pieces::new(&[], &pieces, self.length);
-        cx.emit_pieces(self.meta, whole.expect("every slot is there"), &mut self.joined);
+        outlet.emit(self.meta, &pieces, self.length, cx);
         self.pieces = recycle(pieces);
         self.filled.clear();
     }

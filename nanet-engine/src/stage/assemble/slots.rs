@@ -1,17 +1,21 @@
 //! The layout of `slot`, `slots` and `size`: a frame is an array, and a datagram fills one slot.
 
+use std::ops::Range;
+
 use clop_abi::format::Kind;
 use clop_abi::frame;
 
 use super::columns::{Columns, LEADER};
+use super::draft::Outlet;
 use super::payload::Payload;
 use super::slot_frame::{Frame, Mask};
-use super::{Layout, MAX_FRAME, Misfit};
+use super::{Fit, Layout, MAX_FRAME, Misfit};
 use crate::error::{Error, Result};
 use crate::field::Expression;
+use crate::record::Pieces;
+use crate::stage::Options;
 use crate::stage::order::{Claim, Context, Due, Id, Key, Needs, Part, Wrap};
 use crate::stage::outline::Outline;
-use crate::stage::{Options, Output};
 
 const MAX_SLOTS: usize = 1 << 20;
 const MAX_SIZE: usize = 1 << 20;
@@ -53,10 +57,9 @@ impl Slots {
             let error = Error::new(format!("cannot take {take} bytes into a slot of {size}"));
             return Err(error.help("give `take` from 0 to `size`, or leave it out"));
         }
-        // A later stage gets the frame in one piece.
         let own = Frame::length(slots, size, columns.count());
         let needs = Needs { bytes: (slots + 2) * size, parts: slots, own }.check(options)?;
-        let (frame, held) = (Frame::new(slots, size, own)?, Mask::new(slots));
+        let (frame, held) = (Frame::new(slots, size, own), Mask::new(slots));
         let (owners, guests) = (vec![None; slots], Vec::with_capacity(slots));
         let holds_headers = columns.need_every_header();
         Ok(Self { key, slot, payload, holds_headers, needs, frame, held, owners, guests })
@@ -64,7 +67,7 @@ impl Slots {
 
     /// A part's `slot` counts from 1, after the leader. Its `tag` is its payload's length.
     #[inline(always)]
-    fn parse(&self, data: &[u8]) -> Option<Claim> {
+    fn parse(&self, data: &Pieces<'_>) -> Option<Claim> {
         let bytes = self.payload.of(data, Some(self.frame.size))?;
         let slot = u32::try_from(self.slot.evaluate(data)?).ok()?;
         let fits = (slot as usize) < self.frame.slots && bytes.len() <= self.frame.size;
@@ -76,6 +79,10 @@ impl Slots {
 /// The slot that a part fills, unless it is the leader.
 fn slot_of(part: &Part) -> Option<usize> {
     (part.slot != LEADER).then(|| part.slot as usize - 1)
+}
+
+fn place(part: &Part, size: usize) -> Option<Range<usize>> {
+    slot_of(part).map(|slot| slot * size..slot * size + part.tag as usize)
 }
 
 impl Layout for Slots {
@@ -105,12 +112,20 @@ impl Layout for Slots {
     }
 
     #[inline(always)]
-    fn claim(&self, data: &[u8], _: usize, output: &mut Output<'_>) -> Result<Claim, Misfit> {
-        let claim = self.parse(data).ok_or(Misfit::Malformed)?;
-        if self.payload.take.is_none() && claim.bytes.end < data.len() {
-            output.count("trimmed", 1);
-        }
-        Ok(if self.holds_headers { Claim { bytes: 0..data.len(), ..claim } } else { claim })
+    fn claim(&self, data: &Pieces<'_>, _: usize) -> Result<Fit, Misfit> {
+        let (claim, size) = (self.parse(data).ok_or(Misfit::Malformed)?, self.frame.size);
+        let (payload, at) = (claim.bytes.clone(), (claim.slot as usize - 1) * size);
+        Ok(Fit {
+            is_trimmed: self.payload.take.is_none() && payload.end < data.length(),
+            claim: if self.holds_headers {
+                Claim { bytes: 0..data.length(), ..claim }
+            } else {
+                claim
+            },
+            payload,
+            room: at..at + size,
+            length: self.frame.slots * size,
+        })
     }
 
     fn claim_leader(&self, data: &[u8]) -> Option<Claim> {
@@ -119,6 +134,11 @@ impl Layout for Slots {
 
     fn has_header(&self, _: &Part) -> bool {
         self.holds_headers
+    }
+
+    #[inline(always)]
+    fn place(&self, part: &Part) -> Option<Range<usize>> {
+        place(part, self.frame.size)
     }
 
     fn lacks<'s>(&mut self, parts: impl Iterator<Item = &'s Part>) -> u32 {
@@ -131,9 +151,10 @@ impl Layout for Slots {
         (parts.filter_map(slot_of).count(), self.frame.slots)
     }
 
-    fn emit<'a>(
+    fn emit<'a: 'd, 'd>(
         &mut self,
         columns: frame::Columns<'_>,
+        outlet: Outlet<'d>,
         due: &mut Due<'_>,
         cx: &mut Context<'a, '_>,
     ) -> usize {
@@ -148,9 +169,10 @@ impl Layout for Slots {
         });
         self.frame.meta = *cx.store.meta(first.expect("a key has a part"));
 
-        let payload = |id: Id, cx: &Context<'a, '_>| match self.holds_headers {
-            true => self.payload.again(cx.store.data(id), cx.store[id].tag as usize),
-            false => cx.store.data(id),
+        let (drafted, size) = (outlet.drafted, self.frame.size);
+        let whole = self.holds_headers.then_some(&self.payload);
+        let payload = |id: Id, cx: &Context<'a, '_>| {
+            drafted.payload(id, place(&cx.store[id], size).unwrap_or(0..0), whole, &cx.store)
         };
         for &id in due.parts.iter() {
             let source = cx.store[id].source();
@@ -169,7 +191,7 @@ impl Layout for Slots {
             all[source].collides |= !self.frame.put(slot, id, payload, cx);
         }
         let missing = self.frame.missing();
-        self.frame.emit(self.key.wrap.key(due.position), columns, due.gap, payload, cx);
+        self.frame.emit(self.key.wrap.key(due.position), columns, due.gap, payload, outlet, cx);
         missing
     }
 

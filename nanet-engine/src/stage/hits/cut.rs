@@ -40,7 +40,7 @@ impl Cutter {
         let (base, keep) = (options.expression("base")?, options.expression("keep")?);
         for (key, expression) in [("time", Some(&time)), ("keep", keep.as_ref())] {
             let fails = |byte| {
-                expression.is_some_and(|own| own.evaluate(&vec![byte; shape.size]).is_none())
+                expression.is_some_and(|own| own.evaluate(&vec![byte; shape.size][..]).is_none())
             };
             if [0, 1].into_iter().all(fails) {
                 let error =

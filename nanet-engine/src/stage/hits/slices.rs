@@ -201,8 +201,8 @@ impl Keyed for Slices {
     }
 
     #[inline(always)]
-    fn hash(data: &[u8]) -> u64 {
-        piece::read(data, 0).0.digest
+    fn hash(data: &crate::record::Pieces<'_>, _: &[u8]) -> u64 {
+        piece::read(data.head(), 0).0.digest
     }
 
     /// Only its sources' progress shows that a slice is complete.

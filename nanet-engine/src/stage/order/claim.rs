@@ -27,6 +27,8 @@ pub struct Claim {
     pub is_empty: bool,
     /// Whether its key says nothing of where its source is, so that a wild one does no harm.
     pub is_aside: bool,
+    /// Whether the stage has [sent its payload ahead](super::Keyed::send_ahead).
+    pub is_ahead: bool,
 }
 
 impl Claim {
@@ -48,6 +50,7 @@ impl Claim {
             progress: Progress::Latest,
             is_empty: false,
             is_aside: false,
+            is_ahead: false,
         }
     }
 }

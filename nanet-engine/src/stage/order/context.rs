@@ -55,6 +55,12 @@ impl<'a, 'output> Context<'a, 'output> {
         self.output.emit_pieces(meta, data, scratch);
     }
 
+    /// Emits the record that was written ahead.
+    pub fn emit_ahead(&mut self, meta: &Meta, length: usize) {
+        self.bytes = self.bytes.saturating_sub(length);
+        self.output.emit_ahead(meta, length);
+    }
+
     /// The most records that a stage should make of what is due. It is at least one.
     #[inline]
     pub fn room(&self) -> usize {

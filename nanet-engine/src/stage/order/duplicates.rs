@@ -27,10 +27,16 @@ fn name(track: &Track, (position, slot): (Position, u32)) -> Name {
     Name { position: position as u64, slot, track: track.number }
 }
 
+/// The comparison of tuples takes three times as many steps.
+#[inline(always)]
+fn is_above(Track { ceiling, .. }: &Track, (position, slot): (Position, u32)) -> bool {
+    position + Position::from(slot > ceiling.1) > ceiling.0
+}
+
 /// Whether a part at this position is above all that its source has sent, and so is new.
 #[inline(always)]
 pub fn is_above_all(track: &Track, position: Position, part: &Part, rules: &Rules) -> bool {
-    (position, place_of(part, rules).1) > track.ceiling
+    is_above(track, (position, place_of(part, rules).1))
 }
 
 #[inline(always)]
@@ -66,6 +72,8 @@ pub fn remember_part(track: &mut Track, part: &Part, count: u32, rules: &Rules, 
 
 #[inline(always)]
 pub fn remember(track: &mut Track, place: (Position, u32), value: u64, time: u64, seen: &mut Seen) {
-    track.ceiling = track.ceiling.max(place);
+    if is_above(track, place) {
+        track.ceiling = place;
+    }
     seen.add(name(track, place), value, time);
 }

@@ -2,6 +2,7 @@
 
 use crate::error::{Error, Result};
 use crate::field::{Expression, Field};
+use crate::record::Bytes;
 use crate::stage::Options;
 
 /// An unwrapped key.
@@ -92,7 +93,7 @@ impl Key {
 
     /// The key of a record, or `None` if the record is malformed.
     #[inline(always)]
-    pub fn of(&self, data: &[u8]) -> Option<i128> {
+    pub fn of(&self, data: &(impl Bytes + ?Sized)) -> Option<i128> {
         let key = self.expression.evaluate(data)?;
         match self.wrap.range {
             UNBOUNDED => (-UNBOUNDED / 4..UNBOUNDED / 4).contains(&key).then_some(key),

@@ -1,9 +1,8 @@
 //! What a stage tells the ordering core, and what it gets from it.
 
-use rapidhash::v3::rapidhash_v3;
-
 use super::tree::Tree;
-use super::{Claim, Context, Id, Part, Position, Source, Sources, Store};
+use super::{Claim, Context, Id, Part, Position, Source, Sources, Store, digest};
+use crate::record::Pieces;
 use crate::stage::{Meta, Output, Record, Report};
 
 /// What the records of one key are.
@@ -44,10 +43,21 @@ pub trait Keyed: Send {
     fn claim(&mut self, record: &Record<'_>, from: usize, output: &mut Output<'_>)
     -> Option<Claim>;
 
-    /// What tells a record from all but its copies.
+    /// Offers a frame's stage to copy a record's payload to its place at once, if it is of the
+    /// `earliest` key. The claim is then for bytes of the first piece alone.
+    fn send_ahead(
+        &mut self,
+        _data: &Pieces<'_>,
+        _earliest: i128,
+        _cx: &mut Context<'_, '_>,
+    ) -> Option<Claim> {
+        None
+    }
+
+    /// What tells a record from all but its copies. The record after it is `next`.
     #[inline(always)]
-    fn hash(data: &[u8]) -> u64 {
-        rapidhash_v3(data)
+    fn hash(data: &Pieces<'_>, next: &[u8]) -> u64 {
+        digest(data, next)
     }
 
     /// The weight that a key with these parts lacks: zero if it is complete. The core asks again

@@ -29,6 +29,7 @@ mod report;
 mod timing;
 
 // Where things are kept.
+mod digest;
 mod least;
 mod memory;
 mod ring;
@@ -40,8 +41,11 @@ mod tree;
 
 use std::slice;
 
+use clop_abi::window;
+
 pub use claim::{Claim, Progress};
 pub use context::Context;
+pub use digest::digest;
 pub use gaps::SILENCE;
 pub use key::{Key, Position, Wrap};
 pub use keyed::{Due, Gap, Group, Keyed};
@@ -55,14 +59,15 @@ pub use slab::Id;
 pub use sources::{By, MAX_SOURCES, Origin, Source, Sources};
 use state::{Core, Order};
 use store::Held;
-pub use store::{Part, Store};
+pub use store::{Part, Store, write};
 
 use super::{Meta, Options, Output, Record, Report, Stage};
 use crate::error::Result;
 use crate::prefault::touch;
-use crate::record::{BATCH, Pieces};
+use crate::record::{BATCH, Bytes, Pieces};
 use crate::units::NEVER;
 
+const FETCHED_AHEAD: usize = 3;
 const BYTES_PER_PART: usize = Held::BYTES_PER_PART + Seen::BYTES_PER_ENTRY;
 
 impl Needs {
@@ -121,13 +126,18 @@ impl<K: Keyed> Ordered<K> {
         cx.send(&mut orders.core.keyed);
     }
 
-    /// Takes a batch, if there is room for it.
-    fn try_take(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) -> bool {
+    /// Lets `take` have a batch, if there is room for it.
+    fn try_take(
+        &mut self,
+        batch: &[Record<'_>],
+        output: &mut Output<'_>,
+        take: impl FnOnce(&mut Orders<K>, &mut Context<'_, '_>),
+    ) -> bool {
         let Self { orders, held, bytes } = self;
         let length = length_of(batch);
         let has_room = length <= held.longest() && held.seek(length, bytes).is_some();
         if has_room {
-            Self::run((orders, held, bytes), batch, output, Orders::take_batch);
+            Self::run((orders, held, bytes), batch, output, take);
             held.keep(batch, bytes);
         }
         has_room
@@ -147,7 +157,7 @@ impl<K: Keyed> Ordered<K> {
                 },
             );
         }
-        if !self.try_take(slice::from_ref(record), output) {
+        if !self.try_take(slice::from_ref(record), output, Orders::take_batch) {
             output.discard("too_large", 1);
         }
     }
@@ -173,29 +183,71 @@ fn length_of(batch: &[Record<'_>]) -> usize {
 impl<K: Keyed> Orders<K> {
     #[inline(never)]
     fn take_batch(&mut self, cx: &mut Context) {
-        // All at once, so that the processor can overlap the waits for their bytes.
-        let mut hashes = [0; BATCH];
-        hashes.iter_mut().zip(cx.store.batch).for_each(|(hash, own)| *hash = K::hash(own.data));
-        for ((record, &hash), number) in cx.store.batch.iter().zip(&hashes).zip(0..) {
-            let mut from = 0;
-            while let Some(claim) = self.core.keyed.claim(record, from, cx.output)
-                && let Some(source) = self.source_of(record, &claim, from == 0, cx.output)
-            {
-                if !cx.store.has_room() {
-                    self.make_room(cx, |store| store.has_room());
-                }
-                let index = if self.core.rules.is_each { source } else { 0 };
-                self.with(
-                    index,
-                    #[inline(always)]
-                    |order, core| order.take(source, number, &claim, hash, core, cx),
-                );
-                if !claim.has_more {
-                    break;
-                }
-                from = claim.bytes.end;
+        // Each record is fetched while the few before it are worked on.
+        let batch = cx.store.batch;
+        batch.iter().take(FETCHED_AHEAD).for_each(|record| window::prefetch(record.data));
+        for (number, record) in batch.iter().enumerate() {
+            if let Some(later) = batch.get(number + FETCHED_AHEAD) {
+                window::prefetch(later.data);
+            }
+            let (data, next, number) = (&record.data.into(), batch.get(number + 1), number as u8);
+            let hash = K::hash(data, next.map_or(&[], |next| next.data));
+            if !(K::GROUP == Group::Frame && self.take_ahead(number, data, hash, cx)) {
+                self.take_whole(number, hash, cx);
             }
         }
+        self.end_batch(cx);
+    }
+
+    #[inline(always)]
+    fn take_whole(&mut self, number: u8, hash: u64, cx: &mut Context) {
+        let (record, mut from) = (&cx.store.batch[usize::from(number)], 0);
+        while let Some(claim) = self.core.keyed.claim(record, from, cx.output)
+            && let Some(source) =
+                self.source_of(&record.meta, record.data, &claim, from == 0, cx.output)
+        {
+            if !cx.store.has_room() {
+                self.make_room(cx, |store| store.has_room());
+            }
+            self.take(source, number, &claim, hash, cx);
+            if !claim.has_more {
+                break;
+            }
+            from = claim.bytes.end;
+        }
+    }
+
+    /// Takes a record if the stage sends its payload ahead. Of several orders, any may be the next
+    /// to emit, so there must be only one.
+    #[inline(always)]
+    fn take_ahead(&mut self, number: u8, data: &Pieces<'_>, hash: u64, cx: &mut Context) -> bool {
+        let [order] = &self.all[..] else { return false };
+        let Some(node) = order.waiting.lowest().filter(|_| cx.store.has_room()) else {
+            return false;
+        };
+        let earliest = self.core.rules.wrap.key(cx.store.nodes[node].position);
+        let Some(claim) = self.core.keyed.send_ahead(data, earliest, cx) else {
+            return false;
+        };
+        let meta = &cx.store.batch[usize::from(number)].meta;
+        if let Some(source) = self.source_of(meta, data, &claim, true, cx.output) {
+            self.take(source, number, &claim, hash, cx);
+        }
+        true
+    }
+
+    #[inline(always)]
+    fn take(&mut self, source: usize, number: u8, claim: &Claim, hash: u64, cx: &mut Context) {
+        let index = if self.core.rules.is_each { source } else { 0 };
+        self.with(
+            index,
+            #[inline(always)]
+            |order, core| order.take(source, number, claim, hash, core, cx),
+        );
+    }
+
+    #[inline(never)]
+    fn end_batch(&mut self, cx: &mut Context) {
         if !self.core.rules.is_each {
             self.with(0, |order, core| order.advance(core, cx));
         }
@@ -205,14 +257,15 @@ impl<K: Keyed> Orders<K> {
     #[inline(always)]
     fn source_of(
         &mut self,
-        record: &Record<'_>,
+        meta: &Meta,
+        data: &(impl Bytes + ?Sized),
         claim: &Claim,
         is_first: bool,
         output: &mut Output<'_>,
     ) -> Option<usize> {
         let Core { sources, rules, .. } = &mut self.core;
         let idle = output.now().saturating_add(1).saturating_sub(rules.grace);
-        let Some(origin) = sources.origin(record, claim.board) else {
+        let Some(origin) = sources.origin(meta, data, claim.board) else {
             output.discard("malformed", 1);
             return None;
         };
@@ -225,7 +278,7 @@ impl<K: Keyed> Orders<K> {
         }
         let source = &mut self.core.sources.all[index];
         source.received += u64::from(is_first);
-        source.latest = (record.meta.channel, record.meta.sender);
+        source.latest = (meta.channel, meta.sender);
         Some(index)
     }
 
@@ -277,13 +330,14 @@ impl<K: Keyed> Orders<K> {
 impl<K: Keyed> Stage for Ordered<K> {
     fn process(&mut self, batch: &[Record<'_>], output: &mut Output<'_>) {
         for batch in batch.chunks(BATCH) {
-            if !self.try_take(batch, output) {
+            if !self.try_take(batch, output, Orders::take_batch) {
                 batch.iter().for_each(|record| self.take_into_full_ring(record, output));
             }
         }
     }
 
-    /// Joins the pieces in the ring, so that they need no second copy if the record has to wait.
+    /// Unless they can go ahead, it joins the pieces in the ring, so that they need no further copy
+    /// if the record has to wait.
     fn process_pieces(
         &mut self,
         meta: Meta,
@@ -291,14 +345,29 @@ impl<K: Keyed> Stage for Ordered<K> {
         scratch: &mut Vec<u8>,
         output: &mut Output<'_>,
     ) {
+        let (hash, mut is_taken) = (K::hash(&data, &[]), false);
+        if K::GROUP == Group::Frame {
+            self.try_take(&[Record::new(data.head(), meta)], output, |orders, cx| {
+                is_taken = orders.take_ahead(0, &data, hash, cx);
+                if is_taken {
+                    orders.end_batch(cx);
+                }
+            });
+        }
+        if is_taken {
+            return;
+        }
         let Self { orders, held, bytes } = self;
         let fits = data.length() <= held.longest();
         let Some(start) = fits.then(|| held.seek(data.length(), bytes)).flatten() else {
             return self.process(&[Record::new(data.contiguous(scratch), meta)], output);
         };
-        store::write(bytes, start, data);
+        write(bytes, start, data);
         let batch = [Record::new(&bytes[start..][..data.length()], meta)];
-        Self::run((orders, held, bytes), &batch, output, Orders::take_batch);
+        Self::run((orders, held, bytes), &batch, output, |orders, cx| {
+            orders.take_whole(0, hash, cx);
+            orders.end_batch(cx);
+        });
         held.keep_in_place(start, &meta);
     }
 
@@ -319,6 +388,10 @@ impl<K: Keyed> Stage for Ordered<K> {
 
     fn flush(&mut self, output: &mut Output<'_>) {
         self.expire_until(NEVER, output);
+    }
+
+    fn prefetches(&self) -> bool {
+        true
     }
 
     fn sees_gaps(&self) -> bool {

@@ -13,7 +13,8 @@ use super::{Id, Position, Progress, Rules};
 use crate::error::Result;
 use crate::field::Expression;
 use crate::prefault::touch;
-use crate::stage::{Options, Record, Sender};
+use crate::record::Bytes;
+use crate::stage::{Meta, Options, Sender};
 
 pub const MAX_SOURCES: usize = 4096;
 /// How many of a host's ports are tried, for one that a new port continues.
@@ -170,22 +171,27 @@ impl Sources {
 
     /// The origin of a record, or `None` if it is too short for `stream`.
     #[inline(always)]
-    pub(super) fn origin(&self, record: &Record<'_>, board: Option<u16>) -> Option<Origin> {
+    pub(super) fn origin(
+        &self,
+        meta: &Meta,
+        data: &(impl Bytes + ?Sized),
+        board: Option<u16>,
+    ) -> Option<Origin> {
         let mut origin = Origin::default();
         if let Some(board) = board {
             return Some(Origin { stream: board.into(), ..origin });
         }
         if let Some(stream) = &self.stream {
-            origin.stream = stream.evaluate(record.data)? as u64;
+            origin.stream = stream.evaluate(data)? as u64;
         }
         if !matches!(self.by, By::Sender | By::None) {
-            origin.channel = record.meta.channel;
+            origin.channel = meta.channel;
         }
         if !matches!(self.by, By::Channel | By::None) {
-            origin.sender = record.meta.sender;
+            origin.sender = meta.sender;
         }
         if matches!(self.by, By::Default | By::FiveTuple) {
-            origin.destination = record.meta.destination;
+            origin.destination = meta.destination;
         }
         Some(origin)
     }

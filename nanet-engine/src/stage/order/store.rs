@@ -22,14 +22,15 @@ pub struct Part {
     pub position: Position,
     /// When it came into the stage.
     pub since: u64,
-    pub(super) hash: u64,
-    /// These six are from its [`Claim`].
+    pub hash: u64,
+    /// These are from its [`Claim`].
     pub span: u32,
     pub slot: u32,
     pub weight: u32,
     pub tag: u32,
     pub(super) is_overtaken: bool,
     pub(super) is_aside: bool,
+    pub is_ahead: bool,
     /// The stage sets this to keep a part that it was given.
     pub is_left: bool,
     pub(super) source: u16,
@@ -72,6 +73,8 @@ pub struct Held {
     pub nodes: Slab<Node>,
     /// The parts that have lain in this batch.
     loans: Vec<Id>,
+    /// How many are [`Part::is_ahead`].
+    ahead: usize,
     ring: Ring,
     memory: Memory,
 }
@@ -86,7 +89,10 @@ impl Held {
         let (bytes, parts) = (memory.bytes + memory.growth, Self::most_parts(&memory));
         let (nodes, loans, ring) =
             (Slab::new(parts)?, reserve(parts)?, Ring::new(memory.bytes, bytes));
-        Ok((Self { parts: Slab::new(parts)?, nodes, loans, ring, memory }, reserve(bytes)?))
+        Ok((
+            Self { parts: Slab::new(parts)?, nodes, loans, ahead: 0, ring, memory },
+            reserve(bytes)?,
+        ))
     }
 
     pub fn most_parts(memory: &Memory) -> usize {
@@ -163,7 +169,7 @@ impl Held {
     }
 }
 
-/// Writes into the ring's bytes.
+/// Writes into bytes that grow as they are first used.
 #[inline(always)]
 pub fn write(bytes: &mut Vec<u8>, start: usize, data: Pieces<'_>) {
     let end = start + data.length();
@@ -238,7 +244,8 @@ impl<'a> Store<'a> {
         part.bytes = claim.bytes.start as u32..claim.bytes.end as u32;
         (part.position, part.span, part.slot) = (claim.key, claim.span, claim.slot);
         (part.weight, part.tag, part.is_overtaken) = (claim.weight, claim.tag, claim.is_overtaken);
-        part.is_aside = claim.is_aside;
+        (part.is_aside, part.is_ahead) = (claim.is_aside, claim.is_ahead);
+        self.held.ahead += usize::from(claim.is_ahead);
         (id, part)
     }
 
@@ -252,6 +259,12 @@ impl<'a> Store<'a> {
     pub fn meta(&self, id: Id) -> &Meta {
         let part = &self[id];
         part.loan.map_or(&part.meta, |loan| &self.batch[usize::from(loan)].meta)
+    }
+
+    /// How many parts are [`Part::is_ahead`].
+    #[inline(always)]
+    pub fn ahead(&self) -> usize {
+        self.held.ahead
     }
 
     /// The parts of a key.
@@ -291,6 +304,7 @@ impl<'a> Store<'a> {
     pub(super) fn free(&mut self, id: Id) -> usize {
         self.parts.free(id);
         let part = &mut self.parts[id];
+        self.held.ahead -= usize::from(part.is_ahead);
         if part.loan.take().is_none() {
             self.held.ring.free(part.place());
         }

@@ -1,6 +1,7 @@
 //! Each stage against a plain model.
 
 mod advice;
+mod ahead;
 mod allocation;
 mod any_input;
 mod array;

@@ -1,0 +1,100 @@
+//! Lets a chain write its next record ahead, into the buffer of the application that will get it.
+
+use std::ops::RangeInclusive;
+
+use super::Router;
+use crate::channels::ChannelSet;
+use crate::rdma::Site;
+use crate::record::Meta;
+
+/// Where the bytes are that a chain has written ahead.
+#[derive(Debug, Default)]
+pub(super) enum Written {
+    #[default]
+    Nowhere,
+    /// In the CLOP of the route at this position.
+    At(usize, Site),
+    /// In a copy, since the routes have changed.
+    Rescued(Vec<u8>),
+}
+
+/// One chain's use of the router. It must [`Self::end`] this before it emits any other record.
+pub(crate) struct Ahead<'a> {
+    router: &'a mut Router,
+    channels: ChannelSet,
+    index: usize,
+}
+
+impl Router {
+    #[inline]
+    pub(crate) fn ahead(&mut self, channels: ChannelSet) -> Ahead<'_> {
+        Ahead { router: self, channels, index: channels.first().unwrap_or(0).into() }
+    }
+
+    /// Takes all that was written ahead out of the CLOPs, as it may now be another's.
+    pub(super) fn rescue_written(&mut self) {
+        for written in &mut self.written {
+            if let Written::At(position, site) = written {
+                let mut bytes = vec![0; site.end];
+                site.read(&self.routes[*position].clop, &mut self.tlb, 0, &mut bytes);
+                *written = Written::Rescued(bytes);
+            }
+        }
+    }
+}
+
+impl Ahead<'_> {
+    /// Begins a record of one of these `lengths`. That needs a CLOP which alone reads the chain's
+    /// records, reads no others, and has a buffer free.
+    pub fn begin(&mut self, lengths: RangeInclusive<usize>) -> bool {
+        let Router { routes, list, written, .. } = self.router;
+        let found = list.sole_reader(self.channels).and_then(|position| {
+            let route = &routes[position];
+            let is_own = route.channels == self.channels && route.next_early.is_none();
+            Some(Written::At(position, Site::find(&route.clop, lengths).filter(|_| is_own)?))
+        });
+        written[self.index] = found.unwrap_or_default();
+        self.is_open()
+    }
+
+    /// Whether the record can still be written, and delivered.
+    #[inline]
+    pub fn is_open(&self) -> bool {
+        matches!(self.router.written[self.index], Written::At(..))
+    }
+
+    #[inline(always)]
+    pub fn write(&mut self, at: usize, bytes: &[u8]) {
+        let Router { routes, tlb, written, .. } = self.router;
+        if let Written::At(position, site) = &mut written[self.index] {
+            site.write(&mut routes[*position].clop, tlb, at, bytes);
+        }
+    }
+
+    /// Reads back bytes that were written. The application may have changed them.
+    pub fn read(&mut self, at: usize, bytes: &mut [u8]) {
+        let Router { routes, tlb, written, .. } = self.router;
+        match &mut written[self.index] {
+            Written::At(position, site) => site.read(&routes[*position].clop, tlb, at, bytes),
+            Written::Rescued(all) => {
+                let kept = all.get(at..).unwrap_or_default();
+                let count = kept.len().min(bytes.len());
+                bytes[..count].copy_from_slice(&kept[..count]);
+            }
+            Written::Nowhere => {}
+        }
+    }
+
+    pub fn end(&mut self) {
+        self.router.written[self.index] = Written::Nowhere;
+    }
+
+    /// Delivers the record, all of which has been written.
+    pub fn deliver(&mut self, now: u64, meta: &Meta, length: usize) {
+        if let Written::At(position, site) = std::mem::take(&mut self.router.written[self.index]) {
+            site.deliver(&mut self.router.routes[position].clop, now, meta, length);
+            self.router.emitted += 1;
+            self.router.note_deadlines(position, now);
+        }
+    }
+}
