@@ -61,7 +61,7 @@ def chunks(packets: int, size: int) -> tuple[Any, Callable[[], None]]:
     ready = spead2.recv.ChunkRingbuffer(CHUNKS)
     stream = spead2.recv.ChunkRingStream(
         spead2.ThreadPool(1),
-        spead2.recv.StreamConfig(memcpy=spead2.MEMCPY_STD),
+        spead2.recv.StreamConfig(memcpy=spead2.MEMCPY_NONTEMPORAL),
         spead2.recv.ChunkStreamConfig(items=[spead2.HEAP_CNT_ID], max_chunks=1, place=callback),
         ready,
         spead2.recv.ChunkRingbuffer(CHUNKS),
