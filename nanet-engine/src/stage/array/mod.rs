@@ -29,6 +29,8 @@ use crate::units::show_size;
 const MAX_ARRAY: usize = 512 << 20;
 const MAX_SENT: usize = 8 << 30;
 const DEFAULT_MAX: usize = 1 << 20;
+/// A checksum or a footer is shorter than this.
+const TRAILER: usize = 64;
 
 pub struct Array {
     sample: Sample,
@@ -40,6 +42,8 @@ pub struct Array {
     changes_nothing: bool,
     most_rows: usize,
     record_bytes: usize,
+    /// So many bytes beyond the shape are too many for padding.
+    too_many: usize,
     converter: Converter,
     /// What follows a frame's array, and the holes of one that was too short.
     ending: Vec<u8>,
@@ -49,7 +53,7 @@ pub struct Array {
     /// Room for a whole frame, for a later stage.
     joined: Vec<u8>,
     carry: Carry,
-    /// The bytes taken and sent, of the latest record that was at least half padding.
+    /// The bytes taken and sent, of the latest record that was trimmed.
     oversized: Option<(usize, usize)>,
 }
 
@@ -92,6 +96,10 @@ impl Array {
         }
 
         let takes_frames = format.kind != Kind::Plain;
+        let too_many = match format.shape[..] {
+            [_, Some(slot)] if format.kind == Kind::Slots => slot,
+            _ => TRAILER,
+        };
         let table = table + size_of::<Hole>();
         let ending = if takes_frames { table + MAX_OVERHEAD } else { 0 };
         (format.dtype, format.shape) = (sample.dtype, shape.output());
@@ -113,6 +121,7 @@ impl Array {
             shape,
             takes_frames,
             most_rows,
+            too_many,
         })
     }
 
@@ -131,8 +140,10 @@ impl Array {
         } else if needed > sent && !self.takes_frames {
             return self.discard("malformed", meta, output);
         } else if needed < sent {
-            output.count("padding_bytes", (sent - needed) as u64);
-            if 2 * needed <= sent {
+            if sent - needed < self.too_many.min(needed) {
+                output.count("padding_bytes", (sent - needed) as u64);
+            } else {
+                output.count("trimmed", 1);
                 self.oversized = Some((needed, sent));
             }
         }
@@ -260,10 +271,8 @@ impl Stage for Array {
     fn report(&self, report: &mut Report<'_>) {
         report.0.record_bytes = Some(self.record_bytes);
         if let Some((needed, sent)) = self.oversized {
-            let message = format!(
-                "takes {needed} of a record's {sent} bytes, and leaves the rest out as padding"
-            );
-            report.warn("the shape", "padding", &message, "check `type` and `shape`");
+            let message = format!("takes {needed} of a record's {sent} bytes, and loses the rest");
+            report.warn("the shape", "trimmed", &message, "check `type` and `shape`");
         }
     }
 }

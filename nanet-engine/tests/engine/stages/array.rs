@@ -185,6 +185,27 @@ fn plain_records_that_do_not_fit_are_counted_and_pass_their_gaps_on() {
 }
 
 #[test]
+fn more_than_padding_beyond_the_shape_is_a_loss() {
+    let (frame, record) = (slots(&[1; 400], 100), datagrams([vec![1; 400]]));
+    for (is_frame, shape, counts) in [
+        (true, "301", [99, 0]),
+        (true, "300", [0, 1]),
+        (true, "-1x250", [0, 1]),
+        (false, "337", [63, 0]),
+        (false, "336", [0, 1]),
+        (false, "-1x300", [0, 1]),
+    ] {
+        let array = format!("array:type=u8,shape={shape}");
+        let outcome = match is_frame {
+            true => play(&[&by_slot(4, 100), &array], &frame),
+            false => play(&[&array], &record),
+        };
+        let found = ["padding_bytes", "trimmed"].map(|name| outcome.counter(name));
+        assert_eq!((found, outcome.ledger.warnings.len() as u64), (counts, counts[1]), "{shape}");
+    }
+}
+
+#[test]
 fn bad_options_are_refused_with_the_remedy() {
     for (options, remedy) in [
         ("shape=4", "add type=TYPE"),
