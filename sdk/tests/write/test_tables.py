@@ -105,10 +105,11 @@ def test_without_fields_the_bytes_are_kept_and_each_run_has_a_file(name, tmp_pat
 
 
 @both_formats
-def test_a_wild_hit_is_kept_apart(name, tmp_path):
+@pytest.mark.parametrize("at", [300, -1])
+def test_a_wild_hit_is_kept_apart(name, at, tmp_path):
     boards, wild = Boards(3000), np.array([(4_000_000_000, 1, 2, 3, 77)], HIT)
-    first = boards.sent[300]
-    boards.sent[300] = Datagram(first.microseconds, first.sender, PORT, first.payload + bytes(wild))
+    first = boards.sent[at]
+    boards.sent[at] = Datagram(first.microseconds, first.sender, PORT, first.payload + bytes(wild))
     write(tmp_path, replay(tmp_path, boards.sent, STAGE, "--allow-loss"), name, *OPTIONS)
     assert_same(read(tmp_path / name), boards.columns)
     assert read(tmp_path / name, strays=True)["id"].tolist() == [77]

@@ -12,10 +12,10 @@ mod sort;
 use clop_abi::format::Kind;
 
 use self::cut::Cutter;
-use self::piece::{Pieces, Shape};
+use self::piece::Shape;
 use self::slices::Slices;
 use self::sort::Sorter;
-use super::order::{ANY_PARTS, GRACE, MAX_SOURCES, Needs, Ordered, Rules, Sources};
+use super::order::{ANY_PARTS, GRACE, MAX_SOURCES, Needs, Ordered, Outbox, Rules, Sources};
 use super::{Options, Output, Record, Report, Stage};
 use crate::error::Result;
 
@@ -26,7 +26,8 @@ const LEAST_MEMORY: usize = 512 << 10;
 
 struct Hits {
     cutter: Cutter,
-    pieces: Pieces,
+    /// On their way into the core.
+    pieces: Outbox,
     slices: Ordered<Slices>,
 }
 
@@ -47,7 +48,7 @@ pub fn new(options: &mut Options) -> Result<impl Stage + use<>> {
         Needs { bytes: 2 * piece::LONGEST, parts: 2, own: capacity * each }.check(options)?;
     let slices = Slices::new(shape, capacity)?;
     let slices = Ordered::new(slices, rules, sources, needs, options)?;
-    Ok(Hits { cutter, pieces: Pieces::default(), slices })
+    Ok(Hits { cutter, pieces: Outbox::default(), slices })
 }
 
 impl Stage for Hits {
@@ -56,10 +57,12 @@ impl Stage for Hits {
         for record in batch {
             let Some(cut) = cutter.cut(record.data, output) else { continue };
             cut.for_each_piece(|header, marks| {
-                if pieces.is_full() {
+                let length = piece::length(marks, cut.shape.size);
+                if pieces.is_full(length) {
                     pieces.drain(|batch| slices.process(batch, output));
                 }
-                pieces.push(header, marks, cut.shape, record);
+                piece::write(pieces.room(length, output), header, marks, cut.shape, record.data);
+                pieces.push(length, &record.meta);
             });
         }
         pieces.drain(|batch| slices.process(batch, output));

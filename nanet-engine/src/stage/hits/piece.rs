@@ -6,21 +6,17 @@
 
 use std::mem::offset_of;
 
-use arrayvec::ArrayVec;
 use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 use super::sort::Sorter;
 use crate::error::{Error, Result};
 use crate::field::{Expression, Field};
-use crate::record::BATCH;
+use crate::stage::Options;
 use crate::stage::order::Wrap;
-use crate::stage::{Meta, Options, Record};
 
 /// A datagram that has more than this for a slice makes several pieces.
 const BODY: usize = 4 << 10;
 pub const LONGEST: usize = size_of::<Header>() + BODY;
-/// Pieces go into the core when they have this many bytes, and are still in the cache.
-const BATCH_BYTES: usize = 16 << 10;
 const LARGEST_HIT: usize = 1 << 10;
 
 /// The options `size`, `slice`, `overlap` and `wrap`.
@@ -31,6 +27,8 @@ pub struct Shape {
     pub overlap: u64,
     /// The time at which the times return to zero. The slice before that may be shorter.
     pub range: Option<u64>,
+    /// The slices in that range.
+    slices: u64,
 }
 
 impl Shape {
@@ -57,36 +55,38 @@ impl Shape {
                 "it needs 4 slices, and at most 2^63 values: check `slice`, `base` and `wrap`",
             ));
         }
-        Ok(Self { size, slice, overlap, range: range.map(|range| range as u64) })
+        let range = range.map(|range| range as u64);
+        Ok(Self { size, slice, overlap, range, slices: range.unwrap_or(0).div_ceil(slice) })
     }
 
     /// That of the slices' numbers.
     pub fn wrap(self) -> Wrap {
-        self.range.map_or(Wrap::NONE, |range| Wrap::new(range.div_ceil(self.slice).into()))
+        self.range.map_or(Wrap::NONE, |_| Wrap::new(self.slices.into()))
     }
 
     /// The number of the slice that has this time. Both count on beyond a wrap.
     #[inline]
     pub fn number_at(self, time: i128) -> i128 {
-        let slice = i128::from(self.slice);
-        self.range.map_or(time.div_euclid(slice), |range| {
-            let (slices, range) = (i128::from(range.div_ceil(self.slice)), i128::from(range));
-            time.div_euclid(range) * slices + time.rem_euclid(range) / slice
-        })
+        let (laps, time) = self.range.map_or((0, time), |range| divide(time, range));
+        laps * i128::from(self.slices) + time.div_euclid(self.slice.into())
     }
 
     #[inline]
     pub fn start_of(self, number: i128) -> i128 {
-        let slice = i128::from(self.slice);
-        self.range.map_or(number * slice, |range| {
-            let slices = i128::from(range.div_ceil(self.slice));
-            number.div_euclid(slices) * i128::from(range) + number.rem_euclid(slices) * slice
-        })
+        let (laps, number) = self.range.map_or((0, number), |_| divide(number, self.slices));
+        laps * i128::from(self.range.unwrap_or(0)) + number * i128::from(self.slice)
     }
 
     pub fn hits_per_piece(self) -> usize {
         BODY / (self.size + size_of::<u64>())
     }
+}
+
+/// The quotient, rounded down, and the remainder.
+#[inline]
+fn divide(number: i128, by: u64) -> (i128, i128) {
+    let quotient = number.div_euclid(by.into());
+    (quotient, number - quotient * i128::from(by))
 }
 
 /// A hit's time, and where it is in its datagram.
@@ -127,41 +127,23 @@ pub fn read(piece: &[u8], size: usize) -> (&Header, &[[u8; 8]], &[u8]) {
     (header, times.as_chunks().0, hits)
 }
 
-/// Pieces on their way into the core.
-pub struct Pieces {
-    bytes: Vec<u8>,
-    /// Where each ends.
-    ends: Vec<(usize, Meta)>,
+/// The bytes in a piece of these hits.
+pub fn length(marks: &[Mark], size: usize) -> usize {
+    size_of::<Header>() + marks.len() * (size + 8)
 }
 
-impl Default for Pieces {
-    fn default() -> Self {
-        Self { bytes: Vec::with_capacity(BATCH_BYTES + LONGEST), ends: Vec::with_capacity(BATCH) }
+#[inline]
+pub fn write(piece: &mut [u8], header: Header, marks: &[Mark], shape: Shape, datagram: &[u8]) {
+    let (first, body) = piece.split_at_mut(size_of::<Header>());
+    first.copy_from_slice(header.as_bytes());
+    let (times, mut hits) = body.split_at_mut(8 * marks.len());
+    let start = shape.start_of(header.number) as u64;
+    for (time, mark) in times.as_chunks_mut().0.iter_mut().zip(marks) {
+        *time = mark.time.wrapping_sub(start).to_ne_bytes();
     }
-}
-
-impl Pieces {
-    pub fn is_full(&self) -> bool {
-        self.ends.len() == BATCH || self.bytes.len() > BATCH_BYTES
-    }
-
-    #[inline]
-    pub fn push(&mut self, header: Header, marks: &[Mark], shape: Shape, datagram: &Record<'_>) {
-        let (bytes, start) = (&mut self.bytes, shape.start_of(header.number) as u64);
-        bytes.extend_from_slice(header.as_bytes());
-        bytes.extend(marks.iter().flat_map(|mark| mark.time.wrapping_sub(start).to_ne_bytes()));
-        for row in marks.chunk_by(|one, next| next.at == one.at + shape.size) {
-            bytes.extend_from_slice(&datagram.data[row[0].at..][..row.len() * shape.size]);
-        }
-        self.ends.push((bytes.len(), datagram.meta));
-    }
-
-    pub fn drain(&mut self, take: impl FnOnce(&[Record<'_>])) {
-        let mut start = 0;
-        let records = self.ends.drain(..).map(|(end, meta)| {
-            Record::new(&self.bytes[std::mem::replace(&mut start, end)..end], meta)
-        });
-        take(&ArrayVec::<_, BATCH>::from_iter(records));
-        self.bytes.clear();
+    for row in marks.chunk_by(|one, next| next.at == one.at + shape.size) {
+        let own;
+        (own, hits) = hits.split_at_mut(row.len() * shape.size);
+        own.copy_from_slice(&datagram[row[0].at..][..own.len()]);
     }
 }

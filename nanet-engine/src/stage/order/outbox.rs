@@ -30,10 +30,16 @@ impl Default for Outbox {
 }
 
 impl Outbox {
+    /// Whether its records must go on before one of this length is made.
+    #[inline(always)]
+    pub fn is_full(&self, length: usize) -> bool {
+        self.records.len() == BATCH || self.end + length > BATCH_BYTES
+    }
+
     /// Room for the next record. It holds old bytes.
     #[inline(always)]
     pub fn room(&mut self, length: usize, output: &mut Output<'_>) -> &mut [u8] {
-        if self.records.len() == BATCH || self.end + length > BATCH_BYTES {
+        if self.is_full(length) {
             self.send(output);
             self.bytes.resize(self.bytes.len().max(length), 0);
         }
@@ -52,6 +58,10 @@ impl Outbox {
     }
 
     pub fn send(&mut self, output: &mut Output<'_>) {
+        self.drain(|batch| output.emit(batch));
+    }
+
+    pub fn drain(&mut self, take: impl FnOnce(&[Record<'_>])) {
         if self.records.is_empty() {
             return;
         }
@@ -60,7 +70,7 @@ impl Outbox {
         for (record, &length) in batch.iter_mut().zip(&self.lengths) {
             (record.data, rest) = rest.split_at(length);
         }
-        output.emit(&batch);
+        take(&batch);
         (self.records, self.end) = (recycle(batch), 0);
     }
 }

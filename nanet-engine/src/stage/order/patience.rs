@@ -3,10 +3,18 @@
 use super::key::{HIGHEST, LOWEST};
 use super::state::{Census, Core, Order};
 use super::track::{Presence, Track};
-use super::{Context, Id, Keyed, Part, Position, Source};
+use super::{Context, Group, Id, Keyed, Part, Position, Source};
 
 /// A census visits every source, so it is kept for this many nanoseconds for each, up to a tick.
 const CENSUS_LIFE: u64 = 20_000;
+
+/// A real hit leads the stream by at most so many times what that covers in a patience, and so
+/// many slices more.
+const LEAD_FACTOR: Position = 4;
+const LEAD_SLICES: Position = 64;
+/// A few hits say little of how sparse they are. So the margin starts at this, and halves with
+/// each part that the source sends.
+const FIRST_LEAD_SLICES: Position = 1 << 24;
 
 /// Two times in a wait that is over.
 #[derive(Clone, Copy)]
@@ -87,6 +95,7 @@ impl Order {
         };
         let (census, source) = (self.run.census.filter(holds), cx.store[id].source());
         if self.stays_ahead(source, position, core, cx.clock)
+            || self.is_wild(node, core, cx)
             || census.is_none()
                 && (self.is_beyond_window(position, core) || self.is_outvoted(node, wait, core, cx))
         {
@@ -132,6 +141,27 @@ impl Order {
         let latest =
             self.only.map(|only| &core.sources.all[only].track).filter(|track| track.count > 0);
         latest.is_some_and(|track| position - track.latest > core.rules.window as Position)
+    }
+
+    /// Whether a slice has only hits that are far from the others of their datagrams, and further
+    /// ahead than the sources' clocks can be. That needs no vote, so nothing has to follow them.
+    #[inline(always)]
+    pub fn is_wild<K: Keyed>(&self, node: Id, core: &Core<K>, cx: &Context) -> bool {
+        let is_out_of_reach = |part: &Part| {
+            let Track { lowest, latest, woke, count: count @ 1.., .. } =
+                core.sources.all[part.source()].track
+            else {
+                return false;
+            };
+            let front = latest.max(self.run.floor).max(self.run.head);
+            // Nobody knows how far its clock ran in a pause, so only the time since the last counts.
+            let patiences = part.since.saturating_sub(woke) / core.rules.patience.max(1);
+            let covered = (front - lowest) / Position::from(patiences.max(1));
+            let margin = LEAD_SLICES.max(FIRST_LEAD_SLICES >> count.min(64));
+            part.position - front > LEAD_FACTOR * covered + margin
+        };
+        let is_wild = |id| cx.store[id].is_aside && is_out_of_reach(&cx.store[id]);
+        K::GROUP == Group::Slice && cx.store.parts_of(node).all(is_wild)
     }
 
     /// Whether half of the sources that are sending, or have a part in the key, are still below it.

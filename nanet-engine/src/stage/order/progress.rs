@@ -26,9 +26,9 @@ impl Order {
             && self.has_room(core, cx)
         {
             self.run.is_firm |= position > self.run.limit;
-            if K::GROUP == Group::Single
-                && self.run.is_ending
-                && self.is_beyond_window(position, core)
+            if self.run.is_ending
+                && (K::GROUP == Group::Single && self.is_beyond_window(position, core)
+                    || self.is_wild(node, core, cx))
             {
                 cx.store.take(node, &mut self.waiting, &mut core.parts);
                 self.emit_stray(core, cx);

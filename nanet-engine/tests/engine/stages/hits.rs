@@ -128,13 +128,45 @@ proptest! {
         });
         let outcome = play(&[&format!("{HITS},slice=10000000,overlap=5000,ordered={ordered}")], &sent);
         let mut got = own_hits(&outcome);
-        got.retain(|hit| hit.2 != u32::MAX);
+        // An early one in the first datagrams may be real, and have waited in its board.
+        got.retain(|hit| hit.0 >= 100_000 * MS);
         assert_sorted(got, &hits);
         prop_assert_eq!(outcome.counter("restarts"), 0);
 
         let all: usize = sent.iter().map(|own| own.data.len() / 12).sum();
         let out: usize = outcome.records.iter().map(slice_of).map(|own| own.len() - own.overlap()).sum();
         prop_assert_eq!(out + outcome.ledger.lost() as usize, all);
+    }
+}
+
+#[test]
+fn a_wild_hit_that_nothing_follows_is_a_stray() {
+    let rng = &mut Rng::with_seed(7);
+    // One datagram, a short run, and a run that is longer than the hit is ahead.
+    for (count, span, ahead) in [(10, MS, 1 << 24), (2000, 300 * MS, 4000), (9000, 6000 * MS, 5500)]
+    {
+        let hits = random_hits(rng, &[count], span);
+        let mut run = send(rng, &hits, (20, 0), |_, _| {});
+        let last = run.last_mut().unwrap();
+        last.data.extend([&(ahead * MS).to_le_bytes()[..], &[0xff; 4]].concat());
+        // The stream ends, or a new run begins before the hit's wait is over.
+        let again = run.iter().map(|own| Datagram { at: own.at + span + 200 * MS, ..own.clone() });
+        let twice = Vec::from_iter(run.iter().cloned().chain(again));
+        for (sent, runs) in [(&run, 1), (&twice, 2)] {
+            let outcome = play(&[&format!("{HITS},slice=1000000")], sent);
+            assert_eq!((outcome.counter("strays"), outcome.dropped()), (runs, vec![]), "{count}");
+            own_hits(&outcome).chunks(count).for_each(|got| assert_sorted(got.to_vec(), &hits));
+        }
+    }
+}
+
+#[test]
+fn the_last_hits_of_a_sparse_source_are_not_taken_for_wild() {
+    for seed in 0..200 {
+        let rng = &mut Rng::with_seed(seed);
+        let hits = random_hits(rng, &[30], 1000 * MS << (seed % 8));
+        let sent = send(rng, &hits, (2 + seed as usize % 5, 0), |_, _| {});
+        assert_sorted(own_hits(&play(&[&format!("{HITS},slice=1000000")], &sent)), &hits);
     }
 }
 
