@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use nanet_output::{Claim, Error, Policy};
 
+const HDF5: [&str; 7] = ["h5", "hdf5", "hdf", "he5", "nxs", "nx5", "cxi"];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Names {
     /// A name without a number, for the first file.
@@ -21,6 +23,15 @@ impl Names {
     pub fn parse(pattern: &str) -> Result<Self> {
         const HELP: &str = "write a file's name, with at most one {n} or {n:04}, as in run_{n}.h5";
         let name = pattern.rsplit('/').next().filter(|name| !name.is_empty()).context(HELP)?;
+        // A point before a digit, as in bias_1.5V, starts no extension.
+        let extension = name.rsplit_once('.').map_or("", |(_, last)| last).to_ascii_lowercase();
+        ensure!(
+            !extension.starts_with(char::is_alphabetic)
+                || extension == "parquet"
+                || HDF5.contains(&&*extension),
+            "nanet-write does not write .{extension} files\n\
+             help: end the name in .h5, .nxs or .parquet. `nanet-emu recv --out` writes .npy"
+        );
         let Some((before, rest)) = pattern.split_once('{') else {
             let extension = name.rfind('.').map_or(0, |dot| name.len() - dot);
             let (stem, after) = pattern.split_at(pattern.len() - extension);
@@ -87,16 +98,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         old.iter().for_each(|name| fs::write(folder.path().join(name), "old").unwrap());
         let mut names = Names::parse(folder.path().join(pattern).to_str().unwrap()).unwrap();
-        [(); 2].map(|()| {
-            names
-                .claim(Policy::default())
-                .unwrap()
-                .path()
-                .file_name()
-                .unwrap()
-                .display()
-                .to_string()
-        })
+        let claims = [(); 2].map(|()| names.claim(Policy::default()).unwrap());
+        claims.map(|claim| claim.path().file_name().unwrap().display().to_string())
     }
 
     #[test]
@@ -110,6 +113,16 @@ mod tests {
     fn a_name_without_a_number_gets_one_for_its_second_file() {
         assert_eq!(next_two("a.b.h5", &[]), ["a.b.h5", "a.b_2.h5"]);
         assert_eq!(next_two("frames", &["frames_2"]), ["frames", "frames_3"]);
+    }
+
+    #[test]
+    fn the_name_of_another_format_is_refused() {
+        for pattern in ["x.npy", "run_{n}.tiff", "a.h5.gz", "a.csv"] {
+            assert!(Names::parse(pattern).unwrap_err().to_string().contains("does not write"));
+        }
+        for pattern in ["A.NXS", "a.{n}", "{n}.parquet", "v1.0/bias_1.5V", "a.d/frames"] {
+            assert!(Names::parse(pattern).is_ok(), "{pattern}");
+        }
     }
 
     #[test]
