@@ -1,15 +1,14 @@
-//! What users have stored still opens whole. The files in `stored/` are in the formats of the first
-//! release, and are never written again.
+//! What users have stored still opens whole. The files in `stored/` are as the first release of
+//! each format wrote them, and are never written again.
 
 use std::fs;
 use std::path::Path;
 
-use clop::{Frame, Merged};
+use clop::{Frame, Merged, Slice};
 use na62::m2egp;
 use nanet_emu::config::{Config, PollMode, XdpMode};
-use nanet_engine::counters::Ledger;
 
-use crate::harness::{NANET_EMU, folder};
+use crate::harness::{NANET_EMU, folder, saved_ledger};
 use crate::outputs::shell;
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/card/stored");
@@ -51,6 +50,17 @@ fn a_frame() {
 }
 
 #[test]
+fn a_slice() {
+    let slice = Slice::parse(include_bytes!("stored/slice.bin")).unwrap();
+    let hits = slice.hits().map(|hit| (hit.time, hit.source, hit.data));
+    assert!(hits.eq([(12, 1, &b"\x0cde"[..]), (13, 0, b"\x0dab"), (21, 0, b"\x15yz")]));
+    assert_eq!((slice.span(), slice.overlap_span(), slice.overlap()), (10..20, 20..22, 1));
+    let senders = slice.sources().map(|source| source.sender.unwrap().to_string());
+    assert!(senders.eq(["10.0.0.1:5000", "10.0.0.2:5000"]));
+    assert_eq!((slice.wrap(), slice.run(), slice.has_more()), (Some(256), 0, false));
+}
+
+#[test]
 fn m2egp_events() {
     let events = m2egp::events(include_bytes!("stored/events.m2egp")).map(|event| {
         let (event, hits) = event.map(|own| (own, Vec::from_iter(own.hits()))).unwrap();
@@ -78,7 +88,7 @@ fn configurations_of_version_1() {
     shell(place.path(), &line).succeeded();
     let read = |name| fs::read(place.path().join(name)).unwrap();
     assert_eq!(read("data").len(), 100 * (64 - 8) + 2 * 100 * 64);
-    let ledger: Ledger = serde_json::from_slice(&read("ledger")).unwrap();
+    let ledger = saved_ledger(&place);
     assert!(ledger.faults.iter().map(|own| (own.delayed, own.duplicated)).eq([(100, 0), (0, 100)]));
     assert_eq!((&*ledger.threads[0].poll, ledger.recording.unwrap().written), ("block", 200));
     assert!(!read("answers.pcapng").is_empty() && !read("received.pcapng").is_empty());
