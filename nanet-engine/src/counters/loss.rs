@@ -3,26 +3,20 @@
 //! To add one, add a variant with its advice. Its name in snake case is the counter's name in the
 //! ledger, the metrics and `top`, and the operator sees the advice beside the count.
 
-use std::fmt::Debug;
-
 use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 /// Looks up the advice for a reason by its name.
 pub type Advice = fn(&str) -> Option<&'static str>;
 
 /// The reasons for loss in one part of the card.
-pub trait Loss: Copy + Into<&'static str> + EnumMessage + VariantArray {
-    /// An array with a counter for each reason.
-    type Counters: AsRef<[u64]> + AsMut<[u64]> + Copy + Debug + Default;
-
-    /// The reason's place in [`Self::Counters`].
-    fn index(self) -> usize;
-
+pub trait Loss: Copy + PartialEq + Into<&'static str> + EnumMessage + VariantArray {
     /// The advice for the reason with this name.
     fn advice(name: &str) -> Option<&'static str> {
         Self::VARIANTS.iter().find(|&&loss| loss.into() == name)?.get_message()
     }
 }
+
+impl<L: Copy + PartialEq + Into<&'static str> + EnumMessage + VariantArray> Loss for L {}
 
 /// Lost between the XDP hook and the stages.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr, VariantArray)]
@@ -58,14 +52,6 @@ pub enum DatagramLoss {
     UnclaimedQueue,
 }
 
-impl Loss for DatagramLoss {
-    type Counters = [u64; Self::VARIANTS.len()];
-
-    fn index(self) -> usize {
-        self as usize
-    }
-}
-
 /// Lost between the stages and an application.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -82,14 +68,6 @@ pub enum RecordLoss {
     Abandoned,
     #[strum(message = "its application left without taking it: call `finish`, and read to the end")]
     Unread,
-}
-
-impl Loss for RecordLoss {
-    type Counters = [u64; Self::VARIANTS.len()];
-
-    fn index(self) -> usize {
-        self as usize
-    }
 }
 
 /// Lost between an application's send queue and the wire.
@@ -116,14 +94,6 @@ pub enum SendLoss {
     Abandoned,
 }
 
-impl Loss for SendLoss {
-    type Counters = [u64; Self::VARIANTS.len()];
-
-    fn index(self) -> usize {
-        self as usize
-    }
-}
-
 /// Lost between the card and the file of `--record`. The applications lose nothing by these.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "snake_case")]
@@ -132,14 +102,6 @@ pub enum RecordingLoss {
     Overrun,
     #[strum(message = "the recording had stopped with an error")]
     WriteFailed,
-}
-
-impl Loss for RecordingLoss {
-    type Counters = [u64; Self::VARIANTS.len()];
-
-    fn index(self) -> usize {
-        self as usize
-    }
 }
 
 /// Packets of a capture that could not be looked into. They may have held datagrams, or not.
@@ -158,14 +120,6 @@ pub enum Unreadable {
     UnknownTunnel,
     #[strum(message = "it ends inside its headers, or is not the IP that it claims to be")]
     BadHeader,
-}
-
-impl Loss for Unreadable {
-    type Counters = [u64; Self::VARIANTS.len()];
-
-    fn index(self) -> usize {
-        self as usize
-    }
 }
 
 /// What a NIC dropped while the card had left it without frames.
@@ -219,7 +173,7 @@ pub fn stage_advice(name: &str) -> Option<&'static str> {
         "malformed" => "it does not have the layout that the stage was given: check its options",
         "too_large" => "larger than the stage can keep: raise its `memory` or `max`",
         "too_many_sources" => "check `by`, or keep other senders off the channel",
-        "trimmed" => "beyond the end of a slot: give `take` if that is meant, or check `size`",
+        "trimmed" => "beyond a slot or an array: check `size` and `shape`, or give `take`",
         "cut_events" => "an M2EGP event holds 255 hits: check the boards, or narrow `window`",
         "strays" => "its key has no place in the order: check `key`, or give a longer `hold`",
         _ => return None,
@@ -231,14 +185,13 @@ mod tests {
     use super::*;
 
     fn check<L: Loss>() {
-        for (index, &loss) in L::VARIANTS.iter().enumerate() {
-            let name: &str = loss.into();
-            assert!(loss.index() == index && L::advice(name).is_some(), "{name}");
+        for name in L::VARIANTS.iter().map(|&loss| loss.into()) {
+            assert!(L::advice(name).is_some(), "{name}");
         }
     }
 
     #[test]
-    fn every_reason_has_its_own_counter_and_advice() {
+    fn every_reason_has_its_advice() {
         check::<DatagramLoss>();
         check::<RecordLoss>();
         check::<SendLoss>();

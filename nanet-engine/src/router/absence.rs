@@ -8,48 +8,113 @@ use std::mem;
 use super::Router;
 use super::early::{Early, Entry, Fate};
 use crate::channels::ChannelSet;
-use crate::counters::RecordLoss;
+use crate::counters::{Absences, RecordLoss};
+use crate::rdma::Backlog;
 use crate::record::{Meta, Pieces, Record, Routable};
 use crate::units::NEVER;
 
 /// How long an early record is kept, and how long after the first registration any is.
-pub(super) const KEEP_NS: u64 = 5_000_000_000;
+const KEEP_NS: u64 = 5_000_000_000;
 /// The most bytes that one step goes through, so that the links are served in between.
 const STEP_BYTES: usize = 1 << 20;
 /// What a short record counts for in that.
 const LEAST_BYTES: usize = 1 << 10;
 
+/// Who reads which channel, and the records that have found no reader.
+#[derive(Debug, Default)]
+pub(super) struct Absence {
+    /// The channels that an application takes records of, and those that one ever has.
+    read: ChannelSet,
+    ever_read: ChannelSet,
+    /// The same for taps, raw ones too. For each channel, the unmatched records that a tap saw
+    /// before any application read it: they are no loss unless one ever does.
+    tapped: ChannelSet,
+    ever_tapped: ChannelSet,
+    only_tapped: Vec<u64>,
+    pub early: Early,
+    /// Unmatched records join `early` until then.
+    keeps_until: u64,
+    pub awaits_takers: bool,
+    /// What a replay waits for an application with, and the channels that it has given up on.
+    pub unclaimed: Backlog,
+    unawaited: ChannelSet,
+    left_out: u64,
+    history: Absences,
+}
+
+impl Absence {
+    pub fn new() -> Self {
+        Self { only_tapped: vec![0; ChannelSet::CAPACITY], ..Self::default() }
+    }
+
+    pub fn awaited(&self) -> ChannelSet {
+        if self.awaits_takers { !(self.read | self.unawaited) } else { ChannelSet::default() }
+    }
+
+    pub fn note_readers(&mut self, read: ChannelSet, tapped: ChannelSet) {
+        (self.read, self.tapped, self.ever_tapped) = (read, tapped, self.ever_tapped | tapped);
+        (self.ever_read, self.unawaited) = (self.ever_read | read, self.unawaited & !read);
+    }
+
+    pub fn note_arrival(&mut self, now: u64) {
+        self.keeps_until = self.keeps_until.min(now.saturating_add(KEEP_NS));
+        self.history.has_successor |= self.history.first_stranded.is_some();
+    }
+
+    pub fn note_departure(&mut self, now: u64, last_taken: u64, left_records: bool) {
+        self.history.last_taken = self.history.last_taken.max(last_taken);
+        if left_records {
+            self.history.note_stranded(now);
+        }
+    }
+
+    fn note_unmatched(&mut self, now: u64, channel: u16, fate: Fate) {
+        match fate {
+            Fate::LeftOut => self.left_out += 1,
+            Fate::Deserted => self.history.note_stranded(now),
+            _ if self.ever_read.contains(channel) => self.history.note_stranded(now),
+            Fate::Tapped => self.only_tapped[usize::from(channel)] += 1,
+            _ => self.history.has_unread_channel = true,
+        }
+    }
+
+    /// How many unmatched records were no loss, and when the others came.
+    pub fn snapshot(&self) -> (u64, Absences) {
+        let tapped = |channels: ChannelSet| -> u64 {
+            channels.iter().map(|channel| self.only_tapped[usize::from(channel)]).sum()
+        };
+        let has_unread_channel = self.history.has_unread_channel || tapped(self.ever_read) > 0;
+        (self.left_out + tapped(!self.ever_read), Absences { has_unread_channel, ..self.history })
+    }
+}
+
 impl Router {
     /// Keeps unmatched records in `early`, for the application that the card is starting.
     pub fn keep_early(&mut self, early: Early) {
-        (self.early, self.keeps_until) = (early, NEVER);
+        (self.absence.early, self.absence.keeps_until) = (early, NEVER);
     }
 
     /// The queue of early records once it is of no more use, for the caller to free.
     pub fn take_spent(&mut self, now: u64) -> Option<Early> {
-        let is_spent = now >= self.keeps_until
-            && self.early.is_empty()
+        let is_spent = now >= self.absence.keeps_until
+            && self.absence.early.is_empty()
             && self.routes.iter().all(|route| route.next_early.is_none());
-        is_spent.then(|| mem::take(&mut self.early))
+        is_spent.then(|| mem::take(&mut self.absence.early))
     }
 
     /// Makes a replay wait at a record of a channel that no application reads.
     pub fn await_takers(&mut self) {
-        self.awaits_takers = true;
+        self.absence.awaits_takers = true;
     }
 
     /// The channel for which a replay is waiting.
     pub fn awaited_channel(&self) -> Option<u16> {
-        self.unclaimed.first().map(|meta| meta.channel)
+        self.absence.unclaimed.first().map(|meta| meta.channel)
     }
 
     /// Waits no longer for any channel that is not read now, unless it is read and left again.
     pub fn stop_awaiting(&mut self) {
-        self.unawaited = !self.read;
-    }
-
-    pub(super) fn awaited(&self) -> ChannelSet {
-        if self.awaits_takers { !(self.read | self.unawaited) } else { ChannelSet::default() }
+        self.absence.unawaited = !self.absence.read;
     }
 
     /// Takes records that match nothing, or whose CLOP is still catching up.
@@ -57,19 +122,19 @@ impl Router {
     pub(super) fn set_aside(&mut self, now: u64, records: &[impl Routable], has_taker: bool) {
         for record in records {
             let (meta, data) = (record.meta(), record.data());
-            let is_read = self.read.contains(meta.channel);
+            let is_read = self.absence.read.contains(meta.channel);
             let fate = match is_read {
                 true if !has_taker => Fate::LeftOut,
-                false if self.tapped.contains(meta.channel) => Fate::Tapped,
-                false if self.ever_tapped.contains(meta.channel) => Fate::Deserted,
+                false if self.absence.tapped.contains(meta.channel) => Fate::Tapped,
+                false if self.absence.ever_tapped.contains(meta.channel) => Fate::Deserted,
                 _ => Fate::Waiting,
             };
             // What follows one application's end is not the start of the next one's data.
-            let is_deserted = !is_read && self.ever_read.contains(meta.channel);
-            if has_taker || now < self.keeps_until && !is_deserted {
+            let is_deserted = !is_read && self.absence.ever_read.contains(meta.channel);
+            if has_taker || now < self.absence.keeps_until && !is_deserted {
                 self.keep(now, meta, data, fate);
-            } else if self.awaited().contains(meta.channel) {
-                self.unclaimed.push(meta, data);
+            } else if self.absence.awaited().contains(meta.channel) {
+                self.absence.unclaimed.push(meta, data);
             } else {
                 self.count_unplaced(now, None, meta.channel, fate);
             }
@@ -79,7 +144,7 @@ impl Router {
     /// The oldest make room, so that what an application gets has no hole.
     fn keep(&mut self, now: u64, meta: &Meta, data: Pieces<'_>, fate: Fate) {
         self.next_timeout = self.next_timeout.min(now + KEEP_NS);
-        while !self.early.push(*meta, data, fate) {
+        while !self.absence.early.push(*meta, data, fate) {
             if !self.drop_first_if(now, |_, _| true) {
                 return self.count_unplaced(now, self.list.first(meta, data), meta.channel, fate);
             }
@@ -89,14 +154,14 @@ impl Router {
     /// Drops the oldest early record if it has been taken, or `is_due` given its taker.
     fn drop_first_if(&mut self, now: u64, is_due: impl Fn(&Meta, Option<usize>) -> bool) -> bool {
         let look = |entry: &Entry, data: Pieces<'_>| (*entry, self.list.first(&entry.meta, data));
-        match self.early.read(self.early.first(), look) {
+        match self.absence.early.read(self.absence.early.first(), look) {
             Some((Entry { fate: Fate::Taken, .. }, _)) => {}
             Some((Entry { meta, fate, .. }, taker)) if is_due(&meta, taker) => {
                 self.count_unplaced(now, taker, meta.channel, fate);
             }
             _ => return false,
         }
-        self.early.pop();
+        self.absence.early.pop();
         true
     }
 
@@ -105,15 +170,7 @@ impl Router {
             return self.routes[position].clop.count_lost(RecordLoss::NoBuffer, 1);
         }
         self.other_records.dropped.add(RecordLoss::Unmatched, 1);
-        if fate == Fate::LeftOut {
-            self.left_out += 1;
-        } else if self.ever_read.contains(channel) || fate == Fate::Deserted {
-            self.absences.note_stranded(now);
-        } else if fate == Fate::Tapped {
-            self.only_tapped[usize::from(channel)] += 1;
-        } else {
-            self.absences.has_unread_channel = true;
-        }
+        self.absence.note_unmatched(now, channel, fate);
     }
 
     /// Takes each CLOP that is catching up a step further, and drops what has been kept too long.
@@ -138,14 +195,15 @@ impl Router {
         }
         // A steady stream grows stale record by record, and is dropped in fewer steps than that.
         let stale_at = |entry: &Entry, _: Pieces<'_>| entry.meta.arrival + KEEP_NS + KEEP_NS / 1000;
-        let stale_at = self.early.read(self.early.first(), stale_at).unwrap_or(NEVER);
+        let stale_at =
+            self.absence.early.read(self.absence.early.first(), stale_at).unwrap_or(NEVER);
         next.min(stale_at.max(self.retry_at(now)))
     }
 
     /// Gives a CLOP its next early records. Returns when it should be given more.
     fn catch_up(&mut self, position: usize, now: u64) -> u64 {
         let retry_at = self.retry_at(now);
-        let Self { routes, list, tlb, early, .. } = self;
+        let Self { routes, list, tlb, absence: Absence { early, .. }, .. } = self;
         let route = &mut routes[position];
         let (mut number, mut bytes) = (route.next_early.take().unwrap_or(0).max(early.first()), 0);
         let next = loop {
@@ -179,7 +237,7 @@ impl Router {
 
     /// A new tap gets at once what its ring can hold of the early records.
     pub(super) fn show_early_to_tap(&mut self, position: usize, now: u64) {
-        let Self { routes, list, tlb, early, shortage, staged, .. } = self;
+        let Self { routes, list, tlb, absence: Absence { early, .. }, shortage, staged, .. } = self;
         let (route, mut number) = (&mut routes[position], early.first());
         // What a stage has made is no longer a datagram.
         let channels = if route.filter.raw { route.channels & !*staged } else { route.channels };
@@ -198,22 +256,22 @@ impl Router {
 
     /// Routes what a replay was waiting with, as far as it is no longer waited with.
     pub(super) fn route_unclaimed(&mut self, now: u64) {
-        let mut unclaimed = mem::take(&mut self.unclaimed);
+        let mut unclaimed = mem::take(&mut self.absence.unclaimed);
         unclaimed.drain(|meta, data| {
-            let is_awaited = self.awaited().contains(meta.channel);
+            let is_awaited = self.absence.awaited().contains(meta.channel);
             if !is_awaited {
                 let position = self.list.first(meta, data.into()).unwrap_or(usize::MAX);
                 self.deliver(position, now, &[Record::new(data, *meta)], 0);
             }
             !is_awaited
         });
-        self.unclaimed = unclaimed;
+        self.absence.unclaimed = unclaimed;
     }
 
     /// Counts all that is still kept as lost.
     pub(super) fn drop_early(&mut self, now: u64) {
         while self.drop_first_if(now, |_, _| true) {}
         self.routes.iter_mut().for_each(|route| route.next_early = None);
-        self.keeps_until = 0;
+        self.absence.keeps_until = 0;
     }
 }

@@ -12,6 +12,7 @@ use clop_abi::ring::Reason;
 use clop_abi::window::{self, Placement};
 use fearless_simd::{Level, dispatch};
 
+use self::absence::Absence;
 pub(crate) use self::ahead::Ahead;
 use self::ahead::Written;
 pub use self::early::Early;
@@ -19,9 +20,8 @@ use self::match_list::MatchList;
 use self::snapshot::RouteSnapshot;
 pub use self::snapshot::Snapshot;
 use crate::channels::ChannelSet;
-use crate::counters::Absences;
 use crate::protocol::HeaderSum;
-use crate::rdma::{Account, Backlog, Clop, Shortage, Tlb};
+use crate::rdma::{Account, Clop, Shortage, Tlb};
 use crate::record::{BATCH, Record, Routable};
 use crate::units::{NEVER, RETRY_INTERVAL, nanoseconds};
 
@@ -86,23 +86,7 @@ pub struct Router {
     ending: Option<Ending>,
     /// The channels that have failed. The stream of any route that reads one has ended.
     failed: ChannelSet,
-    /// The channels that an application takes records of, and those that one ever has.
-    read: ChannelSet,
-    ever_read: ChannelSet,
-    /// The same for taps, raw ones too. For each channel, the unmatched records that a tap saw
-    /// before any application read it: they are no loss unless one ever does.
-    tapped: ChannelSet,
-    ever_tapped: ChannelSet,
-    only_tapped: [u64; ChannelSet::CAPACITY],
-    early: Early,
-    /// Unmatched records join `early` until then.
-    keeps_until: u64,
-    awaits_takers: bool,
-    /// What a replay waits for an application with, and the channels that it has given up on.
-    unclaimed: Backlog,
-    unawaited: ChannelSet,
-    left_out: u64,
-    absences: Absences,
+    absence: Absence,
 }
 
 impl Router {
@@ -124,18 +108,7 @@ impl Router {
             other_records: Account::default(),
             ending: None,
             failed: ChannelSet::default(),
-            read: ChannelSet::default(),
-            ever_read: ChannelSet::default(),
-            tapped: ChannelSet::default(),
-            ever_tapped: ChannelSet::default(),
-            only_tapped: [0; _],
-            early: Early::default(),
-            keeps_until: 0,
-            awaits_takers: false,
-            unclaimed: Backlog::default(),
-            unawaited: ChannelSet::default(),
-            left_out: 0,
-            absences: Absences::default(),
+            absence: Absence::new(),
         }
     }
 
@@ -289,7 +262,11 @@ impl Router {
         match most {
             // A replay finds out by trying, and its backlog takes the one record.
             Some(room) if is_replay => room.clamp(1, BATCH),
-            None if is_replay && (self.list.has_taps() || self.awaited().overlaps(channels)) => 1,
+            None if is_replay
+                && (self.list.has_taps() || self.absence.awaited().overlaps(channels)) =>
+            {
+                1
+            }
             most => most.unwrap_or(usize::MAX),
         }
     }
@@ -335,7 +312,7 @@ impl Router {
 
     /// Delivers a replay's backlog. Returns true once it is empty.
     pub(crate) fn resume(&mut self, now: u64) -> bool {
-        if !self.unclaimed.is_empty() {
+        if !self.absence.unclaimed.is_empty() {
             self.route_unclaimed(now);
         }
         for route in self.routes.iter_mut().filter(|route| route.clop.has_backlog()) {
@@ -349,7 +326,7 @@ impl Router {
     }
 
     fn has_backlog(&self) -> bool {
-        !self.unclaimed.is_empty() || self.backed_up().next().is_some()
+        !self.absence.unclaimed.is_empty() || self.backed_up().next().is_some()
     }
 
     /// The routes that a replay is waiting for.
@@ -386,8 +363,7 @@ impl Router {
         if is_tap {
             self.show_early_to_tap(position, now);
         } else {
-            self.keeps_until = self.keeps_until.min(now.saturating_add(absence::KEEP_NS));
-            self.absences.has_successor |= self.absences.first_stranded.is_some();
+            self.absence.note_arrival(now);
         }
     }
 
@@ -396,7 +372,7 @@ impl Router {
         let Some(position) = self.position(id) else { return };
         let route = &mut self.routes[position];
         match route.next_early {
-            Some(_) => _ = route.last_early.get_or_insert(self.early.end()),
+            Some(_) => _ = route.last_early.get_or_insert(self.absence.early.end()),
             None => self.stop_matching(now, position),
         }
     }
@@ -420,10 +396,7 @@ impl Router {
         let retired = route.clop.retire();
         if !route.filter.tap {
             self.other_records.absorb(&retired.account);
-            self.absences.last_taken = self.absences.last_taken.max(retired.last_taken);
-            if retired.left_records {
-                self.absences.note_stranded(now);
-            }
+            self.absence.note_departure(now, retired.last_taken, retired.left_records);
         }
         Some(route)
     }
@@ -434,7 +407,7 @@ impl Router {
 
     /// Waits for no application any more: what was waiting, or finds no buffer, is lost.
     pub(crate) fn give_up(&mut self, now: u64) {
-        (self.is_patient, self.awaits_takers) = (false, false);
+        (self.is_patient, self.absence.awaits_takers) = (false, false);
         self.drop_early(now);
         self.resume(now);
         self.routes.iter_mut().for_each(|route| route.clop.abandon_backlog());
@@ -468,16 +441,13 @@ impl Router {
             pid: *pid,
             is_tap: filter.tap,
         };
-        let tapped = |channels: ChannelSet| -> u64 {
-            channels.iter().map(|channel| self.only_tapped[usize::from(channel)]).sum()
-        };
-        let has_unread_channel = self.absences.has_unread_channel || tapped(self.ever_read) > 0;
+        let (left_out, absences) = self.absence.snapshot();
         Snapshot {
             emitted: self.emitted,
-            pending: self.early.pending() + self.unclaimed.records(),
+            pending: self.absence.early.pending() + self.absence.unclaimed.records(),
             other_records: self.other_records,
-            left_out: self.left_out + tapped(!self.ever_read),
-            absences: Absences { has_unread_channel, ..self.absences },
+            left_out,
+            absences,
             routes: self.routes.iter().map(route).collect(),
         }
     }
@@ -498,14 +468,12 @@ impl Router {
         self.list =
             MatchList::new(self.routes.iter().map(|route| (&route.filter, channels(route))));
         self.raw_list = MatchList::new(self.routes.iter().map(|route| (&route.filter, raw(route))));
-        [self.read, self.tapped] = [false, true].map(|is_tap| {
+        let [read, tapped] = [false, true].map(|is_tap| {
             let routes = self.routes.iter().filter(|route| route.filter.tap == is_tap);
             routes.map(open).fold(ChannelSet::default(), |all, own| all | own)
         });
-        self.ever_read = self.ever_read | self.read;
-        self.ever_tapped = self.ever_tapped | self.tapped;
-        self.unawaited = self.unawaited & !self.read;
-        if self.early.pending() > 0 {
+        self.absence.note_readers(read, tapped);
+        if self.absence.early.pending() > 0 {
             for route in &mut self.routes[changed..] {
                 route.next_early = (!route.filter.tap && !channels(route).is_empty()).then_some(0);
             }

@@ -16,7 +16,7 @@ pub struct Filter {
 impl Filter {
     pub fn new(options: &mut Options) -> Result<Self> {
         options.keep_format();
-        let missing = || Error::new("`keep` is missing").help("add a test such as keep=u8@0==1");
+        let missing = || Error::missing("keep", "TEST, such as u8@0==1");
         Ok(Self { keep: options.expression("keep")?.ok_or_else(missing)?, carry: Carry::default() })
     }
 }

@@ -14,7 +14,7 @@ pub struct Strip {
 
 impl Strip {
     pub fn new(options: &mut Options) -> Result<Self> {
-        let missing = || Error::new("`bytes` is missing").help("add bytes=N, the header's length");
+        let missing = || Error::missing("bytes", "N, the header's length");
         Ok(Self { bytes: options.size("bytes")?.ok_or_else(missing)?, carry: Carry::default() })
     }
 }
