@@ -20,10 +20,10 @@ use clop_abi::doorbell::Doorbell;
 use clop_abi::fork::ForkDetector;
 use clop_abi::layout::Ending;
 use clop_abi::reader::{Held, Next, Reader, RingView};
+use clop_abi::syscall::with_signals_blocked;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::io::retry_on_intr;
 
-use crate::signals;
 use crate::sync::lock;
 
 /// The application's end, with the methods of a [`Reader`]. Dropping it ends the thread, and waits
@@ -64,7 +64,7 @@ impl CopyThread {
         let copied = VecDeque::with_capacity(view.geometry().buffers);
         let state = Arc::new(Mutex::new(State { copied, ..State::default() }));
         let (far_state, far_stop) = (Arc::clone(&state), Arc::clone(&stop));
-        let thread = signals::blocked(|| {
+        let thread = with_signals_blocked(|| {
             let builder = thread::Builder::new().name("clop-copy".into());
             builder.spawn(move || run(reader, spin, copy, &far_state, &far_stop, &far_end))
         })?;

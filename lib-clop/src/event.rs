@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clop_abi::reader::Held;
 use clop_abi::{layout, ring};
-use zerocopy::{FromBytes, Immutable, KnownLayout};
+use zerocopy::{FromBytes, Immutable, IntoBytes, KnownLayout};
 
 /// The closing of a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -90,7 +90,7 @@ impl fmt::Display for Reason {
 }
 
 /// What is known about one record.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 pub struct Row(layout::Row);
 
@@ -133,7 +133,7 @@ impl Row {
 }
 
 /// What is known about one record beyond its [`Row`]. Later releases may add to it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, Immutable, KnownLayout)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, FromBytes, IntoBytes, Immutable, KnownLayout)]
 #[repr(transparent)]
 pub struct Detail(layout::Detail);
 

@@ -13,6 +13,7 @@ use std::{env, process, ptr};
 use clop_abi::layout::Geometry;
 use clop_abi::reader::{Held, RingView};
 use clop_abi::ring::Reason;
+use clop_abi::syscall::has_privilege_from_file;
 use zerocopy::{Immutable, IntoBytes, TryFromBytes};
 
 use crate::now;
@@ -25,16 +26,10 @@ pub const VARIABLE: &str = "NANET_JOURNAL";
 const PROMPT: u64 = 10_000;
 
 static JOURNAL: LazyLock<Option<File>> = LazyLock::new(|| {
-    let path = env::var_os(VARIABLE).filter(|_| !has_more_privilege_than_its_caller())?;
+    // A program with more privilege than its caller must not write where its environment says.
+    let path = env::var_os(VARIABLE).filter(|_| !has_privilege_from_file())?;
     File::options().append(true).open(path).ok()
 });
-
-/// By a set-id bit or `setcap`. Such a program must not write where its environment says.
-#[allow(unsafe_code)]
-fn has_more_privilege_than_its_caller() -> bool {
-    // SAFETY: it only reads the auxiliary vector, which never changes.
-    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
 
 /// What a thread did.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, IntoBytes, TryFromBytes, Immutable)]

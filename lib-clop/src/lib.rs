@@ -46,7 +46,6 @@ mod mapped_ring;
 mod merged;
 mod own_memory;
 mod ring;
-mod signals;
 mod slice;
 mod stamp;
 mod sync;

@@ -104,12 +104,6 @@ pub fn ignore(signal: libc::c_int) {
     unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
-/// Whether this program's file gave it privilege that its user lacks, by `setcap` or a set-id bit.
-pub fn has_privilege_from_file() -> bool {
-    // SAFETY: it only reads what the kernel passed to the program.
-    unsafe { libc::getauxval(libc::AT_SECURE) != 0 }
-}
-
 /// Gives freed heap back to the kernel. glibc has up to eight arenas for each CPU, short-lived
 /// threads take them in turn, and each would else stay as large as it has ever been.
 pub fn release_free_memory() {

@@ -4,7 +4,6 @@ use serde::{Deserialize, Serialize};
 
 /// What a channel's records are. The default is bytes of any length.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
 #[non_exhaustive]
 pub struct Format {
     /// What a record has beside its array.

@@ -17,12 +17,12 @@ pub mod memory;
 pub mod merged;
 #[cfg(not(clop_loom))]
 pub mod reader;
-pub mod rights;
 pub mod ring;
 pub mod send_cursor;
 #[cfg(not(clop_loom))]
 pub mod send_queue;
 pub mod slice;
+pub mod syscall;
 #[cfg(not(clop_loom))]
 pub mod window;
 #[cfg(not(clop_loom))]

@@ -67,8 +67,7 @@ pub unsafe extern "C" fn clop_read_frame(
     guard(|| {
         // SAFETY: the crate's rule.
         let (record, fill) = unsafe {
-            let record = pointer::array(record.cast(), length, "record")?;
-            (record, pointer::tagged_output(frame, "frame")?)
+            (pointer::bytes(record, length, "record")?, pointer::tagged_output(frame, "frame")?)
         };
         let frame = parse(record)?;
         let (mut known_columns, mut columns) = (0, [0; _]);
@@ -105,14 +104,12 @@ pub unsafe extern "C" fn clop_read_holes(
     guard(|| {
         // SAFETY: the crate's rule.
         let (record, count) = unsafe {
-            (pointer::array(record.cast(), length, "record")?, pointer::output(count, "count")?)
+            (pointer::bytes(record, length, "record")?, pointer::output(count, "count")?)
         };
         let frame = parse(record)?;
-        for (place, hole) in (0..capacity).zip(frame.holes()) {
-            let hole = clop_hole { start: hole.start, end: hole.end };
-            // SAFETY: the crate's rule. A null array is refused at its first place.
-            unsafe { pointer::output(holes.wrapping_add(place), "holes")? }.write(hole);
-        }
+        let found = frame.holes().map(|hole| clop_hole { start: hole.start, end: hole.end });
+        // SAFETY: the crate's rule.
+        unsafe { pointer::write_each(holes, capacity, found, "holes")? };
         count.write(frame.holes().count());
         Ok(CLOP_OK)
     })

@@ -70,18 +70,15 @@ pub unsafe extern "C" fn clop_read_merged(
     guard(|| {
         // SAFETY: the crate's rule.
         let (record, fill) = unsafe {
-            let record = pointer::array(record.cast(), length, "record")?;
-            (record, pointer::tagged_output(merged, "merged")?)
+            (pointer::bytes(record, length, "record")?, pointer::tagged_output(merged, "merged")?)
         };
         let merged = Merged::parse(record).ok_or_else(|| {
             Failure::argument("the record is not a merged one, or is cut off: check `--stage`")
         })?;
         let present = merged.fragments().map(|each| clop_source::new(each.source, Some(each.data)));
         let absent = merged.absent().map(|source| clop_source::new(source, None));
-        for (place, source) in (0..capacity).zip(present.chain(absent)) {
-            // SAFETY: the crate's rule. A null array is refused at its first place.
-            unsafe { pointer::output(sources.wrapping_add(place), "sources")? }.write(source);
-        }
+        // SAFETY: the crate's rule.
+        unsafe { pointer::write_each(sources, capacity, present.chain(absent), "sources")? };
         fill(clop_merged {
             struct_size: size_of::<clop_merged>(),
             key: merged.key(),

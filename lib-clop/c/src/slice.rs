@@ -106,8 +106,7 @@ pub unsafe extern "C" fn clop_read_slice(
     guard(|| {
         // SAFETY: the crate's rule.
         let (record, fill) = unsafe {
-            let record = pointer::array(record.cast(), length, "record")?;
-            (record, pointer::tagged_output(slice, "slice")?)
+            (pointer::bytes(record, length, "record")?, pointer::tagged_output(slice, "slice")?)
         };
         fill(clop_slice::new(Slice::parse(record).ok_or_else(|| {
             Failure::argument("the record is not a slice, or is cut off: check `--stage`")

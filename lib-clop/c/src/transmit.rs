@@ -117,7 +117,7 @@ pub unsafe extern "C" fn clop_send(
         let transmitter = TRANSMITTERS.get(transmitter)?;
         // SAFETY: the crate's rule.
         let (payload, to) = unsafe {
-            (pointer::array(payload.cast(), length, "payload")?, socket_address(to, to_length)?)
+            (pointer::bytes(payload, length, "payload")?, socket_address(to, to_length)?)
         };
         lock(&transmitter).send(to, payload)?;
         Ok(CLOP_OK)

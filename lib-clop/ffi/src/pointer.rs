@@ -5,7 +5,7 @@
 #![allow(unsafe_code)]
 #![allow(clippy::missing_safety_doc, reason = "the one rule is above")]
 
-use std::ffi::{CStr, c_char};
+use std::ffi::{CStr, c_char, c_void};
 use std::mem::MaybeUninit;
 use std::slice;
 
@@ -44,6 +44,26 @@ pub unsafe fn array<'a, T>(first: *const T, count: usize, name: &str) -> Result<
         // SAFETY: the module's rule.
         _ => Ok(unsafe { slice::from_raw_parts(first, count) }),
     }
+}
+
+/// An [`array`] of bytes.
+pub unsafe fn bytes<'a>(first: *const c_void, count: usize, name: &str) -> Result<&'a [u8]> {
+    // SAFETY: the module's rule.
+    unsafe { array(first.cast(), count, name) }
+}
+
+/// Writes `items` to an array, as far as its `capacity` goes.
+pub unsafe fn write_each<T>(
+    first: *mut T,
+    capacity: usize,
+    items: impl Iterator<Item = T>,
+    name: &str,
+) -> Result<()> {
+    for (place, item) in (0..capacity).zip(items) {
+        // SAFETY: the module's rule. A null array is refused at its first place.
+        unsafe { output(first.wrapping_add(place), name)? }.write(item);
+    }
+    Ok(())
 }
 
 /// A string that may be absent.

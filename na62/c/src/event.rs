@@ -36,8 +36,7 @@ pub unsafe extern "C" fn clop_na62_read_event(
     guard(|| {
         // SAFETY: the crate's rule.
         let (record, fill) = unsafe {
-            let record = pointer::array(record.cast(), length, "record")?;
-            (record, pointer::tagged_output(event, "event")?)
+            (pointer::bytes(record, length, "record")?, pointer::tagged_output(event, "event")?)
         };
         let event = m2egp::Event::parse(record).map_err(|cause| {
             Failure::argument(format!("no M2EGP event: {cause}\nhelp: use `--stage na62-rich`"))

@@ -67,15 +67,24 @@ pub unsafe extern "C" fn clop_na62_read_mtp(
 ) -> c_int {
     guard(|| {
         // SAFETY: the crate's rule.
-        let packet = Packet::parse(unsafe { pointer::array(packet.cast(), length, "packet")? });
+        let packet = Packet::parse(unsafe { pointer::bytes(packet, length, "packet")? });
         let packet = packet.map_err(|cause| {
             Failure::argument(format!("no MTP packet: {cause}\nhelp: pass one whole UDP payload"))
         })?;
-        for (place, Primitive { id, time }) in (0..capacity).zip(packet.primitives()) {
-            // SAFETY: the crate's rule. A null array is refused at its first place.
-            unsafe { pointer::output(primitives.wrapping_add(place), "primitives")? }
-                .write(clop_na62_primitive { coarse: time.coarse, fine: time.fine, id });
-        }
+        let convert = |Primitive { id, time: Time { coarse, fine } }| clop_na62_primitive {
+            coarse,
+            fine,
+            id,
+        };
+        // SAFETY: the crate's rule.
+        unsafe {
+            pointer::write_each(
+                primitives,
+                capacity,
+                packet.primitives().map(convert),
+                "primitives",
+            )?
+        };
         Ok(packet.primitives().count() as c_int)
     })
 }

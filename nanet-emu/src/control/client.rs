@@ -13,7 +13,7 @@ use clop_abi::control::{self, MAX_MESSAGE, Registration, Reply, Request, SAME_RE
 use clop_abi::doorbell::Doorbell;
 use clop_abi::layout::{Layout, PAGE};
 use clop_abi::send_queue::{Consumer, Shape};
-use clop_abi::{VERSION, memory, rights};
+use clop_abi::{VERSION, memory, syscall};
 use log::debug;
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::rdma::{Clop, PageTable};
@@ -215,7 +215,7 @@ impl<'a> Client<'a> {
     fn offer(&self, id: u32, memfd: &OwnedFd) -> Result<Option<(u64, Doorbell)>> {
         let failed = |cause| self.shared.shortages.explain("offer a ring", cause);
         let (ours, theirs) = Doorbell::pair().map_err(failed)?;
-        rights::refuse(&ours);
+        syscall::refuse_descriptors(&ours);
         self.send(&Reply::Offer { id }, &[memfd.as_fd(), theirs.as_fd()]).map_err(failed)?;
         drop(theirs);
         match self.receive(None).cannot("hear back")?? {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{io, process, thread};
 
-use clop_abi::{control, device, rights};
+use clop_abi::{control, device, syscall};
 use nanet_sys::output::Access;
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -123,7 +123,7 @@ fn with_temporary_name<T>(path: &Path, work: impl FnOnce(&Path) -> io::Result<T>
 
 fn listen(path: &Path, access: Access) -> io::Result<OwnedFd> {
     let listener = control::socket()?;
-    rights::refuse(&listener);
+    syscall::refuse_descriptors(&listener);
     // The name takes the socket's own mode, so it is never open to others.
     rustix::fs::fchmod(&listener, Mode::RUSR | Mode::WUSR)?;
     net::bind(&listener, &SocketAddrUnix::new(path)?)?;

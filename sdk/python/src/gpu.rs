@@ -1,13 +1,14 @@
 //! CLOPs in device memory.
 #![allow(unsafe_code)]
 
+use std::ptr;
 use std::sync::{Arc, Mutex};
-use std::{ptr, slice};
 
 use clop::binding::lock;
 use clop::{ClopConfig, Device, Gpu, GpuBuffer, Ring};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
+use zerocopy::IntoBytes;
 
 use crate::detached::Detached;
 use crate::error::raise;
@@ -62,13 +63,11 @@ impl GpuHeld {
     }
 
     fn side_table(&self) -> PyResult<Vec<u8>> {
-        // SAFETY: a row is plain numbers, without padding.
-        self.read(|buffer| unsafe { copy_bytes(buffer.side_table()) })
+        self.read(|buffer| buffer.side_table().as_bytes().to_vec())
     }
 
     fn details(&self) -> PyResult<Option<Vec<u8>>> {
-        // SAFETY: a detail is plain numbers, without padding.
-        self.read(|buffer| buffer.details().map(|table| unsafe { copy_bytes(table) }))
+        self.read(|buffer| buffer.details().map(|table| table.as_bytes().to_vec()))
     }
 
     fn side_table_address(&self) -> PyResult<u64> {
@@ -84,11 +83,4 @@ impl GpuHeld {
         };
         py.detach(release).map_err(raise)
     }
-}
-
-/// # Safety
-/// `T` must have no padding.
-unsafe fn copy_bytes<T>(table: &[T]) -> Vec<u8> {
-    // SAFETY: the caller's promise.
-    unsafe { slice::from_raw_parts(table.as_ptr().cast(), size_of_val(table)) }.to_vec()
 }

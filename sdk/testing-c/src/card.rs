@@ -55,115 +55,102 @@ pub unsafe extern "C" fn clop_card_start(
 
 /// Kills the card and frees it. Like `free`, it takes null.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_close(card: *mut clop_card) -> c_int {
+pub extern "C" fn clop_card_close(card: Option<Box<clop_card>>) -> c_int {
     guard(|| {
-        // SAFETY: the crate's rule, by which clop_card_start made it and nobody uses it any more.
-        drop((!card.is_null()).then(|| unsafe { Box::from_raw(card) }));
+        drop(card);
         Ok(CLOP_OK)
     })
 }
 
 /// The path of its device, for clop_open or $NANET_DEVICE. Valid until clop_card_close.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_path(card: *const clop_card) -> *const c_char {
-    // SAFETY: the crate's rule. A null path would have clop_open look for a real card.
-    unsafe { card.as_ref() }.map_or(c"/dev/null/no-card".as_ptr(), |card| card.path.as_ptr())
+pub extern "C" fn clop_card_path(card: Option<&clop_card>) -> *const c_char {
+    // A null path would have clop_open look for a real card.
+    card.map_or(c"/dev/null/no-card".as_ptr(), |card| card.path.as_ptr())
 }
 
 /// Lets time pass. Each timeout, hold and delay on the way fires at its exact moment.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_advance(card: *const clop_card, nanoseconds: u64) -> c_int {
-    // SAFETY: the crate's rule.
-    unsafe { with(card, |own| done(own.card.advance(Duration::from_nanos(nanoseconds)))) }
+pub extern "C" fn clop_card_advance(card: Option<&clop_card>, nanoseconds: u64) -> c_int {
+    with(card, |own| done(own.card.advance(Duration::from_nanos(nanoseconds))))
 }
 
 /// Reads its clock.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_now(card: *const clop_card, nanoseconds: *mut u64) -> c_int {
+pub unsafe extern "C" fn clop_card_now(card: Option<&clop_card>, nanoseconds: *mut u64) -> c_int {
     // SAFETY: the crate's rule.
-    unsafe {
-        with(card, |own| {
-            pointer::output(nanoseconds, "nanoseconds")?.write(own.card.now().map_err(failure)?);
-            Ok(CLOP_OK)
-        })
-    }
+    with(card, |own| unsafe {
+        pointer::output(nanoseconds, "nanoseconds")?.write(own.card.now().map_err(failure)?);
+        Ok(CLOP_OK)
+    })
 }
 
 /// Flushes the stages and the buffers, and ends the stream. Applications can still transmit.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_end(card: *const clop_card) -> c_int {
-    // SAFETY: the crate's rule.
-    unsafe { with(card, |own| done(own.card.end())) }
+pub extern "C" fn clop_card_end(card: Option<&clop_card>) -> c_int {
+    with(card, |own| done(own.card.end()))
 }
 
 /// Fails a channel's link. Rings that read it get their last buffer, then CLOP_ERROR_LINK_FAILED.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_fail(card: *const clop_card, channel: u16) -> c_int {
-    // SAFETY: the crate's rule.
-    unsafe { with(card, |own| done(own.card.fail(channel))) }
+pub extern "C" fn clop_card_fail(card: Option<&clop_card>, channel: u16) -> c_int {
+    with(card, |own| done(own.card.fail(channel)))
 }
 
 /// Has it die without ending the stream. Rings get the buffers that had closed, then
 /// CLOP_ERROR_CARD_GONE. It must still be closed.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_card_kill(card: *const clop_card) -> c_int {
-    let kill = |own: &clop_card| {
+pub extern "C" fn clop_card_kill(card: Option<&clop_card>) -> c_int {
+    with(card, |own| {
         own.card.kill();
         Ok(CLOP_OK)
-    };
-    // SAFETY: the crate's rule.
-    unsafe { with(card, kill) }
+    })
 }
 
 /// Its ledger, as `nanet-emu stats --json` has it. Valid until this thread asks again.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_ledger_json(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     json: *mut *const c_char,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    unsafe {
-        with(card, |own| {
-            let json = pointer::output(json, "json")?;
-            let text = own.card.ledger().map_err(failure)?.json().to_string();
-            LEDGER.set(CString::new(text).unwrap_or_default());
-            json.write(LEDGER.with_borrow(|text| text.as_ptr()));
-            Ok(CLOP_OK)
-        })
-    }
+    with(card, |own| unsafe {
+        let json = pointer::output(json, "json")?;
+        let text = own.card.ledger().map_err(failure)?.json().to_string();
+        LEDGER.set(CString::new(text).unwrap_or_default());
+        json.write(LEDGER.with_borrow(|text| text.as_ptr()));
+        Ok(CLOP_OK)
+    })
 }
 
 /// One count of its ledger, by its JSON pointer, such as "/records/dropped/no_buffer". A stage's
 /// counter, such as "/stages/0/dropped/late", is there only once the stage has used it.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_count(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     name: *const c_char,
     count: *mut u64,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    unsafe {
-        with(card, |own| {
-            let name = pointer::text(name).unwrap_or_default().to_string_lossy();
-            let ledger = own.card.ledger().map_err(failure)?;
-            let found = ledger.json().pointer(&name).and_then(|value| value.as_u64());
-            pointer::output(count, "count")?.write(found.ok_or_else(|| {
-                let help = "clop_card_ledger_json shows those that it has";
-                Failure::argument(format!("the ledger has no count `{name}`: {help}"))
-            })?);
-            Ok(CLOP_OK)
-        })
-    }
+    with(card, |own| unsafe {
+        let name = pointer::text(name).unwrap_or_default().to_string_lossy();
+        let ledger = own.card.ledger().map_err(failure)?;
+        let found = ledger.json().pointer(&name).and_then(|value| value.as_u64());
+        pointer::output(count, "count")?.write(found.ok_or_else(|| {
+            let help = "clop_card_ledger_json shows those that it has";
+            Failure::argument(format!("the ledger has no count `{name}`: {help}"))
+        })?);
+        Ok(CLOP_OK)
+    })
 }
 
 /// Runs one call on a card.
-pub(crate) unsafe fn with(
-    card: *const clop_card,
+pub(crate) fn with(
+    card: Option<&clop_card>,
     call: impl FnOnce(&clop_card) -> Result<c_int>,
 ) -> c_int {
     let null = "the card is null: pass one that clop_card_start gave";
-    // SAFETY: the crate's rule.
-    guard(|| call(unsafe { card.as_ref() }.ok_or_else(|| Failure::new(CLOP_ERROR_HANDLE, null))?))
+    guard(|| call(card.ok_or_else(|| Failure::new(CLOP_ERROR_HANDLE, null))?))
 }
 
 pub(crate) fn done(outcome: std::result::Result<(), clop_testing::Error>) -> Result<c_int> {

@@ -34,47 +34,41 @@ unsafe impl SizeTagged for clop_datagram {}
 /// Gives the card a payload, at once, on channel 0 and from the default sender.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_send(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     payload: *const c_void,
     length: usize,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    unsafe {
-        with(card, |own| {
-            done(own.card.send(pointer::array::<u8>(payload.cast(), length, "payload")?))
-        })
-    }
+    with(card, |own| unsafe { done(own.card.send(pointer::bytes(payload, length, "payload")?)) })
 }
 
 /// Gives the card a datagram.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_send_datagram(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     datagram: *const clop_datagram,
 ) -> c_int {
     // SAFETY: the crate's rule.
-    unsafe {
-        with(card, |own| {
-            let given = pointer::read_tagged(datagram, "datagram")?;
-            let channel = u16::try_from(given.channel)
-                .map_err(|_| Failure::argument("`channel` is beyond any card's: count from 0"))?;
-            let payload = pointer::array::<u8>(given.payload.cast(), given.length, "payload")?;
-            let datagram = Datagram::new(payload)
-                .at(given.after_ns)
-                .channel(channel)
-                .sender(address(given.sender, Datagram::SENDER)?)
-                .destination(address(given.destination, Datagram::CARD)?)
-                .nic_time(given.nic_time);
-            done(own.card.send(datagram))
-        })
-    }
+    with(card, |own| unsafe {
+        let given = pointer::read_tagged(datagram, "datagram")?;
+        let channel = u16::try_from(given.channel)
+            .map_err(|_| Failure::argument("`channel` is beyond any card's: count from 0"))?;
+        let payload = pointer::bytes(given.payload, given.length, "payload")?;
+        let datagram = Datagram::new(payload)
+            .at(given.after_ns)
+            .channel(channel)
+            .sender(address(given.sender, Datagram::SENDER)?)
+            .destination(address(given.destination, Datagram::CARD)?)
+            .nic_time(given.nic_time);
+        done(own.card.send(datagram))
+    })
 }
 
 /// Plays a pcap or pcapng file on `channel`: the datagrams to `ports`, or without any, all. The
 /// first arrives at once, and the others keep their intervals.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_play(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     capture: *const c_char,
     channel: u16,
     ports: *const u16,
@@ -82,12 +76,10 @@ pub unsafe extern "C" fn clop_card_play(
 ) -> c_int {
     let null = || Failure::argument("`capture` is null: pass a file's path");
     // SAFETY: the crate's rule.
-    unsafe {
-        with(card, |own| {
-            let ports = pointer::array(ports, port_count, "ports")?;
-            done(own.card.play_capture(path(capture).ok_or_else(null)?, channel, ports))
-        })
-    }
+    with(card, |own| unsafe {
+        let ports = pointer::array(ports, port_count, "ports")?;
+        done(own.card.play_capture(path(capture).ok_or_else(null)?, channel, ports))
+    })
 }
 
 unsafe fn address(text: *const c_char, default: SocketAddr) -> Result<SocketAddr> {

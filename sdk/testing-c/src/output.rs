@@ -59,10 +59,10 @@ thread_local! {
 /// is none. Its pointers are valid until this thread takes another.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_take_transmitted(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     datagram: *mut clop_transmitted,
 ) -> c_int {
-    let take = |own: &clop_card| {
+    with(card, |own| {
         // SAFETY: the crate's rule.
         let fill = unsafe { pointer::tagged_output(datagram, "datagram")? };
         let next = next(&own.transmitted, own.card.transmitted());
@@ -74,19 +74,17 @@ pub unsafe extern "C" fn clop_card_take_transmitted(
         let (struct_size, channel) = (size_of::<clop_transmitted>(), channel.into());
         fill(clop_transmitted { struct_size, payload, length, at, channel, destination });
         Ok(CLOP_OK)
-    };
-    // SAFETY: the crate's rule.
-    unsafe { with(card, take) }
+    })
 }
 
 /// Takes the next record of a card with CLOP_CARD_KEEP_RECORDS: CLOP_OK, or CLOP_PENDING if there
 /// is none. Its pointers are valid until this thread takes another.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn clop_card_take_record(
-    card: *const clop_card,
+    card: Option<&clop_card>,
     record: *mut clop_emitted,
 ) -> c_int {
-    let take = |own: &clop_card| {
+    with(card, |own| {
         // SAFETY: the crate's rule.
         let fill = unsafe { pointer::tagged_output(record, "record")? };
         let next = next(&own.records, own.card.records().map_err(failure)?);
@@ -105,9 +103,7 @@ pub unsafe extern "C" fn clop_card_take_record(
             is_stray: meta.is_stray.into(),
         });
         Ok(CLOP_OK)
-    };
-    // SAFETY: the crate's rule.
-    unsafe { with(card, take) }
+    })
 }
 
 fn next<T>(waiting: &Mutex<VecDeque<T>>, new: Vec<T>) -> Option<T> {

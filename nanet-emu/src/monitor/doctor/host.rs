@@ -2,8 +2,9 @@
 
 use std::{env, fs};
 
+use clop_abi::syscall;
 use nanet_engine::units::{self, show_size};
-use nanet_sys::{cpu, privilege, syscall};
+use nanet_sys::{cpu, privilege};
 use rustix::thread::CapabilitySet;
 
 use super::Finding;

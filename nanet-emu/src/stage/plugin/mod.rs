@@ -11,11 +11,11 @@ use std::path::{self, Path, PathBuf};
 use std::{ptr, slice};
 
 use arrayvec::ArrayVec;
+use clop_abi::syscall::has_privilege_from_file;
 use libloading::Library;
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::record::BATCH;
 use nanet_engine::stage::{Meta, Options, Output, Record, Report, Sender, Stage};
-use nanet_sys::syscall::has_privilege_from_file;
 
 use crate::error::{Context, Error, Result, cannot};
 
