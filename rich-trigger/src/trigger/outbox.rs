@@ -58,8 +58,6 @@ impl<'a> Outbox<'a> {
         budget: Duration,
         trace: Option<&'a mut Trace>,
     ) -> Result<Self> {
-        let ledger: serde_json::Value = device.stats_json()?.parse()?;
-        let is_live = ledger["channels"][0]["link"] != "pcap";
         Ok(Self {
             transmitter: device.transmitter(TransmitConfig::new(channel).slots(SLOTS))?,
             l0,
@@ -67,7 +65,7 @@ impl<'a> Outbox<'a> {
             queued: VecDeque::with_capacity(SLOTS),
             groups: VecDeque::new(),
             receipts: 0,
-            is_live,
+            is_live: device.is_live(),
             budget: budget.as_nanos().try_into().unwrap_or(u64::MAX),
             records: 0,
             first_taken_at: None,
