@@ -62,9 +62,13 @@ def free_address() -> tuple[str, int]:
         return probe.getsockname()
 
 
-@pytest.fixture
-def live(start_card: Callable[..., Card]) -> Card:
+def start_live(start_card: Callable[..., Card], *options: str) -> Card:
     address = free_address()
-    card = start_card("--channel=udp:{}:{}".format(*address))
+    card = start_card("--channel=udp:{}:{}".format(*address), *options)
     card.address = address
     return card
+
+
+@pytest.fixture
+def live(start_card: Callable[..., Card]) -> Card:
+    return start_live(start_card)

@@ -29,11 +29,6 @@ def test_the_library_exports_what_the_header_declares(name: str) -> None:
     assert set(symbols.decode().split()) == declared
 
 
-def test_a_stage_compiles_against_the_installed_header(tmp_path: Path) -> None:
-    stage = ROOT / "nanet-emu/examples/pack.c"
-    run("gcc", "-shared", "-fPIC", stage, *pkg_config("--cflags"), cwd=tmp_path)
-
-
 def test_pkg_config_knows_the_version() -> None:
     assert pkg_config("--modversion") == run(CARD, "--version").decode().split()[1:]
 
@@ -228,7 +223,6 @@ def test_bad_options_get_advice(tmp_path: Path, options: list[str]) -> None:
     assert not list(tmp_path.iterdir())
 
 
-def test_the_benchmark_is_installed() -> None:
-    assert b"Usage: nanet-bench" in run(PREFIX / "bin/nanet-bench", "--help")
-    assert b"Usage: nanet-write" in run(PREFIX / "bin/nanet-write", "--help")
-    assert b"Usage: rich-trigger" in run(PREFIX / "bin/rich-trigger", "--help")
+def test_the_other_commands_are_installed() -> None:
+    for name in "nanet-bench", "nanet-fabric", "nanet-write", "rich-trigger":
+        assert f"Usage: {name}".encode() in run(PREFIX / "bin" / name, "--help")

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import Card, free_address
+from conftest import Card, start_live
 from rig import PREFIX
 
 import clop
@@ -69,9 +69,7 @@ def run_chain(
     start_card: Callable[..., Card], folder: Path, step: str, *options: str
 ) -> tuple[dict[str, Any], str, range]:
     """The trigger's report and warnings, and when the event was on its way, as L0 sees it."""
-    address = free_address()
-    card = start_card("--channel=udp:{}:{}".format(*address), *options)
-    card.address = address
+    card = start_live(start_card, *options)
     with socket.socket(type=socket.SOCK_DGRAM) as l0:
         l0.bind(("127.0.0.1", 0))
         command = [PREFIX / "bin/rich-trigger", "run", "--json", "--trace=trace.json"]
@@ -109,8 +107,7 @@ def test_a_late_answer_is_late_to_the_trigger_too_and_the_trace_says_where(
 
 
 def test_python_reads_the_same_times(start_card: Callable[..., Card]) -> None:
-    address = free_address()
-    start_card("--channel=udp:{}:{}".format(*address), "--queue-times")
+    address = start_live(start_card, "--queue-times").address
     device, start = clop.Device(), clop.now()
     with device.register(2, 64, details=True) as ring, device.transmitter(0) as transmitter:
         assert transmitter.receipt(0) is None

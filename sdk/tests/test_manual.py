@@ -17,22 +17,9 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from rig import (
-    CARD,
-    DATAGRAMS,
-    PAYLOADS,
-    PORT,
-    PREFIX,
-    ROOT,
-    SANITIZE,
-    Datagram,
-    build,
-    build_rust,
-    run,
-    write_capture,
-)
+from rig import CARD, DATAGRAMS, PAYLOADS, PREFIX, ROOT, SANITIZE, build, build_rust, run
 
-from clop.testing import Card
+from clop.testing import Card, Datagram
 
 TUTORIAL = ROOT / "docs/tutorial.md"
 EXAMPLES = [
@@ -82,37 +69,38 @@ def test_sending(card: Card, capture: Path, tmp_path: Path) -> None:
     assert sum(int(sent.payload.split()[0]) for sent in card.transmitted()) == len(DATAGRAMS)
 
 
-def test_merged_records(tmp_path: Path) -> None:
-    keys_and_senders = [(7, 1), (7, 2), (8, 2)]
-    fragments = [
-        Datagram(0, (f"10.0.0.{sender}", 5000), PORT, key.to_bytes(4, "big") + bytes(sender))
-        for key, sender in keys_and_senders
-    ]
-    capture = write_capture(tmp_path / "run.pcap", fragments)
-    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", "--stage=merge"
-    printed = run(*card, "--", *command("Merged records", "python", tmp_path), cwd=tmp_path)
-    assert printed == b"7 [5, 6] 0\n8 [6] 1\n"
+SLOTS = "assemble:key=u8@0,slot=u8@1,slots=2,size=2"
 
 
-def test_frames(tmp_path: Path) -> None:
-    payloads = [b"\7\0\1\0", b"\7\1\0\1", b"\x08\1\5\0"]
-    sent = [Datagram(0, ("10.0.0.1", 5000), PORT, payload) for payload in payloads]
-    capture = write_capture(tmp_path / "run.pcap", sent)
-    stage = "--stage=assemble:key=u8@0,slot=u8@1,slots=2,size=2,skip=2"
-    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", stage
-    printed = run(*card, "--", *command("Frames", "python", tmp_path), cwd=tmp_path)
-    assert printed == b"7 0 256\n8 1 5\n"
-
-
-def test_typed_arrays(tmp_path: Path) -> None:
-    payloads = [b"\7\0\x63\0\1", b"\7\1\x63\1\0", b"\x08\1\x64\0\5"]
-    sent = [Datagram(0, ("10.0.0.1", 5000), PORT, payload) for payload in payloads]
-    capture = write_capture(tmp_path / "run.pcap", sent)
-    assemble = "--stage=assemble:key=u8@0,slot=u8@1,slots=2,size=2,skip=3,column.time=u8@2"
-    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", assemble
-    example = command("Typed arrays", "python", tmp_path)
-    printed = run(*card, "--stage=array:type=u16be", "--", *example, cwd=tmp_path)
-    assert printed == b"99 128.5\n100 5.0\n"
+@pytest.mark.parametrize(
+    ("heading", "stages", "sent", "printed"),
+    [
+        (
+            "Merged records",
+            ["merge:key=u8@0"],
+            ["0700", "070100", "080100"],
+            "7 [2, 3] 0\n8 [3] 1\n",
+        ),
+        ("Frames", [f"{SLOTS},skip=2"], ["07000100", "07010001", "08010500"], "7 0 256\n8 1 5\n"),
+        (
+            "Typed arrays",
+            [f"{SLOTS},skip=3,column.time=u8@2", "array:type=u16be"],
+            ["0700630001", "0701630100", "0801640005"],
+            "99 128.5\n100 5.0\n",
+        ),
+    ],
+)
+def test_reading_records(
+    heading: str, stages: list[str], sent: list[str], printed: str, tmp_path: Path
+) -> None:
+    with Card(stages=stages, replay=True) as card:
+        # The second byte of each is its slot, and names its sender.
+        card.play(
+            [Datagram(own, sender=(f"10.0.0.{1 + own[1]}", 1)) for own in map(bytes.fromhex, sent)]
+        )
+        card.end()
+        example = command(heading, "python", tmp_path)
+        assert run(*example, NANET_DEVICE=str(card.path)).decode() == printed
 
 
 @pytest.mark.card(stages="hits:size=3,time=u16le@0,slice=10,overlap=2", replay=True)

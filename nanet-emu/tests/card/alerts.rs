@@ -23,7 +23,7 @@ const LAST_UP: usize = 11;
 /// The pages of a card on which all goes well and then all goes wrong, and the names of the
 /// sender that loses datagrams and of the one that stops.
 fn pages(bench: &Bench) -> (Vec<String>, [String; 2]) {
-    bench.lab.card.tool("ip link set lo up").unwrap();
+    bench.near("ip link set lo up");
     let stages = "--stage reorder:hold=10ms --stage merge:hold=2s,sources=3";
     let options = format!("--channel udp:{} {stages} --metrics 127.0.0.1:0", bench.target());
     let mut card = Card::start_in(&bench.lab.card, &options);
@@ -66,7 +66,7 @@ fn pages(bench: &Bench) -> (Vec<String>, [String; 2]) {
         send(&[&steady, &lossy], key..key + 1);
         turn_page();
     }
-    bench.lab.card.tool("ip link set card0 down").unwrap();
+    bench.near("ip link set card0 down");
     card.until("it is down", |ledger| ledger.channels[0].state == State::Down);
     turn_page();
     card.stop_after_loss("no_buffer records");

@@ -1,7 +1,7 @@
 //! A faulty client can lose its own rings, but must not affect any other client.
 
 use std::time::{Duration, Instant};
-use std::{env, fs, thread};
+use std::{env, thread};
 
 use clop::ClopConfig;
 use clop_abi::control::{Reply, Request};
@@ -12,9 +12,9 @@ use rustix::net::{self, Shutdown};
 
 use crate::faulty_clients::{self, Target};
 use crate::good_client::GoodClient;
-use crate::harness::{Card, ProcessExt, TIMEOUT, eventually, folder, is_root};
+use crate::harness::{Card, ProcessExt, TIMEOUT, eventually, is_root};
 use crate::heap::Heap;
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::capture_of;
 use crate::raw::{self, Raw};
 use crate::usage::Usage;
 
@@ -128,10 +128,7 @@ fn a_replay_sleeps_while_it_waits_for_a_client_that_has_shut_its_doorbell() {
 }
 
 fn replay_to_a_shut_doorbell(how: Shutdown) {
-    let place = folder();
-    let capture = place.path().join("run.pcap");
-    fs::write(&capture, Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, b"x")); 9])).unwrap();
-    let mut card = Card::start(&format!("--channel pcap:{}", capture.display()));
+    let mut card = Card::replaying(&capture_of(&[&b"x"[..]; 9]), "");
     let raw = Raw::after_hello(&card);
     let clop = raw.attach(&raw::tap(0, raw::SMALL));
     net::shutdown(&clop.doorbell, how).unwrap();

@@ -7,7 +7,7 @@ use nanet_emu::config::Config;
 
 use crate::harness::{
     Bench, Card, Exit, NOBODY, PORT, as_nobody, command, folder, large_clop, nanet_emu,
-    public_copy, take,
+    public_copy, run_in, take,
 };
 
 const CONFIGURATION: &str =
@@ -58,7 +58,7 @@ fn a_file_named_like_an_errno_does_not_draw_that_errnos_remedy() {
 fn a_cpu_that_cannot_be_had_is_refused_before_the_card_is_ready() {
     let place = folder();
     let arguments = "run --device device --channel udp:127.0.0.1:0 --cpus 4000 -- touch ran";
-    let exit = Exit::of(nanet_emu(arguments).current_dir(&place));
+    let exit = run_in(&place, arguments);
     exit.failed_with("cannot pin a poll thread to CPU 4000");
     assert!(!exit.stderr.contains("ready") && !place.path().join("ran").exists(), "{exit:#?}");
 }
@@ -76,8 +76,7 @@ fn a_mistake_in_a_configuration_is_shown_with_its_line() {
         ("poll = \"block\"", "version = 2", 1, "reads version 1, not 2"),
     ] {
         fs::write(place.path().join("card.toml"), CONFIGURATION.replace(right, wrong)).unwrap();
-        let exit =
-            Exit::of(nanet_emu("run --device device --config card.toml").current_dir(&place));
+        let exit = run_in(&place, "run --device device --config card.toml");
         exit.failed_with(&format!("card.toml: TOML parse error at line {line},"));
         exit.failed_with(cause);
     }
@@ -102,9 +101,8 @@ fn a_configuration_reads_the_same_with_crlf_or_a_byte_order_mark() {
 fn without_privilege_an_xdp_channel_says_what_it_needs() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let place = folder();
-    let run =
-        || Exit::of(&mut as_nobody(place.path(), "run --device device --channel xdp:card0:7"));
-    bench.lab.card.run(run).unwrap().failed_with("run it with sudo, or grant CAP_NET_ADMIN");
+    let exit = bench.run(&mut as_nobody(place.path(), "run --device device --channel xdp:card0:7"));
+    exit.failed_with("run it with sudo, or grant CAP_NET_ADMIN");
 }
 
 #[test]
@@ -122,11 +120,7 @@ fn the_documented_capabilities_suffice_and_a_low_memlock_limit_is_explained() {
         command("prlimit".as_ref(), &line)
     };
 
-    let refused = bench
-        .lab
-        .card
-        .run(|| Exit::of(limited(64, "run --device device").current_dir(&programs)))
-        .unwrap();
+    let refused = bench.run(limited(64, "run --device device").current_dir(&programs));
     refused
         .failed_with("cannot lock 32 MiB of packet memory for card0: the memlock limit is 64 KiB");
     refused.failed_with("`ulimit -l 32768`");

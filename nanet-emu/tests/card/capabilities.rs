@@ -15,7 +15,7 @@ use crate::harness::{
 #[test]
 fn no_thread_of_a_serving_card_holds_a_capability() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    bench.lab.card.tool("ip link set lo up").unwrap();
+    bench.near("ip link set lo up");
     let place = folder();
     let saved = place.path().join("run.pcapng");
     let mut live = bench.card(&format!("--record {} --metrics 127.0.0.1:0", saved.display()));

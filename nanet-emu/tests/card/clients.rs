@@ -9,7 +9,7 @@ use clop_abi::layout::{Geometry, Layout};
 use clop_abi::send_queue::Shape;
 use rustix::process::Signal;
 
-use crate::harness::{Card, ProcessExt, TIMEOUT, large_clop, nanet_emu, take};
+use crate::harness::{Card, ProcessExt, large_clop, nanet_emu, receive, take};
 use crate::raw::{self, ENVELOPE, QUEUED, Raw};
 
 #[test]
@@ -110,15 +110,11 @@ fn no_client_sees_anothers_memory_be_it_live_or_recycled() {
 fn a_length_without_a_payload_sends_nothing_of_an_earlier_senders() {
     let (card, _) = Card::on_loopback("");
     let listener = UdpSocket::bind("127.0.0.1:0").unwrap();
-    listener.set_read_timeout(Some(TIMEOUT)).unwrap();
     let SocketAddr::V4(to) = listener.local_addr().unwrap() else { unreachable!() };
-    let mut received = [0; 1000];
-    card.open()
-        .transmitter(TransmitConfig::new(0))
-        .unwrap()
-        .send(to.into(), &[SECRET; 1000])
-        .unwrap();
-    assert_eq!((listener.recv(&mut received).unwrap(), received), (1000, [SECRET; 1000]));
+    let mut transmitter = card.open().transmitter(TransmitConfig::new(0)).unwrap();
+    transmitter.send(to.into(), &[SECRET; 1000]).unwrap();
+    drop(transmitter);
+    assert_eq!(receive(&listener).0, [SECRET; 1000]);
 
     let raw = Raw::after_hello(&card);
     let shape = Shape { slots: 1, max_payload: 1000 };
@@ -130,5 +126,5 @@ fn a_length_without_a_payload_sends_nothing_of_an_earlier_senders() {
     queue.write(ENVELOPE, &[address, rest].concat());
     queue.set(QUEUED, 1);
     queue.doorbell.ring();
-    assert_eq!((listener.recv(&mut received).unwrap(), received), (1000, [0; 1000]));
+    assert_eq!(receive(&listener).0, [0; 1000]);
 }

@@ -4,19 +4,12 @@ use std::fs;
 use std::time::Duration;
 
 use clop::{ClopConfig, Poll, TransmitConfig, Workers};
-use nanet_engine::counters::Ledger;
 use tempfile::TempDir;
 
 use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, folder, nanet_emu, next, spawn, take,
+    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, folder, generated, nanet_emu, next, saved_ledger,
+    spawn, take,
 };
-
-/// A folder with the capture `in`.
-fn generated(options: &str) -> TempDir {
-    let place = folder();
-    Exit::of(nanet_emu(&format!("gen --out in {options}")).current_dir(&place)).succeeded();
-    place
-}
 
 /// Replays `in` to a shell script, in which `$0` is this program.
 fn replay(place: &TempDir, options: &str, script: &str) -> Exit {
@@ -24,15 +17,12 @@ fn replay(place: &TempDir, options: &str, script: &str) -> Exit {
     Exit::of(nanet_emu(&line).args([script, NANET_EMU]).current_dir(place))
 }
 
-fn ledger(place: &TempDir) -> Ledger {
-    serde_json::from_slice(&fs::read(place.path().join("ledger")).unwrap()).unwrap()
-}
-
 #[test]
 fn the_status_tells_of_a_loss_unless_it_was_asked_for_or_the_command_failed() {
     let place = generated("--count 100");
     let exit = replay(&place, "", "$0 recv --size 512").lost("100 too_large records");
-    assert!(exit.stderr.contains("had 1024 bytes"), "{exit:?}");
+    let says = ["had 1024 bytes", "larger than a buffer", "more buffers"];
+    assert_eq!(says.map(|words| exit.stderr.contains(words)), [true, true, false], "{exit:?}");
     for (options, script, status) in [
         ("--allow-loss", "$0 recv --size 512", 0),
         ("--fail-on-loss", "$0 recv --size 512", 1),
@@ -68,7 +58,7 @@ fn a_replay_says_that_a_channel_has_no_taker_and_waits_for_one() {
     card.await_log("no application reads channel 1");
     recv(1).wait().succeeded();
     card.wait().succeeded();
-    assert_eq!(ledger(&place).records.delivered, 200);
+    assert_eq!(saved_ledger(&place).records.delivered, 200);
 
     replay(&place, "--channel pcap:in", "$0 recv --channel 0").lost("100 unmatched records");
 }
@@ -78,7 +68,7 @@ fn what_an_application_leaves_unread_is_a_loss_only_if_the_run_went_on() {
     let place = generated("--count 2000 --rate 1k");
     // The pause lets the card get ahead of it.
     let leaves = "$0 recv --out - | (head -c 1 > /dev/null; sleep 0.2)";
-    let read_back = || ledger(&place).records;
+    let read_back = || saved_ledger(&place).records;
     replay(&place, "", leaves).succeeded();
     assert!(read_back().dropped["unread"] > 0 && read_back().delivered < 1000);
     replay(&place, "--fail-on-loss", leaves).failed_with("dropped");

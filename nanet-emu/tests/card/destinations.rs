@@ -5,13 +5,13 @@ use std::net::{IpAddr, SocketAddr};
 use serde_json::{Value, json};
 
 use crate::harness::{Bench, Card, PORT, large_clop, next};
-use crate::packets::{Format, ethernet, ipv4, ipv6};
+use crate::packets::{Format, ethernet, ipv4, ipv6, plain};
 use crate::replay::replay_with;
 
 #[test]
 fn every_live_link_gives_the_address_that_a_datagram_was_sent_to() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    bench.lab.card.tool("ip address add 198.18.0.77/24 dev card0").unwrap();
+    bench.near("ip address add 198.18.0.77/24 dev card0");
     let (end, socket) = (&bench.wire.card, bench.detector_socket());
     let all: [IpAddr; 3] = [end.ipv4.into(), [198, 18, 0, 77].into(), end.ipv6.into()];
     let own = format!("udp:{}", end.ipv4);
@@ -51,7 +51,7 @@ fn a_restart_and_a_stray_are_marked_on_their_own_records() {
     let first = (0..150).chain([9_000_000]).chain(150..600).map(|key: u32| (key, 1));
     let keys: Vec<_> = first.chain((0..300).map(|key| (key, 2))).collect();
     let payload = |&(key, run): &(u32, u32)| [key, run].map(u32::to_be_bytes).concat();
-    let frames: Vec<_> = keys.iter().map(|key| ethernet(&[], &ipv4(7, &payload(key)))).collect();
+    let frames: Vec<_> = keys.iter().map(|key| plain(&payload(key))).collect();
     let file = Format::PLAIN.save(&frames);
     let replayed = replay_with(&[&file], "--channel pcap:0 --stage reorder", "");
     let marked = |mark: &str| {

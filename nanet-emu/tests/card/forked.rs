@@ -4,7 +4,7 @@
 use clop::{ClopConfig, Device, Error, TransmitConfig};
 use rustix::process::{Pid, WaitOptions, waitpid};
 
-use crate::harness::{Card, TIMEOUT, is_readable, next};
+use crate::harness::{Card, TIMEOUT, is_readable, next, receive};
 
 /// Whether `check`, which must not panic, holds in a forked child.
 fn holds_in_a_child(check: impl FnOnce() -> bool) -> bool {
@@ -55,7 +55,5 @@ fn its_sends_and_requests_are_refused_and_it_can_open_the_device_anew() {
                 .is_ok()
     }));
     transmitter.send(to, b"parent").unwrap();
-    let mut payload = [0; 16];
-    let length = socket.recv(&mut payload).unwrap();
-    assert_eq!(&payload[..length], b"parent");
+    assert_eq!(receive(&socket).0, b"parent");
 }

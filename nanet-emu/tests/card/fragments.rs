@@ -7,7 +7,7 @@ use clop::Ring;
 use nanet_engine::counters::Ledger;
 use rustix::process::Signal;
 
-use crate::harness::{Bench, Card, PORT, ProcessExt, TIMEOUT, large_clop, take};
+use crate::harness::{Bench, Card, PORT, ProcessExt, large_clop, receive, take};
 use crate::network::{BadFrames, RawWire, Stream};
 
 const HOSTS_PORT: u16 = 7;
@@ -143,13 +143,11 @@ fn under_a_constant_id_a_lost_fragment_costs_its_own_datagram_and_no_other() {
 fn the_hosts_own_reach_the_kernel_in_any_order_and_under_the_same_id() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let host = bench.lab.card.run(|| UdpSocket::bind(("::", HOSTS_PORT))).unwrap().unwrap();
-    host.set_read_timeout(Some(TIMEOUT)).unwrap();
     for is_ipv6 in [false, true] {
-        let (setup, mut buffer) = (Setup::new(&bench, is_ipv6, ""), [0; 5000]);
-        let mut to_host = |number, order| {
+        let setup = Setup::new(&bench, is_ipv6, "");
+        let to_host = |number, order| {
             setup.send(HOSTS_PORT, number, 9, true, order);
-            let length = host.recv(&mut buffer).unwrap();
-            assert!(buffer[..length] == payload(number), "{order:?}");
+            assert!(receive(&host).0 == payload(number), "{order:?}");
         };
         for (number, order) in (0..).zip(&ORDERS) {
             setup.send(PORT, number, 9, true, &ORDERS[0]);

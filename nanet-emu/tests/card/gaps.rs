@@ -59,11 +59,8 @@ fn a_lagging_board_is_named_once_with_a_hold_that_then_suffices() {
 
 #[test]
 fn a_running_card_warns_unasked_and_shows_the_lag_in_stats_and_metrics() {
-    let place = crate::harness::folder();
-    let file = place.path().join("capture");
-    std::fs::write(&file, capture(boards(8))).unwrap();
-    let options = "--stage merge:hold=2ms --metrics 127.0.0.1:0";
-    let mut card = Card::start(&format!("--channel pcap:{} {options}", file.display()));
+    let mut card =
+        Card::replaying(&capture(boards(8)), "--stage merge:hold=2ms --metrics 127.0.0.1:0");
     // It has started, so the card stays. Nobody reads the ledger until the warning has come.
     let mut ring = card.register(large_clop());
     while ring.wait().unwrap().is_some() {}
@@ -152,7 +149,7 @@ fn fail_on_gaps_sees_an_outage() {
     let options = format!("--channel udp:{} --stage reorder --fail-on-gaps", bench.target());
     let mut card = Card::start_in(&bench.lab.card, &options);
     for (how, state) in [("down", State::Down), ("up", State::Up)] {
-        bench.lab.card.tool(&format!("ip link set card0 {how}")).unwrap();
+        bench.near(&format!("ip link set card0 {how}"));
         card.until(how, |ledger| ledger.channels[0].state == state);
     }
     card.process.signal(Signal::TERM);

@@ -52,6 +52,23 @@ impl Bench {
         Card::start_in(&self.lab.card, &format!("--channel xdp:card0:{PORT} {options}"))
     }
 
+    /// Runs a command in the card's namespace.
+    pub fn run(&self, command: &mut Command) -> Exit {
+        self.lab.card.run(|| Exit::of(command)).unwrap()
+    }
+
+    /// Runs a tool that must succeed, on the card's side.
+    #[track_caller]
+    pub fn near(&self, line: &str) -> String {
+        self.lab.card.tool(line).unwrap()
+    }
+
+    /// The same on the detector's side.
+    #[track_caller]
+    pub fn far(&self, line: &str) -> String {
+        self.lab.detector.tool(line).unwrap()
+    }
+
     pub fn generate(&self, generator: &Generator) -> u64 {
         self.lab.detector.run(|| generator.run(&AtomicBool::new(false))).unwrap().unwrap().sent
     }
@@ -65,20 +82,42 @@ impl Bench {
 
     /// Sends a capture's frames as they are.
     pub fn replay(&self, file: &Path) {
-        self.lab
-            .detector
-            .tool(&format!("tcpreplay -q --pps 2000 -i detector0 {}", file.display()))
-            .unwrap();
+        self.far(&format!("tcpreplay -q --pps 2000 -i detector0 {}", file.display()));
     }
 
     pub fn has_program(&self) -> bool {
-        self.lab.card.tool("ip link show card0").unwrap().contains("prog/xdp")
+        self.near("ip link show card0").contains("prog/xdp")
     }
 }
 
 /// `nanet-emu`, with arguments that hold no spaces.
 pub fn nanet_emu(arguments: &str) -> Command {
     command(NANET_EMU.as_ref(), arguments)
+}
+
+/// Runs `nanet-emu` in a folder.
+pub fn run_in(place: impl AsRef<Path>, arguments: &str) -> Exit {
+    Exit::of(nanet_emu(arguments).current_dir(place))
+}
+
+/// A folder with the capture `in`, which `gen` makes with these options.
+pub fn generated(options: &str) -> TempDir {
+    let place = folder();
+    run_in(&place, &format!("gen --out in {options}")).succeeded();
+    place
+}
+
+/// The file `ledger` in a folder.
+pub fn saved_ledger(place: impl AsRef<Path>) -> Ledger {
+    serde_json::from_slice(&fs::read(place.as_ref().join("ledger")).unwrap()).unwrap()
+}
+
+/// The next datagram's payload and sender.
+pub fn receive(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
+    let mut payload = vec![0; 1 << 16];
+    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
+    let (length, sender) = socket.recv_from(&mut payload).unwrap();
+    (payload[..length].into(), (sender.ip().to_canonical(), sender.port()).into())
 }
 
 /// `nanet-emu` as a user without any privilege, who may not be able to reach the build folder.
@@ -240,6 +279,15 @@ impl Card {
         (card, socket)
     }
 
+    /// A card whose first channel replays `capture`.
+    pub fn replaying(capture: &[u8], options: &str) -> Self {
+        let place = folder();
+        let file = place.path().join("in");
+        fs::write(&file, capture).unwrap();
+        let options = format!("--channel pcap:{} {options}", file.display());
+        Self::start_with(place, |run| nanet_emu(&format!("{run} {options}")))
+    }
+
     /// `make` gets the start of the command line, and adds its own options.
     pub fn start_with(folder: TempDir, make: impl FnOnce(&str) -> Command) -> Self {
         let place = folder.path().display();
@@ -313,8 +361,7 @@ impl Card {
 
     /// The ledger of a card that has exited, which must balance.
     pub fn final_ledger(&self) -> Ledger {
-        let ledger: Ledger =
-            serde_json::from_slice(&fs::read(self.path("ledger")).unwrap()).unwrap();
+        let ledger = saved_ledger(&self.folder);
         assert!(ledger.balances() && ledger.records.pending == 0, "{ledger}");
         assert!(!self.path("device").exists());
         ledger

@@ -33,17 +33,12 @@ impl Drop for Orphan {
 fn after_sigkill_nothing_remains_applications_are_told_and_a_restart_works() {
     let Some(bench) = Bench::new(4, 1500) else { return };
     // The card's command outlives it, and must not keep a connection, a queue or the program alive.
-    let card = bench
-        .lab
-        .card
-        .run(|| {
-            Card::start_with(folder(), |run| {
-                let mut card = nanet_emu(&format!("{run} --channel xdp:card0:{PORT} -- sh -c"));
-                card.arg("echo $$; exec sleep 300");
-                card
-            })
-        })
-        .unwrap();
+    let with_command = |run: &str| {
+        let mut card = nanet_emu(&format!("{run} --channel xdp:card0:{PORT} -- sh -c"));
+        card.arg("echo $$; exec sleep 300");
+        card
+    };
+    let card = bench.lab.card.run(|| Card::start_with(folder(), with_command)).unwrap();
     let pid = eventually("the command starts", || card.process.stdout().trim().parse().ok());
     let orphan = Orphan(Pid::from_raw(pid).unwrap());
     let [mut sleeping, mut spinning] =
@@ -95,8 +90,9 @@ fn a_second_card_on_the_same_interface_or_device_is_refused_and_harms_nothing() 
         ("--device other --channel udp:0.0.0.0:58913", "another card or program has it"),
         ("--device device --channel udp:0.0.0.0:7", "another card is using it"),
     ] {
-        let second = || Exit::of(nanet_emu(&format!("run {options}")).current_dir(&card.folder));
-        bench.lab.card.run(second).unwrap().failed_with(cause);
+        bench
+            .run(nanet_emu(&format!("run {options}")).current_dir(&card.folder))
+            .failed_with(cause);
         bench.detector_socket().send_to(b"still", bench.target()).unwrap();
         assert_eq!(take(&mut ring, 1), [b"still"]);
     }

@@ -7,7 +7,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use crate::harness::{Bench, Card, Exit, NANET_EMU, command, eventually, folder, gzip};
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::{Format, plain};
 use crate::raw::{HELLO, Raw};
 
 const REPLAY: &str = "run --channel pcap:run.pcap";
@@ -28,7 +28,7 @@ fn run(place: &TempDir, arguments: &str) -> Exit {
 
 fn with_a_capture() -> TempDir {
     let place = folder();
-    let frames: Vec<_> = (0..9).map(|number| ethernet(&[], &ipv4(7, &[number; 32]))).collect();
+    let frames: Vec<_> = (0..9).map(|number| plain(&[number; 32])).collect();
     fs::write(place.path().join("run.pcap"), Format::PLAIN.save(&frames)).unwrap();
     place
 }
@@ -147,7 +147,7 @@ fn a_configuration_cannot_ask_for_more_than_an_option_can() {
 #[test]
 fn a_capture_cannot_take_memory_by_its_lengths_or_its_interfaces() {
     let place = folder();
-    let frames = [ethernet(&[], &ipv4(7, b"x"))];
+    let frames = [plain(b"x")];
     let next_generation = Format { next_generation: true, ..Format::PLAIN }.save(&frames);
     let with_length = |mut file: Vec<u8>, at: usize| {
         file[at..][..4].copy_from_slice(&0xffff_fffc_u32.to_le_bytes());
@@ -172,7 +172,7 @@ fn a_capture_cannot_take_memory_by_its_lengths_or_its_interfaces() {
 #[test]
 fn a_silent_channel_does_not_make_the_others_datagrams_pile_up() {
     let place = folder();
-    let frames = vec![ethernet(&[], &ipv4(7, &[0; 60_000])); 20];
+    let frames = vec![plain(&[0; 60_000]); 20];
     let file = Format::PLAIN.save_timed(frames.iter().map(|frame| (0, frame)));
     // It unpacks to 1.2 GB.
     let (header, packets) = file.split_at(24);

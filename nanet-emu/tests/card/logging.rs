@@ -4,7 +4,7 @@ use std::fs;
 use std::time::{Duration, SystemTime};
 
 use crate::harness::{Exit, NANET_EMU, folder, nanet_emu};
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::{Format, plain};
 
 /// The stderr of a run that has something to say at every level, as lines with and without a time.
 struct Log {
@@ -17,7 +17,7 @@ impl Log {
     /// from `--fail-on-loss`. Since the card has a command, its ledger goes to stderr too.
     fn of(flags: &str) -> Self {
         let place = folder();
-        let capture = Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, &[0; 100])); 2]);
+        let capture = Format::PLAIN.save(&vec![plain(&[0; 100]); 2]);
         fs::write(place.path().join("in"), &capture[..capture.len() - 1]).unwrap();
         let line = format!("run {flags} --device device --channel pcap:in --fail-on-loss -- sh -c");
         let mut card = nanet_emu(&line);

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, fs};
 
-use crate::harness::{Bench, Exit, NANET_EMU, command, folder};
+use crate::harness::{Bench, NANET_EMU, command, folder};
 use crate::packets::{Format, ethernet, ipv4};
 
 fn page(name: &str) -> String {
@@ -36,7 +36,7 @@ fn each_example_runs() {
         "link set eth2 up",
         "link set lo up",
     ] {
-        bench.lab.card.tool(&format!("ip {line}")).unwrap();
+        bench.near(&format!("ip {line}"));
     }
     let programs = Path::new(NANET_EMU).parent().unwrap().display();
     let path = format!("{programs}:{}", env::var("PATH").unwrap());
@@ -70,12 +70,8 @@ fn each_example_runs() {
         assert!(!examples.is_empty(), "{name}");
         for example in examples {
             let mut shell = command("sh".as_ref(), "-c");
-            shell
-                .arg(&example)
-                .current_dir(&place)
-                .env("PATH", &path)
-                .env("NANET_DEVICE", "device");
-            let exit = bench.lab.card.run(|| Exit::of(&mut shell)).unwrap();
+            shell.arg(&example).current_dir(&place).env("NANET_DEVICE", "device");
+            let exit = bench.run(shell.env("PATH", &path));
             assert_eq!(exit.code, Some(0), "{example}\n{}", exit.stderr);
         }
     }

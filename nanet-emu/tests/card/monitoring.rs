@@ -6,9 +6,9 @@ use std::path::Path;
 
 use crate::harness::{
     Bench, Card, Exit, NANET_EMU, as_nobody, command, eventually, folder, http, large_clop,
-    nanet_emu, next, scrape, skip,
+    nanet_emu, next, run_in, scrape, skip,
 };
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::{Format, plain};
 
 pub fn has(tool: &str, version_option: &str) -> bool {
     let is_there = command(tool.as_ref(), version_option).output().is_ok();
@@ -22,7 +22,7 @@ pub fn has(tool: &str, version_option: &str) -> bool {
 fn promtool_accepts_the_metrics_and_a_spec_stays_text() {
     let place = folder();
     let file = place.path().join("a\"} 1\nevil\\");
-    fs::write(&file, Format::PLAIN.save(&vec![ethernet(&[], &ipv4(7, b"abc")); 3])).unwrap();
+    fs::write(&file, Format::PLAIN.save(&vec![plain(b"abc"); 3])).unwrap();
     let card = Card::start_with(folder(), |run| {
         let options =
             "--metrics 127.0.0.1:0 --fault duplicate=1 --record /dev/null --stage strip:bytes=1";
@@ -77,7 +77,7 @@ fn silent_and_garbled_http_clients_keep_nobody_out() {
     let taken = card.metrics_address();
     let second =
         format!("run --device second --channel udp:127.0.0.1:0 --duration 1s --metrics {taken}");
-    Exit::of(nanet_emu(&second).current_dir(&card.folder)).failed_with("cannot serve metrics");
+    run_in(&card.folder, &second).failed_with("cannot serve metrics");
     card.stop();
 }
 
@@ -116,8 +116,7 @@ fn top_shows_a_card_outlives_it_and_quits() {
 fn doctor_changes_nothing_and_its_commands_mend_what_it_finds() {
     let Some(bench) = Bench::new(16, 1500) else { return };
     let (inside, name) = (&bench.lab.card, "a;b'$c");
-    let run = |command: &mut std::process::Command| inside.run(|| Exit::of(command)).unwrap();
-    let doctor = || run(&mut nanet_emu(&format!("doctor {name}")));
+    let doctor = || bench.run(&mut nanet_emu(&format!("doctor {name}")));
     let state = || {
         ["ip -d link show", "ethtool -k", "ethtool -l"]
             .map(|tool| inside.tool(&format!("{tool} {name}")).unwrap())
@@ -132,12 +131,12 @@ fn doctor_changes_nothing_and_its_commands_mend_what_it_finds() {
         "{findings:?}"
     );
     assert!(findings.stdout.contains("lower the peer's tx first"));
-    bench.lab.detector.tool("ethtool -L detector0 tx 8").unwrap();
+    bench.far("ethtool -L detector0 tx 8");
     // Only those for the interface, which is this test's own.
     for line in findings.stdout.lines().filter_map(|line| line.trim().strip_prefix("$ sudo ")) {
         if line.starts_with("ip link") || line.starts_with("ethtool") {
             let line = format!("PATH=$PATH:/usr/sbin:/sbin; {line}");
-            run(command(Path::new("sh"), "-c").arg(line)).succeeded();
+            bench.run(command(Path::new("sh"), "-c").arg(line)).succeeded();
         }
     }
     let well = doctor().succeeded().stdout;
@@ -147,10 +146,10 @@ fn doctor_changes_nothing_and_its_commands_mend_what_it_finds() {
     let card = Card::start_in(inside, &format!("--channel xdp:{name}:7 --frames 256"));
     assert!(doctor().stdout.contains("has XDP program"));
     drop(card);
-    bench.lab.detector.tool("ethtool -L detector0 tx 16").unwrap();
+    bench.far("ethtool -L detector0 tx 16");
     assert!(doctor().stdout.contains("warn  mode"));
     let place = folder();
-    let advice = run(&mut as_nobody(place.path(), "doctor")).stdout;
+    let advice = bench.run(&mut as_nobody(place.path(), "doctor")).stdout;
     assert!(advice.contains("start the card with sudo") && !advice.contains("setcap"), "{advice}");
-    run(&mut nanet_emu("doctor absent")).failed_with("there is no interface absent");
+    bench.run(&mut nanet_emu("doctor absent")).failed_with("there is no interface absent");
 }

@@ -11,7 +11,7 @@ use nix::net::if_::if_nametoindex;
 use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
 
 use crate::harness::{
-    Bench, Card, Exit, PORT, ProcessExt, eventually, folder, large_clop, nanet_emu, take,
+    Bench, Card, PORT, ProcessExt, eventually, folder, large_clop, nanet_emu, take,
 };
 
 /// The addresses of one IP version.
@@ -45,11 +45,7 @@ fn at(address: &str, port: u16) -> SocketAddr {
 fn add_senders(bench: &Bench, interface: &str) {
     for sender in VERSIONS.iter().flat_map(|version| version.senders) {
         let flags = if sender.contains(':') { "nodad" } else { "" };
-        bench
-            .lab
-            .detector
-            .tool(&format!("ip address add {sender} dev {interface} {flags}"))
-            .unwrap();
+        bench.far(&format!("ip address add {sender} dev {interface} {flags}"));
     }
 }
 
@@ -182,19 +178,19 @@ fn a_group_is_joined_again_when_its_named_interface_comes_back() {
         let options = format!("--channel udp:{} --multicast {named}@{group}%card0", at(any, PORT));
         let card = Card::start_in(&bench.lab.card, &options);
         let ring = card.register(large_clop());
-        bench.lab.card.tool("ip link delete card0").unwrap();
+        bench.near("ip link delete card0");
         card.process.await_log("bring card0 back");
 
         bench.lab.wire(1, 1500).unwrap();
         add_senders(&bench, "detector1");
         for step in ["set card1 down", "set card1 name card0", "set card0 up"] {
-            bench.lab.card.tool(&format!("ip link {step}")).unwrap();
+            bench.near(&format!("ip link {step}"));
         }
-        bench.lab.card.tool("ip route add 198.18.0.0/24 dev card0").unwrap();
+        bench.near("ip route add 198.18.0.0/24 dev card0");
         card.until("it is up", |ledger| ledger.channels[0].state == State::Up);
         eventually("the far end is ready", || {
-            let routes = bench.lab.detector.tool("ip -6 route show table local").unwrap();
-            let link = bench.lab.detector.tool("ip link show detector1").unwrap();
+            let routes = bench.far("ip -6 route show table local");
+            let link = bench.far("ip link show detector1");
             (routes.contains("ff00::/8") && link.contains("state UP")).then_some(())
         });
         send(&bench, "detector1", stranger, at(group, PORT), b"stranger");
@@ -211,7 +207,7 @@ fn wrong_memberships_are_refused_with_a_remedy() {
     fs::write(place.path().join("card.toml"), file).unwrap();
     let refusal = |options: &str| {
         let mut card = nanet_emu(&format!("run --device device --duration 1s {options}"));
-        bench.lab.card.run(|| Exit::of(card.current_dir(&place))).unwrap()
+        bench.run(card.current_dir(&place))
     };
     refusal("--config card.toml").failed_with("xdp:card0:7, so it cannot join 239.1.2.3%card1");
     refusal("--channel xdp:card0:7 --multicast 239.1.2.3%card1").failed_with("no channel is on");

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use clop::{TransmitConfig, Transmitter};
 
-use crate::harness::{Bench, Card};
+use crate::harness::{Bench, Card, receive};
 
 /// Longer than the card uses a cached next hop, which is at most 2 s. The entry expires by the
 /// clock, at its next use, so a sleep of this length is enough on a machine of any speed.
@@ -40,9 +40,7 @@ impl Answers {
             self.send(to);
             let ledger = self.card.until("it is taken", |ledger| ledger.transmit.pending == 0);
             assert_eq!(ledger.transmit.dropped, dropped, "answer {} to {to}", self.sent);
-            let mut number = [0; 8];
-            self.socket.recv(&mut number).unwrap();
-            assert_eq!(u64::from_be_bytes(number), self.sent);
+            assert_eq!(receive(&self.socket).0, self.sent.to_be_bytes());
         }
     }
 
@@ -65,15 +63,11 @@ fn a_stream_of_answers_outlives_a_flush_and_a_stale_or_failed_entry() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let (mut answers, addresses) = (Answers::open(&bench), detector(&bench));
     answers.deliver(&addresses);
-    bench.lab.card.tool("ip neigh flush dev card0").unwrap();
+    bench.near("ip neigh flush dev card0");
     answers.stream(&addresses);
     for state in ["stale", "failed"] {
         for address in addresses {
-            bench
-                .lab
-                .card
-                .tool(&format!("ip neigh change {address} dev card0 nud {state}"))
-                .unwrap();
+            bench.near(&format!("ip neigh change {address} dev card0 nud {state}"));
         }
         answers.stream(&addresses);
     }
@@ -85,12 +79,12 @@ fn a_known_neighbour_that_misses_an_arp_request_loses_nothing() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let (mut answers, address) = (Answers::open(&bench), [bench.wire.detector.ipv4.into()]);
     answers.deliver(&address);
-    bench.lab.detector.tool("ip link set detector0 arp off").unwrap();
-    bench.lab.card.tool("ip neigh flush dev card0").unwrap();
+    bench.far("ip link set detector0 arp off");
+    bench.near("ip neigh flush dev card0");
     thread::sleep(RECHECK);
     answers.deliver(&address);
     answers.deliver(&address);
-    bench.lab.detector.tool("ip link set detector0 arp on").unwrap();
+    bench.far("ip link set detector0 arp on");
     answers.stream(&address);
 }
 
@@ -101,13 +95,13 @@ fn the_first_answer_after_a_pause_goes_to_a_new_mac_address() {
     answers.deliver(&addresses);
     // Once the kernel has only forgotten the old one, and once it knows the new one.
     for (mac, is_known) in [("02:00:00:00:00:01", false), ("02:00:00:00:00:02", true)] {
-        bench.lab.detector.tool(&format!("ip link set detector0 address {mac}")).unwrap();
+        bench.far(&format!("ip link set detector0 address {mac}"));
         for address in addresses {
             let change = match is_known {
                 true => format!("ip neigh replace {address} dev card0 lladdr {mac} nud stale"),
                 false => format!("ip neigh delete {address} dev card0"),
             };
-            bench.lab.card.tool(&change).unwrap();
+            bench.near(&change);
         }
         thread::sleep(RECHECK);
         answers.deliver(&addresses);
@@ -121,7 +115,7 @@ fn a_dead_host_that_returns_gets_its_first_answer() {
     answers.send(host);
     answers.card.until("it is given up", |ledger| ledger.transmit.dropped["unresolved"] == 1);
 
-    bench.lab.detector.tool(&format!("ip address add {host}/24 dev detector0")).unwrap();
+    bench.far(&format!("ip address add {host}/24 dev detector0"));
     // Its ARP request tells the card's kernel of it.
     let socket = bench.lab.detector.run(|| UdpSocket::bind((host, 0))).unwrap().unwrap();
     socket.send_to(b"back", (bench.wire.card.ipv4, 9)).unwrap();

@@ -10,8 +10,10 @@ use tempfile::TempDir;
 
 use crate::compile::compile;
 use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, command, eventually, folder, nanet_emu, spawn,
+    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, command, eventually, folder, generated, nanet_emu,
+    run_in, spawn,
 };
+use crate::packets::capture_of;
 
 const OLD: &str = "a week of data";
 const REPLAY: &str = "run --device device --channel pcap:in --wait-clients 0";
@@ -33,9 +35,13 @@ pub fn names(place: &Path) -> Vec<String> {
 
 /// A folder with the capture `in`.
 pub fn with_capture(count: usize) -> TempDir {
-    let place = folder();
-    shell(place.path(), &format!("emu gen --out in --count {count}")).succeeded();
-    place
+    generated(&format!("--count {count}"))
+}
+
+/// The line that replays `in`, as frames, to `recv` with this option.
+fn recv(option: &str) -> String {
+    let frames = "--stage assemble:key=u64be@0,slot=0,slots=1,size=1024";
+    format!("emu run --device device --channel pcap:in {frames} -- {NANET_EMU} recv {option}")
 }
 
 #[test]
@@ -68,7 +74,7 @@ fn a_refused_start_leaves_old_files_alone_and_makes_no_new_ones() {
         ("recv --device absent --out a".into(), "absent"),
         ("gen --out a --count 1 --size 70000".into(), "70000"),
     ] {
-        let run = || Exit::of(nanet_emu(&line).current_dir(&place)).failed_with(cause);
+        let run = || run_in(&place, &line).failed_with(cause);
         run();
         assert_eq!(names(place.path()), ["in", "script"], "{line}");
         let files = ["a", "b", "c"].map(path);
@@ -83,9 +89,6 @@ fn a_refused_start_leaves_old_files_alone_and_makes_no_new_ones() {
 
 #[test]
 fn every_output_keeps_the_old_file_unless_told_to_overwrite_it() {
-    let card = "emu run --device device --channel pcap:in";
-    let frames = "--stage assemble:key=u64be@0,slot=0,slots=1,size=1024";
-    let recv = |option| format!("{card} {frames} -- {NANET_EMU} recv {option}");
     let own = |option| format!("emu {REPLAY} {option}");
     for (line, name) in [
         ("emu gen --count 10 --out".into(), "a"),
@@ -137,9 +140,6 @@ fn a_typo_in_the_commands_arguments_costs_no_recording() {
 #[test]
 fn a_failed_write_is_printed_and_fails_the_command() {
     let place = with_capture(100);
-    let card = "emu run --device device --channel pcap:in";
-    let frames = "--stage assemble:key=u64be@0,slot=0,slots=1,size=1024";
-    let recv = |option| format!("{card} {frames} -- {NANET_EMU} recv {option}");
     let (live, _) = Card::on_loopback("");
     let sink = UdpSocket::bind("127.0.0.1:0").unwrap();
     for line in [
@@ -203,15 +203,13 @@ fn a_write_that_fails_only_at_the_close_fails_the_command() {
 
 #[test]
 fn a_capture_of_answers_whose_reader_has_left_fails_the_run() {
-    let place = with_capture(1);
+    let place = folder();
     let pipe = place.path().join("pipe");
     shell(place.path(), "mkfifo pipe").succeeded();
     // For writing too, or the opening would wait.
     let reader = fs::File::options().read(true).write(true).open(&pipe).unwrap();
-    let input = place.path().join("in");
-    let options =
-        format!("--channel pcap:{} --transmit-capture {}", input.display(), pipe.display());
-    let mut card = Card::start(&options);
+    let options = format!("--transmit-capture {}", pipe.display());
+    let mut card = Card::replaying(&capture_of(&[b"ask"]), &options);
     let mut transmitter = card.open().transmitter(clop::TransmitConfig::new(0)).unwrap();
     drop(reader);
     // Another test's child has the pipe open too, between its fork and its exec.
@@ -240,7 +238,7 @@ fn no_command_writes_to_a_file_that_a_card_is_writing() {
         format!("recv --device {} --out live", card.path("device").display()),
         "gen --out live --count 1".into(),
     ] {
-        Exit::of(nanet_emu(&line).current_dir(&place)).failed_with("reading or writing it");
+        run_in(&place, &line).failed_with("reading or writing it");
     }
     // Reading it is fine.
     let read = format!("emu run --device device --channel pcap:live -- {NANET_EMU} recv --out -");
@@ -259,6 +257,12 @@ fn no_command_writes_to_what_is_being_read() {
     let before = fs::read(path("in")).unwrap();
     let from_stdin = "emu run --device device --channel pcap:- --wait-clients 0";
     for (line, cause) in [
+        (format!("emu {REPLAY} --record ./in"), "would overwrite the capture of channel 0"),
+        (format!("emu {REPLAY} --ledger ./in"), "would overwrite the capture of channel 0"),
+        (
+            format!("emu {REPLAY} --transmit-capture ./in"),
+            "would overwrite the capture of channel 0",
+        ),
         (format!("{from_stdin} --record in < in"), "would overwrite"),
         (format!("{from_stdin} --ledger link < in"), "would overwrite"),
         (format!("{from_stdin} --transmit-capture in < link"), "would overwrite"),

@@ -85,6 +85,16 @@ pub fn ethernet(tags: &[u16], packet: &[u8]) -> Vec<u8> {
     [&[2; 12][..], &tags, &ether_type(packet), packet].concat()
 }
 
+/// A frame for port 7.
+pub fn plain(payload: &[u8]) -> Vec<u8> {
+    ethernet(&[], &ipv4(7, payload))
+}
+
+/// A capture of such frames, a millisecond apart.
+pub fn capture_of(payloads: &[&[u8]]) -> Vec<u8> {
+    Format::PLAIN.save(&Vec::from_iter(payloads.iter().copied().map(plain)))
+}
+
 /// How a capture is saved.
 #[derive(Clone, Copy, Debug)]
 pub struct Format {
@@ -140,19 +150,14 @@ impl Format {
         for (time, frame) in frames {
             let kept = &frame[..frame.len().min(self.snap_length)];
             let lengths = [words(&[kept.len() as u32, frame.len() as u32]), kept.into()].concat();
-            file.extend(if self.next_generation {
-                block(
-                    6,
-                    [words(&[0, ((time / tick) >> 32) as u32, (time / tick) as u32]), lengths]
-                        .concat(),
-                )
-            } else {
-                [
-                    words(&[(time / 1_000_000_000) as u32, (time % 1_000_000_000 / tick) as u32]),
-                    lengths,
-                ]
-                .concat()
-            });
+            let stamp = match self.next_generation {
+                true => words(&[0, ((time / tick) >> 32) as u32, (time / tick) as u32]),
+                false => {
+                    words(&[time / 1_000_000_000, time % 1_000_000_000 / tick].map(|n| n as u32))
+                }
+            };
+            let packet = [stamp, lengths].concat();
+            file.extend(if self.next_generation { block(6, packet) } else { packet });
         }
         file
     }

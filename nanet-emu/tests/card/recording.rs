@@ -9,7 +9,7 @@ use nanet_traffic::Generator;
 
 use crate::harness::{
     Bench, Card, Exit, NANET_EMU, NOBODY, PORT, ProcessExt, command, folder, is_root, large_clop,
-    nanet_emu, next, public_copy, spawn, take,
+    next, public_copy, run_in, spawn, take,
 };
 use crate::outputs::{names, shell, with_capture};
 use crate::replay::replay_with;
@@ -62,7 +62,7 @@ fn a_recording_replays_as_the_same_records_on_the_same_channels() {
 #[test]
 fn a_replay_waits_for_its_recorder_which_sees_no_faults() {
     let place = folder();
-    let run = |line: &str| Exit::of(nanet_emu(line).current_dir(&place)).succeeded();
+    let run = |line: &str| run_in(&place, line).succeeded();
     // More than the spool holds, into a pipe that is not read at first.
     run("gen --out in --count 1200 --size 60000");
     Exit::of(command(Path::new("mkfifo"), "pipe").current_dir(&place)).succeeded();

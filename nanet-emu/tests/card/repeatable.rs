@@ -5,24 +5,22 @@ use std::time::{Duration, Instant};
 use std::{fs, iter};
 
 use crate::harness::{
-    Card, Exit, TIMEOUT, as_nobody, folder, is_root, large_clop, nanet_emu, public_copy, take,
+    Card, Exit, as_nobody, folder, generated, is_root, large_clop, nanet_emu, public_copy, receive,
+    run_in, take,
 };
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::{Format, ethernet, ipv4, plain};
 use crate::replay::replay_with;
 
 const FAULTS: &str = "--fault drop=0.1,duplicate=0.1,reorder=0.1,corrupt=0.1,delay=300us";
 
-fn generated(options: &str) -> Vec<u8> {
-    let place = folder();
-    Exit::of(nanet_emu(&format!("gen --out file {options}")).current_dir(&place)).succeeded();
-    fs::read(place.path().join("file")).unwrap()
+fn gen_file(options: &str) -> Vec<u8> {
+    fs::read(generated(options).path().join("in")).unwrap()
 }
 
 /// Bursts and pauses, so that buffers close for every reason.
 fn uneven_capture() -> Vec<u8> {
     let (mut random, mut time) = (fastrand::Rng::with_seed(5), 0);
-    let frames: Vec<_> =
-        (0..600).map(|n| ethernet(&[], &ipv4(7, &vec![n as u8; random.usize(..900)]))).collect();
+    let frames: Vec<_> = (0..600).map(|n| plain(&vec![n as u8; random.usize(..900)])).collect();
     let times = iter::repeat_with(|| {
         time += if random.u8(..12) == 0 { 500_000 } else { 10_000 };
         time
@@ -69,7 +67,7 @@ fn a_program_gets_the_same_buffers_and_events_on_every_run_however_slow_it_is() 
 fn a_channels_own_faults_replace_those_for_all_and_a_replay_runs_its_delay_out() {
     let config = "faults = ['drop=1', 'channel=1,duplicate=1,delay=1s']\n\
                   channel = [{spec = 'pcap:0'}, {spec = 'pcap:0'}]";
-    let replayed = replay_with(&[&generated("--count 2"), config.as_bytes()], "--config 1", "");
+    let replayed = replay_with(&[&gen_file("--count 2"), config.as_bytes()], "--config 1", "");
     let got: Vec<_> = replayed
         .records
         .iter()
@@ -98,7 +96,7 @@ fn a_live_card_lets_delayed_datagrams_out_in_time_or_when_it_stops() {
 #[test]
 fn a_profile_acts_on_the_captures_clock() {
     let lost = |rate, options| {
-        let file = generated(&format!("--count 2000 --size 1184 --rate {rate}"));
+        let file = gen_file(&format!("--count 2000 --size 1184 --rate {rate}"));
         replay_with(&[&file], &format!("--channel pcap:0 {options}"), "").ledger.datagrams.dropped["link_rate"]
     };
     assert_eq!(
@@ -110,8 +108,7 @@ fn a_profile_acts_on_the_captures_clock() {
 
 #[test]
 fn what_cannot_be_meant_is_refused_with_a_remedy() {
-    let place = folder();
-    fs::write(place.path().join("in"), generated("--count 1")).unwrap();
+    let place = generated("--count 1");
     fs::write(place.path().join("toml"), "version = 1\nfaults = ['drop=often']").unwrap();
     for (options, words) in [
         ("--fault drop=1.5", "from 0 to 1"),
@@ -122,27 +119,25 @@ fn what_cannot_be_meant_is_refused_with_a_remedy() {
         ("--fault drop=1 --fault seed=1", "given twice"),
         ("--config toml", "line 2"),
         ("--channel pcap:in --profile nanet-1", "NaNet-1 has 1 channel"),
-        ("--record ./in", "would overwrite"),
         ("--record /dev/full", "No space left"),
     ] {
         let run = format!("run --device device --duration 1s --channel pcap:in {options}");
-        Exit::of(nanet_emu(&run).current_dir(&place)).failed_with(words);
+        run_in(&place, &run).failed_with(words);
     }
     Exit::of(&mut nanet_emu("replay in --to 127.0.0.1 --speed 0")).failed_with("not a speed");
-    Exit::of(&mut nanet_emu("gen --out /dev/null --size 64k")).failed_with("cannot hold");
 }
 
 #[test]
 fn gen_writes_every_format_the_same_each_time() {
-    let file = generated("--count 500 --flows 3 --to [::1]:7");
-    assert!(file == generated("--count 500 --flows 3 --to [::1]:7"));
+    let file = gen_file("--count 500 --flows 3 --to [::1]:7");
+    assert!(file == gen_file("--count 500 --flows 3 --to [::1]:7"));
     let replayed = replay_with(&[&file], "--channel pcap:0:7", "--verify");
     assert_eq!((replayed.exit.code, replayed.records.len()), (Some(0), 500));
 
     for format in ["na62-rich", "na62-mep"] {
-        let file = generated(&format!("--format {format} --count 500"));
-        assert!(file == generated(&format!("--format {format} --count 500")), "{format}");
-        assert!(file != generated(&format!("--format {format} --count 500 --seed 2")));
+        let file = gen_file(&format!("--format {format} --count 500"));
+        assert!(file == gen_file(&format!("--format {format} --count 500")), "{format}");
+        assert!(file != gen_file(&format!("--format {format} --count 500 --seed 2")));
         let replayed = replay_with(&[&file], &format!("--channel pcap:0 --stage {format}"), "");
         assert_eq!((replayed.records.len(), replayed.ledger.lost()), (500, 0), "{format}");
     }
@@ -151,7 +146,6 @@ fn gen_writes_every_format_the_same_each_time() {
 #[test]
 fn replay_sends_a_capture_no_sooner_than_its_pace_allows() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
     let (place, to) = (folder(), socket.local_addr().unwrap());
     // The pace, the seconds between the capture's datagrams, and the least time for all three.
     for (options, gap, least) in [
@@ -162,19 +156,15 @@ fn replay_sends_a_capture_no_sooner_than_its_pace_allows() {
         let frames = [(to.port(), b"a"), (to.port(), b"b"), (1, b"x"), (to.port(), b"c")]
             .map(|(port, payload)| ethernet(&[], &ipv4(port, payload)));
         let times = [5.0, 6.0, 6.0, 7.0].map(|step: f64| (step * gap * 1e9) as u64);
-        fs::write(
-            place.path().join("in"),
-            Format::PLAIN.save_timed(times.into_iter().zip(&frames)),
-        )
-        .unwrap();
+        let file = Format::PLAIN.save_timed(times.into_iter().zip(&frames));
+        fs::write(place.path().join("in"), file).unwrap();
         let (start, line) = (Instant::now(), format!("replay in --port {} {options}", to.port()));
-        let exit = Exit::of(nanet_emu(&line).current_dir(&place)).succeeded();
+        let exit = run_in(&place, &line).succeeded();
         assert!(
             start.elapsed() >= Duration::from_millis(least) && exit.stdout.starts_with("sent 3 ")
         );
         for expected in *b"abc" {
-            let mut got = [0; 2];
-            assert_eq!((socket.recv(&mut got).unwrap(), got[0]), (1, expected));
+            assert_eq!(receive(&socket).0, [expected]);
         }
     }
 }

@@ -10,9 +10,12 @@ use nanet_engine::counters::Ledger;
 use serde_json::Value;
 
 use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, eventually, folder, gzip, nanet_emu, take,
+    Card, Exit, NANET_EMU, ProcessExt, eventually, folder, gzip, nanet_emu, run_in, saved_ledger,
+    take,
 };
-use crate::packets::{ETHERNET, Format, ether_type, ethernet, fragments, ipv4, ipv6};
+use crate::packets::{
+    ETHERNET, Format, capture_of, ether_type, ethernet, fragments, ipv4, ipv6, plain,
+};
 
 /// All that comes of `run --channel pcap:... -- recv`.
 pub struct Replayed {
@@ -26,20 +29,19 @@ pub struct Replayed {
 /// Replays `files`. The options name them as 0, 1 and so on.
 pub fn replay_with(files: &[&[u8]], card_options: &str, recv_options: &str) -> Replayed {
     let place = folder();
-    files
-        .iter()
-        .enumerate()
-        .for_each(|(name, file)| fs::write(place.path().join(name.to_string()), file).unwrap());
+    for (name, file) in files.iter().enumerate() {
+        fs::write(place.path().join(name.to_string()), file).unwrap();
+    }
     let recv =
         format!("{NANET_EMU} recv --out data --events events --records records {recv_options}");
     let run = format!("run --device device --ledger ledger {card_options} -- {recv}");
-    let exit = Exit::of(nanet_emu(&run).current_dir(&place));
+    let exit = run_in(&place, &run);
 
     let read = |name| fs::read(place.path().join(name)).unwrap_or_else(|_| panic!("{exit:#?}"));
     let lines = |name| {
         serde_json::Deserializer::from_slice(&read(name)).into_iter().map(Result::unwrap).collect()
     };
-    let ledger: Ledger = serde_json::from_slice(&read("ledger")).unwrap();
+    let ledger = saved_ledger(&place);
     assert!(ledger.balances(), "{ledger}");
     Replayed {
         data: read("data"),
@@ -55,7 +57,7 @@ fn replay(file: &[u8]) -> Replayed {
 }
 
 fn frames(payloads: &[&[u8]]) -> Vec<Vec<u8>> {
-    payloads.iter().map(|payload| ethernet(&[], &ipv4(7, payload))).collect()
+    payloads.iter().map(|payload| plain(payload)).collect()
 }
 
 fn column(lines: &[Value], field: &str) -> Value {
@@ -99,27 +101,18 @@ fn every_way_of_saving_reads_the_same() {
 
 #[test]
 fn a_cut_off_last_packet_is_a_warning_and_costs_only_itself() {
+    let mut noise = vec![0; 1400];
+    fastrand::Rng::with_seed(1).fill(&mut noise);
     for next_generation in [false, true] {
         let file =
-            Format { next_generation, ..Format::PLAIN }.save(&frames(&[b"one", b"two", &[7; 100]]));
-        for cut in [1, 60, 150] {
-            let Replayed { exit, data, ledger, .. } = replay(&file[..file.len() - cut]);
+            Format { next_generation, ..Format::PLAIN }.save(&frames(&[b"one", b"two", &noise]));
+        let cut = |file: &[u8], bytes| file[..file.len() - bytes].to_vec();
+        for file in [cut(&file, 1), cut(&file, 60), cut(&file, 1450), cut(&gzip(&file), 200)] {
+            let Replayed { exit, data, ledger, .. } = replay(&file);
             assert_eq!((&data[..], ledger.datagrams.dropped["cut_off"]), (&b"onetwo"[..], 1));
             assert!(exit.lost("1 cut_off").stderr.contains("warning: 0 ends in mid-packet"));
         }
     }
-}
-
-#[test]
-fn a_cut_off_gzip_gives_all_that_it_holds() {
-    let mut noise = vec![0; 1400];
-    fastrand::Rng::with_seed(1).fill(&mut noise);
-    let file = gzip(&Format::PLAIN.save(&frames(&[b"one", b"two", &noise])));
-    let Replayed { exit, data, ledger, .. } = replay(&file[..file.len() - 200]);
-    assert_eq!(
-        (exit.code, &data[..], ledger.datagrams.dropped["cut_off"]),
-        (Some(3), &b"onetwo"[..], 1)
-    );
 }
 
 #[test]
@@ -141,7 +134,7 @@ fn a_damaged_length_is_an_error_for_card_and_application() {
 #[test]
 fn a_quiet_pipe_leaves_the_card_answering_and_a_stop_before_the_end_is_told() {
     let (output, mut input) = std::io::pipe().unwrap();
-    let file = Format::PLAIN.save(&frames(&[b"one", b"two"]));
+    let file = capture_of(&[b"one", b"two"]);
     input.write_all(&file[..file.len() - 2]).unwrap();
     let pipe = format!("/proc/{}/fd/{}", std::process::id(), output.as_raw_fd());
     let mut card = Card::start(&format!("--channel pcap:{pipe}"));
@@ -153,18 +146,6 @@ fn a_quiet_pipe_leaves_the_card_answering_and_a_stop_before_the_end_is_told() {
     assert!(
         card.process.stderr().contains(&format!("before the end of {pipe}, after 1 datagrams"))
     );
-}
-
-#[test]
-fn no_output_may_overwrite_the_capture() {
-    let (place, file) = (folder(), Format::PLAIN.save(&frames(&[b"precious"])));
-    fs::write(place.path().join("in"), &file).unwrap();
-    for option in ["--transmit-capture", "--record", "--ledger"] {
-        let line = format!("run --device device --channel pcap:in {option} ./in -- true");
-        Exit::of(nanet_emu(&line).current_dir(&place))
-            .failed_with("would overwrite the capture of channel 0");
-        assert_eq!(fs::read(place.path().join("in")).unwrap(), file);
-    }
 }
 
 #[test]
@@ -233,7 +214,7 @@ fn captures_are_interleaved_on_a_clock_that_never_runs_backwards() {
 
 #[test]
 fn fail_on_loss_sets_the_exit_status() {
-    let file = Format::PLAIN.save(&frames(&[b"fits", &[0; 65]]));
+    let file = capture_of(&[b"fits", &[0; 65]]);
     let run = |size| replay_with(&[&file], "--channel pcap:0 --fail-on-loss", size).exit;
     run("--size 65").succeeded();
     run("--size 64").failed_with("1 too_large: larger than a buffer");
@@ -246,10 +227,7 @@ fn fail_on_loss_sets_the_exit_status() {
 
 #[test]
 fn a_replay_waits_for_its_applications_and_names_the_one_that_holds_it_up() {
-    let place = folder();
-    let file = place.path().join("capture");
-    fs::write(&file, Format::PLAIN.save(&frames(&[b"a", b"b", b"c"]))).unwrap();
-    let mut card = Card::start(&format!("--channel pcap:{} --wait-clients 2", file.display()));
+    let mut card = Card::replaying(&capture_of(&[b"a", b"b", b"c"]), "--wait-clients 2");
     let config = ClopConfig::new(1, 1).timeout(Duration::MAX);
 
     let mut first = card.register(config.clone());
@@ -267,11 +245,4 @@ fn a_replay_waits_for_its_applications_and_names_the_one_that_holds_it_up() {
     drop((first, second));
     card.process.wait().succeeded();
     assert_eq!(card.final_ledger().records.delivered, 3);
-}
-
-#[test]
-fn recv_does_not_advise_more_buffers_for_what_a_replay_loses() {
-    let capture = Format::PLAIN.save(&[ethernet(&[], &ipv4(7, &[0; 100]))]);
-    let said = replay_with(&[&capture], "--channel pcap:0", "--size 64").exit.stderr;
-    assert!(said.contains("larger than a buffer") && !said.contains("more buffers"), "{said}");
 }

@@ -6,9 +6,9 @@ use std::path::Path;
 
 use rustix::process::Signal;
 
-use crate::harness::{Card, NANET_EMU, NOBODY, ProcessExt, folder, is_root};
+use crate::harness::{Card, NANET_EMU, NOBODY, ProcessExt, folder, is_root, saved_ledger};
 use crate::outputs::{names, shell, with_capture};
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::{Format, plain};
 
 const RUN: &str = "emu run --device device --wait-clients 0 --channel";
 /// Each suffix, and the tool that is not ours which unpacks it.
@@ -200,7 +200,7 @@ fn a_full_disk_leaves_a_whole_file_with_all_that_counts_as_written() {
     let (place, mut all) = (folder(), vec![0; 2000 * 1024]);
     let place = place.path();
     fastrand::Rng::with_seed(0).fill(&mut all);
-    let frames: Vec<_> = all.chunks(1024).map(|payload| ethernet(&[], &ipv4(7, payload))).collect();
+    let frames: Vec<_> = all.chunks(1024).map(plain).collect();
     fs::write(place.join("in"), Format::PLAIN.save(&frames)).unwrap();
     for (suffix, unpack) in PACKINGS {
         for rotation in ["", "--record-size 512k"] {
@@ -212,9 +212,7 @@ fn a_full_disk_leaves_a_whole_file_with_all_that_counts_as_written() {
             );
             let log = shell(place, &line).succeeded().stderr;
             assert!(log.contains("has stopped: No space left"), "{log}");
-            let ledger: serde_json::Value =
-                serde_json::from_slice(&fs::read(place.join("ledger")).unwrap()).unwrap();
-            let written = ledger["recording"]["written"].as_u64().unwrap() as usize;
+            let written = saved_ledger(place).recording.unwrap().written as usize;
             let payloads = replay_cleanly(place, &format!("copy/run{suffix}"));
             assert!(written > 0 && payloads == all[..written * 1024], "{suffix} {rotation}");
         }

@@ -104,11 +104,8 @@ fn a_shuffled_real_capture_is_split_by_sender_put_right_and_shows_its_two_gaps()
     shuffled.chunks_mut(16).for_each(|window| random.shuffle(window));
 
     let place = folder();
-    fs::write(
-        place.path().join("vmm"),
-        packets::Format::PLAIN.save_timed(times.into_iter().zip(&shuffled)),
-    )
-    .unwrap();
+    let file = packets::Format::PLAIN.save_timed(times.into_iter().zip(&shuffled));
+    fs::write(place.path().join("vmm"), file).unwrap();
     let configuration = "stages = ['reorder:offset=0,bits=32,endian=big,window=16']\n[[channel]]\nspec = 'pcap:vmm:6006'";
     fs::write(place.path().join("card.toml"), configuration).unwrap();
     let card = Card::start(&format!("--config {}/card.toml", place.path().display()));

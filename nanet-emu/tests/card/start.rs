@@ -7,8 +7,8 @@ use nanet_testbed::process::Process;
 use rustix::process::Signal;
 
 use crate::harness::{
-    Bench, Card, Exit, PORT, ProcessExt, command, eventually, folder, large_clop, nanet_emu, skip,
-    spawn, take,
+    Bench, Card, Exit, PORT, ProcessExt, command, eventually, folder, large_clop, nanet_emu,
+    run_in, skip, spawn, take,
 };
 use crate::network::{LinkChange, RawWire, await_path};
 use crate::packets::ipv4;
@@ -16,7 +16,7 @@ use crate::packets::ipv4;
 fn run(bench: &Bench, options: &str) -> Exit {
     let place = folder();
     let line = format!("run --device device --duration 1ms --frames 256 {options}");
-    bench.lab.card.run(|| Exit::of(nanet_emu(&line).current_dir(&place))).unwrap()
+    bench.lab.card.run(|| run_in(&place, &line)).unwrap()
 }
 
 #[test]
@@ -57,7 +57,7 @@ fn a_start_that_is_refused_never_attaches() {
         let mark = |mtu: u32, monitor: &Process| {
             eventually("the monitor listens", || {
                 for mtu in [mtu - 1, mtu] {
-                    bench.lab.detector.tool(&format!("ip link set lo mtu {mtu}")).unwrap();
+                    bench.far(&format!("ip link set lo mtu {mtu}"));
                 }
                 monitor.stdout().contains(&format!("mtu {mtu}")).then_some(())
             })
@@ -115,7 +115,7 @@ fn a_link_that_fails_after_a_loss_is_still_retried() {
     let mut card = bench.card("--retry-status 75 --stage strip:bytes=8");
     bench.detector_socket().send_to(b"short", bench.target()).unwrap();
     card.until("it is lost", |ledger| !ledger.stages[0].dropped.values().all(|&count| count == 0));
-    bench.lab.card.tool("ip link delete card0").unwrap();
+    bench.near("ip link delete card0");
     assert_eq!(card.process.wait().code, Some(75));
 }
 
@@ -144,8 +144,7 @@ fn ready_waits_for_the_carrier_within_a_bound() {
 #[test]
 fn promiscuous_mode_lasts_as_long_as_the_card() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let is_promiscuous =
-        || !bench.lab.card.tool("ip -d link show card0").unwrap().contains("promiscuity 0");
+    let is_promiscuous = || !bench.near("ip -d link show card0").contains("promiscuity 0");
     let mut card = bench.card("--promiscuous");
     assert!(is_promiscuous());
     card.process.signal(Signal::KILL);
@@ -186,7 +185,7 @@ fn busy_polling_delivers_and_timestamps_that_cannot_be_had_are_explained() {
     let mut card = bench.card("--poll busy --nic-timestamps");
     // veth passes timestamps to XDP but has no clock, and some kernels refuse the program that
     // reads them. scripts/test-drivers has a guest that must take it.
-    let is_stamped = bench.lab.card.tool("ip link show card0").unwrap().contains("steer_stamped");
+    let is_stamped = bench.near("ip link show card0").contains("steer_stamped");
     let reason = if is_stamped { "veth does not stamp every frame" } else { "the kernel refuses" };
     let said = card.process.stderr();
     assert!(said.contains(&format!("will have no NIC timestamps: {reason}")), "{said}");

@@ -54,7 +54,7 @@ fn the_wait_in_a_socket_is_measured_if_asked_for() {
 fn the_wait_in_an_xdp_channels_side_socket_is_measured() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     // What the host sends to itself passes no driver.
-    bench.lab.card.tool("ip link set lo up").unwrap();
+    bench.near("ip link set lo up");
     let own = bench.lab.card.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap().unwrap();
     check_waits(&bench.card("--queue-times"), &own, bench.target(), 8000);
 }

@@ -1,26 +1,20 @@
 //! Applications that answer through the card.
 
 use std::fs;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::process::Command;
+use std::net::IpAddr;
 
 use clop::{Error, TransmitConfig, Transmitter};
 use rustix::process::Signal;
 
 use crate::harness::{
-    Bench, Card, PORT, ProcessExt, TIMEOUT, eventually, folder, large_clop, next, spawn,
+    Bench, Card, PORT, ProcessExt, TIMEOUT, command, eventually, folder, large_clop, next, receive,
+    spawn,
 };
-use crate::packets::{Format, ethernet, ipv4};
+use crate::packets::capture_of;
 use crate::replay::replay_with;
 
 fn transmitter(card: &Card) -> Transmitter {
     card.open().transmitter(TransmitConfig::new(0).max_payload(10_000)).unwrap()
-}
-
-fn receive(socket: &UdpSocket) -> (Vec<u8>, SocketAddr) {
-    let mut room = [0; 10_000];
-    let (length, from) = socket.recv_from(&mut room).unwrap();
-    (room[..length].into(), SocketAddr::new(from.ip().to_canonical(), from.port()))
 }
 
 #[test]
@@ -28,24 +22,17 @@ fn an_ordinary_socket_gets_the_answers_and_tshark_finds_their_checksums_good() {
     let Some(bench) = Bench::new(1, 9000) else { return };
     let (near, far) = (&bench.wire.card, &bench.wire.detector);
     // A third address is reached by way of a gateway.
-    bench.lab.detector.tool("ip address add 198.19.0.1/32 dev detector0").unwrap();
-    bench.lab.card.tool(&format!("ip route add 198.19.0.0/24 via {}", far.ipv4)).unwrap();
+    bench.far("ip address add 198.19.0.1/32 dev detector0");
+    bench.near(&format!("ip route add 198.19.0.0/24 via {}", far.ipv4));
     let mut card = bench.card("");
     let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
     let port = socket.local_addr().unwrap().port();
 
-    let mut tshark = Command::new("tshark");
-    tshark.args([
-        "-i",
-        "detector0",
-        "-c",
-        "12",
-        "-f",
-        &format!("udp src port {PORT}"),
-        "-T",
-        "fields",
-    ]);
-    tshark.args("-o udp.check_checksum:TRUE -o ip.check_checksum:TRUE -e udp.checksum.status -e ip.checksum.status".split(' '));
+    let checks = "-o udp.check_checksum:TRUE -o ip.check_checksum:TRUE";
+    let fields = "-T fields -e udp.checksum.status -e ip.checksum.status";
+    let mut tshark =
+        command("tshark".as_ref(), &format!("-i detector0 -c 12 {checks} {fields} -f"));
+    tshark.arg(format!("udp src port {PORT}"));
     let mut tshark = bench.lab.detector.run(|| spawn(&mut tshark)).unwrap();
     eventually("tshark listens", || tshark.stderr().contains("Capture started").then_some(()));
 
@@ -106,11 +93,11 @@ fn what_cannot_be_sent_is_counted_by_name() {
     is_lost_as("unresolved", "198.18.0.77:7", 1);
     is_lost_as("malformed", "198.18.0.2:0", 1);
     is_lost_as("no_route", "[2001:2:1::1]:7", 1);
-    bench.lab.card.tool("ip -4 address flush dev card0").unwrap();
+    bench.near("ip -4 address flush dev card0");
     is_lost_as("no_address", "198.18.0.3:7", 1);
-    bench.lab.detector.tool("ip link set detector0 down").unwrap();
+    bench.far("ip link set detector0 down");
     eventually("the carrier goes", || {
-        bench.lab.card.tool("ip link show card0").unwrap().contains("NO-CARRIER").then_some(())
+        bench.near("ip link show card0").contains("NO-CARRIER").then_some(())
     });
     is_lost_as("link_down", "198.18.0.4:7", 1);
     assert_eq!(
@@ -131,7 +118,7 @@ fn frames_that_the_driver_drops_are_not_counted_as_sent() {
     transmitter.send(to, b"first").unwrap();
     receive(&socket);
 
-    bench.lab.detector.tool("ip link set detector0 down").unwrap();
+    bench.far("ip link set detector0 down");
     (0..100).for_each(|_| transmitter.send(to, b"lost").unwrap());
     assert!(transmitter.flush(TIMEOUT).unwrap());
     let transmit = card.stop_after_loss("link_dropped in transmit").transmit;
@@ -168,13 +155,9 @@ fn a_udp_channel_answers_from_its_own_port_and_a_full_queue_is_an_error() {
 #[test]
 fn under_replay_answers_go_into_a_capture_even_after_the_end() {
     let place = folder();
-    let [input, output] = ["in", "out"].map(|name| place.path().join(name));
-    fs::write(&input, Format::PLAIN.save(&[ethernet(&[], &ipv4(7, b"ask"))])).unwrap();
-    let mut card = Card::start(&format!(
-        "--channel pcap:{} --transmit-capture {}",
-        input.display(),
-        output.display()
-    ));
+    let output = place.path().join("out");
+    let options = format!("--transmit-capture {}", output.display());
+    let mut card = Card::replaying(&capture_of(&[b"ask"]), &options);
     {
         let (mut ring, mut transmitter) = (card.register(large_clop()), transmitter(&card));
         let asker = next(&mut ring).side_table()[0].sender();

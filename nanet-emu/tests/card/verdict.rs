@@ -1,12 +1,12 @@
 //! An xdp channel delivers what a socket would: addresses, groups and checksums.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr, UdpSocket};
 use std::{fs, thread, time};
 
 use nanet_engine::counters::Ledger;
 use nanet_traffic::Generator;
 
-use crate::harness::{Bench, Card, PORT, ProcessExt, TIMEOUT, folder, large_clop, take};
+use crate::harness::{Bench, Card, PORT, ProcessExt, folder, large_clop, receive, take};
 use crate::network::RawWire;
 use crate::packets::{Format, ethernet, ipv4};
 use crate::replay::replay_with;
@@ -43,7 +43,7 @@ fn twice(names: &[&str]) -> Vec<String> {
 fn host_with_another_address() -> Option<Bench> {
     let bench = Bench::new(1, 1500)?;
     for line in ["ip link set lo up", "ip address add 192.0.2.7/32 dev lo"] {
-        bench.lab.card.tool(line).unwrap();
+        bench.near(line);
     }
     Some(bench)
 }
@@ -75,7 +75,7 @@ fn promiscuous_mode_and_a_port_without_an_ipv4_address_take_everything() {
     let all = [&OWN[..], &FOREIGN].concat();
     assert_eq!(deliveries(&bench, bench.card("--promiscuous"), &all).0, twice(&all));
 
-    let ip = |line: &str| bench.lab.card.tool(&format!("ip {line}")).unwrap();
+    let ip = |line: &str| bench.near(&format!("ip {line}"));
     ip("-4 address flush dev card0");
     let (names, _, log) = deliveries(&bench, bench.card(""), &all);
     assert_eq!(names, twice(&all));
@@ -98,7 +98,7 @@ fn it_follows_the_hosts_addresses_as_they_come_and_go() {
     let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
     let added: IpAddr = "198.18.0.50".parse().unwrap();
     let send = || raw.send(&raw.datagram(added, PORT, 0, b"added")[0]);
-    bench.lab.card.tool(&format!("ip address add {added}/24 dev card0")).unwrap();
+    bench.near(&format!("ip address add {added}/24 dev card0"));
     // The kernel delivers it until the program knows of the address.
     let sent = (1..=500).find(|&count| {
         send();
@@ -108,7 +108,7 @@ fn it_follows_the_hosts_addresses_as_they_come_and_go() {
     assert!(sent.is_some(), "it never took the fast path");
 
     let before = card.ledger().channels[0].foreign;
-    bench.lab.card.tool(&format!("ip address del {added}/24 dev card0")).unwrap();
+    bench.near(&format!("ip address del {added}/24 dev card0"));
     let is_foreign = |_| {
         thread::sleep(time::Duration::from_millis(10));
         send();
@@ -123,14 +123,13 @@ fn a_group_that_only_another_program_has_joined_stays_out() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("");
     let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
-    let group = "239.9.9.9".parse().unwrap();
+    let group: Ipv4Addr = "239.9.9.9".parse().unwrap();
     let other = bench.lab.card.run(|| UdpSocket::bind(("0.0.0.0", 7))).unwrap().unwrap();
     other.join_multicast_v4(&group, &bench.wire.card.ipv4).unwrap();
-    other.set_read_timeout(Some(TIMEOUT)).unwrap();
     for (to, port) in [(group, PORT), (group, 7), (bench.wire.card.ipv4, PORT)] {
         raw.send(&raw.datagram(to.into(), port, 0, &to.octets())[0]);
     }
-    assert_eq!(other.recv(&mut [0; 9]).unwrap(), 4);
+    assert_eq!(receive(&other).0, group.octets());
     assert_eq!(take(&mut ring, 1), [bench.wire.card.ipv4.octets()]);
     assert_eq!(card.stop().datagrams.received, 1);
 }
@@ -149,11 +148,8 @@ fn damage_is_dropped_unless_it_is_accepted_and_is_never_recorded_as_intact() {
     let Some(bench) = Bench::new(1, 9000) else { return };
     let (raw, end, place) = (RawWire::open(&bench.lab, &bench.wire), &bench.wire.card, folder());
     let config = place.path().join("card.toml");
-    fs::write(
-        &config,
-        format!("[[channel]]\nspec = 'xdp:card0:{PORT}'\naccept_bad_checksums = true"),
-    )
-    .unwrap();
+    let toml = format!("[[channel]]\nspec = 'xdp:card0:{PORT}'\naccept_bad_checksums = true");
+    fs::write(&config, toml).unwrap();
     let by_option = format!("--channel xdp:card0:{PORT} --accept-bad-checksums");
     let by_default = format!("--channel xdp:card0:{PORT}");
     for (run, options) in
@@ -218,7 +214,7 @@ fn a_udp_channel_counts_a_damaged_datagram_that_is_too_short_to_reach_its_socket
 #[test]
 fn a_fall_back_to_generic_mode_merges_no_datagrams_that_a_local_sender_has_bundled() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    bench.lab.card.tool("ip link set lo up").unwrap();
+    bench.near("ip link set lo up");
     let mut card = Card::start_in(&bench.lab.card, &format!("--channel xdp:lo:{PORT}"));
     let mut ring = card.register(large_clop());
     let bundles = Generator::new(([127, 0, 0, 1], PORT).into(), 100, 500);

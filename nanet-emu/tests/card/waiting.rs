@@ -6,10 +6,10 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{Buffer, ClopConfig, Error, Poll, wait_any};
-use nanet_traffic::Generator;
 use rustix::process::Signal;
 
 use crate::harness::{Card, Exit, ProcessExt, TIMEOUT, is_readable, large_clop, nanet_emu, next};
+use crate::packets::capture_of;
 
 #[test]
 fn the_descriptor_starts_armed_and_a_pending_try_wait_arms_it_again() {
@@ -66,10 +66,7 @@ fn wait_any_says_which_ring_failed_and_goes_on_without_it() {
 #[test]
 fn a_first_wait_does_not_wait_for_a_stopped_card_and_still_starts_its_replay() {
     for is_another_thread_asking in [false, true] {
-        let folder = crate::harness::folder();
-        let capture = folder.path().join("run.pcapng").display().to_string();
-        Exit::of(&mut nanet_emu(&format!("gen --out {capture} --count 1"))).succeeded();
-        let card = Card::start(&format!("--channel pcap:{capture}"));
+        let card = Card::replaying(&capture_of(&[b"x"]), "");
         let (device, (returned, has_returned)) = (card.open(), mpsc::channel());
         let mut ring = device.register(large_clop()).unwrap();
         card.process.freeze();
@@ -155,16 +152,6 @@ fn gen_and_recv_carry_verified_traffic_over_a_udp_channel() {
     let ledger = card.final_ledger();
     exit.lost_if(ledger.datagrams.dropped["socket_full"] > 0);
     assert_eq!(ledger.datagrams.received, 51_001, "read, or counted as dropped by the socket");
-}
-
-#[test]
-fn a_socket_that_overflows_is_in_the_ledger() {
-    let (mut card, socket) = Card::on_loopback("");
-    card.process.freeze();
-    Generator::new(socket.peer_addr().unwrap(), 60_000, 3000).run(&false.into()).unwrap();
-    card.process.signal(Signal::CONT);
-    let datagrams = card.stop_after_loss("socket_full in the links").datagrams;
-    assert!(datagrams.received == 3000 && datagrams.dropped["socket_full"] > 0, "{datagrams:?}");
 }
 
 #[test]

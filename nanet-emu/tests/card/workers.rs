@@ -10,17 +10,14 @@ use std::time::Duration;
 use clop::{Buffer, ClopConfig, Error, Ring, Workers};
 use rustix::process::Signal;
 
-use crate::harness::{Card, Exit, ProcessExt, eventually, folder, nanet_emu};
+use crate::harness::{Card, ProcessExt, eventually};
+use crate::packets::capture_of;
 
 const BUFFERS: u64 = 300;
 
 /// A replay of [`BUFFERS`] datagrams, one to a buffer.
 fn replay() -> (Card, Ring) {
-    let folder = folder();
-    let capture = folder.path().join("run.pcapng").display().to_string();
-    Exit::of(&mut nanet_emu(&format!("gen --out {capture} --count {BUFFERS}"))).succeeded();
-    let card =
-        Card::start_with(folder, |run| nanet_emu(&format!("{run} --channel pcap:{capture}")));
+    let card = Card::replaying(&capture_of(&[&[0; 1024][..]; BUFFERS as usize]), "");
     let ring = card.register(ClopConfig::new(16, 1024));
     (card, ring)
 }

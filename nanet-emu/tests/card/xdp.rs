@@ -12,7 +12,7 @@ use rustix::process::Signal;
 
 use crate::harness::{
     Bench, Card, NOBODY, PORT, ProcessExt, TIMEOUT, as_nobody, eventually, folder, large_clop,
-    nanet_emu, next, take,
+    nanet_emu, next, receive, take,
 };
 use crate::network::under_flood;
 use crate::packets::{Format, ethernet, fragments, ipv4, ipv6, with_options};
@@ -210,7 +210,7 @@ fn jumbo_frames_are_joined_across_batches_and_the_end_of_the_ring() {
 #[test]
 fn fragmented_datagrams_and_multicast_arrive() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    bench.lab.detector.tool("ip route add 239.0.0.0/8 dev detector0").unwrap();
+    bench.far("ip route add 239.0.0.0/8 dev detector0");
     let mut card = bench.card("--multicast 239.1.2.3 --multicast ff15::3");
     let mut ring = card.register(large_clop());
     let (socket, end) = (bench.detector_socket(), &bench.wire.card);
@@ -258,20 +258,16 @@ fn arp_ping_tcp_and_other_udp_ports_go_on_working() {
     lab.detector.tool(&format!("ping -c 1 -W 30 {host}")).unwrap();
 
     let listener = lab.card.run(|| TcpListener::bind((host, PORT))).unwrap().unwrap();
-    let mut client = lab
-        .detector
-        .run(|| TcpStream::connect_timeout(&(host, PORT).into(), TIMEOUT))
-        .unwrap()
-        .unwrap();
+    let connect = || TcpStream::connect_timeout(&(host, PORT).into(), TIMEOUT);
+    let mut client = lab.detector.run(connect).unwrap().unwrap();
     client.write_all(b"tcp").unwrap();
     let mut heard = [0; 3];
     listener.accept().unwrap().0.read_exact(&mut heard).unwrap();
     assert_eq!(&heard, b"tcp");
 
     let other = lab.card.run(|| UdpSocket::bind((host, 7))).unwrap().unwrap();
-    other.set_read_timeout(Some(TIMEOUT)).unwrap();
     bench.detector_socket().send_to(b"udp", (host, 7)).unwrap();
-    assert_eq!((other.recv(&mut heard).unwrap(), &heard), (3, b"udp"));
+    assert_eq!(receive(&other).0, b"udp");
     assert_eq!(card.stop().datagrams.received, 0);
 }
 

@@ -4,7 +4,7 @@ use std::fs;
 
 use nanet_engine::counters::State;
 
-use crate::harness::{Bench, Exit, NANET_EMU, PORT, ProcessExt, command, folder};
+use crate::harness::{Bench, NANET_EMU, PORT, ProcessExt, command, folder};
 use crate::network::{Answers, LinkChange};
 
 #[test]
@@ -16,8 +16,7 @@ fn whichever_step_of_a_start_runs_out_says_so_and_leaves_nothing_behind() {
             "--nofile={limit} {NANET_EMU} run --device device --frames 256 --duration 1ms \
              --channel xdp:card0:{PORT} --channel udp:0.0.0.0:7"
         );
-        let run = || Exit::of(command("prlimit".as_ref(), &line).current_dir(&place));
-        let exit = bench.lab.card.run(run).unwrap();
+        let exit = bench.run(command("prlimit".as_ref(), &line).current_dir(&place));
         if exit.code != Some(0) {
             exit.failed_with("help: raise the card's `ulimit -n`");
         }

@@ -19,15 +19,15 @@ fn a_channel_waits_for_its_interface_and_its_address_to_come_back() {
     await_up(&card);
     traffic.verify(1000);
 
-    bench.lab.card.tool("ip link delete card0").unwrap();
+    bench.near("ip link delete card0");
     await_problem(&card, State::Down, "198.18.0.1 is no longer this host's");
     traffic.answers.send_unverified(100, 1000);
     traffic.answers.flush();
     await_idle(&card);
 
     bench.lab.wire(1, 1500).unwrap();
-    bench.lab.card.tool("ip address add 198.18.0.1/24 dev card1").unwrap();
-    bench.lab.detector.tool("ip address add 198.18.0.2/24 dev detector1").unwrap();
+    bench.near("ip address add 198.18.0.1/24 dev card1");
+    bench.far("ip address add 198.18.0.2/24 dev detector1");
     await_path(&bench.lab, &bench.wire);
     await_up(&card);
     traffic.verify(1000);
@@ -40,14 +40,14 @@ fn a_channel_waits_for_its_interface_and_its_address_to_come_back() {
 fn a_group_is_joined_again_on_the_interface_that_replaces_its_own() {
     let Some(mut bench) = Bench::new(1, 1500) else { return };
     let route_by = |bench: &Bench, wire: u8| {
-        bench.lab.card.tool(&format!("ip route add 239.0.0.0/8 dev card{wire}")).unwrap();
-        bench.lab.detector.tool(&format!("ip route add 239.0.0.0/8 dev detector{wire}")).unwrap();
+        bench.near(&format!("ip route add 239.0.0.0/8 dev card{wire}"));
+        bench.far(&format!("ip route add 239.0.0.0/8 dev detector{wire}"));
     };
     route_by(&bench, 0);
     let mut card = Card::start_in(&bench.lab.card, &format!("--channel udp:239.1.2.3:{PORT}"));
     let mut ring = card.register(large_clop());
 
-    bench.lab.card.tool("ip link delete card0").unwrap();
+    bench.near("ip link delete card0");
     await_problem(&card, State::Down, "the interface of the group 239.1.2.3 has gone");
     bench.lab.wire(1, 1500).unwrap();
     route_by(&bench, 1);
@@ -60,10 +60,10 @@ fn a_group_is_joined_again_on_the_interface_that_replaces_its_own() {
 #[test]
 fn a_link_local_address_goes_with_its_interface_for_good() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    bench.lab.card.tool("ip address add fe80::1/64 dev card0 nodad").unwrap();
+    bench.near("ip address add fe80::1/64 dev card0 nodad");
     let index = bench.lab.card.run(|| nix::net::if_::if_nametoindex("card0")).unwrap().unwrap();
     let mut card = Card::start_in(&bench.lab.card, &format!("--channel udp:[fe80::1%{index}]:7"));
-    bench.lab.card.tool("ip link delete card0").unwrap();
+    bench.near("ip link delete card0");
     card.process.wait().failed_with("the interface of fe80::1 was deleted");
     card.final_ledger();
 }

@@ -12,6 +12,7 @@ use rustix::process::Signal;
 use super::{Traffic, await_idle, await_problem};
 use crate::harness::{
     Bench, Card, PORT, ProcessExt, TIMEOUT, eventually, folder, large_clop, nanet_emu, next,
+    receive,
 };
 use crate::network::{RawWire, await_path};
 use crate::packets::ipv4;
@@ -45,7 +46,7 @@ fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_o
         card.process.freeze();
         deleted.stream.send(100, 1000);
         deleted.answers.send_unverified(500, 1000);
-        bench.lab.card.tool("ip link delete card0").unwrap();
+        bench.near("ip link delete card0");
         card.process.signal(Signal::CONT);
         await_problem(&card, State::Failed, GONE);
         deleted.stream.collect();
@@ -81,7 +82,7 @@ fn with_its_last_channel_the_card_flushes_its_stages_and_exits_with_an_error() {
     bench.detector_socket().send_to(b"held back", bench.target()).unwrap();
     card.until("it is held", |ledger| ledger.stages[0].held == 1);
     recv.freeze();
-    bench.lab.detector.tool("ip link delete detector0").unwrap();
+    bench.far("ip link delete detector0");
     card.process.await_log("waits for its applications to leave");
     recv.signal(Signal::CONT);
     let exit = recv.wait();
@@ -97,7 +98,7 @@ fn a_failure_is_reported_once_and_still_sets_the_status() {
     for (options, status) in [("", 1), ("--retry-status 75", 75)] {
         let Some(bench) = Bench::new(1, 1500) else { return };
         let mut card = bench.card(options);
-        bench.lab.card.tool("ip link delete card0").unwrap();
+        bench.near("ip link delete card0");
         let exit = card.process.wait();
         let printed = format!("{}{}", exit.stdout, exit.stderr);
         let times = [GONE, "error: ", "help: "].map(|words| printed.matches(words).count());
@@ -152,9 +153,8 @@ fn a_failed_channel_keeps_its_counts_and_gives_up_its_port() {
     await_path(lab, wire);
     let successor =
         lab.card.run(|| UdpSocket::bind(bench.target())).unwrap().expect("the port is held");
-    successor.set_read_timeout(Some(TIMEOUT)).unwrap();
     send();
-    assert_eq!(successor.recv(&mut [0; 4000]).unwrap(), 3000);
+    assert_eq!(receive(&successor).0, [7; 3000]);
 
     card.process.signal(Signal::TERM);
     card.process.wait().failed_with(GONE);

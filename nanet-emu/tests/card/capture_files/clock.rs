@@ -1,7 +1,7 @@
 //! Captures from a host whose clock jumped.
 
-use super::{MILLISECOND, SECOND, arrivals, plain, replay};
-use crate::packets::{ETHERNET, Format, ethernet, ipv4};
+use super::{MILLISECOND, SECOND, arrivals, replay};
+use crate::packets::{ETHERNET, Format, ethernet, ipv4, plain};
 use crate::pcapng::{PcapNg, RESOLUTION};
 use crate::replay::{Replayed, replay_with};
 

@@ -1,7 +1,7 @@
 //! Files that gzip, zstd and xz have compressed.
 
-use super::{plain, replay, tool};
-use crate::packets::Format;
+use super::{replay, tool};
+use crate::packets::{Format, plain};
 use crate::replay::Replayed;
 
 const COMPRESSORS: [&str; 3] = ["gzip", "zstd", "xz"];

@@ -3,9 +3,9 @@
 use std::fs;
 use std::net::UdpSocket;
 
-use super::{MILLISECOND, plain, replay, tshark};
+use super::{MILLISECOND, replay, tshark};
 use crate::harness::{Bench, ProcessExt, command, folder, spawn};
-use crate::packets::{ETHERNET, Format, ether_type, fragments, ipv4, ipv6};
+use crate::packets::{ETHERNET, Format, ether_type, fragments, ipv4, ipv6, plain};
 use crate::pcapng::{FLAGS, PcapNg};
 use crate::replay::Replayed;
 

@@ -1,7 +1,7 @@
 //! Link headers, tags and tunnels.
 
-use super::{plain, replay, tshark};
-use crate::packets::{ETHERNET, Format, ethernet, fragments, ipv4, ipv6};
+use super::{replay, tshark};
+use crate::packets::{ETHERNET, Format, ethernet, fragments, ipv4, ipv6, plain};
 use crate::pcapng::PcapNg;
 use crate::replay::Replayed;
 use crate::wrappers::{self, GRE, Wrapped, erf, erspan, frame, gre, outer};

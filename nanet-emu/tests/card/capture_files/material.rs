@@ -3,10 +3,10 @@
 use std::fs;
 use std::net::UdpSocket;
 
-use super::sending::{over_loopback, receive};
-use super::{MILLISECOND, SECOND, arrivals, plain};
-use crate::harness::{Exit, folder, nanet_emu};
-use crate::packets::{Format, ethernet, fragments, ipv4};
+use super::sending::over_loopback;
+use super::{MILLISECOND, SECOND, arrivals};
+use crate::harness::{folder, receive, run_in};
+use crate::packets::{Format, ethernet, fragments, ipv4, plain};
 use crate::replay::replay_with;
 
 /// A capture with a datagram at each of these seconds, whose one byte is that second.
@@ -50,7 +50,7 @@ fn a_pause_is_shortened_for_all_captures_alike() {
     assert_eq!(arrivals(&replayed), [1, 2, 5, 8, 9].map(|second| second * SECOND));
 
     let (_, socket) = over_loopback("in --from 1s --until 200s --max-gap 1ms", &files[0]);
-    assert_eq!([(); 2].map(|()| receive(&socket).1), [[2], [90]]);
+    assert_eq!([(); 2].map(|()| receive(&socket).0), [[2], [90]]);
 }
 
 #[test]
@@ -66,15 +66,15 @@ fn the_parts_of_a_set_that_lie_outside_are_not_read() {
     let replay = |options: &str| {
         let to = socket.local_addr().unwrap();
         let line = format!("replay set.pcap --to {to} --rate 1k {options}");
-        Exit::of(nanet_emu(&line).current_dir(&place))
+        run_in(&place, &line)
     };
     assert!(replay("--from 3s --until 5s").succeeded().stdout.contains("sent 2 datagrams"));
-    assert_eq!([(); 2].map(|()| receive(&socket).1), [[3], [4]]);
+    assert_eq!([(); 2].map(|()| receive(&socket).0), [[3], [4]]);
     replay("--until 5s").failed_with("is damaged");
     replay("--from 3s").failed_with("is damaged");
     replay("--from 3s --until 3s").failed_with("--until is not after --from");
     let live = "run --device device --channel udp:127.0.0.1:0 --from 1s";
-    Exit::of(nanet_emu(live).current_dir(&place)).failed_with("pcap channels");
+    run_in(&place, live).failed_with("pcap channels");
 }
 
 #[test]
@@ -84,7 +84,7 @@ fn a_loop_keeps_its_pace_and_its_counters_and_times_run_on() {
     let file = Format::PLAIN.save_timed([0, 40 * MILLISECOND].into_iter().zip(&frames));
     let (exit, socket) = over_loopback("in --loop 3 --advance u8@0 --advance u8@1,every=2", &file);
     for (counter, time) in [254, 255, 0, 1, 2, 3].into_iter().zip((0..).step_by(20)) {
-        assert_eq!(receive(&socket).1, [counter, time, 7, time + 10, 7]);
+        assert_eq!(receive(&socket).0, [counter, time, 7, time + 10, 7]);
     }
     let seconds = exit.stdout.strip_prefix("sent 6 datagrams, 30 bytes, in ").unwrap();
     assert!(seconds.split(' ').next().unwrap().parse::<f64>().unwrap() >= 0.2, "{seconds}");

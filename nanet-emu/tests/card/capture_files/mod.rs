@@ -13,16 +13,10 @@ use std::fs;
 use std::process::Command;
 
 use crate::harness::{folder, skip};
-use crate::packets::{ethernet, ipv4};
 use crate::replay::{Replayed, replay_with};
 
 const MILLISECOND: u64 = 1_000_000;
 const SECOND: u64 = 1000 * MILLISECOND;
-
-/// A frame for port 7.
-fn plain(payload: &[u8]) -> Vec<u8> {
-    ethernet(&[], &ipv4(7, payload))
-}
 
 fn replay(file: &[u8]) -> Replayed {
     replay_with(&[file], "--channel pcap:0", "")

@@ -1,7 +1,7 @@
 //! A pcapng file's options and blocks, and the formats that editcap converts to.
 
-use super::{MILLISECOND, SECOND, arrivals, plain, replay, tool, tshark};
-use crate::packets::{ETHERNET, Format};
+use super::{MILLISECOND, SECOND, arrivals, replay, tool, tshark};
+use crate::packets::{ETHERNET, Format, plain};
 use crate::pcapng::{COMMENT, FLAGS, OFFSET, PcapNg, RESOLUTION, words};
 
 #[test]

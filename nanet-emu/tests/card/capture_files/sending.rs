@@ -2,28 +2,23 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::net::{IpAddr, UdpSocket};
 
 use nanet_engine::protocol::build::Headers;
 
-use super::{MILLISECOND, SECOND, plain};
-use crate::harness::{Bench, Exit, PORT, ProcessExt, TIMEOUT, as_nobody, folder, nanet_emu, spawn};
-use crate::packets::{ETHERNET, Format};
+use super::{MILLISECOND, SECOND};
+use crate::harness::{
+    Bench, Exit, PORT, ProcessExt, as_nobody, folder, nanet_emu, receive, run_in, spawn,
+};
+use crate::packets::{ETHERNET, Format, plain};
 use crate::pcapng::PcapNg;
-
-pub fn receive(socket: &UdpSocket) -> (SocketAddr, Vec<u8>) {
-    let mut payload = vec![0; 1 << 16];
-    socket.set_read_timeout(Some(TIMEOUT)).unwrap();
-    let (length, sender) = socket.recv_from(&mut payload).unwrap();
-    ((sender.ip().to_canonical(), sender.port()).into(), payload[..length].into())
-}
 
 /// Sends `file`, which `name` calls `in`, to a socket on loopback.
 pub fn over_loopback(name: &str, file: &[u8]) -> (Exit, UdpSocket) {
     let (place, socket) = (folder(), UdpSocket::bind("127.0.0.1:0").unwrap());
     fs::write(place.path().join("in"), file).unwrap();
     let line = format!("replay {name} --to {}", socket.local_addr().unwrap());
-    (Exit::of(nanet_emu(&line).current_dir(&place)).succeeded(), socket)
+    (run_in(&place, &line).succeeded(), socket)
 }
 
 #[test]
@@ -32,7 +27,7 @@ fn it_takes_one_interface_of_a_file() {
     file.section(&[]).interface(ETHERNET, &[]).interface(ETHERNET, &[]);
     file.packet(0, 0, &plain(b"first"), &[]).packet(1, 1, &plain(b"second"), &[]);
     let (exit, socket) = over_loopback("in@1", &file.0);
-    assert!(exit.stdout.contains("sent 1 datagrams") && receive(&socket).1 == b"second");
+    assert!(exit.stdout.contains("sent 1 datagrams") && receive(&socket).0 == b"second");
     let said = over_loopback("in@2", &file.0).0.stderr;
     assert!(said.contains("the interface after its @ has no whole UDP datagram"), "{said}");
 }
@@ -70,7 +65,7 @@ fn it_keeps_the_captures_addresses_and_ports() {
         bench.lab.detector.run(|| Exit::of(replay.current_dir(&place))).unwrap()
     };
     // The receiving kernel checks the checksums.
-    let sent = datagrams.map(|(source, _, payload)| (source, payload));
+    let sent = datagrams.map(|(source, _, payload)| (payload, source));
     replay("--interface detector0").succeeded();
     let mut received = [(); 3].map(|()| receive(&original));
     received.sort();
@@ -113,7 +108,7 @@ fn each_sender_has_a_port_of_its_own_and_the_same_one_each_time() {
         let mut replay =
             nanet_emu(&format!("replay in --rate 2k --to {}", sink.local_addr().unwrap()));
         let mut replay = host.run(|| spawn(replay.current_dir(&place))).unwrap();
-        let ports: Vec<_> = boards.iter().map(|_| receive(&sink).0.port()).collect();
+        let ports: Vec<_> = boards.iter().map(|_| receive(&sink).1.port()).collect();
         (ports, replay.wait().succeeded().stderr)
     };
     // So that the whole replay fits, however late this thread runs.

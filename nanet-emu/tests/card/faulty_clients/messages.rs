@@ -5,7 +5,7 @@ use std::iter;
 use std::os::fd::AsFd;
 
 use clop_abi::control::{self, MAX_MESSAGE, Reply, Request};
-use clop_abi::rights;
+use clop_abi::syscall::refuse_descriptors;
 use fastrand::Rng;
 use rustix::io::ioctl_fionbio;
 
@@ -49,7 +49,7 @@ pub fn garble(target: &Target<'_>, random: &mut Rng) {
 /// Sends descriptors, which the card must close. A kernel that can refuse them must do so.
 pub fn attach_descriptors(target: &Target<'_>, _: &mut Rng) {
     let (mut reader, writer) = io::pipe().unwrap();
-    let is_refusable = rights::refuse(control::socket().unwrap());
+    let is_refusable = refuse_descriptors(control::socket().unwrap());
     let raw = Raw::after_hello(target.card);
     let rings = [target.clop(), target.send_queue()].map(|request| raw.attach(&request));
     for socket in [rings[0].doorbell.as_fd(), rings[1].doorbell.as_fd(), raw.0.as_fd()] {

@@ -164,7 +164,7 @@ fn a_wild_hit_that_nothing_follows_is_a_stray() {
 fn the_last_hits_of_a_sparse_source_are_not_taken_for_wild() {
     for seed in 0..200 {
         let rng = &mut Rng::with_seed(seed);
-        let hits = random_hits(rng, &[30], 1000 * MS << (seed % 8));
+        let hits = random_hits(rng, &[30], (1000 * MS) << (seed % 8));
         let sent = send(rng, &hits, (2 + seed as usize % 5, 0), |_, _| {});
         assert_sorted(own_hits(&play(&[&format!("{HITS},slice=1000000")], &sent)), &hits);
     }
