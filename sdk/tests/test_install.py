@@ -170,7 +170,9 @@ def test_the_demo_runs_from_the_debian_package(package: Path, tmp_path: Path) ->
 
 @pytest.mark.timeout(600)
 def test_lintian_finds_no_error(package: Path) -> None:
-    done = subprocess.run(["lintian", "--fail-on=error", package], capture_output=True, text=True)
+    # Spelling is slow to check, and never an error.
+    command = "lintian", "--fail-on=error", "--dont-check-part=binaries/spelling", package
+    done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert b"@nanet-emu.example>" in run("dpkg-deb", "--field", package, "Maintainer")
 
