@@ -44,7 +44,7 @@ impl Datagram {
 
     /// The value of a field that every datagram of its format has room for.
     pub fn read(&self, field: Field) -> u64 {
-        field.read(&self.ends).unwrap_or_default()
+        field.read(&self.ends[..]).unwrap_or_default()
     }
 }
 

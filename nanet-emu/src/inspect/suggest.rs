@@ -278,7 +278,7 @@ impl<'a> Adviser<'a> {
     fn filter(&mut self, others: &[&Datagram]) {
         let constants = self.with_role(Role::Constant).filter(|own| own.lowest != 0);
         let constants = constants.map(|Motion { field, lowest, .. }| {
-            let fails = others.iter().filter(|own| field.read(&own.ends) != Some(lowest));
+            let fails = others.iter().filter(|own| field.read(&own.ends[..]) != Some(lowest));
             // Without the guard, a datagram that is too short would be malformed.
             let needed = if field.from_end { field.offset } else { place(field).end };
             (fails.count(), format!("length>={needed}&&{field}=={lowest:#x}"))
