@@ -348,6 +348,7 @@ impl<K: Keyed> Stage for Ordered<K> {
         let (hash, mut is_taken) = (K::hash(&data, &[]), false);
         if K::GROUP == Group::Frame {
             self.try_take(&[Record::new(data.head(), meta)], output, |orders, cx| {
+                cx.bytes += data.length() - data.head().len();
                 is_taken = orders.take_ahead(0, &data, hash, cx);
                 if is_taken {
                     orders.end_batch(cx);

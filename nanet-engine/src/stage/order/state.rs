@@ -381,7 +381,8 @@ impl Order {
                 bytes += self.free(id, core, cx);
             }
         }
-        cx.spend(records, core.parts.len(), bytes);
+        // A frame has been charged for whole, wherever its payloads waited.
+        cx.spend(records, core.parts.len(), if K::GROUP == Group::Frame { 0 } else { bytes });
         core.parts.clear();
     }
 
