@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 
 use clop_abi::layout::Geometry;
+use clop_abi::ring::Reason;
 
 use super::clop::Clop;
 use super::tlb::Tlb;
@@ -51,6 +52,7 @@ impl Site {
 
     /// Delivers the record, all of which has been written.
     pub fn deliver(self, clop: &mut Clop, now: u64, meta: &Meta, length: usize) {
+        clop.close(now, Reason::Full);
         let outcome = match self.has_fault {
             true => Err(RecordLoss::TranslationFault),
             false => clop.add(now, meta, length, |_, _| Ok(())),

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use super::Router;
+use super::{Route, Router};
 use crate::channels::ChannelSet;
 use crate::rdma::Site;
 use crate::record::Meta;
@@ -31,29 +31,49 @@ impl Router {
         Ahead { router: self, channels, index: channels.first().unwrap_or(0).into() }
     }
 
-    /// Takes all that was written ahead out of the CLOPs, as it may now be another's.
-    pub(super) fn rescue_written(&mut self) {
-        for written in &mut self.written {
-            if let Written::At(position, site) = written {
-                let mut bytes = vec![0; site.end];
-                site.read(&self.routes[*position].clop, &mut self.tlb, 0, &mut bytes);
-                *written = Written::Rescued(bytes);
+    /// The route that alone gets the records of these channels, gets no others, and has caught up.
+    fn own_route(&self, channels: ChannelSet) -> Option<usize> {
+        let position = self.list.sole_taker_of(channels)?;
+        let route = &self.routes[position];
+        let is_own = route.channels == channels && route.next_early.is_none();
+        let taps =
+            |tap: &Route| tap.filter.tap && !tap.filter.raw && tap.channels.overlaps(channels);
+        (is_own && !self.routes.iter().any(taps)).then_some(position)
+    }
+
+    /// Takes what was written ahead out of the CLOPs that may no longer be the ones to get it, and
+    /// out of the one that is `leaving`.
+    pub(super) fn rescue_written(&mut self, leaving: Option<usize>) {
+        for index in 0..self.written.len() {
+            let Written::At(position, _) = self.written[index] else { continue };
+            let stays = leaving != Some(position)
+                && self.own_route(self.routes[position].channels) == Some(position);
+            match &mut self.written[index] {
+                Written::At(own, _) if stays => {
+                    *own -= usize::from(leaving.is_some_and(|other| other < position));
+                }
+                Written::At(_, site) => {
+                    // Without memory the bytes are lost, and their digests will show it.
+                    let mut bytes = Vec::new();
+                    if bytes.try_reserve_exact(site.end).is_ok() {
+                        bytes.resize(site.end, 0);
+                        site.read(&self.routes[position].clop, &mut self.tlb, 0, &mut bytes);
+                    }
+                    self.written[index] = Written::Rescued(bytes);
+                }
+                _ => {}
             }
         }
     }
 }
 
 impl Ahead<'_> {
-    /// Begins a record of one of these `lengths`. That needs a CLOP which alone reads the chain's
-    /// records, reads no others, and has a buffer free.
+    /// Begins a record of one of these `lengths`, if the chain has a CLOP of its own with a free buffer.
     pub fn begin(&mut self, lengths: RangeInclusive<usize>) -> bool {
-        let Router { routes, list, written, .. } = self.router;
-        let found = list.sole_reader(self.channels).and_then(|position| {
-            let route = &routes[position];
-            let is_own = route.channels == self.channels && route.next_early.is_none();
-            Some(Written::At(position, Site::find(&route.clop, lengths).filter(|_| is_own)?))
+        let found = self.router.own_route(self.channels).and_then(|position| {
+            Some(Written::At(position, Site::find(&self.router.routes[position].clop, lengths)?))
         });
-        written[self.index] = found.unwrap_or_default();
+        self.router.written[self.index] = found.unwrap_or_default();
         self.is_open()
     }
 

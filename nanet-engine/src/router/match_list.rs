@@ -101,12 +101,12 @@ impl MatchList {
             .filter(|&taker| taker != NO_ENTRY)
     }
 
-    /// The entry that takes every record of these channels, if nothing else sees any.
-    pub fn sole_reader(&self, channels: ChannelSet) -> Option<usize> {
+    /// The entry that takes every record of these channels.
+    pub fn sole_taker_of(&self, channels: ChannelSet) -> Option<usize> {
         let is_own = |own: &ChannelSet| own.overlaps(channels);
         let first = self.takes_from.iter().position(is_own)?;
         let takes_all = channels.iter().all(|own| self.catch_all[usize::from(own)] == first);
-        (takes_all && !self.has_taps()).then_some(first)
+        takes_all.then_some(first)
     }
 
     #[inline(always)]

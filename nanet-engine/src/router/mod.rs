@@ -389,7 +389,7 @@ impl Router {
     /// Takes a route out, for the caller to unmap. Its TLB lines are invalidated.
     pub fn remove(&mut self, now: u64, id: u32) -> Option<Route> {
         let position = self.position(id)?;
-        self.rescue_written();
+        self.rescue_written(Some(position));
         let mut route = self.routes.remove(position);
         self.rebuild_list(position);
         self.tlb.invalidate(id);
@@ -454,7 +454,6 @@ impl Router {
 
     /// The routes from `changed` on may now match early records, and so look through them anew.
     fn rebuild_list(&mut self, changed: usize) {
-        self.rescue_written();
         // A route that has ended keeps its position, and matches nothing.
         let (failed, staged) = (self.failed, self.staged);
         let open = |route: &Route| match route.is_finished || route.failure(failed).is_some() {
@@ -479,5 +478,6 @@ impl Router {
             }
             self.next_timeout = 0;
         }
+        self.rescue_written(None);
     }
 }

@@ -32,6 +32,8 @@ enum Home {
 
 pub struct Draft {
     key: Option<i128>,
+    /// What its first payload said of its length. One that says less is not drafted.
+    length: usize,
     home: Home,
     /// What has been written, in rising order. No two touch.
     spans: ArrayVec<Range<usize>, MOST_SPANS>,
@@ -45,7 +47,7 @@ pub struct Draft {
 impl Draft {
     pub fn new(longest: usize) -> Result<Self> {
         let (spans, bytes, nothing) = (ArrayVec::new(), reserve(longest)?, Vec::new());
-        Ok(Self { key: None, home: Home::None, spans, bytes, longest, nothing })
+        Ok(Self { key: None, length: 0, home: Home::None, spans, bytes, longest, nothing })
     }
 
     pub fn prefault(&mut self) {
@@ -64,7 +66,7 @@ impl Draft {
         if self.key != Some(key) && cx.store.ahead() == 0 {
             self.begin(key, length, cx.output);
         }
-        if self.key != Some(key) || self.home == Home::None {
+        if self.key != Some(key) || self.home == Home::None || length < self.length {
             return false;
         }
         let next = self.spans.partition_point(|span| span.end <= room.start);
@@ -86,7 +88,7 @@ impl Draft {
     #[cold]
     fn begin(&mut self, key: i128, length: usize, output: &mut Output<'_>) {
         self.close(output);
-        self.key = Some(key);
+        (self.key, self.length) = (Some(key), length);
         if output.is_final() && 2 * length > output.buffer_size() {
             let has_site = output.ahead().begin(length..=self.longest);
             self.home = if has_site { Home::Clop } else { Home::Own };

@@ -8,6 +8,7 @@ mod payload;
 mod slot_frame;
 mod slots;
 
+use std::mem;
 use std::ops::Range;
 
 use clop_abi::frame;
@@ -17,7 +18,7 @@ use self::draft::{Draft, Outlet};
 use self::offsets::Offsets;
 use self::slots::Slots;
 use super::order::{
-    Claim, Context, Due, GRACE, Group, Id, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
+    Claim, Context, Due, GRACE, Gap, Group, Id, Keyed, MAX_SOURCES, Needs, Ordered, Part, Rules,
     Sources, Wrap, digest,
 };
 use super::outline::Outline;
@@ -76,7 +77,7 @@ struct Fit {
     /// Its bytes that are the payload, and those of the frame that no other payload should have.
     payload: Range<usize>,
     room: Range<usize>,
-    /// The frame's length, or zero if it does not tell.
+    /// The frame's length, or zero if not every datagram tells.
     length: usize,
 }
 
@@ -93,6 +94,8 @@ struct Assemble<L> {
     layout: L,
     columns: Columns,
     draft: Draft,
+    /// The gap that an overwritten frame has left for the next one to report.
+    unreported: Gap,
     /// The frames that have gone out in order, and the incomplete ones that had a single datagram.
     frames: u64,
     lone: u64,
@@ -125,8 +128,16 @@ fn ordered(layout: impl Layout, columns: Columns, options: &mut Options) -> Resu
     options.output = layout.outline();
     options.output.format.columns = columns.names();
     let draft = Draft::new(layout.record_bytes())?;
-    let stage =
-        Assemble { layout, columns, draft, frames: 0, lone: 0, malformed: None, too_large: None };
+    let stage = Assemble {
+        layout,
+        columns,
+        draft,
+        unreported: Gap::default(),
+        frames: 0,
+        lone: 0,
+        malformed: None,
+        too_large: None,
+    };
     Ok(Box::new(Ordered::new(stage, rules, sources, needs, options)?))
 }
 
@@ -252,9 +263,13 @@ impl<L: Layout> Keyed for Assemble<L> {
             return cx.output.discard("wild", due.parts.len() as u64);
         }
         if !self.prepare(due, cx) {
+            self.unreported = due.gap.map_or(self.unreported, |gap| {
+                gap.after(self.unreported).after(Gap { missing: 1, is_restart: false })
+            });
             due.records = 0;
             return cx.output.discard("overwritten", due.parts.len() as u64);
         }
+        due.gap = due.gap.map(|gap| gap.after(mem::take(&mut self.unreported)));
         let header = self.header(due, cx);
         let lacks_leader = self.columns.has_leader() && header.is_none();
         let columns = match header {

@@ -113,7 +113,8 @@ impl Offsets {
             Framing::Last { key, is_last } => {
                 let (key, is_last) = (key.of(data).ok_or(Misfit::Malformed)?, value(is_last)? != 0);
                 let end = self.within_max(at + payload.len() as i128)?;
-                let mut fit = fit(key, at as usize, payload, is_last.then_some(end));
+                let mut fit =
+                    Fit { length: 0, ..fit(key, at as usize, payload, is_last.then_some(end)) };
                 // Until the last has come, there is no telling how much a frame lacks.
                 fit.claim.weight += u32::from(is_last) * Claim::UNKNOWN;
                 Ok(fit)

@@ -133,6 +133,12 @@ pub struct Gap {
 }
 
 impl Gap {
+    /// Both gaps as one.
+    pub fn after(self, earlier: Self) -> Self {
+        let missing = self.missing.saturating_add(earlier.missing);
+        Self { missing, is_restart: self.is_restart || earlier.is_restart }
+    }
+
     /// Tells the application of a record's gap, or with `None` that it is a stray.
     #[inline]
     pub fn mark(gap: Option<Self>, meta: &mut Meta) {

@@ -158,6 +158,9 @@ fn a_payload_is_in_its_buffer_before_the_frame_is_complete_and_is_not_copied_aga
         assert!(found == sent[62].data[12..], "{chain:?}");
 
         memory.write_all_at(b"mark", address).unwrap();
+        // An application that gets none of the frames does not disturb them.
+        let (bystander, _) = rig.register(&ClopSpec::new(2, SNUG));
+        rig.engine.router.remove(0, bystander);
         rig.send(0, &sent[63].data);
         rig.engine.router.finish(0, 0);
         let frames = drain(&mut reader);
@@ -185,5 +188,35 @@ fn an_application_that_writes_on_a_frame_cannot_pass_it_to_the_next() {
         assert!(frame == (!is_spoilt).then_some(whole));
         let dropped = &rig.ledger().stages[0].dropped;
         assert_eq!(dropped.get("overwritten"), is_spoilt.then_some(&32));
+
+        let (id, mut third) = rig.register(&ClopSpec::new(2, SNUG));
+        (0..SLOTS).for_each(|slot| rig.send(0, &datagram(&mut Rng::new(), 0, 0, 2, slot).data));
+        rig.engine.router.finish(0, id);
+        assert_eq!(third.take().unwrap().rows()[0].missing_before, u32::from(is_spoilt));
     }
+}
+
+#[test]
+fn a_dropped_datagram_that_overstates_its_frame_does_not_misplace_it() {
+    let spec = "assemble:key=u32be@0,at=u32be@4*2048,bytes=u8@8*2048,max=64k,skip=12,stream=1/u8@9";
+    let mut rig = Rig::with_stages(Shortage::Drop, &[&format!("{spec},ordered=true,sources=1")]);
+    let ((id, mut reader), mut rng) = (rig.register(&ClopSpec::new(2, SNUG)), Rng::with_seed(1));
+    let mut frames = [Vec::new(), Vec::new()];
+    for (key, slots) in [(0, 24), (1, 10)] {
+        for slot in 0..slots {
+            let mut data = datagram(&mut rng, 0, 0, key, slot).data;
+            if slot == 1 {
+                // Its `stream` has no value, and its frame would need a buffer of its own.
+                data[8] = 32;
+                rig.send(0, &data);
+            }
+            (data[8], data[9]) = (slots as u8, 1);
+            rig.send(0, &data);
+            frames[key as usize].extend(&data[12..]);
+        }
+    }
+    rig.engine.router.finish(0, id);
+    let buffer = reader.take().unwrap();
+    let got = records(&buffer);
+    assert!(got.len() == 2 && got.iter().zip(&frames).all(|(got, sent)| got.starts_with(sent)));
 }
