@@ -281,7 +281,8 @@ impl Clop {
 
         let (taken, unread) = self.untaken();
         self.account.delivered -= unread;
-        self.count_lost(RecordLoss::Unread, unread);
+        // The ring is not told: if it is the card that leaves, the application can still take them.
+        self.account.dropped.add(RecordLoss::Unread, unread);
         Retired {
             account: self.account,
             left_records: self.account.dropped.total() > dropped,

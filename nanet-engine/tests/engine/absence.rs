@@ -116,6 +116,17 @@ fn early_records_that_an_application_leaves_behind_are_not_left_out() {
 }
 
 #[test]
+fn what_an_application_takes_after_the_card_has_gone_is_not_lost_to_it() {
+    let mut rig = Rig::new(Shortage::Drop);
+    let (id, mut reader) = rig.register(&on_channel(0, 2));
+    rig.send(0, b"last");
+    rig.engine.end(Ending::Complete);
+    rig.engine.router.remove(0, id);
+    assert_eq!(drain(&mut reader), [b"last"]);
+    assert_eq!(reader.header().totals.lost.load(std::sync::atomic::Ordering::Relaxed), 0);
+}
+
+#[test]
 fn finish_hands_over_at_the_next_record_even_while_a_replay_waits() {
     for (shortage, buffers) in [(Shortage::Drop, 64), (Shortage::Wait, 1)] {
         let mut rig = Rig::new(shortage);
