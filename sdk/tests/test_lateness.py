@@ -78,6 +78,8 @@ def run_chain(
         with subprocess.Popen(command, cwd=folder, **pipes) as trigger:
             try:
                 until(lambda: clop.Device().stats()["clops"])
+                # The ring is in the ledger before the card has answered the registration.
+                await_state(card.process, "S")
                 sent = clop.now()
                 stall_in(step, card, trigger)
                 l0.recv(1500)
