@@ -28,7 +28,7 @@ fn check(input: &[u8]) {
     let array = format!("array:type=u{bits}le,shape={rows}x{width},axes={axes}");
     let damage: [(u8, u8); 2] = choices.any();
     let sent = traffic::datagrams(choices, |choices, sender, key| {
-        let place = (sender as u8 + choices.any::<u8>() % 5) % 5;
+        let place = ((sender + u16::from(choices.any::<u8>() % 5)) % 5) as u8;
         let header = [*key as u8, (*key >> 8) as u8, place, choices.one_of(&[64, 0, 7, 33, 65])];
         let first = choices.any::<u8>();
         let payload = (0..choices.one_of(&[16, 0, 5, 17])).map(|n| first ^ n ^ n << 4);
