@@ -245,6 +245,16 @@ impl<'a> Pieces<'a> {
         self.head.get(..length).map_or(Self { length, ..self }, Self::from)
     }
 
+    /// Its bytes from `start` on.
+    #[inline]
+    pub(crate) fn bytes_from(&self, mut start: usize) -> impl Iterator<Item = &'a u8> + use<'a> {
+        self.iter().flat_map(move |piece| {
+            let wanted = piece.get(start..).unwrap_or_default();
+            start = start.saturating_sub(piece.len());
+            wanted
+        })
+    }
+
     /// The first piece.
     #[inline]
     pub(crate) fn head(&self) -> &'a [u8] {
@@ -311,14 +321,7 @@ impl Bytes for Pieces<'_> {
     #[inline(always)]
     fn word(&self, start: usize) -> [u8; 8] {
         let whole = self.head.get(start..).and_then(<[u8]>::first_chunk);
-        whole.copied().unwrap_or_else(|| {
-            let mut skip = start;
-            gather(self.iter().flat_map(|piece| {
-                let wanted = piece.get(skip..).unwrap_or_default();
-                skip = skip.saturating_sub(piece.len());
-                wanted
-            }))
-        })
+        whole.copied().unwrap_or_else(|| gather(self.bytes_from(start)))
     }
 }
 

@@ -47,7 +47,7 @@ fn a_lagging_board_is_named_once_with_a_hold_that_then_suffices() {
         "warning: merge: 10.0.0.3:1234 sends its keys up to 8ms after the others",
         "sends its keys",
         &format!("\nhelp: give hold={needed}"),
-        &format!("hold: 2ms given, {needed} would have sufficed"),
+        &format!("hold: 2ms in force, {needed} would have sufficed"),
         "8ms lag",
     ] {
         assert_eq!(exit.stderr.matches(words).count(), 1, "{words}: {}", exit.stderr);

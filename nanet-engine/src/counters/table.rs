@@ -96,7 +96,7 @@ fn stage(out: &mut Formatter<'_>, entry: &Stage) -> fmt::Result {
         && !entry.counters.contains_key("memory_full")
     {
         let (given, needed) = (show_exact_duration(given_ns), show_duration(needed_ns));
-        writeln!(out, "{INDENT}hold: {given} given, {needed} would have sufficed")?;
+        writeln!(out, "{INDENT}hold: {given} in force, {needed} would have sufficed")?;
     }
     for (source, counts) in entry.worst_sources(MAX_SOURCES) {
         counters(out, source, counts)?;

@@ -74,6 +74,8 @@ pub struct Router {
     shortage: Shortage,
     /// Whether stages and timeouts wait for an application that is behind.
     is_patient: bool,
+    /// Whether stages also wait for one that has stalled.
+    awaits_stalled: bool,
     level: Level,
     /// Nothing is due before this. It is too early if the buffer that set it has filled up.
     next_timeout: u64,
@@ -100,6 +102,7 @@ impl Router {
             tlb: Tlb::default(),
             shortage,
             is_patient: true,
+            awaits_stalled: false,
             level: Level::new(),
             next_timeout: NEVER,
             is_moderated: false,
@@ -253,7 +256,8 @@ impl Router {
         let mut most = None;
         for (position, route) in self.routes.iter_mut().enumerate() {
             if self.list.takes_from(position).overlaps(channels) {
-                most = most.max(route.next_early.map_or(route.clop.room(now), |_| Some(BATCH)));
+                let room = route.clop.room(now).or(self.awaits_stalled.then_some(0));
+                most = most.max(route.next_early.map_or(room, |_| Some(BATCH)));
                 if most >= Some(BATCH) {
                     break;
                 }
@@ -292,6 +296,12 @@ impl Router {
     /// first. Returns the earlier answer.
     pub fn set_patient(&mut self, is_patient: bool) -> bool {
         std::mem::replace(&mut self.is_patient, is_patient)
+    }
+
+    /// Has the stages keep what they hold for stalled applications too. It is for a card that has
+    /// stopped receiving, and so has nothing else to do.
+    pub fn await_stalled(&mut self) {
+        self.awaits_stalled = true;
     }
 
     /// Puts off the wakeups of CLOPs that are added from now on, until [`Self::wake_applications`].

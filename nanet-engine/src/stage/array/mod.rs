@@ -125,14 +125,15 @@ impl Array {
         })
     }
 
-    /// The rows of the array that so many bytes make, and how many bytes it needs.
+    /// The rows of the array that `data` makes, and how many bytes it needs.
     #[inline]
     fn measure(
         &mut self,
-        sent: usize,
+        data: Pieces<'_>,
         meta: &Meta,
         output: &mut Output<'_>,
     ) -> Option<(usize, usize)> {
+        let sent = data.length();
         let rows = self.shape.rows(8 * sent / self.sample.bits);
         let needed = (rows * self.shape.row * self.sample.bits).div_ceil(8);
         if rows > self.most_rows {
@@ -140,7 +141,10 @@ impl Array {
         } else if needed > sent && !self.takes_frames {
             return self.discard("malformed", meta, output);
         } else if needed < sent {
-            if sent - needed < self.too_many.min(needed) {
+            // After any trailer, a last slot is filled up with one byte. Anything else is data.
+            let mut rest = data.bytes_from(needed + TRAILER);
+            let filler = rest.next();
+            if sent - needed < self.too_many.min(needed) && rest.all(|own| Some(own) == filler) {
                 output.count("padding_bytes", (sent - needed) as u64);
             } else {
                 output.count("trimmed", 1);
@@ -163,7 +167,7 @@ impl Array {
     }
 
     fn take_plain(&mut self, meta: Meta, data: Pieces<'_>, output: &mut Output<'_>) -> Option<()> {
-        let (rows, needed) = self.measure(data.length(), &meta, output)?;
+        let (rows, needed) = self.measure(data, &meta, output)?;
         let (meta, sent) = (self.carry.apply(meta), data.first(needed));
         let array = match self.is_unchanged {
             true => sent,
@@ -177,7 +181,7 @@ impl Array {
         // `assemble` keeps all that follows the array in one piece.
         let ending = data.iter().last().and_then(|tail| Ending::parse(tail, data.length()));
         let mut ending = ending.or_else(|| self.discard("malformed", &meta, output))?;
-        let (rows, needed) = self.measure(ending.array, &meta, output)?;
+        let (rows, needed) = self.measure(data.first(ending.array), &meta, output)?;
         let sent = data.first(needed.min(ending.array));
         if let (Placement::Offsets { bytes, holes }, lacking @ 1..) =
             (ending.placement, needed - sent.length())
@@ -241,7 +245,7 @@ impl Stage for Array {
         for batch in batch.chunks(BATCH) {
             let mut arrays = ArrayVec::<_, BATCH>::new();
             for Record { data, meta } in batch {
-                if let Some((_, needed)) = self.measure(data.len(), meta, output) {
+                if let Some((_, needed)) = self.measure((*data).into(), meta, output) {
                     arrays.push(Record::new(&data[..needed], self.carry.apply(*meta)));
                 }
             }

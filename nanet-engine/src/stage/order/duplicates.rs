@@ -1,4 +1,5 @@
-//! Duplicates: one source's same key and slot, with the same bytes, within the grace.
+//! Duplicates: one source's same key and slot, with the same bytes. One that comes within the grace
+//! is dropped at once. A later copy is parked first, as it may be of an identical run.
 
 use super::seen::{Name, Seen};
 use super::track::Track;
@@ -12,7 +13,9 @@ pub enum Novelty {
     /// The source had sent so many parts of the key before.
     New(u32),
     Duplicate,
-    /// Its place is taken, and it is no duplicate.
+    /// A duplicate that has come after the grace, and within the patience.
+    Copy,
+    /// Its place is taken, and it is neither.
     Repeat,
 }
 
@@ -46,10 +49,12 @@ pub fn novelty(track: &Track, part: &Part, rules: &Rules, seen: &mut Seen) -> No
         return Novelty::New(0);
     }
     match seen.find(name(track, place)) {
-        Some(twin) if twin.value == part.hash && part.since - twin.time < rules.grace => {
-            Novelty::Duplicate
-        }
-        Some(twin) if twin.value == part.hash || rules.parts == 1 => Novelty::Repeat,
+        Some(twin) if twin.value == part.hash => match part.since - twin.time {
+            age if age < rules.grace => Novelty::Duplicate,
+            age if age < rules.patience => Novelty::Copy,
+            _ => Novelty::Repeat,
+        },
+        Some(_) if rules.parts == 1 => Novelty::Repeat,
         _ if matches!(rules.parts, 1 | ANY_PARTS) => Novelty::New(0),
         _ => match seen
             .find(name(track, (part.position, COUNT)))

@@ -63,7 +63,8 @@ impl Order {
             self.hear_again(index, time, core);
         }
         let (part, track, rules) = (&mut cx.store[id], &core.sources.all[index].track, &core.rules);
-        let has_paused = time.saturating_sub(track.heard) >= rules.grace;
+        let silence = time.saturating_sub(track.heard);
+        let has_paused = silence >= rules.grace;
         let is_waking = has_paused || track.count < 2;
         let span = if K::HAS_SPANS { part.span.into() } else { 0 };
         let has_leapt = track.latest - track.level > rules.wrap.range >> 2;
@@ -84,12 +85,13 @@ impl Order {
             Group::Open => Novelty::New(0),
             // This spares the look-up at the start of a run.
             _ if last < track.level.min(self.run.floor)
-                && track.fall.map_or(has_paused, |fall| fall.is_after_pause) =>
+                && track.fall.map_or(silence >= rules.patience, |fall| fall.is_after_pause) =>
             {
                 Novelty::Repeat
             }
             _ => duplicates::novelty(track, part, rules, &mut core.seen),
         };
+        part.is_copy = novelty == Novelty::Copy;
         // One bad key at the start of a packet is no step back, unless the source has paused.
         let steps_back = K::HAS_SPANS && is_waking && part.position < track.latest;
         let lies_back =
@@ -112,6 +114,9 @@ impl Order {
 
         let track = &mut core.sources.all[index].track;
         let is_first = track.count == 0;
+        if is_first {
+            track.first = cx.store[id].hash;
+        }
         track.lowest = track.lowest.min(last);
         self.accept(&cx.store[id], if let Novelty::New(count) = novelty { count } else { 0 }, core);
         self.enqueue(id, core, cx);
@@ -123,10 +128,12 @@ impl Order {
 
     /// Places a part without moving its source, or making it fall.
     fn place_aside<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
-        let (part, rules) = (&cx.store[id], &core.rules);
+        let (part, rules) = (&mut cx.store[id], &core.rules);
         let track = &mut core.sources.all[part.source()].track;
         let is_of_next_run = track.behind_since.is_some() && part.position < track.level;
-        match duplicates::novelty(track, part, rules, &mut core.seen) {
+        let novelty = duplicates::novelty(track, part, rules, &mut core.seen);
+        part.is_copy = novelty == Novelty::Copy;
+        match novelty {
             Novelty::Duplicate => self.discard(id, "duplicate", core, cx),
             Novelty::New(_) if part.position >= self.run.floor && !is_of_next_run => {
                 duplicates::remember_part(track, part, 0, rules, &mut core.seen);
@@ -180,7 +187,11 @@ impl Order {
         cx: &mut Context,
     ) -> bool {
         let (part, Signs { novelty, fits, has_paused, .. }) = (&cx.store[id], signs);
-        let (index, source) = (part.source(), &core.sources.all[part.source()]);
+        let (index, source) = (part.source(), &mut core.sources.all[part.source()]);
+        if part.is_copy && self.tally.fallen == 0 && !source.track.repeats_run(part.hash) {
+            core.set_aside(id, cx);
+            return false;
+        }
         let track = &source.track;
         let is_extra = K::GROUP == Group::Event
             && !K::HAS_SPANS
@@ -205,8 +216,8 @@ impl Order {
             self.change(index, core, |track| (track.behind_since, track.fall) = (None, None));
             return true;
         }
-        let falls =
-            is_fallen || novelty == Novelty::Repeat || signs.at < track.level.max(track.latest);
+        let is_new = matches!(novelty, Novelty::New(_));
+        let falls = is_fallen || !is_new || signs.at < track.level.max(track.latest);
         self.park(id, falls, signs, core, cx);
         false
     }

@@ -6,7 +6,7 @@ use super::state::{Core, Order, Run};
 use super::store::Arrivals;
 use super::track::{Presence, Tally, Track};
 use super::tree::Tree;
-use super::{Context, Id, Keyed, Rules};
+use super::{Context, Id, Keyed, Part, Rules, Source};
 
 impl Order {
     /// Ends the run if every awaited source has been parked for the grace, or is sure to stay so.
@@ -30,27 +30,32 @@ impl Order {
     /// before, are parked.
     fn are_most_parked<K>(&self, index: usize, since: u64, core: &Core<K>) -> bool {
         let Core { rules, sources, .. } = core;
-        let Track { fall, count, is_known, behind_since, .. } = sources.all[index].track;
+        let Source { track, lag, .. } = &sources.all[index];
+        let Track { fall, count, is_known, behind_since, .. } = *track;
         let is_expected = count > 0 || is_known || Some(index) < sources.stated;
         let lags = fall.is_none() && (is_expected || behind_since < Some(self.run.went_on));
         // One that only lags must not outvote those that are silent for a short `hold`, nor most of
         // the awaited when they have ended their run before it.
         let before = if lags { PATIENCE.saturating_sub(rules.patience) } else { 0 };
         let lately = since.saturating_sub(before.max(rules.grace));
+        // One that has trailed the others all along is still ending their run, and so loses a tie.
+        let end = lag.trails_by.map(|lag| (self.run.went_on + lag).saturating_add(rules.grace));
+        let trails = Some(since) <= end;
         let Tally { awaited, behind, parked, .. } = self.tally;
         let heard = sources.all[self.members(sources)].iter().filter(|own| own.received > 0);
         let heard = heard.map(|source| &source.track).filter(|track| track.heard >= lately);
         parked > 0
-            && (!lags || parked >= awaited - behind)
+            && (!lags || parked >= awaited - behind + usize::from(trails))
             && 2 * heard.clone().filter(|own| own.behind_since.is_some()).count() > heard.count()
     }
 
     /// Decides on a parked part whose patience is over. The run ends if most sources are parked.
-    /// Otherwise the part is late, or a stray if its source is still parked.
+    /// Otherwise a copy is a duplicate. Any other is late, or a stray if its source is still parked.
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
-        let (index, since) = (cx.store[id].source(), cx.store[id].since);
-        if self.are_most_parked(index, since, core) {
+        let (index, &Part { since, is_copy, .. }) = (cx.store[id].source(), &cx.store[id]);
+        let has_fallen = core.sources.all[index].track.behind_since.is_some_and(|at| at <= since);
+        if (has_fallen || !is_copy) && self.are_most_parked(index, since, core) {
             for index in self.members(&core.sources) {
                 let track = &core.sources.all[index].track;
                 if track.is_awaited() && track.heard < since {
@@ -64,15 +69,21 @@ impl Order {
         // No `hold` helps a source that has started again by itself.
         source.lag.has_restarted |= source.track.fall.is_some();
         source.lag.confirm();
+        if is_copy {
+            return self.discard(id, "duplicate", core, cx);
+        }
         match cx.store[id].node {
             Some(node) => cx.store.take(node, &mut source.parked, &mut core.parts),
             None => core.parts.push(id),
         }
-        if let Some(since) = source.track.behind_since {
+        if let Some(behind_since) = source.track.behind_since {
+            if self.run.went_on > since.saturating_add(core.rules.patience / 2) {
+                source.lag.trails_by = Some(source.lag.here);
+            }
             let number = core.next_track();
             self.change(index, core, |track| {
                 track.start_afresh(number);
-                track.behind_since = Some(since);
+                track.behind_since = Some(behind_since);
             });
             return self.emit_stray(core, cx);
         }
@@ -108,7 +119,8 @@ impl Order {
             if !self.run.is_firm && source.track.fall.is_none() {
                 source.lag.confirm();
             }
-            (source.lag.pending, source.lag.has_restarted) = (None, false);
+            let lag = &mut source.lag;
+            (lag.pending, lag.trails_by, lag.has_restarted) = (None, None, false);
             source.overdue.take_if(|_| are_keys_new);
             self.change(index, core, |track| track.start_afresh(number));
         }

@@ -71,7 +71,7 @@ impl<K: Keyed> Core<K> {
     pub fn set_aside(&mut self, id: Id, cx: &mut Context) {
         let (position, source) = (cx.store[id].position, cx.store[id].source());
         cx.store[id].node = None;
-        if K::GROUP == Group::Frame {
+        if K::GROUP == Group::Frame && !cx.store[id].is_copy {
             let node = self.sources.all[source].parked.entry(position, None, &mut cx.store.nodes);
             cx.store.link(node, id);
         }

@@ -30,6 +30,8 @@ pub struct Part {
     pub tag: u32,
     pub(super) is_overtaken: bool,
     pub(super) is_aside: bool,
+    /// Whether it is parked as a late copy.
+    pub(super) is_copy: bool,
     pub is_ahead: bool,
     /// The stage sets this to keep a part that it was given.
     pub is_left: bool,
@@ -244,7 +246,7 @@ impl<'a> Store<'a> {
         part.bytes = claim.bytes.start as u32..claim.bytes.end as u32;
         (part.position, part.span, part.slot) = (claim.key, claim.span, claim.slot);
         (part.weight, part.tag, part.is_overtaken) = (claim.weight, claim.tag, claim.is_overtaken);
-        (part.is_aside, part.is_ahead) = (claim.is_aside, claim.is_ahead);
+        (part.is_aside, part.is_ahead, part.is_copy) = (claim.is_aside, claim.is_ahead, false);
         self.held.ahead += usize::from(claim.is_ahead);
         (id, part)
     }

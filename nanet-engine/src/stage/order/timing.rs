@@ -18,6 +18,8 @@ pub struct Lag {
     pub pending: Option<u64>,
     /// Whether it has fallen and stayed parked, so that its low keys show no lag.
     pub has_restarted: bool,
+    /// Its lag, once that has made strays of its records while the others went on.
+    pub trails_by: Option<u64>,
     /// The most that its strays came before the others reached their keys.
     pub lead: u64,
     /// The count of keys that had gone out when it was met, and after its latest.

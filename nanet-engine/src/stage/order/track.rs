@@ -65,6 +65,9 @@ pub struct Track {
     former: Position,
     /// No position and slot above this can be a repeat.
     pub ceiling: (Position, u32),
+    /// The hash of its first record. Its late copies in a row, and its `count` when they came.
+    pub first: u64,
+    copies: (u64, u64),
     /// Since when its records have been parked.
     pub behind_since: Option<u64>,
     /// The first and last key of its latest packet, parked or not.
@@ -93,6 +96,8 @@ impl Default for Track {
             is_known: false,
             level: LOWEST,
             ceiling: (LOWEST, 0),
+            first: 0,
+            copies: (0, 0),
             behind_since: None,
             packet: [LOWEST; 2],
             fall: None,
@@ -119,6 +124,14 @@ impl Track {
         let Self { presence, heard, ceiling: (former, _), .. } = *self;
         let is_known = self.is_known || self.count > 0;
         *self = Self { number, presence, heard, former, is_known, ..Self::default() };
+    }
+
+    /// Notes a late copy. Returns whether the source seems to be sending its run again: from the
+    /// first record or, if that is lost, most of it.
+    pub fn repeats_run(&mut self, hash: u64) -> bool {
+        let before = if self.copies.1 == self.count { self.copies.0 } else { 0 };
+        self.copies = (before + 1, self.count);
+        hash == self.first || 2 * self.copies.0 > self.count
     }
 
     /// Notes a record that is not parked.

@@ -28,7 +28,6 @@ struct Rich {
     window: Position,
     hold: u64,
     boards: [Board; BOARDS],
-
     builder: Builder,
 }
 

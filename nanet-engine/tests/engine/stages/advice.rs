@@ -62,6 +62,20 @@ fn a_board_that_comes_after_the_others_have_ended_is_no_restart() {
 }
 
 #[test]
+fn nor_is_the_end_of_one_of_two_that_has_lagged_all_along_but_its_next_run_is() {
+    let both =
+        |key: u32| [0, 1].map(|n| keyed((u64::from(key) * 10 + n * 1500) * MS, n as u16, key));
+    let run = in_time_order((0..400).flat_map(both));
+    for stage in ["merge:step=1,by=flow,sources=2", "sort:by=flow,sources=2"] {
+        assert_eq!(play(&[stage], &run).counter("restarts"), 0, "{stage}");
+        let alone = (0..300).map(|key| keyed((6000 + u64::from(key) * 10) * MS, 1, key));
+        let outcome = play(&[stage], &Vec::from_iter(run.iter().cloned().chain(alone)));
+        let next = outcome.records.iter().skip_while(|out| !out.starts_run);
+        assert!(next.filter(|out| !out.is_stray).count() >= 300, "{stage}");
+    }
+}
+
+#[test]
 fn no_hold_is_advised_for_a_board_that_restarts_alone() {
     let all = |key: u32| {
         let own = move |n| if n == 2 { key % 100 } else { key };

@@ -206,6 +206,16 @@ fn more_than_padding_beyond_the_shape_is_a_loss() {
 }
 
 #[test]
+fn samples_in_the_last_slot_are_no_padding_but_a_footer_is() {
+    for (samples, counts) in [(300 + 64, [199, 0]), (400, [0, 1])] {
+        let mut frame = noise(1, samples);
+        frame.resize(500, 0);
+        let outcome = play(&[&by_slot(2, 250), "array:type=u8,shape=301"], &slots(&frame, 250));
+        assert_eq!(["padding_bytes", "trimmed"].map(|name| outcome.counter(name)), counts);
+    }
+}
+
+#[test]
 fn bad_options_are_refused_with_the_remedy() {
     for (options, remedy) in [
         ("shape=4", "add type=TYPE"),

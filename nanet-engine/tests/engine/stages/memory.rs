@@ -73,6 +73,21 @@ fn a_given_memory_is_the_bound_and_one_old_record_does_not_pin_it() {
 }
 
 #[test]
+fn a_card_that_stops_keeps_what_it_holds_for_a_stalled_application() {
+    let (mut rig, mut reader) = live("sort", &Arc::default(), 4);
+    (0..100).for_each(|key| send(&mut rig, 0, 1, key));
+    rig.engine.router.await_stalled();
+    for seconds in 0..5 {
+        rig.engine.advance(seconds * 1000 * MS);
+        assert!(!rig.engine.flush_stages());
+    }
+    while !rig.engine.flush_stages() {
+        drop(reader.take().unwrap());
+    }
+    assert_eq!((state(&mut rig), rig.ledger().lost()), ((0, 100, 0), 0));
+}
+
+#[test]
 fn the_end_of_a_wait_neither_stalls_the_link_nor_overruns_the_ring() {
     for buffers in [4, 1024] {
         let (mut rig, mut reader) = live("sort:sources=2", &Arc::default(), buffers);

@@ -129,6 +129,48 @@ fn two_paths_fill_each_others_gaps() {
 }
 
 #[test]
+fn a_copy_that_comes_after_the_grace_is_a_duplicate_and_splits_nothing() {
+    // It comes in a pause in the middle of a frame, between frames, or after the last.
+    for (copied, next) in [(1, 4), (43, 44), (20, 44), (47, 48), (79, 80)] {
+        let pause = |n: u64| n * US + 400 * MS * u64::from(n >= next);
+        let mut sent = frames(10, 1, |frame, _, slot| pause(frame * 8 + slot));
+        sent.extend([100, 200].map(|at| Datagram { at: at * MS, ..sent[copied].clone() }));
+        sent.push(Datagram { data: vec![], ..keyed(3000 * MS, 0, 0) });
+        let sent = in_time_order(sent);
+        for (stage, records) in [
+            (&format!("{FRAMES},slots=8")[..], 10),
+            ("assemble:at=u32be@0*56+u8@6*7,bytes=56", 10),
+            ("merge:parts=8", 10),
+            ("reorder:key=u32be@0*8+u8@6", 80),
+        ] {
+            let outcome = play(&[stage], &sent);
+            assert_eq!(outcome.dropped(), [("duplicate", 2), ("malformed", 1)], "{stage} {copied}");
+            assert_eq!((outcome.records.len(), outcome.ledger.counters.len()), (records, 0));
+        }
+    }
+}
+
+#[test]
+fn a_second_path_may_be_more_than_a_grace_behind() {
+    let both = |key: u32| [0, 300].map(|lag| keyed((u64::from(key) + lag) * MS, 0, key));
+    let outcome = play(&["reorder:by=none"], &in_time_order((0..2000).flat_map(both)));
+    assert!(outcome.records.iter().map(|out| key_of(&out.data)).eq(0..2000));
+    assert_eq!(outcome.dropped(), [("duplicate", 2000)]);
+}
+
+#[test]
+fn an_identical_run_is_a_run_whichever_datagram_is_lost() {
+    for lost in 0..80 {
+        let run = |start| frames(5, 1, move |frame, _, slot| start + (frame * 8 + slot) * US);
+        let mut sent = [run(0), run(200 * MS)].concat();
+        sent.remove(lost);
+        let outcome = play(&[&format!("{FRAMES},slots=8")], &sent);
+        assert_eq!((outcome.records.len(), outcome.dropped()), (10, vec![]), "{lost}");
+        assert_eq!(["restarts", "missing_slots"].map(|name| outcome.counter(name)), [1, 1]);
+    }
+}
+
+#[test]
 fn any_number_of_parts_go_when_their_sources_have_moved_on() {
     let mut rng = Rng::with_seed(1);
     let counts = Vec::from_iter((0..200).map(|_| [rng.u8(1..40), rng.u8(1..40)]));

@@ -76,6 +76,8 @@ struct Model {
     inbox: VecDeque<Record>,
     /// In order of arrival, each with whether it is parked.
     held: Vec<(Record, bool)>,
+    /// Those that came after the grace and within the patience of their originals.
+    copies: Vec<Record>,
     run: Run,
     /// A source of strays may come back until then.
     strays_until: u64,
@@ -91,6 +93,7 @@ pub fn run(rules: Rules, records: &[Record]) -> Verdict {
         sources: (0..sources).map(|_| Source::default()).collect(),
         inbox: VecDeque::new(),
         held: Vec::new(),
+        copies: Vec::new(),
         run: Run::default(),
         strays_until: 0,
         verdict: Verdict::default(),
@@ -124,6 +127,7 @@ impl Model {
     fn take(&mut self) -> bool {
         let Some(record) = self.inbox.pop_front() else { return false };
         let (Rules { grace, patience, complete, .. }, at) = (self.rules, record.at);
+        let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         let source = &mut self.sources[record.source];
         let has_paused = source.heard.replace(at).is_none_or(|heard| heard + grace <= at);
         match source.standing {
@@ -132,8 +136,13 @@ impl Model {
         }
         let twin = source.twin_of(record).filter(|_| complete != Complete::OneSource);
         let is_current = source.latest() == Some(record.key) && source.parked_since().is_none();
-        if twin.is_some_and(|twin| twin.serial == record.serial && at < twin.at + grace) {
+        let age = twin.filter(|twin| twin.serial == record.serial).map(|twin| at - twin.at);
+        if age.is_some_and(|age| age < grace) {
             self.drop("duplicate");
+        } else if age.is_some_and(|age| age < patience) {
+            let fate = if has_fall || source.repeats_run(record) { Fate::Fell } else { Fate::Copy };
+            self.copies.push(record);
+            self.hold(record, fate, has_paused);
         } else if twin.is_some() && complete == Complete::EverySource && is_current && !has_paused {
             self.drop("extra_parts");
         } else {
@@ -193,7 +202,7 @@ impl Model {
         } else if fate == Fate::Fell && !is_new && !had_fallen {
             self.bring_along();
         }
-        if fate != Fate::InOrder {
+        if !matches!(fate, Fate::InOrder | Fate::Copy) {
             self.restart_if_agreed(record.at);
         }
     }
@@ -323,7 +332,7 @@ impl Model {
         is_agreed
     }
 
-    /// Restart, if most are parked for the patience. Else the record is late, or a stray.
+    /// Restart, if most are parked for the patience. Else it is a duplicate, late, or a stray.
     fn judge_parked(&mut self, record: Record) {
         let (own, Rules { grace, patience, .. }) = (&self.sources[record.source], self.rules);
         // One that only lags is compared with all that were heard in the last second.
@@ -334,20 +343,30 @@ impl Model {
         let heard = self.sources.iter().filter(|source| source.heard >= Some(since));
         let is_parked = |source: &&Source| source.parked_since().is_some();
         let others = self.awaited().filter(|(_, source)| !is_parked(source)).count();
+        let went_on = self.run.went_on.unwrap_or(0);
+        let trails = own.trails_by.is_some_and(|lag| record.at <= went_on + lag + grace);
+        let is_copy = self.copies.contains(&record);
         if 2 * heard.clone().filter(is_parked).count() > heard.count()
-            && (!lags || self.sources.iter().filter(is_parked).count() >= others)
+            && (!lags || self.sources.iter().filter(is_parked).count() >= others + trails as usize)
+            && (!is_copy || own.parked_since().is_some_and(|at| at <= record.at))
         {
             self.stop_awaiting(|source| source.heard < Some(record.at));
             return self.restart();
         }
         // The parts of a frame stay together.
-        let (is_frame, mut is_first) = (self.makes_frames(), true);
+        let (is_frame, copies) = (self.makes_frames() && !is_copy, self.copies.clone());
         let records = self.remove(|own, is_parked| {
-            is_parked
-                && (own.source, own.key) == (record.source, record.key)
-                && (mem::take(&mut is_first) || is_frame)
+            let is_of_frame = is_frame && (own.source, own.key) == (record.source, record.key);
+            is_parked && (own == record || is_of_frame && !copies.contains(&own))
         });
-        if self.sources[record.source].parked_since().is_some() {
+        if is_copy {
+            self.drop("duplicate");
+        } else if self.sources[record.source].parked_since().is_some() {
+            if went_on > record.at + patience / 2 {
+                let all = self.sources.iter().flat_map(Source::in_order);
+                let first = all.filter(|own| own.key == record.key).map(|own| own.at).min();
+                self.sources[record.source].trails_by = first.map(|at| record.at.saturating_sub(at));
+            }
             self.sources[record.source].start_afresh();
             self.release_strays(records);
         } else {
@@ -367,9 +386,10 @@ impl Model {
         let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         for source in &mut self.sources {
             source.overdue.take_if(|_| has_fall || !self.run.is_floor_doubtful);
+            source.trails_by = None;
             source.start_run();
         }
-        self.run = Run::default();
+        (self.run, self.copies) = Default::default();
         self.held.drain(..).rev().for_each(|(record, _)| self.inbox.push_front(record));
     }
 

@@ -19,6 +19,8 @@ pub enum Fate {
     JustLate,
     /// Parked, as a number that `reorder` has just given up on. It is no part of the history.
     FillsGap,
+    /// Parked, as a late copy. That says nothing of its source.
+    Copy,
     /// Parked, as the others have gone on.
     Behind,
     /// Parked, as its source has gone back.
@@ -37,6 +39,8 @@ pub struct Source {
     pub overdue: Option<(i64, u64)>,
     /// Whether it has been in order in an earlier run.
     pub is_known: bool,
+    /// Its lag, once that has made strays while the others went on.
+    pub trails_by: Option<u64>,
     pub history: Vec<(Record, Fate)>,
 }
 
@@ -88,8 +92,20 @@ impl Source {
         self.history.rsplit(|&(_, fate)| fate == Fate::InOrder).next().unwrap()
     }
 
+    /// Whether this copy is of its first record, or with those just before it repeats most of its run.
+    pub fn repeats_run(&self, copy: Record) -> bool {
+        let copies = self.out_of_order().iter().filter(|(_, fate)| *fate == Fate::Copy).count();
+        let run = self.in_order();
+        run.first().is_none_or(|first| first.serial == copy.serial) || 2 * (copies + 1) > run.len()
+    }
+
+    fn first_parked(&self) -> Option<Record> {
+        let is_parked = |own: &&(Record, Fate)| matches!(own.1, Fate::Behind | Fate::Fell);
+        self.out_of_order().iter().find(is_parked).map(|own| own.0)
+    }
+
     pub fn parked_since(&self) -> Option<u64> {
-        self.out_of_order().iter().find(|(_, fate)| *fate != Fate::JustLate).map(|own| own.0.at)
+        self.first_parked().map(|record| record.at)
     }
 
     /// Its keys since it fell.
@@ -122,8 +138,7 @@ impl Source {
 
     /// Forgets all, but since when it has been parked.
     pub fn start_afresh(&mut self) {
-        let first = self.out_of_order().iter().find(|(_, fate)| *fate != Fate::JustLate);
-        let first = first.map(|&(record, _)| (record, Fate::Behind));
+        let first = self.first_parked().map(|record| (record, Fate::Behind));
         self.start_run();
         self.history.extend(first);
     }
