@@ -81,14 +81,30 @@ impl Card {
     /// Takes in what has arrived, flushes, and ends every stream. The device goes on answering.
     /// The error is that of a link which had failed.
     pub fn stop(&self) -> Result<()> {
+        self.close();
         let start = Instant::now();
-        self.stop_while(|| start.elapsed() < LONGEST_FLUSH)
+        self.end_while(|| start.elapsed() < LONGEST_FLUSH)
     }
 
-    /// [`Self::stop`], which waits for applications that make room for as long as it `may_wait`.
-    pub fn stop_while(&self, may_wait: impl FnMut() -> bool) -> Result<()> {
+    /// The first half of [`Self::stop`]: takes in what has arrived, and no more.
+    pub fn close(&self) {
         self.watch.iter().for_each(Watch::finish);
-        let outcome = self.shared.data_path.stop(may_wait);
+        self.shared.data_path.close();
+    }
+
+    /// Whether it holds data for an application that is yet to start.
+    pub fn holds_early_records(&self) -> bool {
+        let holds_any = |Ledger { records, stages, faults, .. }| {
+            records.pending > 0
+                || stages.iter().any(|stage| stage.held > 0)
+                || faults.iter().any(|fault| fault.held > 0)
+        };
+        self.shared.awaits_clients() && self.ledger().is_ok_and(holds_any)
+    }
+
+    /// The second half, which waits for applications that make room for as long as it `may_wait`.
+    pub fn end_while(&self, may_wait: impl FnMut() -> bool) -> Result<()> {
+        let outcome = self.shared.data_path.end(may_wait);
         self.recording.iter().for_each(Recording::finish);
         outcome
     }

@@ -24,7 +24,7 @@ pub struct SharedState {
     rings: Quota,
     memory: Quota,
     ids: RingIds,
-    /// How many more applications must start before a replay does.
+    /// How many more applications must start before a replay does, or a live card may stop.
     awaited: AtomicUsize,
     /// The connected applications that have started.
     started: Quota,
@@ -64,6 +64,10 @@ impl SharedState {
             self.data_path.start()?;
         }
         Ok(present)
+    }
+
+    pub fn awaits_clients(&self) -> bool {
+        self.awaited.load(Relaxed) > 0
     }
 
     pub fn has_started_clients(&self) -> bool {

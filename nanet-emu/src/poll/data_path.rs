@@ -46,15 +46,19 @@ impl DataPath {
         self.threads.iter().try_for_each(|thread| thread.call(PollThread::start))
     }
 
-    /// Ends every stream, after taking in what has arrived. The error is a failed link's.
-    pub fn stop(&self, may_wait: impl FnMut() -> bool) -> Result<()> {
+    /// Takes in what has arrived, and no more.
+    pub fn close(&self) {
         // The sockets are shut before the diversions end. Otherwise a flow would go on by a side
         // socket, and overtake its own datagrams that wait in an AF_XDP ring.
         self.diversions.iter().for_each(|diversion| diversion.prepare_to_stop());
-        // A thread that has died is reported by the last step.
+        // A thread that has died is reported by `end`.
         self.threads.iter().for_each(|thread| drop(thread.call(PollThread::shut_sockets)));
         self.diversions.iter().for_each(|diversion| diversion.stop());
         self.threads.iter().for_each(|thread| drop(thread.call(PollThread::begin_stop)));
+    }
+
+    /// Flushes and ends every stream, after [`Self::close`]. The error is a failed link's.
+    pub fn end(&self, may_wait: impl FnMut() -> bool) -> Result<()> {
         self.flush(may_wait);
         let outcomes: Vec<_> =
             self.threads.iter().map(|thread| thread.call(PollThread::stop)).collect();

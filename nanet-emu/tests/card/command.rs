@@ -13,7 +13,7 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use crate::harness::{Card, NANET_EMU, ProcessExt, command, eventually, folder, nanet_emu, take};
 
 /// A card in a process group of its own, with a shell script in which `$0` is this program.
-fn start(options: &str, script: &str) -> (Card, UdpSocket) {
+fn launch(options: &str, script: &str) -> (Card, UdpSocket) {
     let place = folder();
     let path = place.path().to_owned();
     let card = Card::start_with(place, |run| {
@@ -21,9 +21,21 @@ fn start(options: &str, script: &str) -> (Card, UdpSocket) {
         card.args([script, NANET_EMU]).current_dir(path).process_group(0);
         card
     });
-    card.until("the command registers", |ledger| ledger.clops.len() == 1);
     let socket = card.socket_to(0);
     (card, socket)
+}
+
+/// The same, once the script has registered.
+fn start(options: &str, script: &str) -> (Card, UdpSocket) {
+    let (card, socket) = launch(options, script);
+    card.until("the command registers", |ledger| ledger.clops.len() == 1);
+    (card, socket)
+}
+
+/// Waits for the end of the process that the script has named in the file `pid`.
+fn await_end_of_pid(card: &Card) {
+    let line = format!("/proc/{}/cmdline", fs::read_to_string(card.path("pid")).unwrap().trim());
+    eventually("the process ends", || fs::read(&line).unwrap_or_default().is_empty().then_some(()));
 }
 
 fn ctrl_c(card: &Card) {
@@ -75,8 +87,43 @@ fn a_second_ctrl_c_ends_the_command_with_its_children() {
     ctrl_c(&card);
     let exit = card.process.wait();
     assert_eq!((exit.code, &*exit.stdout), (Some(137), "trapped\n"));
-    let child = format!("/proc/{}/cmdline", fs::read_to_string(card.path("pid")).unwrap().trim());
-    eventually("its child ends", || fs::read(&child).unwrap_or_default().is_empty().then_some(()));
+    await_end_of_pid(&card);
+}
+
+#[test]
+fn after_ctrl_c_a_command_that_is_slow_to_start_gets_what_was_kept_for_it() {
+    for options in ["", "--stage reorder:hold=1h", "--fault delay=1h"] {
+        let script = "until [ -e go ]; do sleep 0.01; done; exec $0 recv --buffers 2 --out out";
+        let (mut card, socket) = launch(options, script);
+        socket.send(b"early").unwrap();
+        ctrl_c(&card);
+        // Time for the stream to end, if the card does not wait.
+        thread::sleep(Duration::from_millis(300));
+        fs::write(card.path("go"), "").unwrap();
+        card.process.wait().succeeded();
+        assert_eq!(fs::read(card.path("out")).unwrap(), b"early", "{options}");
+    }
+}
+
+#[test]
+fn what_the_commands_shell_was_running_is_waited_for_and_its_failure_counts() {
+    let program = "trap 'sleep 1; echo saved > out; exit 7' TERM; $0 recv; sleep 100 & wait";
+    let (mut card, _) = start("", &format!("sh -c \"{program}\" $0; true"));
+    card.process.signal(Signal::TERM);
+    assert_eq!(card.process.wait().code, Some(7));
+    assert_eq!(fs::read(card.path("out")).unwrap(), b"saved\n");
+}
+
+#[test]
+fn the_command_of_a_killed_card_ends_with_its_children_but_not_while_it_writes() {
+    let hangs = "sleep 100 & echo $! > pid; $0 recv; wait";
+    let writes = "echo $$ > pid; $0 recv; for n in 1 2 3 4 5 6 7; do sleep 1; echo $n >> out; done";
+    let cards = [hangs, writes].map(|script| start("", script).0);
+    for card in &cards {
+        kill_process_group(Pid::from_raw(card.process.id() as i32).unwrap(), Signal::KILL).unwrap();
+    }
+    cards.iter().for_each(await_end_of_pid);
+    assert_eq!(fs::read(cards[1].path("out")).unwrap(), b"1\n2\n3\n4\n5\n6\n7\n");
 }
 
 #[test]

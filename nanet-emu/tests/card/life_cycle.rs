@@ -35,7 +35,7 @@ fn after_sigkill_nothing_remains_applications_are_told_and_a_restart_works() {
     // The card's command outlives it, and must not keep a connection, a queue or the program alive.
     let with_command = |run: &str| {
         let mut card = nanet_emu(&format!("{run} --channel xdp:card0:{PORT} -- sh -c"));
-        card.arg("echo $$; exec sleep 300");
+        card.arg("trap '' TERM; echo $$; exec sleep 300");
         card
     };
     let card = bench.lab.card.run(|| Card::start_with(folder(), with_command)).unwrap();

@@ -6,7 +6,7 @@
 use std::ffi::OsString;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::path::Path;
-use std::process::{self, Command};
+use std::process::{self, Command, ExitStatus};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -17,13 +17,18 @@ use log::{info, warn};
 use nanet_sys::privilege::{self, Invoker};
 use nanet_sys::signal::flag_set_by;
 use rustix::fs::{Access, access};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{
+    Pid, Signal, WaitOptions, getpid, kill_process_group, set_child_subreaper, waitpgid,
+};
 
+use super::guard::Guard;
 use super::systemd;
 use super::terminal::Terminal;
 use crate::card::Card;
 use crate::error::{Error, Result, cannot};
 
+/// How long a stopping card waits for the command to start, if it holds records for it.
+const LONGEST_START: Duration = Duration::from_secs(5);
 /// How long the command may release no buffer after the end of the stream, before it is signalled.
 const LONGEST_IDLE: Duration = Duration::from_secs(5);
 /// When the card says that it waits. An earlier signal is an echo of the first, as `timeout` sends.
@@ -36,6 +41,9 @@ const CHECK_INTERVAL: Duration = Duration::from_millis(10);
 pub struct Child {
     process: process::Child,
     terminal: Option<Terminal>,
+    _guard: Option<Guard>,
+    /// The first failure among the processes of its group that have outlived their parents.
+    orphans_failure: Option<u8>,
     /// When the card began to wait for it, and the flag of a second signal.
     awaited_since: Option<Instant>,
     second_signal: Option<Arc<AtomicBool>>,
@@ -77,20 +85,45 @@ impl Child {
         }
         let process =
             privilege::spawn(&mut command, invoker).map_err(|cause| cannot_run(program, cause))?;
-        let terminal = Terminal::open(Pid::from_child(&process));
-        Ok(Self { process, terminal, awaited_since: None, second_signal: None })
+        let group = Pid::from_child(&process);
+        let guard = Guard::spawn(group, invoker).inspect_err(|cause| {
+            warn!("cannot run /bin/sh, so if the card is killed its command stays: {cause}");
+        });
+        Ok(Self {
+            process,
+            terminal: Terminal::open(group),
+            _guard: guard.ok(),
+            orphans_failure: None,
+            awaited_since: None,
+            second_signal: None,
+        })
     }
 
-    /// Its exit status as a shell would give it, once it has ended. Call it often.
+    /// Its exit status, once it has ended with all that the card has adopted of its group.
+    /// Call it often.
     pub fn status(&mut self) -> Option<u8> {
         self.terminal.iter().for_each(Terminal::attend);
-        let status = self.process.try_wait().ok()??;
+        let status = shell_status(self.process.try_wait().ok()??);
+        while let Ok(orphan) = waitpgid(Pid::from_child(&self.process), WaitOptions::NOHANG) {
+            let status = shell_status(ExitStatus::from_raw(orphan?.1.as_raw()));
+            self.orphans_failure = self.orphans_failure.or(failure(status));
+        }
         self.terminal = None;
-        Some(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+        failure(status).or(self.orphans_failure).or(Some(status))
+    }
+
+    /// Stops the card, which first gives the command all that it holds, even if that is yet to start.
+    pub fn stop_card(&mut self, card: &Card) -> Result<()> {
+        card.close();
+        let deadline = Instant::now() + LONGEST_START;
+        self.status_while(|own| {
+            own.may_be_awaited() && Instant::now() < deadline && card.holds_early_records()
+        });
+        card.end_while(|| self.may_be_awaited())
     }
 
     /// Whether the stopping card may wait on for the command: until a second signal.
-    pub fn may_be_awaited(&mut self) -> bool {
+    fn may_be_awaited(&mut self) -> bool {
         let since = self.awaited_since.get_or_insert_with(Instant::now);
         if self.second_signal.is_none() && since.elapsed() >= QUIET_WAIT {
             self.second_signal = Some(flag_set_by(&[SIGINT, SIGTERM]).unwrap_or_default());
@@ -114,18 +147,17 @@ impl Child {
             let (signal, name) =
                 if was_interrupted { (Signal::INT, "SIGINT") } else { (Signal::TERM, "SIGTERM") };
             warn!("the command is still running after the end of the stream; sending it {name}");
+            // A shell dies of the signal at once. The card then adopts what that was running.
+            let _ = set_child_subreaper(Some(getpid()));
             self.signal(signal);
             self.signal(Signal::CONT);
             // One that lives on has a handler, and is putting its files in order.
             self.status_while(Self::may_be_awaited)
         });
         let deadline = Instant::now() + LAST_WAIT;
-        let signalled = |signal: Signal| 128 + signal.as_raw() as u8;
-        let stopped = [Signal::INT, Signal::TERM, Signal::HUP].map(signalled);
         match status.or_else(|| self.status_while(|_| Instant::now() < deadline)) {
-            Some(status) if stopped.contains(&status) => 0,
-            Some(status) => status,
-            None => signalled(Signal::KILL),
+            Some(status) => failure(status).unwrap_or(0),
+            None => killed_by(Signal::KILL),
         }
     }
 
@@ -141,6 +173,21 @@ impl Child {
     }
 }
 
+/// As a shell would give it.
+fn shell_status(status: ExitStatus) -> u8 {
+    status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+}
+
+fn killed_by(signal: Signal) -> u8 {
+    128 + signal.as_raw() as u8
+}
+
+/// `None` for success, and for death by a stop signal.
+fn failure(status: u8) -> Option<u8> {
+    let stopped = [Signal::INT, Signal::TERM, Signal::HUP].map(killed_by);
+    (status != 0 && !stopped.contains(&status)).then_some(status)
+}
+
 fn cannot_run(program: &OsString, cause: io::Error) -> Error {
     cannot(format!("run {}", program.display()), &cause)
         .help("give its full path; sudo has a PATH of its own")
@@ -148,7 +195,7 @@ fn cannot_run(program: &OsString, cause: io::Error) -> Error {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if let Ok(None) = self.process.try_wait() {
+        if self.status().is_none() {
             self.signal(Signal::KILL);
             // It may have left its group, or be out of the card's reach.
             let _ = self.process.kill().and_then(|()| self.process.wait());

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod child;
+mod guard;
 mod losses;
 mod strict;
 mod systemd;
@@ -88,10 +89,9 @@ fn run(arguments: &Arguments, catalog: &Catalog) -> Result<ExitCode> {
     debug!("stopping");
     systemd::notify("STOPPING=1");
     let (outcome, status) = match (child, status) {
-        (Some(mut child), None) => (
-            card.stop_while(|| child.may_be_awaited()),
-            child.finish(&card, interrupted.load(Ordering::Relaxed)),
-        ),
+        (Some(mut child), None) => {
+            (child.stop_card(&card), child.finish(&card, interrupted.load(Ordering::Relaxed)))
+        }
         _ => (card.stop(), status.unwrap_or(0)),
     };
 
