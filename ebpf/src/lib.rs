@@ -12,8 +12,8 @@ pub mod xsk;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use aya::Ebpf;
 use aya::programs::{TestRun, TestRunOptions, Xdp};
+use aya::{Ebpf, EbpfLoader};
 
 pub use self::destinations::Destinations;
 use self::error::root_cause;
@@ -76,7 +76,8 @@ impl Steering {
         stamped_for: Option<u32>,
         prefix: &'static str,
     ) -> io::Result<(Self, Destinations)> {
-        let mut object = Ebpf::load(OBJECT).map_err(root_cause)?;
+        // `Ebpf::load` would parse the kernel's BTF a second time, which is a third of a start.
+        let mut object = EbpfLoader::new().load(OBJECT).map_err(root_cause)?;
         let mut load = |frames| {
             let program =
                 object.program_mut(&name(prefix, frames)).ok_or(io::ErrorKind::NotFound)?;
@@ -89,20 +90,11 @@ impl Steering {
             outcome => outcome?,
         }
 
-        let variants = [Frames::MultiBuffer, Frames::SingleBuffer];
+        let name = format!("{prefix}steer_stamped");
         let stamped = stamped_for.into_iter().flat_map(|index| {
-            let has_frags = |frames| frames == Frames::MultiBuffer;
-            variants.map(|frames| {
-                Ok((
-                    frames,
-                    stamped::load(
-                        OBJECT,
-                        &format!("{prefix}steer_stamped"),
-                        &object,
-                        index,
-                        has_frags(frames),
-                    )?,
-                ))
+            [Frames::MultiBuffer, Frames::SingleBuffer].map(|frames| {
+                let has_frags = frames == Frames::MultiBuffer;
+                Ok((frames, stamped::load(OBJECT, &name, &object, index, has_frags)?))
             })
         });
         let (stamped, stamp_refusal) = match stamped.collect() {

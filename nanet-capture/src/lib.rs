@@ -29,4 +29,4 @@ pub use self::recorder::{Recorder, Recording, Standby, epoch};
 pub use self::rotator::Rotation;
 pub use self::set::Set;
 pub use self::split::{Split, Step};
-pub use self::writer::CaptureWriter;
+pub use self::writer::{CaptureWriter, with_ip_version_of};

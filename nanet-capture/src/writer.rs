@@ -149,11 +149,8 @@ impl CaptureWriter {
         }
         let destination = with_ip_version_of(source, destination);
         let (source_mac, destination_mac) = ([2, 0, 0, 0, 0, 1], [2, 0, 0, 0, 0, 2]);
-        Headers { source_mac, destination_mac, source, destination }.build_as(
-            checksum,
-            payload,
-            &mut self.frame,
-        );
+        let headers = Headers { source_mac, destination_mac, source, destination };
+        headers.build_as(checksum, payload, &mut self.frame);
         let packet = EnhancedPacketBlock {
             interface_id,
             timestamp: Duration::from_nanos(time),
@@ -193,11 +190,11 @@ impl CaptureWriter {
 }
 
 /// A socket bound to all addresses takes both IP versions, but a packet has one.
-fn with_ip_version_of(from: SocketAddr, to: SocketAddr) -> SocketAddr {
-    match from {
-        _ if from.is_ipv4() == to.is_ipv4() => to,
-        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, to.port()).into(),
-        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, to.port()).into(),
+pub fn with_ip_version_of(peer: SocketAddr, own: SocketAddr) -> SocketAddr {
+    match peer {
+        _ if peer.is_ipv4() == own.is_ipv4() => own,
+        SocketAddr::V4(_) => (Ipv4Addr::UNSPECIFIED, own.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::UNSPECIFIED, own.port()).into(),
     }
 }
 

@@ -99,11 +99,11 @@ impl<const N: usize> Datagrams<N> {
 /// The control messages of one datagram.
 #[derive(Default)]
 pub struct Notes {
-    /// With `socket::report_destinations`: its destination, and the index of the interface that it came on.
+    /// With `IP_PKTINFO` or its like: its destination, and the index of the interface that it came on.
     pub destination: Option<(IpAddr, u32)>,
-    /// With `socket::report_times`: when the kernel received it.
+    /// With `SO_TIMESTAMPNS`: when the kernel received it.
     pub received: Option<SystemTime>,
-    /// With `socket::accept_bundles`: it is several datagrams of this size, of which the last may be short.
+    /// With `UDP_GRO`: it is several datagrams of this size, of which the last may be short.
     pub segment_size: Option<NonZeroUsize>,
 }
 

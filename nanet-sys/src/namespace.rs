@@ -10,11 +10,11 @@ use std::process::{self, Command};
 use std::time::{Duration, Instant};
 use std::{env, io, thread};
 
+use nix::sched::{CloneFlags, unshare};
 use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 
 use crate::error::{Context, Error, Result};
 use crate::netlink::Netlink;
-use crate::syscall;
 use crate::thread::on_own_thread;
 
 pub struct Namespace(File);
@@ -22,7 +22,8 @@ pub struct Namespace(File);
 impl Namespace {
     pub fn new() -> Result<Self> {
         let namespace = on_own_thread(|| {
-            syscall::unshare_network().and_then(|()| File::open("/proc/thread-self/ns/net"))
+            unshare(CloneFlags::CLONE_NEWNET)?;
+            File::open("/proc/thread-self/ns/net")
         });
         namespace.map(Self).cannot("make a network namespace")
     }

@@ -5,14 +5,14 @@
 
 use std::ffi::CString;
 use std::process::{Child, Command};
-use std::thread::{self, JoinHandle};
+use std::thread::JoinHandle;
 use std::{env, io};
 
 use nix::unistd::{Group, User, setfsgid, setfsuid};
 use rustix::process::{Gid, Uid, geteuid};
 use rustix::thread::{self as credentials, CapabilitySet, CapabilitySets};
 
-use super::thread::on_own_thread;
+use super::thread::{self, on_own_thread};
 use crate::error::{Context, Error, Result};
 
 /// Whether this thread has all of `wanted`.
@@ -60,10 +60,7 @@ pub fn spawn_thread(
 ) -> Result<JoinHandle<()>> {
     user.run(|| {
         drop_capabilities().cannot("drop capabilities")?;
-        thread::Builder::new()
-            .name(name.into())
-            .spawn(work)
-            .cannot(format!("start the thread {name}"))
+        thread::spawn(name, work)
     })
 }
 

@@ -1,4 +1,4 @@
-//! Socket addresses, and the socket options that rustix lacks.
+//! Socket addresses, and the socket options that rustix and nix lack.
 
 use std::fmt::Display;
 use std::io;
@@ -15,25 +15,6 @@ pub fn socket_address(text: &str) -> Result<SocketAddr> {
     let invalid = |cause: &dyn Display| Error::new(format!("`{text}` is not ADDR:PORT ({cause})"));
     let mut addresses = text.to_socket_addrs().map_err(|cause| invalid(&cause))?;
     addresses.next().ok_or_else(|| invalid(&"the name has no address"))
-}
-
-/// Has a socket tell where each datagram was sent, for `Datagrams::notes`. An IPv6 socket
-/// gives the destination of an IPv4 datagram as a mapped address.
-pub fn report_destinations(socket: impl AsFd, is_ipv6: bool) -> io::Result<()> {
-    match is_ipv6 {
-        true => set_option(socket.as_fd(), libc::SOL_IPV6, libc::IPV6_RECVPKTINFO, &1_i32),
-        false => set_option(socket.as_fd(), libc::SOL_IP, libc::IP_PKTINFO, &1_i32),
-    }
-}
-
-/// Has a socket tell when the kernel received each datagram, for `Datagrams::notes`.
-pub fn report_times(socket: impl AsFd) -> io::Result<()> {
-    set_option(socket.as_fd(), libc::SOL_SOCKET, libc::SO_TIMESTAMPNS, &1_i32)
-}
-
-/// Lets the kernel hand a socket several datagrams of one flow as one message (`UDP_GRO`).
-pub fn accept_bundles(socket: impl AsFd) -> io::Result<()> {
-    set_option(socket.as_fd(), libc::SOL_UDP, libc::UDP_GRO, &1_i32)
 }
 
 /// Joins a multicast group for one more source, on the interface with this index (RFC 3678).

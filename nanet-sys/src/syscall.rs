@@ -48,34 +48,17 @@ pub fn prefer_node(node: u32) {
     const WORD: usize = libc::c_ulong::BITS as usize;
     let mut mask: Vec<libc::c_ulong> = vec![0; node as usize / WORD + 1];
     mask[node as usize / WORD] = 1 << (node as usize % WORD);
+    let bits = mask.len() * WORD + 1;
     // SAFETY: the kernel only reads the mask, and one bit fewer than it is told.
-    unsafe {
-        libc::syscall(
-            libc::SYS_set_mempolicy,
-            libc::MPOL_PREFERRED,
-            mask.as_ptr(),
-            mask.len() * WORD + 1,
-        )
-    };
+    unsafe { libc::syscall(libc::SYS_set_mempolicy, libc::MPOL_PREFERRED, mask.as_ptr(), bits) };
 }
 
 /// Maps pages now. Before Linux 5.14 it leaves them to be mapped as they are written.
 pub fn populate(addresses: Range<usize>) {
     let start = addresses.start & !(rustix::param::page_size() - 1);
+    let (length, start) = (addresses.end - start, ptr::without_provenance_mut(start));
     // SAFETY: this advice changes no byte and unmaps nothing, whatever is at the addresses by now.
-    _ = unsafe {
-        madvise(
-            ptr::without_provenance_mut(start),
-            addresses.end - start,
-            Advice::LinuxPopulateWrite,
-        )
-    };
-}
-
-/// Moves this thread into a new, empty network namespace.
-pub fn unshare_network() -> io::Result<()> {
-    // SAFETY: unsharing is unsafe only for the descriptor table, which stays shared.
-    Ok(unsafe { rustix::thread::unshare_unsafe(rustix::thread::UnshareFlags::NEWNET) }?)
+    _ = unsafe { madvise(start, length, Advice::LinuxPopulateWrite) };
 }
 
 /// Puts this thread, and all that it starts, before every ordinary one: `SCHED_FIFO`, at its lowest.
@@ -96,12 +79,6 @@ pub fn is_ignored(signal: libc::c_int) -> bool {
         libc::sigaction(signal, ptr::null(), &mut action) == 0
             && action.sa_sigaction == libc::SIG_IGN
     }
-}
-
-/// Ignores `signal` from now on.
-pub fn ignore(signal: libc::c_int) {
-    // SAFETY: no handler is installed, so no code runs at a signal.
-    unsafe { libc::signal(signal, libc::SIG_IGN) };
 }
 
 /// Gives freed heap back to the kernel. glibc has up to eight arenas for each CPU, short-lived

@@ -1,7 +1,13 @@
-//! Scoped threads whose panic is passed on.
+//! Named threads, and scoped ones whose panic is passed on.
 
 use std::panic;
-use std::thread::{self, ScopedJoinHandle};
+use std::thread::{self, JoinHandle, ScopedJoinHandle};
+
+use crate::error::{Context, Result};
+
+pub fn spawn(name: &str, work: impl FnOnce() + Send + 'static) -> Result<JoinHandle<()>> {
+    thread::Builder::new().name(name.into()).spawn(work).cannot(format!("start the thread {name}"))
+}
 
 /// The result of a thread, once it has ended.
 pub fn join<T>(thread: ScopedJoinHandle<'_, T>) -> T {

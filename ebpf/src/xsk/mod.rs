@@ -6,7 +6,6 @@
 
 mod tx;
 
-use std::error::Error;
 use std::num::NonZeroU32;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
@@ -22,6 +21,7 @@ use xsk_rs::config::{BindFlags, LibxdpFlags, SocketConfig, UmemConfig};
 use xsk_rs::{FillQueue, FrameDesc, RxQueue, Socket, Umem};
 
 pub use self::tx::XskTx;
+use crate::error::root_cause;
 
 /// What the kernel keeps at the start of every frame.
 pub const HEADROOM: u32 = 256;
@@ -143,8 +143,7 @@ impl Xsk {
             .build()
             .map_err(io::Error::other)?;
         let count = NonZeroU32::new(count).ok_or(io::ErrorKind::InvalidInput)?;
-        let (umem, mut frames) =
-            Umem::new(layout, count, memory.huge_pages).map_err(system_error)?;
+        let (umem, mut frames) = Umem::new(layout, count, memory.huge_pages).map_err(root_cause)?;
 
         let mut flags = BindFlags::XDP_USE_NEED_WAKEUP;
         flags |= if binding.zero_copy { BindFlags::XDP_ZEROCOPY } else { BindFlags::XDP_COPY };
@@ -157,7 +156,7 @@ impl Xsk {
             .build();
         // SAFETY: the memory is shared with no other socket, and libxdp loads no program.
         let socket = unsafe { Socket::new(config, &umem, &interface.parse()?, queue) };
-        let (tx, rx, rings) = socket.map_err(system_error).map_err(explain_not_found)?;
+        let (tx, rx, rings) = socket.map_err(root_cause).map_err(explain_not_found)?;
         let (mut fill, completions) = rings.ok_or(io::ErrorKind::AlreadyExists)?;
         let sender = binding.sends.then(|| {
             let own = frames.split_off(frames.len() - TX_FRAMES.min(frames.len() / 8));
@@ -270,9 +269,4 @@ fn explain_not_found(cause: io::Error) -> io::Error {
         io::ErrorKind::NotFound => UnixDatagram::unbound().err().unwrap_or(cause),
         _ => cause,
     }
-}
-
-fn system_error(error: impl Error) -> io::Error {
-    let code = error.source().and_then(|cause| cause.downcast_ref::<io::Error>()?.raw_os_error());
-    code.map_or_else(|| io::Error::other(error.to_string()), io::Error::from_raw_os_error)
 }

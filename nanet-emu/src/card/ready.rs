@@ -65,10 +65,10 @@ impl ReadyCard {
         let ledger = Arc::new(ledger);
         let watch = |watcher: Watcher| watcher.spawn(monitors, Arc::clone(&data_path));
         let watch = watcher.map(watch).transpose()?;
-        let serve = |listener| metrics::Server::spawn(listener, Arc::clone(&ledger));
+        let serve = |listener| metrics::serve(listener, Arc::clone(&ledger));
         let _metrics = self.metrics.map(serve).transpose()?;
         let shared = Arc::new(SharedState::new(data_path, ledger, self.wait_clients)?);
-        let _control = control::Server::spawn(self.device, Arc::clone(&shared))?;
+        let _control = control::serve(self.device, Arc::clone(&shared))?;
 
         // Nothing else can refuse the start now, so the files are the card's for good.
         let recording = standby.map(Standby::begin).transpose()?;

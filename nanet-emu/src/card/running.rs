@@ -1,17 +1,19 @@
 //! A card at work, and its orderly stop.
 
+use std::net::TcpListener;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use nanet_capture::Recording;
 use nanet_engine::counters::{self, Clop, Ledger, RecordLoss};
+use nanet_sys::listener::Server;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-use crate::control::{self, SharedState};
+use crate::control::{Device, SharedState};
 use crate::error::Result;
-use crate::monitor::{Watch, metrics};
+use crate::monitor::Watch;
 use crate::poll::{Obstacle, PollHandle};
 
 /// How long a stopping card waits for its applications to make room.
@@ -21,8 +23,8 @@ const LONGEST_SETTLING: Duration = Duration::from_secs(1);
 
 /// A running card. If it is dropped without [`Card::stop`], applications see it as having died.
 pub struct Card {
-    pub(super) _control: control::Server,
-    pub(super) _metrics: Option<metrics::Server>,
+    pub(super) _control: Server<Device>,
+    pub(super) _metrics: Option<Server<TcpListener>>,
     pub(super) watch: Option<Watch>,
     pub(super) shared: Arc<SharedState>,
     pub(super) recording: Option<Recording>,

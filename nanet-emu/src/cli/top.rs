@@ -36,8 +36,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
     // On a thread of its own, so that the keys still work while a card does not answer.
     let (sender, samples) = crossbeam_channel::bounded(1);
     let silence_timeout = arguments.interval.saturating_mul(2).max(Duration::from_secs(2));
-    (thread::Builder::new().spawn(move || watch(&arguments, device, &sender)))
-        .cannot("start a thread")?;
+    nanet_sys::thread::spawn("nanet-sample", move || watch(&arguments, device, &sender))?;
 
     let shown = ratatui::try_init()
         .and_then(|mut screen| show(&mut screen, &samples, silence_timeout, &stop));

@@ -182,9 +182,10 @@ pub struct Chain {
 }
 
 /// What a poll thread does when it finds nothing.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, strum::Display)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum PollMode {
     /// Never sleep: for a core of its own
     Spin,
@@ -195,17 +196,6 @@ pub enum PollMode {
     Block,
     /// Spin, and run the NIC's driver on the poll thread, in place of its interrupts
     Busy,
-}
-
-impl PollMode {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Spin => "spin",
-            Self::Adaptive => "adaptive",
-            Self::Block => "block",
-            Self::Busy => "busy",
-        }
-    }
 }
 
 /// The modes that an xdp channel may take.

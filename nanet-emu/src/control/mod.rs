@@ -15,42 +15,22 @@ mod welcome;
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::{Arc, Weak};
-use std::thread::{self, JoinHandle};
+use std::thread;
 
 use clop_abi::control::{self, Reply};
 use log::debug;
-use nanet_sys::listener::{await_connection, back_off};
+use nanet_sys::listener::{Server, await_connection, back_off};
 use rustix::net::{self, RecvFlags, Shutdown, SocketFlags};
 
 use self::application::ClientSlots;
 use self::client::Client;
 pub use self::device::Device;
 pub use self::shared::SharedState;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
-/// Serves the device until it is dropped, and then hangs up on every client.
-pub struct Server {
-    device: Arc<Device>,
-    acceptor: Option<JoinHandle<()>>,
-}
-
-impl Server {
-    pub fn spawn(device: Device, shared: Arc<SharedState>) -> Result<Self> {
-        let device = Arc::new(device);
-        let listener = Arc::clone(&device);
-        let acceptor = thread::Builder::new().name("nanet-accept".into());
-        let acceptor = acceptor
-            .spawn(move || accept(&listener, &shared))
-            .cannot("start the thread nanet-accept")?;
-        Ok(Self { device, acceptor: Some(acceptor) })
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = net::shutdown(&*self.device, Shutdown::Both);
-        let _ = self.acceptor.take().map(JoinHandle::join);
-    }
+/// Serves the device until the server is dropped, and then hangs up on every client.
+pub fn serve(device: Device, shared: Arc<SharedState>) -> Result<Server<Device>> {
+    Server::spawn("nanet-accept", device, move |device| accept(device, &shared))
 }
 
 fn accept(device: &Device, shared: &SharedState) {

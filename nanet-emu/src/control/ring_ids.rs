@@ -2,7 +2,9 @@
 //! mistaken for another.
 
 use std::collections::BTreeSet;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::Mutex;
+
+use clop::binding::lock;
 
 #[derive(Default)]
 pub struct RingIds(Mutex<State>);
@@ -21,7 +23,7 @@ pub struct RingId<'a> {
 
 impl RingIds {
     pub fn take(&self) -> RingId<'_> {
-        let mut state = self.state();
+        let mut state = lock(&self.0);
         loop {
             let id = state.next;
             state.next = id.wrapping_add(1);
@@ -30,15 +32,11 @@ impl RingIds {
             }
         }
     }
-
-    fn state(&self) -> MutexGuard<'_, State> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 impl Drop for RingId<'_> {
     fn drop(&mut self) {
-        self.from.state().in_use.remove(&self.value);
+        lock(&self.from.0).in_use.remove(&self.value);
     }
 }
 
@@ -51,7 +49,7 @@ mod tests {
         let ids = RingIds::default();
         let [_zero, one, _two] = [(); 3].map(|()| ids.take());
         drop(one);
-        ids.state().next = u32::MAX;
+        lock(&ids.0).next = u32::MAX;
         assert_eq!([(); 3].map(|()| ids.take().value), [u32::MAX, 1, 3]);
     }
 }

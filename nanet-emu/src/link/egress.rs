@@ -18,13 +18,7 @@ pub trait Egress: Send {
         Ok(())
     }
 
-    fn send(
-        &mut self,
-        now: u64,
-        channel: u16,
-        to: SocketAddr,
-        payload: &[u8],
-    ) -> Result<(), Unsent>;
+    fn send(&mut self, now: u64, channel: u16, to: SocketAddr, data: &[u8]) -> Result<(), Unsent>;
 
     /// Pushes out what `send` has gathered.
     fn flush(&mut self) -> Flushed {

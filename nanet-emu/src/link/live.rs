@@ -4,18 +4,24 @@ use std::sync::atomic::AtomicBool;
 
 use nanet_engine::counters::Channel;
 
-use super::parts::{OpenLink, Parts};
+use super::parts::Parts;
 use super::udp;
+#[cfg(feature = "xdp")]
+use super::xdp::XdpLink;
 use crate::config::{Config, ThreadPlan};
 use crate::error::Result;
 
 /// The live links, with every port bound. No interface has been disturbed, and no traffic is taken.
-pub struct LiveLinks(Vec<Box<dyn OpenLink>>);
+pub struct LiveLinks {
+    xdp: XdpLink,
+    /// Those of the links that have nothing left to do at the start.
+    parts: Parts,
+}
 
 impl LiveLinks {
     /// Opens the links, and notes in `entries` what the kernel granted to their sockets.
     pub fn open(config: &Config, plans: &[ThreadPlan], entries: &mut [Channel]) -> Result<Self> {
-        Ok(Self(vec![open_xdp(config, plans, entries)?, udp::open(config, entries)?]))
+        Ok(Self { xdp: XdpLink::open(config, plans, entries)?, parts: udp::open(config, entries)? })
     }
 
     /// Starts each link, and lets traffic in. Notes in `entries` the modes that were granted.
@@ -25,10 +31,8 @@ impl LiveLinks {
         entries: &mut [Channel],
         stop: &AtomicBool,
     ) -> Result<Parts> {
-        let mut parts = Parts::default();
-        for link in self.0 {
-            link.start(config, entries, stop, &mut parts)?;
-        }
+        let Self { xdp, mut parts } = self;
+        xdp.start(config, entries, stop, &mut parts)?;
         // Sockets open last. Otherwise an xdp channel's first datagrams would come by its side
         // socket, and later ones would overtake them.
         parts.queues.iter_mut().for_each(|queue| queue.admit(true));
@@ -36,14 +40,19 @@ impl LiveLinks {
     }
 }
 
-#[cfg(feature = "xdp")]
-use super::xdp::open as open_xdp;
+#[cfg(not(feature = "xdp"))]
+struct XdpLink;
 
 #[cfg(not(feature = "xdp"))]
-fn open_xdp(config: &Config, _: &[ThreadPlan], _: &mut [Channel]) -> Result<Box<dyn OpenLink>> {
-    if !config.interfaces().is_empty() {
-        let error = crate::error::Error::new("this card was built without xdp channels");
-        return Err(error.help("use a udp channel, or build it with the feature `xdp`"));
+impl XdpLink {
+    fn open(config: &Config, _: &[ThreadPlan], _: &mut [Channel]) -> Result<Self> {
+        config.interfaces().is_empty().then_some(Self).ok_or_else(|| {
+            crate::error::Error::new("this card was built without xdp channels")
+                .help("use a udp channel, or build it with the feature `xdp`")
+        })
     }
-    Ok(Box::new(Parts::default()))
+
+    fn start(self, _: &Config, _: &mut [Channel], _: &AtomicBool, _: &mut Parts) -> Result<()> {
+        Ok(())
+    }
 }

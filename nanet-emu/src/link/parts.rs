@@ -1,28 +1,13 @@
 //! What a link hands to the card when it starts.
 
-use std::sync::atomic::AtomicBool;
-
 use nanet_engine::channels::ChannelSet;
-use nanet_engine::counters::{Channel, Ledger};
+use nanet_engine::counters::Ledger;
 use nanet_sys::privilege::{self, FileUser};
 
 use super::egress::Egress;
 use super::health::LinkMonitor;
 use super::queue::Queue;
-use crate::config::Config;
 use crate::error::Result;
-
-/// The channels of one kind of link, which have passed every check and take no traffic yet.
-pub trait OpenLink: Send {
-    /// Does what disturbs the host, and adds the link's parts. A long wait ends on `stop`.
-    fn start(
-        self: Box<Self>,
-        config: &Config,
-        entries: &mut [Channel],
-        stop: &AtomicBool,
-        parts: &mut Parts,
-    ) -> Result<()>;
-}
 
 #[derive(Default)]
 pub struct Parts {
@@ -40,24 +25,6 @@ impl Parts {
         let queues = self.queues.extract_if(.., |queue| queue.channels().is_within(channels));
         let egresses = self.egresses.extract_if(.., |(own, _)| own.is_within(channels));
         Self { queues: queues.collect(), egresses: egresses.collect(), ..Self::default() }
-    }
-}
-
-/// A link with nothing left to do at the start is just its parts.
-impl OpenLink for Parts {
-    fn start(
-        self: Box<Self>,
-        _: &Config,
-        _: &mut [Channel],
-        _: &AtomicBool,
-        parts: &mut Parts,
-    ) -> Result<()> {
-        parts.diversions.extend(self.diversions);
-        parts.queues.extend(self.queues);
-        parts.egresses.extend(self.egresses);
-        parts.monitors.extend(self.monitors);
-        parts.workers.extend(self.workers);
-        Ok(())
     }
 }
 

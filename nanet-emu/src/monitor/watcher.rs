@@ -1,11 +1,12 @@
 //! A thread that checks the live links, and reports changes to the poll threads and the log.
 
 use std::os::fd::AsFd;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 use std::{io, mem};
 
+use clop::binding::lock;
 use clop_abi::doorbell::Doorbell;
 use log::warn;
 use nanet_engine::channels::ChannelSet;
@@ -55,9 +56,7 @@ impl Watcher {
         }));
         self.check(&data_path)?;
         let (bell, quit) = Doorbell::pair().cannot("make a doorbell")?;
-        let thread = thread::Builder::new().name("nanet-watch".into());
-        let thread =
-            thread.spawn(move || self.run(&data_path, &quit)).cannot("start the watcher")?;
+        let thread = nanet_sys::thread::spawn("nanet-watch", move || self.run(&data_path, &quit))?;
         Ok(Watch(Mutex::new(Some((bell, thread)))))
     }
 
@@ -103,8 +102,7 @@ impl Watcher {
 impl Watch {
     /// Checks every link a last time, and ends the thread.
     pub fn finish(&self) {
-        let running = self.0.lock().unwrap_or_else(PoisonError::into_inner).take();
-        if let Some((bell, thread)) = running {
+        if let Some((bell, thread)) = lock(&self.0).take() {
             drop(bell);
             let _ = thread.join();
         }

@@ -9,6 +9,7 @@ use std::thread;
 use crossbeam_channel::{Receiver, Sender};
 use nanet_engine::channels::ChannelSet;
 use nanet_sys::cpu;
+use nanet_sys::thread::{join, spawn};
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::replay::Obstacle;
@@ -48,9 +49,7 @@ impl PollHandle {
         let (channels, cpu) = (state.engine.channels(), state.cpu);
 
         let threads_own = Arc::clone(&shared);
-        let thread = thread::Builder::new().name("nanet-poll".into());
-        let thread =
-            thread.spawn(move || run(state, &inbox, &threads_own)).cannot("start a poll thread")?;
+        let thread = spawn("nanet-poll", move || run(state, &inbox, &threads_own))?;
         let handle = Self { channels, jobs, shared, thread: Some(thread) };
         handle.call(move |thread| {
             // The default lets every timeout fire 50 µs late.
@@ -114,7 +113,7 @@ impl Drop for PollHandle {
 pub fn check_cpu(cpu: usize) -> Result<()> {
     thread::scope(|scope| {
         let trial = thread::Builder::new().spawn_scoped(scope, || pin(cpu));
-        nanet_sys::thread::join(trial.cannot("start a poll thread")?)
+        join(trial.cannot("start a poll thread")?)
     })
 }
 

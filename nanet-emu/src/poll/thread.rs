@@ -253,7 +253,7 @@ impl PollThread {
         let tlb = self.engine.router.tlb();
         ledger.threads.push(counters::Thread {
             cpu: self.cpu,
-            poll: self.mode.name().into(),
+            poll: self.mode.to_string(),
             channels: self.engine.channels().iter().collect(),
             busy_ns: self.busy,
             tlb_hits: tlb.hits,

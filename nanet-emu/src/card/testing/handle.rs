@@ -17,7 +17,7 @@ use super::ledger::Ledger;
 use super::start::start;
 use crate::card::running;
 use crate::error::{Context, Error, Result};
-use crate::link::memory::{Datagram, MemoryEgress, Outbox};
+use crate::link::memory::{Datagram, Outbox};
 use crate::link::pcap;
 use crate::poll::Step;
 
@@ -59,8 +59,8 @@ impl Card {
         let folder = folder.map_err(|error| error.help("set TMPDIR to a writable folder"))?;
         let path = folder.path().join("device");
         let shortage = if config.replay { Shortage::Wait } else { Shortage::Drop };
-        let (egress, outbox) = MemoryEgress::new();
-        let running = Some((start(&settings, &catalog, shortage, egress, &path)?, folder));
+        let outbox = Outbox::default();
+        let running = Some((start(&settings, &catalog, shortage, outbox.clone(), &path)?, folder));
         let state = Mutex::new(State { running, failed: ChannelSet::default(), has_ended: false });
         let (channels, fork) = (settings.channels.len() as u16, ForkDetector::for_this_process());
         Ok(Self { path, channels, state, outbox, records, fork })
@@ -154,7 +154,8 @@ impl Card {
 
     /// Takes what applications have transmitted since the last call.
     pub fn transmitted(&self) -> Vec<Datagram> {
-        self.state().iter().for_each(|state| state.catch_up());
+        let Ok(state) = self.state() else { return Vec::new() };
+        state.catch_up();
         self.outbox.take()
     }
 

@@ -12,7 +12,7 @@ use crate::config::Config;
 use crate::control::Device;
 use crate::error::Result;
 use crate::link::Parts;
-use crate::link::memory::MemoryEgress;
+use crate::link::memory::Outbox;
 use crate::poll::{PollThread, Script, Source, Transmit};
 use crate::stage::Catalog;
 
@@ -20,7 +20,7 @@ pub fn start(
     config: &Config,
     catalog: &Catalog,
     shortage: Shortage,
-    egress: MemoryEgress,
+    egress: Outbox,
     device: &Path,
 ) -> Result<running::Card> {
     // A replay always has one thread. A script's is not pinned, so its CPU means nothing.

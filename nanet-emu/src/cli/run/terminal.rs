@@ -2,7 +2,7 @@
 
 use std::fs::File;
 
-use nanet_sys::syscall::ignore;
+use nix::sys::signal::{SIGTTOU, SigSet};
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, getpgrp, kill_current_process_group, kill_process_group,
     waitid,
@@ -45,7 +45,7 @@ impl Drop for Terminal {
     fn drop(&mut self) {
         if self.is_lent() {
             // The card is in the background until the call is over, which would stop it.
-            ignore(libc::SIGTTOU);
+            let _ = SigSet::from(SIGTTOU).thread_block();
             let _ = tcsetpgrp(&self.file, getpgrp());
         }
     }

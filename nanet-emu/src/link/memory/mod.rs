@@ -4,4 +4,4 @@ mod datagram;
 mod egress;
 
 pub use self::datagram::Datagram;
-pub use self::egress::{MemoryEgress, Outbox};
+pub use self::egress::Outbox;

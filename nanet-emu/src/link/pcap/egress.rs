@@ -1,9 +1,9 @@
 //! Under replay, what is sent goes into a capture file.
 
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::{io, mem};
 
-use nanet_capture::CaptureWriter;
+use nanet_capture::{CaptureWriter, with_ip_version_of};
 use nanet_engine::counters::SendLoss;
 
 use crate::error::{Context, Result};
@@ -45,25 +45,12 @@ impl Egress for CaptureEgress {
             .map_err(|error| error.help("make room, or give --transmit-capture another file"))
     }
 
-    fn send(
-        &mut self,
-        now: u64,
-        channel: u16,
-        to: SocketAddr,
-        payload: &[u8],
-    ) -> Result<(), Unsent> {
-        let mut source = self.sources[usize::from(channel)];
-        if source.is_ipv4() != to.is_ipv4() {
-            source.set_ip(if to.is_ipv4() {
-                Ipv4Addr::UNSPECIFIED.into()
-            } else {
-                Ipv6Addr::UNSPECIFIED.into()
-            });
-        }
+    fn send(&mut self, now: u64, channel: u16, to: SocketAddr, data: &[u8]) -> Result<(), Unsent> {
+        let source = with_ip_version_of(to, self.sources[usize::from(channel)]);
         if self.file.needs_flush(now) {
             self.write_block();
         }
-        self.file.write(now, source, to, payload).map_err(|_| SendLoss::LinkDropped)?;
+        self.file.write(now, source, to, data).map_err(|_| SendLoss::LinkDropped)?;
         self.unflushed += 1;
         Ok(())
     }

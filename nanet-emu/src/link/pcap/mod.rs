@@ -4,7 +4,6 @@ mod egress;
 mod read_ahead;
 
 use std::path::Path;
-use std::thread;
 
 use nanet_capture::{CaptureWriter, Excerpt, Selection, Set, Split};
 use nanet_engine::counters::Channel;
@@ -14,7 +13,7 @@ use self::egress::CaptureEgress;
 pub use self::read_ahead::ReadAhead;
 use super::parts::{Parts, Worker};
 use crate::config::{Config, Spec};
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 
 /// Opens each capture, for all the channels that name it, and the file for what applications send.
 pub fn open(
@@ -58,8 +57,7 @@ pub fn open(
 pub fn open_one(path: &Path, channel: u16, ports: &[u16]) -> Result<ReadAhead> {
     let selection = Selection { channel, only: None, ports: ports.into() };
     let (datagrams, reader) = ReadAhead::new(Split::open(path, &[selection], Excerpt::default())?);
-    let thread = thread::Builder::new().name("nanet-read".into());
-    thread.spawn(|| reader.run()).cannot("start the thread nanet-read")?;
+    nanet_sys::thread::spawn("nanet-read", || reader.run())?;
     Ok(datagrams)
 }
 

@@ -12,21 +12,15 @@ use crate::link::egress::{Egress, Unsent};
 pub struct SocketEgress(pub Socket);
 
 impl Egress for SocketEgress {
-    fn send(
-        &mut self,
-        _now: u64,
-        _channel: u16,
-        to: SocketAddr,
-        payload: &[u8],
-    ) -> Result<(), Unsent> {
-        net::sendto(&self.0, payload, SendFlags::DONTWAIT, &to).map(drop).map_err(|errno| {
-            match errno {
+    fn send(&mut self, _: u64, _: u16, to: SocketAddr, data: &[u8]) -> Result<(), Unsent> {
+        net::sendto(&self.0, data, SendFlags::DONTWAIT, &to).map(drop).map_err(
+            |errno| match errno {
                 Errno::AGAIN | Errno::INTR => Unsent::Later,
                 Errno::MSGSIZE => SendLoss::TooLarge.into(),
                 Errno::AFNOSUPPORT | Errno::ADDRNOTAVAIL => SendLoss::NoAddress.into(),
                 Errno::NETUNREACH | Errno::HOSTUNREACH | Errno::INVAL => SendLoss::NoRoute.into(),
                 _ => SendLoss::LinkDropped.into(),
-            }
-        })
+            },
+        )
     }
 }

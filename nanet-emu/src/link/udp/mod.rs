@@ -10,13 +10,13 @@ use nanet_engine::counters::Channel;
 use nanet_engine::units::show_size;
 
 pub use self::queue::{RECEIVE_BUFFER, SocketQueue};
-use super::parts::{OpenLink, Parts};
+use super::parts::Parts;
 use super::queue::Queue;
 use crate::config::{Config, Spec};
 use crate::error::Result;
 
 /// Binds the socket of each udp channel, and notes in its entry what the kernel granted.
-pub(super) fn open(config: &Config, entries: &mut [Channel]) -> Result<Box<dyn OpenLink>> {
+pub(super) fn open(config: &Config, entries: &mut [Channel]) -> Result<Parts> {
     let mut parts = Parts::default();
     for ((number, channel), entry) in config.numbered().zip(entries) {
         let Spec::Udp { address } = channel.spec else { continue };
@@ -34,7 +34,7 @@ pub(super) fn open(config: &Config, entries: &mut [Channel]) -> Result<Box<dyn O
         parts.monitors.push((queue.channels(), Box::new(queue.monitor()?)));
         parts.queues.push(Box::new(queue));
     }
-    Ok(Box::new(parts))
+    Ok(parts)
 }
 
 /// Puts the buffer of a channel's first socket in its entry, and warns if that is less than asked.

@@ -12,7 +12,7 @@ use nanet_engine::record::{Pieces, Sender};
 use nanet_sys::datagrams::Datagrams;
 use nanet_sys::netlink::{Interface, Netlink, no_such_interface};
 use nanet_sys::socket;
-use rustix::net::sockopt;
+use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, SockFilter, Socket, Type};
 
 use super::egress::SocketEgress;
@@ -120,12 +120,14 @@ impl SocketQueue {
 
     /// Has each datagram's wait in the socket measured.
     pub fn measure_waits(&self) -> Result<()> {
-        socket::report_times(&self.socket).cannot("have the kernel time a socket's datagrams")
+        setsockopt(&self.socket, sockopt::ReceiveTimestampns, &true)
+            .cannot("have the kernel time a socket's datagrams")
     }
 
     /// Takes datagrams in the kernel's bundles. The kernel counts a bundle that it drops as one.
     pub fn accept_bundles(&self) -> Result<()> {
-        let outcome = socket::accept_bundles(&self.socket).cannot("turn on UDP_GRO");
+        let outcome =
+            setsockopt(&self.socket, sockopt::UdpGroSegment, &true).cannot("turn on UDP_GRO");
         outcome.map_err(|error| error.help("leave out --udp-gro"))
     }
 
@@ -249,13 +251,17 @@ fn open(address: SocketAddr, interface: Option<&str>) -> io::Result<Socket> {
     // A socket that is bound to one unicast address needs no telling, and saves its cost.
     let own = address.ip().to_canonical();
     if own.is_unspecified() || own.is_multicast() {
-        socket::report_destinations(&socket, address.is_ipv6())?;
+        match address {
+            SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
+            // It gives the destination of an IPv4 datagram as a mapped address.
+            SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,
+        }
     }
     if let Some(interface) = interface {
         socket.bind_device(Some(interface.as_bytes()))?;
     }
     // Only privilege may go beyond net.core.rmem_max.
-    if sockopt::set_socket_recv_buffer_size_force(&socket, RECEIVE_BUFFER).is_err() {
+    if setsockopt(&socket, sockopt::RcvBufForce, &RECEIVE_BUFFER).is_err() {
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
     }
     let _ = socket.attach_filter(&DROP_ALL);

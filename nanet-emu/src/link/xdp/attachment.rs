@@ -5,9 +5,10 @@
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use clop::binding::lock;
 use nanet_ebpf::{Counters, Steering};
 use nanet_engine::channels::ChannelSet;
 use nanet_engine::counters::{self, DatagramLoss, Ledger};
@@ -47,14 +48,10 @@ pub struct Attachment {
     pub(super) passed_earlier: (Passed, Passed, Instant),
 }
 
-/// Datagrams that the program has left to the kernel, for the side sockets.
-#[derive(Clone, Copy, Default)]
-pub struct Passed {
-    oversize: u64,
-    fragmented: u64,
-    unserved: u64,
-    bundled: u64,
-}
+/// Datagrams that the program has left to the kernel, for the side sockets, by [`PASSED_KINDS`].
+type Passed = [u64; 4];
+const PASSED_KINDS: [&str; 4] =
+    [counters::OVERSIZE, counters::FRAGMENTED, counters::ADDED_QUEUE, counters::BUNDLED];
 
 impl Attachments {
     /// Starts taking the ports' traffic on each interface.
@@ -66,24 +63,20 @@ impl Attachments {
         Ok(Self(Mutex::new(attachments)))
     }
 
-    fn lock(&self) -> MutexGuard<'_, Vec<Attachment>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-
     /// Runs `work` on the interface that has just these channels, and says whether there is one.
     fn with(&self, channels: ChannelSet, work: impl FnOnce(&mut Attachment)) -> bool {
-        self.lock().iter_mut().find(|own| own.claims.channels() == channels).map(work).is_some()
+        lock(&self.0).iter_mut().find(|own| own.claims.channels() == channels).map(work).is_some()
     }
 }
 
 impl Diversion for Attachments {
     fn prepare_to_stop(&self) {
-        self.lock().iter_mut().for_each(Attachment::close_passed);
+        lock(&self.0).iter_mut().for_each(Attachment::close_passed);
     }
 
     /// The programs stay attached, since a zero-copy driver sends the last answers only with one.
     fn stop(&self) {
-        let mut attachments = self.lock();
+        let mut attachments = lock(&self.0);
         for Attachment { claims, steering, .. } in attachments.iter_mut() {
             // It cannot fail: the same entries were written at the start.
             let _ = claims.steer(&mut steering.maps, false);
@@ -112,9 +105,9 @@ impl Diversion for Attachments {
             ledger.dropped(DatagramLoss::NoFrame) + ledger.dropped(DatagramLoss::RingFull);
         // The ports of one bridge share their side sockets.
         let mut by_upper = BTreeMap::<u32, (Passed, u64)>::new();
-        for attachment in self.lock().iter_mut() {
+        for attachment in lock(&self.0).iter_mut() {
             let (passed, arrived) = by_upper.entry(attachment.upper).or_default();
-            passed.add(attachment.passed_and_due());
+            *passed = sum(*passed, attachment.passed_and_due());
             let (mut redirects, mut unclaimed) = (0, 0);
             for (channel, counters) in attachment.counters() {
                 let entry = &mut ledger.channels[usize::from(channel)];
@@ -142,16 +135,10 @@ impl Diversion for Attachments {
             }
             ledger.add_dropped(DatagramLoss::LinkFailed, attachment.stranded);
         }
-        for (Passed { oversize, fragmented, unserved, bundled }, arrived) in by_upper.into_values()
-        {
+        for (passed, arrived) in by_upper.into_values() {
             // A socket cannot tell the kinds apart, so where there are several only the sum is sure.
-            let mut missing = (oversize + fragmented + unserved + bundled).saturating_sub(arrived);
-            for (name, passed) in [
-                (counters::OVERSIZE, oversize),
-                (counters::FRAGMENTED, fragmented),
-                (counters::ADDED_QUEUE, unserved),
-                (counters::BUNDLED, bundled),
-            ] {
+            let mut missing = passed.iter().sum::<u64>().saturating_sub(arrived);
+            for (name, passed) in PASSED_KINDS.into_iter().zip(passed) {
                 counters::add(&mut ledger.upstream, name, missing.min(passed));
                 missing -= missing.min(passed);
             }
@@ -166,11 +153,8 @@ impl Attachment {
     }
 
     fn passed(&self) -> Passed {
-        let mut sum = Passed::default();
-        for (_, Counters { oversize, fragmented, unserved, bundled, .. }) in self.counters() {
-            sum.add(Passed { oversize, fragmented, unserved, bundled });
-        }
-        sum
+        let of = |own: Counters| [own.oversize, own.fragmented, own.unserved, own.bundled];
+        self.counters().map(|(_, own)| of(own)).fold(Passed::default(), sum)
     }
 
     /// What has been passed on, less what may still be on its way to the card.
@@ -188,11 +172,6 @@ impl Attachment {
     }
 }
 
-impl Passed {
-    fn add(&mut self, other: Self) {
-        self.oversize += other.oversize;
-        self.fragmented += other.fragmented;
-        self.unserved += other.unserved;
-        self.bundled += other.bundled;
-    }
+fn sum(one: Passed, other: Passed) -> Passed {
+    std::array::from_fn(|kind| one[kind] + other[kind])
 }

@@ -42,13 +42,7 @@ impl XdpEgress {
 }
 
 impl Egress for XdpEgress {
-    fn send(
-        &mut self,
-        now: u64,
-        channel: u16,
-        to: SocketAddr,
-        payload: &[u8],
-    ) -> Result<(), Unsent> {
+    fn send(&mut self, now: u64, channel: u16, to: SocketAddr, data: &[u8]) -> Result<(), Unsent> {
         if self.is_blocked() {
             return Err(SendLoss::LinkDown.into());
         }
@@ -57,7 +51,7 @@ impl Egress for XdpEgress {
             self.ports.iter().find(|&&(_, owner)| owner == channel).ok_or(SendLoss::NoAddress)?;
         let source = SocketAddr::new(hop.source, port);
         Headers { source_mac: hop.source_mac, destination_mac: hop.mac, source, destination: to }
-            .build(payload, &mut self.frame);
+            .build(data, &mut self.frame);
         if self.frame.len() > self.socket.max_frame().min(ETHERNET_HEADER + hop.mtu as usize) {
             return Err(SendLoss::TooLarge.into());
         }

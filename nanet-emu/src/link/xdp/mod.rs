@@ -28,4 +28,4 @@ mod resolver;
 // Health.
 mod monitor;
 
-pub(super) use self::open::open;
+pub(super) use self::open::XdpLink;

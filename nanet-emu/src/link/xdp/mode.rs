@@ -2,7 +2,7 @@
 //!
 //! `doctor` and the card both ask here, so they agree.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 
 use nanet_ebpf::Hook;
 use nanet_ebpf::xsk::HEADROOM;
@@ -22,10 +22,13 @@ pub fn copy_mtu(frame_size: u32) -> u32 {
 }
 
 /// From fastest to slowest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::Display)]
 pub enum Mode {
+    #[strum(to_string = "native-zero-copy")]
     ZeroCopy,
+    #[strum(to_string = "native-copy")]
     Copy,
+    #[strum(to_string = "generic-copy")]
     Generic,
 }
 
@@ -74,16 +77,6 @@ impl Mode {
             Self::Copy => against_native(nic),
             Self::Generic => None,
         }
-    }
-}
-
-impl Display for Mode {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        out.write_str(match self {
-            Self::ZeroCopy => "native-zero-copy",
-            Self::Copy => "native-copy",
-            Self::Generic => "generic-copy",
-        })
     }
 }
 

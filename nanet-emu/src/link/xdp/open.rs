@@ -10,31 +10,29 @@ use super::attachment::Attachments;
 use super::setup::Prepared;
 use crate::config::{Config, Membership, ThreadPlan};
 use crate::error::Result;
-use crate::link::parts::{OpenLink, Parts};
+use crate::link::parts::Parts;
 use crate::link::udp::{self, SocketQueue};
 
 /// 10GBASE-T takes some ten seconds to come back from a reset.
 const CARRIER_TIMEOUT: Duration = Duration::from_secs(15);
 
-struct XdpLink {
+/// The xdp channels, which have passed every check and take no traffic yet.
+pub struct XdpLink {
     interfaces: Vec<Prepared>,
     side_sockets: Vec<SocketQueue>,
 }
 
-pub fn open(
-    config: &Config,
-    plans: &[ThreadPlan],
-    entries: &mut [Channel],
-) -> Result<Box<dyn OpenLink>> {
-    let prepare = |name: &String| Prepared::new(config, plans, name);
-    let interfaces = config.interfaces().iter().map(prepare).collect::<Result<Vec<_>>>()?;
-    let side_sockets = open_side_sockets(config, &interfaces, entries)?;
-    Ok(Box::new(XdpLink { interfaces, side_sockets }))
-}
+impl XdpLink {
+    pub fn open(config: &Config, plans: &[ThreadPlan], entries: &mut [Channel]) -> Result<Self> {
+        let prepare = |name: &String| Prepared::new(config, plans, name);
+        let interfaces = config.interfaces().iter().map(prepare).collect::<Result<Vec<_>>>()?;
+        let side_sockets = open_side_sockets(config, &interfaces, entries)?;
+        Ok(Self { interfaces, side_sockets })
+    }
 
-impl OpenLink for XdpLink {
-    fn start(
-        self: Box<Self>,
+    /// Attaches to the interfaces, and adds the link's parts. The wait for carriers ends on `stop`.
+    pub fn start(
+        self,
         config: &Config,
         entries: &mut [Channel],
         stop: &AtomicBool,
@@ -45,13 +43,10 @@ impl OpenLink for XdpLink {
         let attached = self.interfaces.into_iter().map(|prepared| prepared.attach(config));
         let attached = attached.collect::<Result<Vec<_>>>()?;
         let (start, mut attachments) = (Instant::now(), Vec::new());
-        for interface in attached {
+        let timeout = config.carrier_timeout.unwrap_or(CARRIER_TIMEOUT);
+        for mut interface in attached {
             interface.describe(entries);
-            interface.await_carrier(
-                start,
-                config.carrier_timeout.unwrap_or(CARRIER_TIMEOUT),
-                stop,
-            )?;
+            interface.await_carrier(start, timeout, stop);
             attachments.push(interface.into_parts(parts)?);
         }
         parts.diversions.push(Box::new(Attachments::steer(attachments)?));

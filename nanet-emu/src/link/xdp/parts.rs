@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use log::{info, warn};
 use nanet_engine::counters::{self, QueueMode};
 use nanet_engine::units::show_list;
-use nanet_sys::netlink::{Interface, Netlink};
+use nanet_sys::netlink::Interface;
 
 use super::attachment::Attachment;
 use super::bind::Bound;
@@ -21,7 +21,7 @@ use super::monitor::{Granted, XdpMonitor};
 use super::nic_drops::NicDrops;
 use super::overruns::Overruns;
 use super::queue::{Findings, XskQueue};
-use super::setup::Attached;
+use super::setup::{Attached, Prepared};
 use crate::error::{Context, Error, Result};
 use crate::link::parts::{Parts, Worker};
 
@@ -31,10 +31,11 @@ const MIXED: &str = "native-mixed";
 impl Attached {
     /// Notes in the entries of its channels what the kernel granted, and warns of its drawbacks.
     pub fn describe(&self, entries: &mut [counters::Channel]) {
-        for channel in self.claims.channels().iter() {
-            let own = |bound: &&Bound| self.claims.channels_of(bound.queue).contains(channel);
+        let Prepared { nic, claims, sockets, reason, .. } = &self.prepared;
+        for channel in claims.channels().iter() {
+            let own = |bound: &&Bound| claims.channels_of(bound.queue).contains(channel);
             let modes: Vec<_> =
-                self.sockets.iter().filter(own).map(|own| (own.queue, own.mode)).collect();
+                sockets.iter().filter(own).map(|own| (own.queue, own.mode)).collect();
             let entry = &mut entries[usize::from(channel)];
             entry.queues = modes.len();
             entry.mode = match &modes[..] {
@@ -44,16 +45,16 @@ impl Attached {
                 _ => MIXED.into(),
             };
             let is_fastest = modes.iter().all(|&(_, mode)| mode == Mode::ZeroCopy);
-            entry.mode_reason = self.reason.as_ref().filter(|_| !is_fastest).map(Error::to_string);
+            entry.mode_reason = reason.as_ref().filter(|_| !is_fastest).map(Error::to_string);
             entry.queue_modes = modes
                 .iter()
                 .map(|&(queue, mode)| QueueMode { queue, mode: mode.to_string() })
                 .collect();
         }
 
-        let name = self.nic.name();
+        let name = nic.name();
         // Only a mode that was not demanded has a reason.
-        match (self.sockets.iter().any(|bound| bound.mode == Mode::Generic), &self.reason) {
+        match (sockets.iter().any(|bound| bound.mode == Mode::Generic), reason) {
             (true, Some(_)) => {
                 warn!(
                     "{name} runs generic XDP, which is slower\nhelp: use a driver with native XDP"
@@ -66,7 +67,7 @@ impl Attached {
             ),
             (false, _) => {}
         }
-        let unclaimed = (0..self.queues).filter(|&queue| self.claims.channels_of(queue).is_empty());
+        let unclaimed = (0..self.queues).filter(|&queue| claims.channels_of(queue).is_empty());
         if let list @ [_, ..] = &unclaimed.collect::<Vec<_>>()[..] {
             warn!(
                 "no channel takes queue(s) {} of {name}, so datagrams there count as \
@@ -79,16 +80,11 @@ impl Attached {
 
     /// Waits until the link is back from the attach, for at most `timeout` after `start`. Without a
     /// carrier the card starts all the same, with the channels down.
-    pub fn await_carrier(
-        &self,
-        start: Instant,
-        timeout: Duration,
-        stop: &AtomicBool,
-    ) -> Result<()> {
+    pub fn await_carrier(&mut self, start: Instant, timeout: Duration, stop: &AtomicBool) {
         /// Most links are back by then, so a shorter wait is not logged.
         const QUIET_WAIT: Duration = Duration::from_secs(1);
-        let mut netlink = Netlink::open().cannot("open a netlink socket")?;
-        let (name, mut has_remarked) = (self.nic.name(), false);
+        let Prepared { nic, netlink, .. } = &mut self.prepared;
+        let (name, mut has_remarked) = (nic.name(), false);
         while let Ok(Interface { is_up: true, is_running: false, .. }) =
             netlink.interface_at(self.interface.index)
             && !stop.load(Ordering::Relaxed)
@@ -103,13 +99,13 @@ impl Attached {
             }
             thread::sleep(Duration::from_millis(10));
         }
-        Ok(())
     }
 
     /// Adds its queues, senders and monitor to `parts`. What is left keeps the program attached.
     pub fn into_parts(self, parts: &mut Parts) -> Result<Attachment> {
-        let Self { interface, nic, claims, sockets, queues, max_mtu, is_stamped, .. } = self;
-        let is_timed = self.steering.is_timed();
+        let Self { interface, queues, max_mtu, is_stamped, .. } = self;
+        let Prepared { nic, claims, netlink, steering, sockets, .. } = self.prepared;
+        let is_timed = steering.is_timed();
         let findings = Arc::new(Findings::default());
         if let Some(Bound { socket, mode, .. }) = sockets.first() {
             let socket = socket.as_fd().try_clone_to_owned().cannot("duplicate a socket")?;
@@ -120,7 +116,7 @@ impl Attached {
                 driver: nic.driver.clone(),
                 granted,
                 socket,
-                destinations: self.destinations,
+                destinations: self.prepared.destinations,
                 findings: Arc::clone(&findings),
                 has_warned: [false; 2],
             };
@@ -152,15 +148,14 @@ impl Attached {
             }));
         }
 
-        let netlink = Netlink::open().cannot("open a netlink socket")?;
         Ok(Attachment {
             nic_drops: NicDrops::new(netlink, &interface, max_mtu),
             findings,
             dropped_fragments: 0,
             name: interface.name,
             claims,
-            steering: self.steering,
-            handles: [self.hook].into_iter().chain(self.promiscuous).collect(),
+            steering,
+            handles: [self.hook].into_iter().chain(self.prepared.promiscuous).collect(),
             upper: nic.upper.index,
             stranded: 0,
             passed_until_stop: None,

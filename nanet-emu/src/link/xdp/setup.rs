@@ -30,38 +30,32 @@ use crate::link::health::HostView;
 pub struct Prepared {
     pub nic: Nic,
     pub claims: Claims,
-    netlink: Netlink,
-    steering: Steering,
-    destinations: Destinations,
+    pub netlink: Netlink,
+    pub steering: Steering,
+    pub destinations: Destinations,
     /// Keeps the interface promiscuous for as long as it is open.
-    promiscuous: Option<OwnedFd>,
+    pub promiscuous: Option<OwnedFd>,
     /// The mode of `sockets`, and then the slower ones that are allowed.
     modes: &'static [Mode],
-    sockets: Vec<Bound>,
+    pub sockets: Vec<Bound>,
     memory: Memory,
     memory_warning: Option<Error>,
     /// Why the next faster mode was refused.
-    reason: Option<Error>,
+    pub reason: Option<Error>,
 }
 
 /// An interface with the program on it. Nothing is steered yet.
 pub struct Attached {
+    /// First, so that on a drop the program is detached before its sockets close.
+    pub hook: OwnedFd,
+    pub prepared: Prepared,
     /// The interface as it is after the attach, with the program's id.
     pub interface: Interface,
-    pub nic: Nic,
-    pub claims: Claims,
-    pub steering: Steering,
-    pub destinations: Destinations,
-    pub hook: OwnedFd,
-    pub promiscuous: Option<OwnedFd>,
-    pub sockets: Vec<Bound>,
     /// How many receive queues the interface has, whether or not a channel takes them.
     pub queues: u32,
     /// The largest MTU whose frames reach every socket, if there is such a limit.
     pub max_mtu: Option<u32>,
     pub is_stamped: bool,
-    /// Why the interface is not in a faster mode.
-    pub reason: Option<Error>,
 }
 
 impl Prepared {
@@ -139,21 +133,7 @@ impl Prepared {
         let of_driver =
             (mode != Mode::Generic && is_single).then(|| single_buffer_mtu(&self.nic.driver));
         let max_mtu = self.sockets.iter().filter_map(|bound| bound.max_mtu).chain(of_driver).min();
-        let Self { nic, claims, steering, destinations, promiscuous, sockets, reason, .. } = self;
-        Ok(Attached {
-            interface,
-            nic,
-            claims,
-            steering,
-            destinations,
-            hook,
-            promiscuous,
-            sockets,
-            queues,
-            max_mtu,
-            is_stamped,
-            reason,
-        })
+        Ok(Attached { hook, prepared: self, interface, queues, max_mtu, is_stamped })
     }
 
     /// Binds the queues that are there now, in the first of `modes` that allows it.

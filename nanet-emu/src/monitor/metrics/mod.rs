@@ -8,11 +8,12 @@ mod text;
 use std::collections::VecDeque;
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
-use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, Weak};
+use std::thread;
 use std::time::{Duration, Instant};
 
-use nanet_sys::listener::{await_connection, back_off};
+use clop::binding::lock;
+use nanet_sys::listener::{Server, await_connection, back_off};
 
 use super::ledger::LedgerReader;
 use crate::error::{Context, Result};
@@ -31,27 +32,9 @@ pub fn listen(address: SocketAddr) -> Result<TcpListener> {
     })
 }
 
-/// Serves until it is dropped.
-pub struct Server {
-    listener: Arc<TcpListener>,
-    acceptor: Option<JoinHandle<()>>,
-}
-
-impl Server {
-    pub fn spawn(listener: TcpListener, ledger: Arc<LedgerReader>) -> Result<Self> {
-        let listener = Arc::new(listener);
-        let (own, page) = (Arc::clone(&listener), Page { ledger, latest: Mutex::new(None) });
-        let acceptor = thread::Builder::new().name("nanet-metrics".into());
-        let acceptor = acceptor.spawn(move || accept(&own, &page)).cannot("serve metrics")?;
-        Ok(Self { listener, acceptor: Some(acceptor) })
-    }
-}
-
-impl Drop for Server {
-    fn drop(&mut self) {
-        let _ = rustix::net::shutdown(&*self.listener, rustix::net::Shutdown::Both);
-        let _ = self.acceptor.take().map(JoinHandle::join);
-    }
+pub fn serve(listener: TcpListener, ledger: Arc<LedgerReader>) -> Result<Server<TcpListener>> {
+    let page = Page { ledger, latest: Mutex::new(None) };
+    Server::spawn("nanet-metrics", listener, move |listener| accept(listener, &page))
 }
 
 struct Page {
@@ -61,7 +44,7 @@ struct Page {
 
 impl Page {
     fn text(&self) -> Result<String> {
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut latest = lock(&self.latest);
         if let Some((_, text)) = latest.as_ref().filter(|(read, _)| read.elapsed() < CACHE_LIFETIME)
         {
             return Ok(text.clone());

@@ -104,12 +104,8 @@ fn load(path: &Path) -> Result<(Library, abi::Table)> {
     // SAFETY: every version's table starts with its tag.
     let fault = match unsafe { table.cast::<abi::Tag>().as_ref() } {
         None => format!("`{}` returned NULL", abi::ENTRY),
-        Some(tag) if tag.version != abi::VERSION => {
-            format!(
-                "it is for interface version {}, and this card has {}",
-                tag.version,
-                abi::VERSION
-            )
+        Some(&abi::Tag { version, .. }) if version != abi::VERSION => {
+            format!("it is for interface version {version}, and this card has {}", abi::VERSION)
         }
         Some(tag) if (tag.size as usize) < size_of::<abi::Table>() => {
             format!("its table gives its size as {}, which is too small", tag.size)
