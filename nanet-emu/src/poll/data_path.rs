@@ -12,8 +12,8 @@ use crate::error::Result;
 use crate::link::Diversion;
 use crate::link::health::Health;
 
-/// How long a stopping card waits for applications that make no room.
-const LONGEST_STALL: Duration = Duration::from_secs(1);
+/// How long a stopping card waits for applications that make no room. A hung one must not keep it.
+const LONGEST_STALL: Duration = Duration::from_secs(5);
 
 pub struct DataPath {
     /// First, so that on a drop the XDP program is detached before its sockets close.

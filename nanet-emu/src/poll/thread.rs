@@ -187,6 +187,7 @@ impl PollThread {
             if let Source::Live(live) = &mut self.source {
                 live.drain(&mut self.engine);
             }
+            self.engine.router.await_stalled();
             self.phase = Phase::Stopping;
         }
     }

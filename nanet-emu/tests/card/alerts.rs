@@ -69,6 +69,7 @@ fn pages(bench: &Bench) -> (Vec<String>, [String; 2]) {
     bench.near("ip link set card0 down");
     card.until("it is down", |ledger| ledger.channels[0].state == State::Down);
     turn_page();
+    drop(ring);
     card.stop_after_loss("no_buffer records");
 
     let name = |socket: UdpSocket| {

@@ -118,6 +118,17 @@ fn a_signal_flushes_ends_the_stream_and_prints_the_ledger() {
 }
 
 #[test]
+fn what_a_stage_holds_at_a_stop_waits_for_an_application_that_takes_seconds() {
+    let (mut card, socket) = Card::on_loopback("--stage reorder:hold=1h");
+    let (mut ring, sent) = (card.register(ClopConfig::new(2, 4)), [0, 1, 2].map(u32::to_be_bytes));
+    sent.iter().for_each(|payload| _ = socket.send(payload).unwrap());
+    card.process.signal(Signal::TERM);
+    thread::sleep(Duration::from_millis(1500));
+    assert_eq!(take(&mut ring, 3), sent);
+    card.process.wait().succeeded();
+}
+
+#[test]
 fn a_hangup_loses_nothing_though_the_terminal_is_gone() {
     let place = folder();
     let path = |name: &str| place.path().join(name).display().to_string();
