@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::UdpSocket;
 use std::ops::Range;
-use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -11,8 +10,7 @@ use clop::{ClopConfig, Poll};
 use nanet_engine::counters::State;
 use serde_json::{Value, json};
 
-use crate::harness::{Bench, Card, Exit, command, folder, scrape};
-use crate::monitoring::has;
+use crate::harness::{Bench, Exit, Place, has, scrape};
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/monitoring/alerts.yml");
 const DASHBOARD: &str = include_str!("../../examples/monitoring/grafana.json");
@@ -26,14 +24,13 @@ fn pages(bench: &Bench) -> (Vec<String>, [String; 2]) {
     bench.near("ip link set lo up");
     let stages = "--stage reorder:hold=10ms --stage merge:hold=2s,sources=3";
     let options = format!("--channel udp:{} {stages} --metrics 127.0.0.1:0", bench.target());
-    let mut card = Card::start_in(&bench.lab.card, &options);
+    let mut card = bench.start(&options);
     let [steady, lossy, stopping] = [(); 3].map(|()| bench.detector_socket());
     let mut pages = Vec::new();
     let mut turn_page = || {
         // Longer than the card keeps a page.
         thread::sleep(Duration::from_millis(60));
-        let address = card.metrics_address();
-        pages.push(bench.lab.card.run(|| scrape(address)).unwrap());
+        pages.push(bench.on_card(|| scrape(card.metrics_address())));
     };
     let send = |sockets: &[&UdpSocket], keys: Range<u32>| {
         for (key, socket) in keys.flat_map(|key| sockets.iter().map(move |socket| (key, socket))) {
@@ -105,7 +102,7 @@ fn expect(query: &str, minute: usize, labels: impl IntoIterator<Item = String>) 
 
 #[test]
 fn each_alert_fires_only_after_the_faults_and_each_panel_has_data() {
-    let Some(bench) = Bench::new(1, 1500).filter(|_| has("promtool", "--version")) else { return };
+    let Some(bench) = Bench::new(1, 1500).filter(|_| has("promtool")) else { return };
     let (mut pages, [lossy, stopping]) = pages(&bench);
     // No veth drops frames as a NIC does.
     for (count, page) in pages.iter_mut().skip(LAST_HEALTHY).enumerate() {
@@ -157,9 +154,8 @@ fn each_alert_fires_only_after_the_faults_and_each_panel_has_data() {
     // YAML takes JSON.
     let test =
         json!({"interval": "1m", "input_series": series(&pages), "promql_expr_test": checks});
-    let (place, file) = (folder(), json!({"rule_files": [RULES], "tests": [test]}));
-    fs::write(place.path().join("test.yml"), file.to_string()).unwrap();
-    let promtool = |arguments| command(Path::new("promtool"), arguments);
-    Exit::of(promtool("check rules --lint-fatal").arg(RULES)).succeeded();
-    Exit::of(promtool("test rules test.yml").current_dir(&place)).succeeded();
+    let place =
+        Place::with("test.yml", json!({"rule_files": [RULES], "tests": [test]}).to_string());
+    Exit::of(place.command("promtool check rules --lint-fatal").arg(RULES)).succeeded();
+    place.tool("promtool test rules test.yml").succeeded();
 }

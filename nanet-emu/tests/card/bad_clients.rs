@@ -4,15 +4,14 @@ use std::time::{Duration, Instant};
 use std::{env, thread};
 
 use clop::ClopConfig;
-use clop_abi::control::{Reply, Request};
+use clop_abi::control::Request;
 use fastrand::Rng;
-use nanet_testbed::namespace::Namespace;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::net::{self, Shutdown};
 
 use crate::faulty_clients::{self, Target};
 use crate::good_client::GoodClient;
-use crate::harness::{Card, ProcessExt, TIMEOUT, eventually, is_root};
+use crate::harness::{Bench, Card, Place, ProcessExt, TIMEOUT, until};
 use crate::heap::Heap;
 use crate::packets::capture_of;
 use crate::raw::{self, Raw};
@@ -23,22 +22,19 @@ const SPARE_KIB: usize = 64;
 
 /// Does `work` on channel 1, with a good client on channel 0 of the same poll thread.
 fn beside_a_good_client(work: impl FnOnce(&Card, &Target<'_>, &Heap) + Send) {
-    if !is_root() {
-        return;
-    }
-    let namespace = Namespace::new().unwrap();
-    namespace.tool("ip link set lo up").unwrap();
-    let inside = || {
-        let (mut card, heap) =
-            Heap::of_new_card("--channel udp:127.0.0.1:0 udp:127.0.0.1:0 --poll block");
+    let Some(bench) = Bench::new(1, 1500) else { return };
+    // Without its wire, the namespace has nowhere to send to.
+    bench.near("ip link delete card0; ip link set lo up");
+    bench.on_card(|| {
+        let options = "--channel udp:127.0.0.1:0 udp:127.0.0.1:0 --poll block";
+        let (mut card, heap) = Heap::of_new_card(Place::new(), options);
         let (good, bad) = (card.socket_to(0), card.socket_to(1));
         let verified = GoodClient::during(&card, 0, &good, |good_client| {
             work(&card, &Target::new(&card, 1, &bad, good_client), &heap);
         });
         assert_eq!(card.stop_after_loss("unread records").channels[0].received, verified);
         println!("the good client verified {verified} records");
-    };
-    namespace.run(inside).unwrap();
+    });
 }
 
 #[test]
@@ -90,7 +86,7 @@ fn ten_thousand_registrations_leave_memory_and_descriptors_flat() {
 fn a_client_that_says_no_hello_or_reads_no_reply_is_cut_off() {
     let (card, _) = Card::on_loopback("");
     let (silent, deaf) = (Raw::connect(&card), faulty_clients::ask_without_reading(&card));
-    assert!(matches!(silent.receive(), Some((Reply::Refused(why), _)) if why.contains("hello")));
+    silent.assert_dismissed("hello");
 
     let timeout = Timespec::try_from(TIMEOUT).unwrap();
     assert_eq!(poll(&mut [PollFd::new(&deaf.0, PollFlags::RDHUP)], Some(&timeout)), Ok(1));
@@ -124,26 +120,21 @@ fn asking_for_the_ledger_in_a_loop_leaves_the_poll_thread_most_of_its_time() {
 
 #[test]
 fn a_replay_sleeps_while_it_waits_for_a_client_that_has_shut_its_doorbell() {
-    [Shutdown::Write, Shutdown::Both].into_iter().for_each(replay_to_a_shut_doorbell);
-}
+    for how in [Shutdown::Write, Shutdown::Both] {
+        let mut card = Card::replaying(&capture_of(&[&b"x"[..]; 9]), "--wait-clients 1");
+        let raw = Raw::after_hello(&card);
+        let clop = raw.attach(&raw::tap(0, raw::SMALL));
+        net::shutdown(&clop.doorbell, how).unwrap();
+        raw.ask(&Request::Start);
+        card.until("it waits", |ledger| ledger.clops[0].pending > 0);
 
-fn replay_to_a_shut_doorbell(how: Shutdown) {
-    let mut card = Card::replaying(&capture_of(&[&b"x"[..]; 9]), "");
-    let raw = Raw::after_hello(&card);
-    let clop = raw.attach(&raw::tap(0, raw::SMALL));
-    net::shutdown(&clop.doorbell, how).unwrap();
-    raw.ask(&Request::Start);
-    card.until("it waits", |ledger| ledger.clops[0].pending > 0);
-
-    eventually("the poll thread stays asleep", || {
         let is_asleep = |_| {
             thread::sleep(Duration::from_millis(2));
-            let threads = card.process.threads();
-            threads.iter().any(|own| own["Name"] == "nanet-poll" && own["State"].starts_with('S'))
+            card.poll_thread_stat()[2] == "S"
         };
-        (0..10).all(is_asleep).then_some(())
-    });
-    drop(raw);
-    card.process.wait().succeeded();
-    assert_eq!(card.final_ledger().datagrams.received, 9);
+        until("the poll thread stays asleep", || (0..10).all(is_asleep));
+        drop(raw);
+        card.process.wait().succeeded();
+        assert_eq!(card.final_ledger().datagrams.received, 9);
+    }
 }

@@ -1,22 +1,17 @@
 //! Each mistake gets its cause and its remedy.
 
-use std::process::Command;
-use std::{fs, io};
+use std::io;
 
 use nanet_emu::config::Config;
 
-use crate::harness::{
-    Bench, Card, Exit, NOBODY, PORT, as_nobody, command, folder, large_clop, nanet_emu,
-    public_copy, run_in, take,
-};
+use crate::harness::{Bench, Exit, NOBODY, PORT, Place, large_clop, take};
 
 const CONFIGURATION: &str =
     "poll = \"block\"\nduration = \"1.5s\"\n\n[[channel]]\nspec = \"pcap:run.pcap:7\"\n";
 
 #[test]
 fn mistakes_on_the_command_line() {
-    let place = folder();
-    fs::write(place.path().join("text"), "this is no capture, and no configuration").unwrap();
+    let place = Place::with("text", "this is no capture, and no configuration");
     for (arguments, cause) in [
         ("run", "the card has no channel"),
         ("run --channel eth1:7", "is not a channel"),
@@ -36,19 +31,16 @@ fn mistakes_on_the_command_line() {
         ("gen --to 127.0.0.1:9 --size 64k --count 1", "cannot hold 65536 bytes"),
         ("gen --to 127.0.0.1:9 --threads 0 --count 1", "from 0 threads"),
     ] {
-        Exit::of(nanet_emu(arguments).env("NANET_DEVICE", "device").current_dir(&place))
-            .failed_with(cause);
-        assert_eq!(fs::read_dir(&place).unwrap().count(), 1, "`{arguments}` left something behind");
+        place.run(arguments).failed_with(cause);
+        assert_eq!(place.names(), ["text"], "`{arguments}` left something behind");
     }
 }
 
 #[test]
 fn a_file_named_like_an_errno_does_not_draw_that_errnos_remedy() {
     let name = io::Error::from_raw_os_error(libc::EMFILE).to_string();
-    let place = folder();
-    for (option, prefix) in [("--channel", "pcap:"), ("--config", "")] {
-        let mut card = nanet_emu(&format!("run --device device {option}"));
-        let exit = Exit::of(card.arg(format!("{prefix}{name}")).current_dir(&place));
+    for (option, prefix) in [("run --channel", "pcap:"), ("run --config", "")] {
+        let exit = Exit::of(Place::new().emu(option).arg(format!("{prefix}{name}")));
         exit.failed_with(&format!("{name}: No such file"));
         assert!(!exit.stderr.contains("ulimit"), "{}", exit.stderr);
     }
@@ -56,16 +48,15 @@ fn a_file_named_like_an_errno_does_not_draw_that_errnos_remedy() {
 
 #[test]
 fn a_cpu_that_cannot_be_had_is_refused_before_the_card_is_ready() {
-    let place = folder();
-    let arguments = "run --device device --channel udp:127.0.0.1:0 --cpus 4000 -- touch ran";
-    let exit = run_in(&place, arguments);
+    let place = Place::new();
+    let exit = place.run("run --channel udp:127.0.0.1:0 --cpus 4000 -- touch ran");
     exit.failed_with("cannot pin a poll thread to CPU 4000");
-    assert!(!exit.stderr.contains("ready") && !place.path().join("ran").exists(), "{exit:#?}");
+    assert!(!exit.stderr.contains("ready") && !place.path("ran").exists(), "{exit:#?}");
 }
 
 #[test]
 fn a_mistake_in_a_configuration_is_shown_with_its_line() {
-    let place = folder();
+    let place = Place::new();
     for (right, wrong, line, cause) in [
         ("poll", "pol", 1, "unknown field `pol`"),
         ("block", "blok", 1, "unknown variant `blok`"),
@@ -75,8 +66,8 @@ fn a_mistake_in_a_configuration_is_shown_with_its_line() {
         ("pcap:", "cap:", 5, "is not a channel"),
         ("poll = \"block\"", "version = 2", 1, "reads version 1, not 2"),
     ] {
-        fs::write(place.path().join("card.toml"), CONFIGURATION.replace(right, wrong)).unwrap();
-        let exit = run_in(&place, "run --device device --config card.toml");
+        place.write("card.toml", CONFIGURATION.replace(right, wrong));
+        let exit = place.run("run --config card.toml");
         exit.failed_with(&format!("card.toml: TOML parse error at line {line},"));
         exit.failed_with(cause);
     }
@@ -84,52 +75,46 @@ fn a_mistake_in_a_configuration_is_shown_with_its_line() {
 
 #[test]
 fn a_configuration_reads_the_same_with_crlf_or_a_byte_order_mark() {
-    let place = folder();
+    let place = Place::new();
     let load = |text: &str| {
-        fs::write(place.path().join("card.toml"), text).unwrap();
-        Config::load(&place.path().join("card.toml")).unwrap()
+        place.write("card.toml", text);
+        Config::load(&place.path("card.toml")).unwrap()
     };
     let plain = load(CONFIGURATION);
-    assert_eq!(
-        plain.channels[0].spec.to_string(),
-        format!("pcap:{}/run.pcap:7", place.path().display())
-    );
+    let spec = format!("pcap:{}:7", place.path("run.pcap").display());
+    assert_eq!(plain.channels[0].spec.to_string(), spec);
     assert_eq!(load(&format!("\u{feff}{}", CONFIGURATION.replace('\n', "\r\n"))), plain);
 }
 
 #[test]
 fn without_privilege_an_xdp_channel_says_what_it_needs() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let place = folder();
-    let exit = bench.run(&mut as_nobody(place.path(), "run --device device --channel xdp:card0:7"));
+    let exit = bench.on_card(|| Exit::of(&mut Place::new().as_nobody("run --channel xdp:card0:7")));
     exit.failed_with("run it with sudo, or grant CAP_NET_ADMIN");
 }
 
 #[test]
 fn the_documented_capabilities_suffice_and_a_low_memlock_limit_is_explained() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let programs = folder();
-    let limited = |kib: usize, arguments: &str| -> Command {
+    let limited = |place: &Place, kib: usize, arguments: &str| {
         let capabilities = "+net_admin,+net_raw,+bpf,+perfmon";
-        let line = format!(
-            "--memlock={} setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {capabilities} \
-             --ambient-caps {capabilities} {} {arguments} --channel xdp:card0:{PORT}",
+        place.install();
+        place.command(&format!(
+            "prlimit --memlock={} setpriv --reuid {NOBODY} --regid {NOBODY} --clear-groups --inh-caps {capabilities} \
+             --ambient-caps {capabilities} ./nanet-emu {arguments} --channel xdp:card0:{PORT}",
             kib << 10,
-            public_copy(programs.path()).display(),
-        );
-        command("prlimit".as_ref(), &line)
+        ))
     };
 
-    let refused = bench.run(limited(64, "run --device device").current_dir(&programs));
+    let refused = bench.on_card(|| Exit::of(&mut limited(&Place::new(), 64, "run")));
     refused
         .failed_with("cannot lock 32 MiB of packet memory for card0: the memlock limit is 64 KiB");
     refused.failed_with("`ulimit -l 32768`");
 
-    let mut card =
-        bench.lab.card.run(|| Card::start_with(folder(), |start| limited(8192, start))).unwrap();
+    let mut card = bench.on_card(|| Place::new().card_by(|place, run| limited(place, 8192, run)));
     assert!(card.process.stderr().contains("has 4096 frames instead of 16384"));
     let mut ring = card.register(large_clop());
-    bench.detector_socket().send_to(b"works", bench.target()).unwrap();
+    bench.send(b"works");
     assert_eq!(take(&mut ring, 1), [b"works"]);
     assert_eq!(card.stop().datagrams.received, 1);
 }

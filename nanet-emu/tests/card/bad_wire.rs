@@ -1,113 +1,75 @@
 //! Random frames, mutated frames and fragment floods, through the XDP program and AF_XDP.
 
-use std::time::Duration;
-
-use clop::{ClopConfig, Ring};
 use nanet_engine::counters::Ledger;
 
-use crate::harness::{Bench, Card, PORT, take};
-use crate::network::{BadFrames, Disposition, FrameCount, LinkChange, RawWire, Stream};
+use crate::harness::{Bench, Card, PORT};
+use crate::network::{BadWire, FrameCount, LinkChange};
 
 const FRAMES: usize = 512;
 
-struct Setup {
-    card: Card,
-    good: Stream,
-    /// Receives the bad frames that the card accepts.
-    rest: Ring,
-    raw: RawWire,
-    bad: BadFrames,
-    frame_size: usize,
+/// Starts the card, and then raises the MTU to 9000.
+fn start(bench: &Bench, mode: &str) -> (Card, BadWire) {
+    let lax = "--promiscuous --accept-bad-checksums";
+    let card = bench.card(&format!("--xdp-mode {mode} --frames {FRAMES} {lax}"));
+    LinkChange::Mtu(9000).apply(bench);
+    let mut wire = BadWire::open(&card, 0, bench, PORT, 1);
+    wire.good.send(1, 100);
+    wire.good.collect();
+    (card, wire)
 }
 
-impl Setup {
-    /// Starts the card, and then raises the MTU to 9000. `frame_size` is the size of AF_XDP frame
-    /// that the card chose for the earlier MTU.
-    fn new(bench: &Bench, mode: &str, frame_size: usize) -> Self {
-        let Bench { lab, wire } = bench;
-        let card = bench.card(&format!(
-            "--xdp-mode {mode} --frames {FRAMES} --promiscuous --accept-bad-checksums"
-        ));
-        LinkChange::Mtu(9000).apply(lab, wire);
-        let mut good = Stream::open(&card, 0, &lab.detector, bench.target());
-        good.send(1, 100);
-        good.collect();
-        let rest =
-            card.register(ClopConfig::new(512, 16 << 10).timeout(Duration::from_micros(200)));
-        let (raw, bad) = (RawWire::open(lab, wire), BadFrames::new(lab, wire, PORT, 1));
-        Self { card, good, rest, raw, bad, frame_size }
+/// `frame_size` is the size of AF_XDP frame that the card chose for the earlier MTU.
+fn stop(mut card: Card, mut wire: BadWire, frame_size: usize) -> Ledger {
+    let frames = FrameCount { port: PORT, queues: 1, frames: FRAMES, frame_size };
+    for size in [8000, 100] {
+        frames.check(&card, &wire.raw, &mut wire.rest, size);
     }
-
-    fn stop(mut self) -> Ledger {
-        let frames =
-            FrameCount { port: PORT, queues: 1, frames: FRAMES, frame_size: self.frame_size };
-        for size in [8000, 100] {
-            frames.check(&self.card, &self.raw, &mut self.rest, size);
-        }
-        self.card.stop_after_loss("no_frame in the links")
-    }
+    card.stop_after_loss("no_frame in the links")
 }
 
-fn survives_a_hundred_times_its_memory(bench: &Bench, mode: &str, frame_size: usize) {
-    let mut setup = Setup::new(bench, mode, frame_size);
-    let (mut bytes, mut accepted, mut malformed, mut passed_on) = (0, 0, 0, 0);
-    while bytes < 100 * FRAMES * frame_size {
-        let mut expected = Vec::new();
-        // Few enough to fit the card's frames, however late it reads them.
-        for turn in 0..60 {
-            let frame = setup.bad.any();
-            setup.raw.send(&frame);
-            let disposition = Disposition::of(&frame, PORT);
-            bytes += if disposition == Disposition::PassedOn { 0 } else { frame.len() };
-            match disposition {
-                Disposition::Accepted(payload) => expected.push(payload),
-                Disposition::Malformed => malformed += 1,
-                Disposition::PassedOn => passed_on += 1,
-            }
-            if turn % 5 == 4 {
-                let size = [16, 1472, 8972, 8972][turn % 4];
-                setup.good.send(1, size);
-                bytes += size;
-            }
-        }
-        setup.good.collect();
-        assert!(take(&mut setup.rest, expected.len()) == expected, "a mutant came out changed");
-        accepted += expected.len() as u64;
+fn survives_a_hundred_times_its_memory(mtu: u32, mode: &str, frame_size: usize) {
+    let Some(bench) = Bench::new(1, mtu) else { return };
+    let (card, mut wire) = start(&bench, mode);
+    let (mut sizes, mut good_bytes) = ([16, 1472, 8972, 8972].into_iter().cycle(), 0);
+    while wire.bad_bytes + good_bytes < 100 * FRAMES * frame_size {
+        wire.round(|wire| {
+            let size = sizes.next().unwrap();
+            wire.good.send(1, size);
+            good_bytes += size;
+        });
     }
 
-    let ledger = setup.card.ledger();
-    assert!(accepted.min(malformed).min(passed_on) > 2000, "too few frames of one kind");
-    assert_eq!(ledger.datagrams.accepted, setup.good.sent() + accepted);
-    assert_eq!((ledger.datagrams.dropped["malformed"], ledger.lost()), (malformed, malformed));
-    setup.stop();
+    let (ledger, BadWire { accepted, malformed, passed_on, .. }) = (card.ledger(), &wire);
+    assert!(*accepted.min(malformed).min(passed_on) > 2000, "too few frames of one kind");
+    assert_eq!(ledger.datagrams.accepted, wire.good.sent() + accepted);
+    assert_eq!([ledger.datagrams.dropped["malformed"], ledger.lost()], [*malformed; 2]);
+    stop(card, wire, frame_size);
 }
 
 #[test]
 fn among_bad_frames_the_good_all_arrive_and_no_frame_of_memory_leaks() {
-    let Some(bench) = Bench::new(1, 9000) else { return };
-    survives_a_hundred_times_its_memory(&bench, "native", 4096);
+    survives_a_hundred_times_its_memory(9000, "native", 4096);
 }
 
 #[test]
 fn no_frame_of_memory_leaks_in_generic_mode_with_packets_in_many_pieces() {
-    let Some(bench) = Bench::new(1, 1500) else { return };
-    survives_a_hundred_times_its_memory(&bench, "generic", 2048);
+    survives_a_hundred_times_its_memory(1500, "generic", 2048);
 }
 
 #[test]
 fn a_fragment_flood_is_counted_and_costs_no_whole_datagram() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let mut setup = Setup::new(&bench, "native", 2048);
+    let (card, mut wire) = start(&bench, "native");
     // Ten times what the kernel keeps for reassembly.
     for _ in 0..400 {
         for _ in 0..15 {
-            setup.bad.broken_datagram().iter().for_each(|frame| setup.raw.send(frame));
-            setup.good.send(1, 1000);
+            wire.raw.send_all(&wire.bad.broken_datagram());
+            wire.good.send(1, 1000);
         }
-        setup.good.collect();
+        wire.good.collect();
     }
-    assert_eq!(setup.card.ledger().datagrams.accepted, setup.good.sent());
-    let Ledger { upstream, datagrams, .. } = setup.stop();
+    assert_eq!(card.ledger().datagrams.accepted, wire.good.sent());
+    let Ledger { upstream, datagrams, .. } = stop(card, wire, 2048);
     // By whether the first fragment led. A few count in both ways.
     let counts = [datagrams.dropped["incomplete"], upstream["fragmented"]];
     assert!(counts[0] > 1000 && (6000..7500).contains(&(counts[0] + counts[1])), "{counts:?}");

@@ -2,7 +2,6 @@
 
 use nix::sys::socket::setsockopt;
 use nix::sys::socket::sockopt::UdpGsoSegment;
-use rustix::process::Signal;
 
 use crate::harness::{Card, ProcessExt, large_clop, take};
 
@@ -33,7 +32,7 @@ fn only_without_bundles_is_each_dropped_datagram_counted() {
         setsockopt(&socket, UdpGsoSegment, &16_000).unwrap();
         card.process.freeze();
         (0..BUNDLES).for_each(|_| assert_eq!(socket.send(&[0; 64_000]).unwrap(), 64_000));
-        card.process.signal(Signal::CONT);
+        card.process.thaw();
         let datagrams = card.stop_after_loss("socket_full in the links").datagrams;
         (datagrams.accepted, datagrams.dropped["socket_full"])
     };

@@ -2,31 +2,22 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::os::unix::fs::chown;
 
 use nanet_traffic::Generator;
 
 use crate::compile::compile;
-use crate::harness::{
-    Bench, Card, Exit, NANET_EMU, NOBODY, as_nobody, command, eventually, folder, is_root,
-    large_clop, public_copy,
-};
+use crate::harness::{Bench, Card, Exit, NOBODY, Place, RECV, eventually, is_root, large_clop};
 
 #[test]
 fn no_thread_of_a_serving_card_holds_a_capability() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     bench.near("ip link set lo up");
-    let place = folder();
-    let saved = place.path().join("run.pcapng");
-    let mut live = bench.card(&format!("--record {} --metrics 127.0.0.1:0", saved.display()));
+    let mut live = bench.card("--record run.pcapng --metrics 127.0.0.1:0");
     holds_no_capability(&live, &["poll", "accept", "client", "metrics", "record", "resolve"]);
     // More than a replay reads ahead, so that its reader thread is still running below.
     bench.generate(&Generator::new(bench.target(), 64, 1000));
     live.stop();
-    let replay = Card::start(&format!(
-        "--channel pcap:{} --wait-clients 2 -- {NANET_EMU} recv",
-        saved.display()
-    ));
+    let replay = live.place.card(&format!("--channel pcap:run.pcapng --wait-clients 2 -- {RECV}"));
     holds_no_capability(&replay, &["poll", "accept", "client", "read"]);
 }
 
@@ -39,28 +30,22 @@ fn capabilities_from_the_programs_file_never_reach_a_plug_in() {
         __attribute__((constructor)) static void loaded(void) { puts(\"loaded\"); }\n";
     let (built, _) = compile(&(announces.to_owned() + include_str!("../../examples/pack.c")));
     // Not in /tmp, which may be mounted `nosuid`.
-    let place = tempfile::tempdir_in("/var/tmp").unwrap();
-    let place = place.path();
-    chown(place, Some(NOBODY), None).unwrap();
-    fs::copy(built.path().join("stage.so"), place.join("stage.so")).unwrap();
-    let program = public_copy(place).display().to_string();
-    let run = "run --device device --channel udp:127.0.0.1:0 --duration 1ms";
+    let place = Place::within("/var/tmp".as_ref());
+    fs::copy(built.path().join("stage.so"), place.path("stage.so")).unwrap();
+    place.install();
+    let run = "run --channel udp:127.0.0.1:0 --duration 1ms";
     let with_plug_in = format!("{run} --stage plugin:path=stage.so,descriptor=bytes=64,wait_us=1");
 
     // Those that the starter hands over, as the unit does, are no reason to refuse.
-    let lent = format!(
-        "--reuid {NOBODY} --inh-caps +net_raw --ambient-caps +net_raw {program} {with_plug_in}"
-    );
-    let exit = Exit::of(command("setpriv".as_ref(), &lent).current_dir(place)).succeeded();
-    assert!(exit.stdout.contains("loaded"));
+    let lent = format!("setpriv --reuid {NOBODY} --inh-caps +net_raw --ambient-caps +net_raw");
+    place.tool(&format!("{lent} ./nanet-emu {with_plug_in}")).succeeded().printed("loaded");
 
-    Exit::of(&mut command("/usr/sbin/setcap".as_ref(), &format!("cap_net_raw=ep {program}")))
-        .succeeded();
-    let exit = Exit::of(&mut as_nobody(place, &with_plug_in));
+    place.tool("setcap cap_net_raw=ep nanet-emu").succeeded();
+    let exit = Exit::of(&mut place.as_nobody(&with_plug_in));
     exit.failed_with("file grants it privilege");
     assert_eq!(exit.stdout, "");
-    Exit::of(&mut as_nobody(place, run)).succeeded();
-    assert!(Exit::of(&mut as_nobody(place, "doctor")).stdout.contains("setcap -r"));
+    Exit::of(&mut place.as_nobody(run)).succeeded();
+    Exit::of(&mut place.as_nobody("doctor")).printed("setcap -r");
 }
 
 /// Checks every thread, once a thread of each of these `kinds` is running.

@@ -7,7 +7,7 @@ use std::path::Path;
 use nanet_testbed::skip::captures_folder;
 use sha2::{Digest, Sha256};
 
-use crate::harness::{Bench, Card, ProcessExt, nanet_emu};
+use crate::harness::{Bench, ProcessExt};
 use crate::replay::{Replayed, replay_with};
 
 /// One line of the manifest, by column.
@@ -55,15 +55,13 @@ fn each_matches_its_manifest_through_tcpreplay_and_af_xdp() {
     for entry in &entries {
         let Some(bench) = Bench::new(1, 9000) else { return };
         let channel = format!("--promiscuous --channel xdp:card0:{}", entry["ports"]);
-        let mut card = Card::start_in(&bench.lab.card, &channel);
-        let mut recv = nanet_emu("recv --out data");
-        recv.current_dir(&card.folder);
-        let mut recv = card.recv(recv);
+        let mut card = bench.start(&channel);
+        let mut recv = card.client("recv --out data");
         bench.replay(&folder.join(&entry["file"]));
         let ledger = card.stop();
         recv.wait().succeeded();
 
-        let data = fs::read(card.path("data")).unwrap();
+        let data = card.place.read("data");
         assert_eq!((ledger.lost(), &*ledger.channels[0].mode), (0, "native-copy"));
         check(entry, &data, ledger.records.delivered);
     }

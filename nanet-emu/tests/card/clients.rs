@@ -9,13 +9,13 @@ use clop_abi::layout::{Geometry, Layout};
 use clop_abi::send_queue::Shape;
 use rustix::process::Signal;
 
-use crate::harness::{Card, ProcessExt, large_clop, nanet_emu, receive, take};
+use crate::harness::{Card, ProcessExt, large_clop, receive, take};
 use crate::raw::{self, ENVELOPE, QUEUED, Raw};
 
 #[test]
 fn the_earliest_registration_gets_the_record_until_its_owner_dies() {
     let (mut card, socket) = Card::on_loopback("");
-    let first = card.recv(nanet_emu("recv --timeout 1h"));
+    let first = card.client("recv --timeout 1h");
     let mut second = card.register(large_clop());
     socket.send(b"for the first").unwrap();
     card.until("it arrives", |ledger| ledger.records.pending == 1);
@@ -37,9 +37,7 @@ fn a_late_tap_watches_without_disturbing_and_matches_split_a_channel() {
     let mut by_bits =
         card.register(large_clop().match_bits(1, u64::from(b'b') << 56, u64::MAX >> 8));
     let mut rest = card.register(large_clop());
-    let mut tap = nanet_emu("recv --tap --from 127.0.0.1 --match 0:61 --out tapped");
-    tap.current_dir(&card.folder);
-    let mut tap = card.recv(tap);
+    let mut tap = card.client("recv --tap --from 127.0.0.1 --match 0:61 --out tapped");
 
     for (from, payload) in [(&socket, "ab"), (&stranger, "ab!"), (&socket, "a"), (&socket, "xb")] {
         from.send(payload.as_bytes()).unwrap();
@@ -49,7 +47,7 @@ fn a_late_tap_watches_without_disturbing_and_matches_split_a_channel() {
     assert_eq!(take(&mut rest, 1), [b"a"]);
     assert_eq!(card.stop().records.delivered, 4);
     tap.wait().succeeded();
-    assert_eq!(std::fs::read(card.path("tapped")).unwrap(), b"abab!a");
+    assert_eq!(card.place.read("tapped"), b"abab!a");
 }
 
 #[test]
@@ -119,11 +117,8 @@ fn a_length_without_a_payload_sends_nothing_of_an_earlier_senders() {
     let raw = Raw::after_hello(&card);
     let shape = Shape { slots: 1, max_payload: 1000 };
     let queue = raw.attach(&Request::Transmit { channel: 0, shape });
-    let [address, rest] = [
-        to.ip().to_ipv6_mapped().octets().to_vec(),
-        [to.port(), 1000].map(u16::to_ne_bytes).concat(),
-    ];
-    queue.write(ENVELOPE, &[address, rest].concat());
+    let [port, length] = [to.port(), 1000].map(u16::to_ne_bytes);
+    queue.write(ENVELOPE, &[&to.ip().to_ipv6_mapped().octets()[..], &port, &length].concat());
     queue.set(QUEUED, 1);
     queue.doorbell.ring();
     assert_eq!(receive(&listener).0, [0; 1000]);

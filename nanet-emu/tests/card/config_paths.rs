@@ -6,32 +6,23 @@ use nanet_emu::card::testing::{Card, CardConfig};
 use nanet_emu::stage::{Catalog, Options, Output, Record, Stage};
 
 use crate::compile::compile;
-use crate::harness::{NANET_EMU, folder};
-use crate::outputs::{names, shell, with_capture};
+use crate::harness::{Place, RECV};
 
 #[test]
 fn how_a_captures_name_is_read_depends_on_the_files_beside_the_configuration() {
     for name in ["run@0", "run:58913", "12:30:00"] {
         // The number of datagrams tells the files apart.
-        for (beside, in_working_directory, expected) in [(true, false, 20), (false, true, 10)] {
-            let place = folder();
-            let mut line = "mkdir etc; emu gen --count 10 --out etc/run".to_string();
-            for (is_there, path) in [(beside, "etc/"), (in_working_directory, "")] {
-                line.extend(is_there.then(|| format!("; emu gen --count 20 --out {path}{name}")));
-            }
-            shell(place.path(), &line).succeeded();
-            let toml = format!("channel = [{{spec = 'pcap:{name}'}}]");
-            fs::write(place.path().join("etc/card.toml"), toml).unwrap();
-            let card =
-                format!("emu run --device device --config etc/card.toml -- {NANET_EMU} recv");
-            let exit = shell(place.path(), &card);
+        for (beside, expected) in [(true, 20), (false, 10)] {
+            let place =
+                Place::with("etc/card.toml", format!("channel = [{{spec = 'pcap:{name}'}}]"));
+            place.run("gen --count 10 --out etc/run").succeeded();
+            let folder = if beside { "etc/" } else { "" };
+            place.run(&format!("gen --count 20 --out {folder}{name}")).succeeded();
+            let exit = place.run(&format!("run --config etc/card.toml -- {RECV}"));
             if name == "12:30:00" && !beside {
                 exit.failed_with("etc/card.toml: `pcap:12:30:00` is not a channel");
             } else {
-                assert!(
-                    exit.stdout.contains(&format!("received {expected} ")),
-                    "{name}: {exit:#?}"
-                );
+                exit.printed(&format!("received {expected} "));
             }
         }
     }
@@ -58,25 +49,21 @@ fn a_plug_in_and_its_table_are_found_from_whatever_names_them() {
             return &table;
         }"#,
     );
-    let place = with_capture(1);
-    let path = |name: &str| place.path().join(name);
-    fs::create_dir(path("etc")).unwrap();
+    let place = Place::generated("--count 1");
     for (name, table, word) in [("etc/a.so", "etc/table", "beside"), ("b.so", "table", "here")] {
-        fs::copy(library.path().join("stage.so"), path(name)).unwrap();
-        fs::write(path(table), word).unwrap();
+        place.write(table, word);
+        fs::copy(library.path().join("stage.so"), place.path(name)).unwrap();
     }
-    fs::write(path("a.so"), "a decoy").unwrap();
+    place.write("a.so", "a decoy");
     let stages = "stages = ['plugin:path=a.so,descriptor=table']";
     for (toml, options, word) in [
         (stages.into(), "", "beside"),
         (format!("[[chain]]\nchannels = [0]\n{stages}"), "", "beside"),
         (stages.into(), "--stage plugin:path=b.so,descriptor=table", "here"),
     ] {
-        fs::write(path("etc/card.toml"), toml).unwrap();
-        let line =
-            format!("emu run --device device --channel pcap:in --config etc/card.toml {options}");
-        let log = shell(place.path(), &line).stderr;
-        assert!(log.contains(&format!("the plug-in says: {word}")), "{log}");
+        place.write("etc/card.toml", toml);
+        let exit = place.run(&format!("run --channel pcap:in --config etc/card.toml {options}"));
+        exit.logged(&format!("the plug-in says: {word}"));
     }
 }
 
@@ -86,8 +73,8 @@ fn a_stage_in_rust_gets_its_paths_from_the_files_folder() {
     impl Stage for Nothing {
         fn process(&mut self, _: &[Record<'_>], _: &mut Output<'_>) {}
     }
-    let (place, (paths, asked)) = (folder(), std::sync::mpsc::channel());
-    let file = place.path().join("card.toml");
+    let (place, (paths, asked)) = (Place::new(), std::sync::mpsc::channel());
+    let file = place.path("card.toml");
     fs::write(&file, "stages = ['own:table=a.csv', 'own:table=/b.csv']").unwrap();
     let catalog = Catalog::default().with("own", move |options: &mut Options| {
         paths.send(options.path("table")?.unwrap()).unwrap();
@@ -95,13 +82,13 @@ fn a_stage_in_rust_gets_its_paths_from_the_files_folder() {
     });
     let config = CardConfig::new().file(file).stage("own:table=c.csv").catalog(catalog);
     let _card = Card::start(config).unwrap();
-    let expected = [place.path().join("a.csv"), "/b.csv".into(), "c.csv".into()];
+    let expected = [place.path("a.csv"), "/b.csv".into(), "c.csv".into()];
     assert_eq!(Vec::from_iter(asked.try_iter()), expected);
 }
 
 #[test]
 fn the_default_recording_gives_way_to_the_files() {
-    let card = "emu run --device device --channel pcap:in --wait-clients 0 --config etc/card.toml \
+    let card = "emu run --channel pcap:in --wait-clients 0 --config etc/card.toml \
                 --default-record state/run --default-record-keep 256k";
     // In each folder, about how many of the 1000 datagrams are kept.
     for (toml, in_state, in_own) in [
@@ -110,14 +97,10 @@ fn the_default_recording_gives_way_to_the_files() {
         ("record = '../own/run'", 0..1, 1000..1100),
         ("record = '../own/run'\nrecord_size = '200k'", 0..1, 1000..1100),
     ] {
-        let place = with_capture(1000);
+        let place = Place::generated("--count 1000");
         let line = format!("mkdir etc state own; echo \"{toml}\" > etc/card.toml; {card}");
-        shell(place.path(), &line).succeeded();
-        let kept = |name: &str| {
-            let folder = place.path().join(name);
-            let size = |file: &String| folder.join(file).metadata().unwrap().len();
-            names(&folder).iter().map(size).sum::<u64>() / 1100
-        };
+        place.shell(&line).succeeded();
+        let kept = |folder| place.files(folder).iter().map(|file| file.1).sum::<u64>() / 1100;
         assert!(in_state.contains(&kept("state")) && in_own.contains(&kept("own")), "{toml}");
     }
 }

@@ -1,36 +1,30 @@
 //! With no option given, nothing is lost that can be kept, and no loss can be missed.
 
-use std::fs;
 use std::time::Duration;
 
 use clop::{ClopConfig, Poll, TransmitConfig, Workers};
-use tempfile::TempDir;
 
-use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, folder, generated, nanet_emu, next, saved_ledger,
-    spawn, take,
-};
+use crate::harness::{Card, Exit, Place, ProcessExt, TIMEOUT, next, spawn, take};
 
-/// Replays `in` to a shell script, in which `$0` is this program.
-fn replay(place: &TempDir, options: &str, script: &str) -> Exit {
-    let line = format!("run --device device --ledger ledger --channel pcap:in {options} -- sh -c");
-    Exit::of(nanet_emu(&line).args([script, NANET_EMU]).current_dir(place))
+/// Replays `in` to a shell script.
+fn replay(place: &Place, options: &str, script: &str) -> Exit {
+    place.run_script(&format!("--ledger ledger --channel pcap:in {options}"), script)
 }
 
 #[test]
 fn the_status_tells_of_a_loss_unless_it_was_asked_for_or_the_command_failed() {
-    let place = generated("--count 100");
-    let exit = replay(&place, "", "$0 recv --size 512").lost("100 too_large records");
+    let place = Place::generated("--count 100");
+    let exit = replay(&place, "", "nanet-emu recv --size 512").lost("100 too_large records");
     let says = ["had 1024 bytes", "larger than a buffer", "more buffers"];
     assert_eq!(says.map(|words| exit.stderr.contains(words)), [true, true, false], "{exit:?}");
     for (options, script, status) in [
-        ("--allow-loss", "$0 recv --size 512", 0),
-        ("--fail-on-loss", "$0 recv --size 512", 1),
-        ("", "$0 recv --size 512; exit 7", 7),
-        ("--fault drop=10%", "$0 recv", 0),
-        ("--fault duplicate=10% --stage reorder:bits=64", "$0 recv", 0),
-        ("", "$0 recv --match 7:01", 0),
-        ("--wait-clients 1", "$0 recv --tap", 0),
+        ("--allow-loss", "nanet-emu recv --size 512", 0),
+        ("--fail-on-loss", "nanet-emu recv --size 512", 1),
+        ("", "nanet-emu recv --size 512; exit 7", 7),
+        ("--fault drop=10%", "nanet-emu recv", 0),
+        ("--fault duplicate=10% --stage reorder:bits=64", "nanet-emu recv", 0),
+        ("", "nanet-emu recv --match 7:01", 0),
+        ("--wait-clients 1", "nanet-emu recv --tap", 0),
     ] {
         assert_eq!(replay(&place, options, script).code, Some(status), "{options} {script}");
     }
@@ -38,8 +32,8 @@ fn the_status_tells_of_a_loss_unless_it_was_asked_for_or_the_command_failed() {
 
 #[test]
 fn a_channel_that_no_application_reads_is_a_loss_unless_it_is_recorded() {
-    let place = generated("--count 100");
-    let (both, one) = ("--channel pcap:in --wait-clients 1", "$0 recv --channel 0");
+    let place = Place::generated("--count 100");
+    let (both, one) = ("--channel pcap:in --wait-clients 1", "nanet-emu recv --channel 0");
     let exit = replay(&place, both, one).lost("100 unmatched records");
     assert!(!exit.stderr.contains("the replay waits"));
     replay(&place, &format!("{both} --record out"), one).succeeded();
@@ -47,38 +41,33 @@ fn a_channel_that_no_application_reads_is_a_loss_unless_it_is_recorded() {
 
 #[test]
 fn a_replay_says_that_a_channel_has_no_taker_and_waits_for_one() {
-    let place = generated("--count 100");
-    let line = "run --device device --ledger ledger --channel pcap:in --channel pcap:in";
-    let mut card = spawn(nanet_emu(line).current_dir(&place));
-    card.await_log("ready");
-    let recv = |channel| {
-        spawn(nanet_emu(&format!("recv --device device --channel {channel}")).current_dir(&place))
-    };
-    let _first = recv(0);
-    card.await_log("no application reads channel 1");
-    recv(1).wait().succeeded();
-    card.wait().succeeded();
-    assert_eq!(saved_ledger(&place).records.delivered, 200);
+    let mut card = Place::generated("--count 100").card("--channel pcap:in pcap:in");
+    let _first = spawn(&mut card.place.emu("recv --channel 0"));
+    card.process.await_log("no application reads channel 1");
+    card.place.run("recv --channel 1").succeeded();
+    card.process.wait().succeeded();
+    assert_eq!(card.final_ledger().records.delivered, 200);
 
-    replay(&place, "--channel pcap:in", "$0 recv --channel 0").lost("100 unmatched records");
+    replay(&card.place, "--channel pcap:in", "nanet-emu recv --channel 0")
+        .lost("100 unmatched records");
 }
 
 #[test]
 fn what_an_application_leaves_unread_is_a_loss_only_if_the_run_went_on() {
-    let place = generated("--count 2000 --rate 1k");
+    let place = Place::generated("--count 2000 --rate 1k");
     // The pause lets the card get ahead of it.
-    let leaves = "$0 recv --out - | (head -c 1 > /dev/null; sleep 0.2)";
-    let read_back = || saved_ledger(&place).records;
+    let leaves = "nanet-emu recv --out - | (head -c 1 > /dev/null; sleep 0.2)";
+    let read_back = || place.ledger().records;
     replay(&place, "", leaves).succeeded();
     assert!(read_back().dropped["unread"] > 0 && read_back().delivered < 1000);
     replay(&place, "--fail-on-loss", leaves).failed_with("dropped");
-    replay(&place, "", &format!("{leaves}; $0 recv")).lost("unread records");
+    replay(&place, "", &format!("{leaves}; nanet-emu recv")).lost("unread records");
     replay(&place, "", &format!("{leaves}; sleep 3")).lost("unread records");
 }
 
 #[test]
 fn what_a_process_that_outlives_the_command_has_not_taken_is_unread() {
-    let (mut card, socket) = Card::on_loopback("-- sleep 1000");
+    let (mut card, socket) = Card::on_loopback("-- nanet-emu recv --tap");
     let _stalled = card.register(ClopConfig::new(8, 1));
     socket.send(b"x").unwrap();
     card.until("it has closed", |ledger| ledger.records.delivered == 1);
@@ -100,23 +89,15 @@ fn buffers_that_only_the_copying_thread_took_are_unread() {
 
 #[test]
 fn what_arrives_while_the_command_starts_is_kept_for_it() {
-    let script =
-        "until [ -e go ]; do sleep 0.01; done; exec $0 recv --buffers 2 --size 64 --out out";
-    let place = folder();
-    let path = place.path().to_owned();
-    let mut card = Card::start_with(place, |start| {
-        let mut card = nanet_emu(&format!("{start} --channel udp:127.0.0.1:0 -- sh -c"));
-        card.args([script, NANET_EMU]).current_dir(path);
-        card
-    });
-    let socket = card.socket_to(0);
+    let script = "until [ -e go ]; do sleep 0.01; done; exec nanet-emu recv --size 64 --out out";
+    let (mut card, socket) = Card::with_script("", script);
     (0..200_u32).for_each(|number| drop(socket.send(&number.to_be_bytes())));
     card.until("they wait", |ledger| ledger.records.pending == 200);
-    fs::write(card.path("go"), "").unwrap();
+    card.place.write("go", "");
     card.until("it registers", |ledger| !ledger.clops.is_empty());
     card.stop();
     let sent: Vec<u8> = (0..200).flat_map(u32::to_be_bytes).collect();
-    assert_eq!(fs::read(card.path("out")).unwrap(), sent);
+    assert_eq!(card.place.read("out"), sent);
 }
 
 #[test]
@@ -159,23 +140,20 @@ fn the_card_sizes_the_buffers_for_its_records() {
 
 #[test]
 fn a_gap_check_that_cannot_fail_is_refused() {
-    let place = generated("--count 100");
+    let place = Place::generated("--count 100");
     for stage in ["", "--stage sort:bits=64", "--stage strip:bytes=8 --stage lz4-compress"] {
         let options = format!("--fail-on-gaps {stage}");
-        replay(&place, &options, "$0 recv").failed_with("no stage can see a gap");
+        replay(&place, &options, "nanet-emu recv").failed_with("no stage can see a gap");
     }
-    replay(&place, "--fail-on-gaps --stage reorder:bits=64 --stage lz4-compress", "$0 recv")
+    replay(&place, "--fail-on-gaps --stage reorder:bits=64 --stage lz4-compress", "nanet-emu recv")
         .succeeded();
 }
 
 #[test]
 fn a_replays_answers_are_the_same_bytes_in_every_run() {
-    let place = generated("--count 3000 --size 16 --rate 20k");
     let answer = |buffers, workers| {
-        let (input, output) = (place.path().join("in"), place.path().join("answers"));
-        let options =
-            format!("--channel pcap:{} --transmit-capture {}", input.display(), output.display());
-        let mut card = Card::start(&options);
+        let place = Place::generated("--count 3000 --size 16 --rate 20k");
+        let mut card = place.card("--channel pcap:in --transmit-capture answers");
         let device = card.open();
         let mut ring = device.register(ClopConfig::default().buffers(buffers).size(4096)).unwrap();
         let mut queues =
@@ -193,7 +171,7 @@ fn a_replays_answers_are_the_same_bytes_in_every_run() {
         drop((queues, ring, device));
         card.process.wait().succeeded();
         assert_eq!(card.final_ledger().transmit.sent, 6000);
-        fs::read(&output).unwrap()
+        card.place.read("answers")
     };
     assert!(answer(1, 1) == answer(512, 3));
 }

@@ -4,7 +4,7 @@ use std::net::{IpAddr, SocketAddr};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Bench, Card, PORT, large_clop, next};
+use crate::harness::{Bench, PORT, large_clop, next};
 use crate::packets::{Format, ethernet, ipv4, ipv6, plain};
 use crate::replay::replay_with;
 
@@ -18,7 +18,7 @@ fn every_live_link_gives_the_address_that_a_datagram_was_sent_to() {
     for (link, addresses) in
         [("udp:0.0.0.0", &all[..2]), ("udp:[::]", &all), (&own, &all[..1]), ("xdp:card0", &all)]
     {
-        let mut card = Card::start_in(&bench.lab.card, &format!("--channel {link}:{PORT}"));
+        let mut card = bench.start(&format!("--channel {link}:{PORT}"));
         let mut ring = card.register(large_clop().details(true));
         // The longer one is fragmented, and so reaches an xdp channel by its side socket.
         for (&address, size) in addresses.iter().flat_map(|each| [(each, 64), (each, 4000)]) {

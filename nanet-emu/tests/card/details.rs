@@ -9,7 +9,7 @@ use nanet_emu::card::testing::{Card, CardConfig, Datagram};
 use serde_json::{Value, json};
 
 use crate::compile::compile;
-use crate::harness::{Exit, nanet_emu, next};
+use crate::harness::{Exit, Place, next};
 
 const TIMES: [u64; 3] = [1_700_000_000_000_000_001, 0, 5];
 
@@ -38,7 +38,8 @@ fn a_clop_that_asks_has_them_in_shared_and_in_its_own_memory() {
 
 #[test]
 fn recv_writes_each_or_null() {
-    let recv = |path: &Path| Exit::of(nanet_emu("recv --records -").env("NANET_DEVICE", path));
+    let recv =
+        |path: &Path| Exit::of(Place::new().emu("recv --records -").env("NANET_DEVICE", path));
     let lines = with_card(recv).succeeded().stdout;
     let time = |line| serde_json::from_str::<Value>(line).unwrap().get("nic_time").unwrap().clone();
     assert_eq!(lines.lines().map(time).collect::<Value>(), json!([TIMES[0], null, TIMES[2]]));

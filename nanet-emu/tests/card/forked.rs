@@ -1,25 +1,9 @@
 //! A forked child that goes on with its parent's handles.
-#![allow(unsafe_code)]
 
 use clop::{ClopConfig, Device, Error, TransmitConfig};
-use rustix::process::{Pid, WaitOptions, waitpid};
 
 use crate::harness::{Card, TIMEOUT, is_readable, next, receive};
-
-/// Whether `check`, which must not panic, holds in a forked child.
-fn holds_in_a_child(check: impl FnOnce() -> bool) -> bool {
-    // SAFETY: the child takes no lock that another thread can hold, but the allocator's, which
-    // the C library hands over at a fork.
-    let child = unsafe { libc::fork() };
-    if child == 0 {
-        let status = i32::from(!check());
-        // SAFETY: it only ends the process.
-        unsafe { libc::_exit(status) };
-    }
-    assert!(child > 0);
-    let (_, status) = waitpid(Pid::from_raw(child), WaitOptions::empty()).unwrap().unwrap();
-    status.exit_status() == Some(0)
-}
+use crate::sys::holds_in_a_child;
 
 fn blames_the_fork<T>(outcome: Result<T, Error>) -> bool {
     matches!(outcome, Err(Error::Refused(why)) if why.contains("help: a forked child must"))
@@ -50,7 +34,7 @@ fn its_sends_and_requests_are_refused_and_it_can_open_the_device_anew() {
             && blames_the_fork(transmitter.flush(TIMEOUT))
             && blames_the_fork(device.stats_json())
             && blames_the_fork(device.register(ClopConfig::new(1, 1)))
-            && Device::open(card.path("device"))
+            && Device::open(card.device())
                 .and_then(|own| own.register(ClopConfig::new(1, 1))?.try_wait())
                 .is_ok()
     }));

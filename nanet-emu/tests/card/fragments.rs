@@ -1,14 +1,13 @@
 //! IP fragments on an xdp channel: their order, their ids, and the host's own.
 
-use std::net::{IpAddr, UdpSocket};
+use std::net::IpAddr;
 use std::thread;
 
 use clop::Ring;
 use nanet_engine::counters::Ledger;
-use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, PORT, ProcessExt, large_clop, receive, take};
-use crate::network::{BadFrames, RawWire, Stream};
+use crate::network::{BadWire, RawWire};
 
 const HOSTS_PORT: u16 = 7;
 const ORDERS: [[usize; 3]; 6] = [[0, 1, 2], [0, 2, 1], [1, 0, 2], [2, 1, 0], [1, 2, 0], [2, 0, 1]];
@@ -31,12 +30,7 @@ impl Setup {
     fn new(bench: &Bench, is_ipv6: bool, options: &str) -> Self {
         let (card, end) = (bench.card(options), &bench.wire.card);
         let to = if is_ipv6 { end.ipv6.into() } else { end.ipv4.into() };
-        Self {
-            ring: card.register(large_clop()),
-            card,
-            raw: RawWire::open(&bench.lab, &bench.wire),
-            to,
-        }
+        Self { ring: card.register(large_clop()), card, raw: RawWire::open(bench), to }
     }
 
     /// Sends these fragments of a datagram. Only IPv4 can do without a checksum.
@@ -84,7 +78,7 @@ fn those_that_follow_their_first_take_the_fast_path_and_keep_their_place() {
             .collect();
         card.process.freeze();
         sent.iter().for_each(|payload| _ = socket.send_to(payload, to).unwrap());
-        card.process.signal(Signal::CONT);
+        card.process.thaw();
         assert!(take(&mut ring, sent.len()) == sent, "{mtu} {mode}");
         let channel = &card.stop().channels[0];
         assert_eq!((channel.received, channel.by_kernel), (101, 0));
@@ -142,7 +136,7 @@ fn under_a_constant_id_a_lost_fragment_costs_its_own_datagram_and_no_other() {
 #[test]
 fn the_hosts_own_reach_the_kernel_in_any_order_and_under_the_same_id() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let host = bench.lab.card.run(|| UdpSocket::bind(("::", HOSTS_PORT))).unwrap().unwrap();
+    let host = bench.bind(("::", HOSTS_PORT));
     for is_ipv6 in [false, true] {
         let setup = Setup::new(&bench, is_ipv6, "");
         let to_host = |number, order| {
@@ -181,10 +175,10 @@ fn what_waits_in_the_side_socket_is_not_taken_for_lost() {
     let setup = Setup::new(&bench, false, "");
     let device = setup.card.open();
     thread::scope(|scope| {
-        let raw = &setup.raw;
-        let frames = |id| raw.datagram(bench.wire.card.ipv4.into(), PORT, id, &payload(1));
-        let all: Vec<_> = (0..1000).flat_map(|id| frames(id).into_iter().rev()).collect();
-        let sender = scope.spawn(move || all.iter().for_each(|frame| raw.send(frame)));
+        let frames = |id| setup.raw.datagram(setup.to, PORT, id, &payload(1));
+        let (raw, all) = (&setup.raw, (0..1000).flat_map(|id| frames(id).into_iter().rev()));
+        let all = Vec::from_iter(all);
+        let sender = scope.spawn(move || raw.send_all(&all));
         while !sender.is_finished() {
             assert_eq!(nanet_testbed::card::ledger(&device).unwrap().lost(), 0);
         }
@@ -207,26 +201,21 @@ fn the_ledger_balances_when_fragments_find_no_frame() {
     let setup = Setup::new(&bench, false, "--frames 256");
     setup.card.process.freeze();
     (0..100).for_each(|number| setup.send(PORT, number, 0, false, &ORDERS[0]));
-    setup.card.process.signal(Signal::CONT);
+    setup.card.process.thaw();
     // It has 224 frames to receive into.
     let (numbers, ledger) = setup.stop_after_loss();
     assert!(numbers.into_iter().eq(0..74), "{ledger}");
-    assert_eq!(
-        [ledger.datagrams.dropped["no_frame"], ledger.datagrams.dropped["incomplete"]],
-        [76, 1]
-    );
+    assert_eq!(["no_frame", "incomplete"].map(|name| ledger.datagrams.dropped[name]), [76, 1]);
 }
 
 #[test]
 fn mutated_fragments_cost_no_whole_datagram() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire } = &bench;
     let mut card = bench.card("--promiscuous --accept-bad-checksums");
-    let mut good = Stream::open(&card, 0, &lab.detector, bench.target());
-    let (raw, mut bad) = (RawWire::open(lab, wire), BadFrames::new(lab, wire, PORT, 1));
-    let _rest = card.register(large_clop());
+    let BadWire { mut good, raw, mut bad, rest: _rest, .. } =
+        BadWire::open(&card, 0, &bench, PORT, 1);
     for _ in 0..300 {
-        (0..10).flat_map(|_| bad.mutated_fragments()).for_each(|frame| raw.send(&frame));
+        (0..10).for_each(|_| raw.send_all(&bad.mutated_fragments()));
         good.send(2, 4000);
         good.collect();
     }

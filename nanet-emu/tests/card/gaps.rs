@@ -4,9 +4,8 @@ use std::net::Ipv4Addr;
 
 use nanet_engine::counters::{LAG, Ledger, SILENCE, State};
 use nanet_engine::units::show_duration;
-use rustix::process::Signal;
 
-use crate::harness::{Bench, Card, Exit, ProcessExt, large_clop, nanet_emu, scrape};
+use crate::harness::{Bench, Card, ProcessExt, large_clop, scrape};
 use crate::packets::{Format, ethernet, ipv4, readdressed};
 use crate::replay::{Replayed, replay_with};
 
@@ -66,7 +65,7 @@ fn a_running_card_warns_unasked_and_shows_the_lag_in_stats_and_metrics() {
     while ring.wait().unwrap().is_some() {}
     card.process.await_log("warning: merge: 10.0.0.3:1234 ");
 
-    let stats = Exit::of(nanet_emu("stats").env("NANET_DEVICE", card.path("device"))).stdout;
+    let stats = card.place.run("stats").stdout;
     for words in ["8ms lag", "16ms would have sufficed", "help: give hold=16ms"] {
         assert!(stats.contains(words), "{words}: {stats}");
     }
@@ -112,10 +111,8 @@ fn a_live_source_that_stops_is_silent_until_it_sends_again() {
     socket.send(&[0, 0, 0, 1]).unwrap();
     card.until("it is heard", |ledger| counts(ledger) == Some((2, 0)));
     card.stop();
-    assert!(
-        !replay(boards(0), "--stage reorder").ledger.stages[0].sources["10.0.0.1:1234"]
-            .contains_key(SILENCE)
-    );
+    let replayed = replay(boards(0), "--stage reorder").ledger;
+    assert!(!replayed.stages[0].sources["10.0.0.1:1234"].contains_key(SILENCE));
 }
 
 #[test]
@@ -147,13 +144,12 @@ fn senders_that_take_turns_at_whole_frames_leave_no_gap() {
 fn fail_on_gaps_sees_an_outage() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let options = format!("--channel udp:{} --stage reorder --fail-on-gaps", bench.target());
-    let mut card = Card::start_in(&bench.lab.card, &options);
+    let mut card = bench.start(&options);
     for (how, state) in [("down", State::Down), ("up", State::Up)] {
         bench.near(&format!("ip link set card0 {how}"));
         card.until(how, |ledger| ledger.channels[0].state == state);
     }
-    card.process.signal(Signal::TERM);
-    card.process.wait().failed_with("1 outage(s) of channel 0");
+    card.terminate().failed_with("1 outage(s) of channel 0");
 }
 
 #[test]

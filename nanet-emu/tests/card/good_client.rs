@@ -9,7 +9,7 @@ use std::time::Duration;
 use clop::{ClopConfig, Ring};
 use nanet_traffic::pattern;
 
-use crate::harness::{Card, SetOnDrop, eventually, next};
+use crate::harness::{Card, SetOnDrop, next, until};
 
 /// Datagrams in flight at once. The socket and the CLOP have room for them, so any loss is a fault.
 const WINDOW: u64 = 32;
@@ -39,9 +39,9 @@ impl GoodClient {
     /// Waits until records that are sent from now on have been verified.
     pub fn await_progress(&self) {
         let wanted = self.verified.load(Relaxed) + 2 * WINDOW;
-        eventually("the good client is served", || {
+        until("the good client is served", || {
             assert!(!self.is_stopped.load(Relaxed), "the good client has failed");
-            (self.verified.load(Relaxed) >= wanted).then_some(())
+            self.verified.load(Relaxed) >= wanted
         });
     }
 

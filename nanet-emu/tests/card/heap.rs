@@ -6,7 +6,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use crate::compile::compile;
-use crate::harness::{Card, eventually, folder, nanet_emu};
+use crate::harness::{Card, Place, eventually};
 
 /// The least of this many readings has none of what the card's work needs for a moment.
 const READINGS: usize = 3;
@@ -15,18 +15,18 @@ pub struct Heap(TempDir);
 
 impl Heap {
     /// Starts a card, and watches its heap.
-    pub fn of_new_card(options: &str) -> (Card, Self) {
+    pub fn of_new_card(place: Place, options: &str) -> (Card, Self) {
         let (built, _) = compile(include_str!("heap.c"));
         let [library, log] = ["stage.so", "log"].map(|name| built.path().join(name));
         fs::write(&log, "").unwrap();
-        let command = |run: &str| {
-            let mut card = nanet_emu(&format!("{run} {options}"));
+        let command = |place: &Place, run: &str| {
+            let mut card = place.emu(&format!("{run} {options}"));
             card.env("LD_PRELOAD", library).env("HEAP_LOG", log);
             // What a thread has freed into its own cache would count as allocated.
             card.env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
             card
         };
-        (Card::start_with(folder(), command), Self(built))
+        (place.card_by(command), Self(built))
     }
 
     /// The least KiB of the next few readings.

@@ -8,7 +8,7 @@ use nanet_emu::stage::{Meta, Record};
 use nanet_sys::output::Policy;
 use serde_json::{Value, json};
 
-use crate::harness::{Card, Exit, ProcessExt, folder, large_clop, nanet_emu, take};
+use crate::harness::{Card, Exit, Place, ProcessExt, large_clop, take};
 
 fn address(host: u32) -> SocketAddr {
     ((0x0a00_0000 + host).to_be_bytes(), 5000).into()
@@ -16,14 +16,13 @@ fn address(host: u32) -> SocketAddr {
 
 /// The command's exit on datagrams that come 100 us apart, each with its sender's number.
 fn inspect(datagrams: impl IntoIterator<Item = (u32, Vec<u8>)>, options: &[&str]) -> Exit {
-    let folder = folder();
-    let path = folder.path().join("in.pcapng");
-    let mut file = CaptureWriter::create(&path, Policy::default()).unwrap();
+    let place = Place::new();
+    let mut file = CaptureWriter::create(&place.path("in"), Policy::default()).unwrap();
     for (number, (host, payload)) in (0..).zip(datagrams) {
         file.write(100_000 * number, address(host), address(100), &payload).unwrap();
     }
     file.finish().unwrap();
-    Exit::of(nanet_emu("inspect").arg(path).args(options))
+    Exit::of(place.emu("inspect in").args(options))
 }
 
 fn parse(exit: Exit) -> Value {
@@ -79,12 +78,9 @@ fn noise_gets_no_suggestion() {
 #[test]
 fn a_wrong_key_shows_as_a_flood_of_zeros() {
     let stage = |key| format!("--stage=assemble:key={key},slot=u32be@4,slots=300,skip=16,size=512");
-    let wrong = inspect(camera(), &[&stage("u64le@8")]).succeeded().stdout;
-    assert!(
-        wrong.contains("assemble turned 6000 records, 3 MiB, into 6000 records, 879.3 MiB"),
-        "{wrong}"
-    );
-    assert!(wrong.contains("warning: the layout makes 291 times the bytes that came"), "{wrong}");
+    (inspect(camera(), &[&stage("u64le@8")]).succeeded())
+        .printed("assemble turned 6000 records, 3 MiB, into 6000 records, 879.3 MiB")
+        .printed("warning: the layout makes 291 times the bytes that came");
 
     let right = parse(inspect(camera(), &["--json", &stage("u16be@2")]));
     let stage = &right["trial"]["stages"][0];
@@ -115,7 +111,7 @@ fn bad_input_is_refused_and_a_senders_bytes_are_never_printed() {
     inspect([], &[]).failed_with("no datagram");
     inspect(camera().take(1), &["--stage=assemble:key=u32@0"]).failed_with("assemble");
     inspect(camera().take(1), &["--field=frame=u32@0"]).failed_with("no byte order");
-    Exit::of(&mut nanet_emu("inspect /dev/null/absent")).failed_with("absent");
+    Place::new().run("inspect /dev/null/absent").failed_with("absent");
 
     let escapes = [(1, b"\x1b]0;title\x07\x1b[2J".to_vec()), (2, Vec::new())];
     let text = inspect(escapes, &["--stage=filter:keep=u8@0==1"]).succeeded().stdout;
@@ -144,7 +140,7 @@ fn memory_does_not_grow_with_the_datagrams_or_their_flows() {
 fn a_running_card_is_seen_before_its_stages() {
     let (mut card, socket) = Card::on_loopback("--stage strip:bytes=4");
     let mut ring = card.register(large_clop());
-    let mut inspect = card.recv(nanet_emu("inspect --json --duration 1h"));
+    let mut inspect = card.client("inspect --json --duration 1h");
     for number in 500..600_u32 {
         socket.send(&[number.to_be_bytes(), *b"data"].concat()).unwrap();
         assert_eq!(take(&mut ring, 1), [b"data"]);

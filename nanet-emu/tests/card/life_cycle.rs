@@ -1,6 +1,7 @@
 //! Starting, stopping, dying, and privilege.
 
 use std::os::unix::fs::MetadataExt;
+use std::process::Command;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -8,8 +9,8 @@ use clop::{ClopConfig, Error, Reason};
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{
-    Bench, Card, Exit, NANET_EMU, NOBODY, PORT, ProcessExt, TIMEOUT, as_nobody, command,
-    eventually, folder, is_root, large_clop, nanet_emu, next, public_copy, spawn, take,
+    Bench, Card, Exit, NOBODY, PORT, Place, ProcessExt, TIMEOUT, eventually, is_root, large_clop,
+    next, spawn, take, until,
 };
 use crate::network::{start_and_stop, under_flood};
 
@@ -33,36 +34,30 @@ impl Drop for Orphan {
 fn after_sigkill_nothing_remains_applications_are_told_and_a_restart_works() {
     let Some(bench) = Bench::new(4, 1500) else { return };
     // The card's command outlives it, and must not keep a connection, a queue or the program alive.
-    let with_command = |run: &str| {
-        let mut card = nanet_emu(&format!("{run} --channel xdp:card0:{PORT} -- sh -c"));
-        card.arg("trap '' TERM; echo $$; exec sleep 300");
-        card
-    };
-    let card = bench.lab.card.run(|| Card::start_with(folder(), with_command)).unwrap();
+    let place = Place::with("script", "trap '' TERM; echo $$; exec sleep 300");
+    let mut card =
+        bench.on_card(|| place.card(&format!("--channel xdp:card0:{PORT} -- sh script")));
     let pid = eventually("the command starts", || card.process.stdout().trim().parse().ok());
     let orphan = Orphan(Pid::from_raw(pid).unwrap());
     let [mut sleeping, mut spinning] =
         [Duration::ZERO, Duration::MAX].map(|spin| card.register(large_clop().spin(spin)));
-    bench.detector_socket().send_to(b"before", bench.target()).unwrap();
+    bench.send(b"before");
     let held = next(&mut sleeping);
     assert!(bench.has_program());
 
-    let Card { mut process, folder } = card;
     thread::scope(|scope| {
         let waiters = [&mut sleeping, &mut spinning]
             .map(|ring| scope.spawn(|| ring.wait_for(TIMEOUT).map(drop)));
-        process.signal(Signal::KILL);
-        waiters
-            .into_iter()
-            .for_each(|waiter| assert!(matches!(waiter.join().unwrap(), Err(Error::CardGone))));
+        card.kill();
+        for waiter in waiters {
+            assert!(matches!(waiter.join().unwrap(), Err(Error::CardGone)));
+        }
     });
-    process.wait();
     assert!(!bench.has_program());
 
-    let restart = |start: &str| nanet_emu(&format!("{start} --channel xdp:card0:{PORT}"));
-    let mut card = bench.lab.card.run(|| Card::start_with(folder, restart)).unwrap();
+    let mut card = bench.on_card(|| card.place.card(&format!("--channel xdp:card0:{PORT}")));
     let mut ring = card.register(large_clop());
-    bench.detector_socket().send_to(b"after", bench.target()).unwrap();
+    bench.send(b"after");
     assert_eq!(take(&mut ring, 1), [b"after"]);
     card.stop();
     assert!(!bench.has_program());
@@ -90,13 +85,11 @@ fn a_second_card_on_the_same_interface_or_device_is_refused_and_harms_nothing() 
         ("--device other --channel udp:0.0.0.0:58913", "another card or program has it"),
         ("--device device --channel udp:0.0.0.0:7", "another card is using it"),
     ] {
-        bench
-            .run(nanet_emu(&format!("run {options}")).current_dir(&card.folder))
-            .failed_with(cause);
-        bench.detector_socket().send_to(b"still", bench.target()).unwrap();
+        bench.on_card(|| card.place.run(&format!("run {options}"))).failed_with(cause);
+        bench.send(b"still");
         assert_eq!(take(&mut ring, 1), [b"still"]);
     }
-    assert!(!card.path("other").exists());
+    assert!(!card.place.path("other").exists());
     assert_eq!(card.ledger().records.delivered, 4);
     card.stop();
 }
@@ -112,7 +105,7 @@ fn a_signal_flushes_ends_the_stream_and_prints_the_ledger() {
         let buffer = next(&mut ring);
         assert_eq!((buffer.data(), buffer.event().reason), (&b"last"[..], Reason::Flush));
         assert!(ring.wait().unwrap().is_none());
-        assert!(card.process.wait().succeeded().stdout.contains("1 emitted = 1 delivered"));
+        card.process.wait().succeeded().printed("1 emitted = 1 delivered");
         card.final_ledger();
     }
 }
@@ -130,32 +123,32 @@ fn what_a_stage_holds_at_a_stop_waits_for_an_application_that_takes_seconds() {
 
 #[test]
 fn a_hangup_loses_nothing_though_the_terminal_is_gone() {
-    let place = folder();
-    let path = |name: &str| place.path().join(name).display().to_string();
-    let options = format!("--channel udp:127.0.0.1:0 --record {}", path("run"));
     // Every write to /dev/full fails, as one to a terminal does that has hung up.
-    let without_terminal = |line: &str| {
-        let mut shell = command("sh".as_ref(), "-c");
-        shell.arg(format!("exec {NANET_EMU} {line} > /dev/full"));
+    let without_terminal = |place: &Place, line: &str| {
+        let mut shell = place.command("sh -c");
+        shell.arg(format!("exec nanet-emu {line} > /dev/full"));
         shell
     };
-    let mut card = Card::start_with(folder(), |run| without_terminal(&format!("{run} {options}")));
-    let mut recv = card.recv(without_terminal(&format!("recv --timeout 1h --out {}", path("out"))));
+    let mut card = Place::new().card_by(|place, run| {
+        without_terminal(place, &format!("{run} --channel udp:127.0.0.1:0 --record run"))
+    });
+    let mut recv = card.await_client(without_terminal(&card.place, "recv --timeout 1h --out out"));
     card.socket_to(0).send(b"last").unwrap();
     card.process.signal(Signal::HUP);
     card.process.wait();
     let ledger = card.final_ledger();
     assert_eq!((ledger.records.delivered, ledger.recording.unwrap().written), (1, 1));
     recv.wait().succeeded();
-    assert_eq!(fs::read(path("out")).unwrap(), b"last");
+    assert_eq!(card.place.read("out"), b"last");
 }
 
 #[test]
 fn a_hangup_stops_recv_in_good_order_and_under_nohup_stops_nothing() {
-    let nohup = |line: &str| command("nohup".as_ref(), &format!("{NANET_EMU} {line}"));
-    let mut card =
-        Card::start_with(folder(), |run| nohup(&format!("{run} --channel udp:127.0.0.1:0")));
-    let (mut plain, mut immune) = (card.recv(nanet_emu("recv --tap")), card.recv(nohup("recv")));
+    let nohup = |place: &Place, line: &str| place.command(&format!("nohup nanet-emu {line}"));
+    let mut card = Place::new()
+        .card_by(|place, run| nohup(place, &format!("{run} --channel udp:127.0.0.1:0")));
+    let mut plain = card.client("recv --tap");
+    let mut immune = card.await_client(nohup(&card.place, "recv"));
     [&card.process, &immune, &plain].iter().for_each(|process| process.signal(Signal::HUP));
     // That takes longer than a stop of the card would.
     assert!(plain.wait().succeeded().stdout.starts_with("received 0 records"));
@@ -171,7 +164,7 @@ fn a_hangup_stops_recv_in_good_order_and_under_nohup_stops_nothing() {
 #[test]
 fn recv_gets_the_last_records_when_one_signal_stops_it_and_the_card() {
     let (mut card, socket) = Card::on_loopback("--stage reorder:hold=1h");
-    let mut recv = card.recv(nanet_emu("recv"));
+    let mut recv = card.client("recv");
     socket.send(b"held back").unwrap();
     card.until("it is held", |ledger| ledger.stages[0].held == 1);
     recv.signal(Signal::INT);
@@ -182,29 +175,27 @@ fn recv_gets_the_last_records_when_one_signal_stops_it_and_the_card() {
 #[test]
 fn verifying_nothing_is_a_failure() {
     let (mut card, _) = Card::on_loopback("");
-    let mut recv = card.recv(nanet_emu("recv --verify"));
+    let mut recv = card.client("recv --verify");
     card.stop();
     recv.wait().failed_with("nothing came to be verified");
 }
 
 #[test]
 fn the_card_exits_with_its_commands_status_and_stops_after_its_duration() {
-    let place = folder();
-    let run = |options: &str, script: &str| {
-        let line = format!("run --device device --channel udp:127.0.0.1:0 {options} -- sh -c");
-        Exit::of(nanet_emu(&line).arg(script).current_dir(&place))
-    };
+    let place = Place::new();
+    let run =
+        |options, script| place.run_script(&format!("--channel udp:127.0.0.1:0 {options}"), script);
     assert_eq!(run("", "test -S \"$NANET_DEVICE\" && exit 42").code, Some(42));
     assert_eq!(run("", "kill -SEGV $$").code, Some(139));
     let start = Instant::now();
     run("--duration 1s", "exec sleep 100").succeeded();
     assert!(start.elapsed() >= Duration::from_secs(1));
-    assert_eq!(fs::read_dir(&place).unwrap().count(), 0);
+    assert_eq!(place.names().len(), 0);
 }
 
 #[test]
 fn when_the_card_stops_its_command_sees_the_end_of_the_stream() {
-    let (mut card, _) = Card::on_loopback(&format!("-- {NANET_EMU} recv"));
+    let (mut card, _) = Card::on_loopback("-- nanet-emu recv");
     card.until("recv registers", |ledger| ledger.clops.len() == 1);
     card.stop();
     assert!(card.process.stdout().starts_with("received 0 records"));
@@ -215,17 +206,14 @@ fn under_sudo_the_command_runs_as_the_invoking_user_who_owns_the_device() {
     if !is_root() {
         return;
     }
-    let place = folder();
-    let script = format!(
-        "id -u; id -g; stat -c '%u %a' \"$NANET_DEVICE\"; {} stats >/dev/null && echo served && exec sleep 100",
-        public_copy(place.path()).display()
-    );
-    let mut run = nanet_emu("run --device device --channel udp:127.0.0.1:0 -- sh -c");
-    run.arg(script)
-        .current_dir(&place)
-        .envs([("SUDO_UID", NOBODY.to_string()), ("SUDO_GID", NOBODY.to_string())]);
-    let mut card = spawn(&mut run);
-    eventually("the command is served", || card.stdout().contains("served").then_some(()));
+    let place = Place::new();
+    place.install();
+    let script = "id -u; id -g; stat -c '%u %a' \"$NANET_DEVICE\"
+                  nanet-emu stats >/dev/null && echo served && exec sleep 100";
+    let mut run = place.emu("run --channel udp:127.0.0.1:0 -- sh -c");
+    let mut card =
+        spawn(run.arg(script).envs(["SUDO_UID", "SUDO_GID"].map(|id| (id, NOBODY.to_string()))));
+    until("the command is served", || card.stdout().contains("served"));
     card.signal(Signal::TERM);
     // Status 0 shows that SIGTERM reached it, though the card had no capability left.
     let exit = card.wait().succeeded();
@@ -236,10 +224,9 @@ fn under_sudo_the_command_runs_as_the_invoking_user_who_owns_the_device() {
 #[test]
 fn the_device_is_for_its_owner_alone() {
     let (card, _) = Card::on_loopback("");
-    assert_eq!(card.path("device").metadata().unwrap().mode() & 0o777, 0o600);
+    assert_eq!(card.device().metadata().unwrap().mode() & 0o777, 0o600);
     if is_root() {
-        Exit::of(&mut as_nobody(card.folder.path(), "stats --device device"))
-            .failed_with("--group");
+        Exit::of(&mut card.place.as_nobody("stats")).failed_with("--group");
     }
 }
 
@@ -248,18 +235,14 @@ fn the_demo_runs_on_af_xdp_or_says_why_not_and_leaves_nothing_behind() {
     if !is_root() {
         return;
     }
-    let (programs, scratch) = (folder(), folder());
-    let as_root =
-        Exit::of(nanet_emu("demo --duration 1.2s").env("TMPDIR", scratch.path())).succeeded();
-    assert!(as_root.stdout.contains("(native-copy)") && as_root.stderr.contains("Gb/s"));
-    let as_user =
-        Exit::of(as_nobody(programs.path(), "demo --duration 200ms").env("TMPDIR", scratch.path()))
-            .succeeded();
-    assert!(as_user.stderr.contains("using the udp link"));
+    let (place, scratch) = (Place::new(), Place::new());
+    let run = |mut demo: Command| Exit::of(demo.env("TMPDIR", scratch.path(""))).succeeded();
+    let as_root = run(place.emu("demo --duration 1.2s")).printed("(native-copy)").logged("Gb/s");
+    let as_user = run(place.as_nobody("demo --duration 200ms")).logged("using the udp link");
     for exit in [as_root, as_user] {
         assert!(exit.stdout.contains(" 0 corrupt") && exit.stdout.contains("p99.9"), "{exit:#?}");
         let intact = exit.stdout.split_once(" intact").unwrap().0.rsplit(' ').next().unwrap();
         assert!(intact.parse::<u64>().unwrap() > 0, "{exit:#?}");
     }
-    assert_eq!(fs::read_dir(&scratch).unwrap().count(), 0);
+    assert_eq!(scratch.names(), [""; 0]);
 }

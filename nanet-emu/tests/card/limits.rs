@@ -1,12 +1,9 @@
 //! At a limit the command works, and beyond it refuses, within 1 GiB and 20 s of CPU time.
 //! `faulty_clients/limits.rs` has the limits of applications.
 
-use std::fs;
 use std::process::Command;
 
-use tempfile::TempDir;
-
-use crate::harness::{Bench, Card, Exit, NANET_EMU, command, eventually, folder, gzip};
+use crate::harness::{Bench, Card, Exit, Place, RECV, eventually, gzip};
 use crate::packets::{Format, plain};
 use crate::raw::{HELLO, Raw};
 
@@ -14,23 +11,19 @@ const REPLAY: &str = "run --channel pcap:run.pcap";
 const BEAM: &str = "gen --out /dev/null --format na62-rich";
 const MOST: u64 = u64::MAX;
 
-fn capped(arguments: &str) -> Command {
-    let mut capped =
-        command("prlimit".as_ref(), &format!("--as={} --cpu=20 {NANET_EMU} {arguments}", 1 << 30));
+fn capped(place: &Place, arguments: &str) -> Command {
+    let limits = format!("prlimit --as={} --cpu=20", 1 << 30);
     // Each of glibc's arenas reserves 64 MiB, and it makes more of them on a larger machine.
-    capped.env("MALLOC_ARENA_MAX", "2").env("NANET_DEVICE", "device");
-    capped
+    place.command(&format!("env MALLOC_ARENA_MAX=2 {limits} nanet-emu {arguments}"))
 }
 
-fn run(place: &TempDir, arguments: &str) -> Exit {
-    Exit::of(capped(arguments).current_dir(place))
+fn run(place: &Place, arguments: &str) -> Exit {
+    Exit::of(&mut capped(place, arguments))
 }
 
-fn with_a_capture() -> TempDir {
-    let place = folder();
+fn with_a_capture() -> Place {
     let frames: Vec<_> = (0..9).map(|number| plain(&[number; 32])).collect();
-    fs::write(place.path().join("run.pcap"), Format::PLAIN.save(&frames)).unwrap();
-    place
+    Place::with("run.pcap", Format::PLAIN.save(&frames))
 }
 
 #[test]
@@ -69,8 +62,8 @@ fn options_beyond_their_limits_are_refused() {
         (format!("{BEAM} --burst-events 5G"), "at most 4294967295"),
         (format!("{BEAM} --size 64k"), "at most 65507"),
         ("replay absent --to 127.0.0.1 --speed 1e-300".into(), "from 1e-9 to 1e9"),
-        (format!("{REPLAY} -- {NANET_EMU} recv {}", "--channel 1 ".repeat(3000)), "4096 bytes"),
-        (format!("{REPLAY} -- {NANET_EMU} recv --buffers 1 --size 1G"), "ulimit -v"),
+        (format!("{REPLAY} -- {RECV} {}", "--channel 1 ".repeat(3000)), "4096 bytes"),
+        (format!("{REPLAY} -- nanet-emu recv --buffers 1 --size 1G"), "ulimit -v"),
     ];
     let of_the_card = of_the_card.map(|(options, cause)| (format!("{REPLAY} {options}"), cause));
     for (arguments, cause) in of_the_card.into_iter().chain(others) {
@@ -93,20 +86,13 @@ fn options_at_their_limits_work() {
         (format!("--stage sort:offset={MOST}"), 0),
         ("--stage lz4-compress:max=4M --stage lz4-decompress:max=4M".into(), 9),
     ] {
-        let recv = format!("{NANET_EMU} recv --buffers 2 --timeout 100years");
-        let exit = run(&place, &format!("{REPLAY} {options} -- {recv}"));
-        let said = exit.lost_if(records == 0).stdout;
-        assert!(said.contains(&format!("received {records} records")), "{options}: {said}");
+        let exit = run(&place, &format!("{REPLAY} {options} -- {RECV} --timeout 100years"));
+        exit.lost_if(records == 0).printed(&format!("received {records} records"));
     }
-    for (arguments, result) in [
-        (
-            format!("gen --out /dev/null --size 65507 --flows 1000 --rate {MOST} --count 9"),
-            "9 datagrams",
-        ),
-        (format!("{BEAM} --rate 40M --skew 10s --burst-events 4294967295 --count 99"), "99 events"),
-    ] {
-        assert!(run(&place, &arguments).succeeded().stdout.contains(result), "{arguments}");
-    }
+    let most = format!("gen --out /dev/null --size 65507 --flows 1000 --rate {MOST} --count 9");
+    run(&place, &most).succeeded().printed("9 datagrams");
+    let most = format!("{BEAM} --rate 40M --skew 10s --burst-events 4294967295 --count 99");
+    run(&place, &most).succeeded().printed("99 events");
 }
 
 #[test]
@@ -114,8 +100,7 @@ fn more_frames_or_groups_than_the_host_has_room_for_are_refused() {
     // Each queue would take 4 GiB.
     let Some(bench) = Bench::new(256, 9000) else { return };
     let refusal = |options: &str| {
-        let arguments = format!("run --channel xdp:card0:7 {options}");
-        bench.lab.card.run(|| run(&folder(), &arguments)).unwrap()
+        bench.on_card(|| run(&Place::new(), &format!("run --channel xdp:card0:7 {options}")))
     };
     refusal("--frames 2097152").failed_with("from 256 to 1048576");
     refusal("--frames 1048576").failed_with("1024 GiB of packet memory");
@@ -125,9 +110,10 @@ fn more_frames_or_groups_than_the_host_has_room_for_are_refused() {
 
 #[test]
 fn more_sending_threads_than_the_host_allows_are_refused() {
-    let (card, _) = Card::on_loopback("");
-    let to = card.ledger().channels[0].spec.replace("udp:", "");
-    let mut generator = capped(&format!("gen --to {to} --threads 9 --rate 1k --duration 20s"));
+    let (card, socket) = Card::on_loopback("");
+    let line =
+        format!("gen --to {} --threads 9 --rate 1k --duration 20s", socket.peer_addr().unwrap());
+    let mut generator = capped(&card.place, &line);
     Exit::of(generator.env("RUST_MIN_STACK", "500000000")).failed_with("cannot start 9 threads");
 }
 
@@ -139,14 +125,14 @@ fn a_configuration_cannot_ask_for_more_than_an_option_can() {
         (format!("stages = [{}]", "'sort',".repeat(20_000)), "at most 64 stages"),
         (format!("stages = {}", "[".repeat(100_000)), "TOML parse error"),
     ] {
-        fs::write(place.path().join("card.toml"), text).unwrap();
+        place.write("card.toml", text);
         run(&place, &format!("{REPLAY} --config card.toml")).failed_with(cause);
     }
 }
 
 #[test]
 fn a_capture_cannot_take_memory_by_its_lengths_or_its_interfaces() {
-    let place = folder();
+    let place = Place::new();
     let frames = [plain(b"x")];
     let next_generation = Format { next_generation: true, ..Format::PLAIN }.save(&frames);
     let with_length = |mut file: Vec<u8>, at: usize| {
@@ -164,22 +150,20 @@ fn a_capture_cannot_take_memory_by_its_lengths_or_its_interfaces() {
         (followed_by(&with_length(section.into(), 4), &[0; 20]), "a capture's header"),
         (followed_by(section, interface), "over 65536 interfaces"),
     ] {
-        fs::write(place.path().join("run.pcap"), file).unwrap();
+        place.write("run.pcap", file);
         run(&place, &format!("{REPLAY} --wait-clients 0")).failed_with(cause);
     }
 }
 
 #[test]
 fn a_silent_channel_does_not_make_the_others_datagrams_pile_up() {
-    let place = folder();
     let frames = vec![plain(&[0; 60_000]); 20];
     let file = Format::PLAIN.save_timed(frames.iter().map(|frame| (0, frame)));
     // It unpacks to 1.2 GB.
     let (header, packets) = file.split_at(24);
-    fs::write(place.path().join("in"), [gzip(header), gzip(packets).repeat(1000)].concat())
-        .unwrap();
+    let place = Place::with("in", [gzip(header), gzip(packets).repeat(1000)].concat());
     let exit = run(&place, "run --channel pcap:in:7 pcap:in:8 --wait-clients 0").succeeded();
-    assert!(exit.stdout.contains("20000 received"), "{exit:#?}");
+    let exit = exit.printed("20000 received");
     assert_eq!(exit.stderr.matches("had nothing for channel 1").count(), 1, "{exit:#?}");
 }
 
@@ -189,5 +173,5 @@ fn the_card_as_a_whole_has_a_limit_on_clients() {
     let mut crowd: Vec<_> = (0..4).map(|_| Raw::from_another_process(&card, 64)).collect();
     Raw::connect(&card).assert_refused(&HELLO, "the card has its limit of 256 clients");
     crowd.pop();
-    eventually("a client slot is free", || clop::Device::open(card.path("device")).ok());
+    eventually("a client slot is free", || clop::Device::open(card.device()).ok());
 }

@@ -1,9 +1,8 @@
 //! The log's levels and times, and what stays outside it.
 
-use std::fs;
 use std::time::{Duration, SystemTime};
 
-use crate::harness::{Exit, NANET_EMU, folder, nanet_emu};
+use crate::harness::{Place, RECV};
 use crate::packets::{Format, plain};
 
 /// The stderr of a run that has something to say at every level, as lines with and without a time.
@@ -16,16 +15,13 @@ impl Log {
     /// Replays a capture that ends in mid-packet. That draws a warning after `ready`, and an error
     /// from `--fail-on-loss`. Since the card has a command, its ledger goes to stderr too.
     fn of(flags: &str) -> Self {
-        let place = folder();
         let capture = Format::PLAIN.save(&vec![plain(&[0; 100]); 2]);
-        fs::write(place.path().join("in"), &capture[..capture.len() - 1]).unwrap();
-        let line = format!("run {flags} --device device --channel pcap:in --fail-on-loss -- sh -c");
-        let mut card = nanet_emu(&line);
-        card.arg(format!("exec {NANET_EMU} recv >/dev/null 2>&1")).current_dir(&place);
+        let place = Place::with("in", &capture[..capture.len() - 1]);
+        let options = format!("{flags} --channel pcap:in --fail-on-loss");
 
         // The log's times are cut to milliseconds.
         let start = SystemTime::now() - Duration::from_millis(1);
-        let exit = Exit::of(&mut card);
+        let exit = place.run_script(&options, &format!("exec {RECV} >/dev/null 2>&1"));
         exit.failed_with("error: 1 datagrams or records were dropped");
         let mut log = Self { timed: Vec::new(), plain: Vec::new() };
         for line in exit.stderr.lines() {

@@ -50,6 +50,7 @@ mod socket_buffer;
 mod stages;
 mod start;
 mod stored;
+mod sys;
 mod threads;
 mod times;
 mod transmit;

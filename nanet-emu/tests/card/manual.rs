@@ -1,11 +1,10 @@
 //! The manual's command lines, as they are written there. Its programs, and the commands that it
 //! shows with their output, are run by `sdk/tests/test_manual.py`.
 
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::{env, fs};
 
-use crate::harness::{Bench, NANET_EMU, command, folder};
+use crate::harness::{Bench, Exit, Place};
 use crate::packets::{Format, ethernet, ipv4};
 
 fn page(name: &str) -> String {
@@ -30,16 +29,8 @@ fn examples(page: &str) -> Vec<String> {
 #[test]
 fn each_example_runs() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    for line in [
-        "link add eth1 type veth peer name eth2",
-        "link set eth1 up",
-        "link set eth2 up",
-        "link set lo up",
-    ] {
-        bench.near(&format!("ip {line}"));
-    }
-    let programs = Path::new(NANET_EMU).parent().unwrap().display();
-    let path = format!("{programs}:{}", env::var("PATH").unwrap());
+    bench.near("ip link add eth1 type veth peer name eth2");
+    bench.near("ip link set eth1 up; ip link set eth2 up; ip link set lo up");
     let manual = page("docs/reference/configuration.md");
     let configuration = manual.split("```toml").nth(1).unwrap().split("```").next().unwrap();
     let capture = Format::PLAIN.save(&[ethernet(&[], &ipv4(6006, &[0; 32]))]);
@@ -54,24 +45,17 @@ fn each_example_runs() {
         "docs/reference/configuration.md",
         "docs/reference/stages.md",
     ] {
-        let place = folder();
-        let write = |name: &str, content: &[u8]| {
-            fs::write(place.path().join(name), content).unwrap();
-            fs::set_permissions(place.path().join(name), fs::Permissions::from_mode(0o755))
-                .unwrap();
-        };
-        write("run.pcap", &capture);
-        write("run.pcapng", &capture);
+        let place = Place::with("my_trigger", "#!/bin/sh\nexec nanet-emu recv\n");
+        place.tool("chmod +x my_trigger").succeeded();
+        place.write("run.pcap", &capture);
+        place.write("run.pcapng", &capture);
         // This machine may have fewer cores than the manual's.
-        write("card.toml", configuration.replace("cpus = [2, 3]", "").as_bytes());
-        write("my_trigger", b"#!/bin/sh\nexec nanet-emu recv\n");
+        place.write("card.toml", configuration.replace("cpus = [2, 3]", ""));
 
         let examples = examples(&page(name));
         assert!(!examples.is_empty(), "{name}");
         for example in examples {
-            let mut shell = command("sh".as_ref(), "-c");
-            shell.arg(&example).current_dir(&place).env("NANET_DEVICE", "device");
-            let exit = bench.run(shell.env("PATH", &path));
+            let exit = bench.on_card(|| Exit::of(place.command("sh -c").arg(&example)));
             assert_eq!(exit.code, Some(0), "{example}\n{}", exit.stderr);
         }
     }

@@ -1,33 +1,20 @@
 //! The metrics, `top` and `doctor`.
 
-use std::fs;
 use std::net::TcpStream;
-use std::path::Path;
 
 use crate::harness::{
-    Bench, Card, Exit, NANET_EMU, as_nobody, command, eventually, folder, http, large_clop,
-    nanet_emu, next, run_in, scrape, skip,
+    Bench, Card, Exit, NANET_EMU, Place, has, http, large_clop, next, scrape, until,
 };
-use crate::packets::{Format, plain};
-
-pub fn has(tool: &str, version_option: &str) -> bool {
-    let is_there = command(tool.as_ref(), version_option).output().is_ok();
-    if !is_there {
-        skip(&format!("it needs {tool}"));
-    }
-    is_there
-}
+use crate::packets::capture_of;
 
 #[test]
 fn promtool_accepts_the_metrics_and_a_spec_stays_text() {
-    let place = folder();
-    let file = place.path().join("a\"} 1\nevil\\");
-    fs::write(&file, Format::PLAIN.save(&vec![plain(b"abc"); 3])).unwrap();
-    let card = Card::start_with(folder(), |run| {
+    let name = "a\"} 1\nevil\\";
+    let card = Place::with(name, capture_of(&[&b"abc"[..]; 3])).card_by(|place, run| {
         let options =
             "--metrics 127.0.0.1:0 --fault duplicate=1 --record /dev/null --stage strip:bytes=1";
-        let mut card = nanet_emu(&format!("{run} {options} --channel"));
-        card.arg(format!("pcap:{}", file.display()));
+        let mut card = place.emu(&format!("{run} {options} --channel"));
+        card.arg(format!("pcap:./{name}"));
         card
     });
     let mut ring = card.register(large_clop().timeout(std::time::Duration::MAX));
@@ -35,9 +22,8 @@ fn promtool_accepts_the_metrics_and_a_spec_stays_text() {
 
     let answer = http(card.metrics_address(), b"GET /metrics?x=1 HTTP/1.1\r\nHost: card\r\n\r\n");
     let (head, page) = answer.split_once("\r\n\r\n").unwrap();
-    assert!(
-        head.starts_with("HTTP/1.1 200") && head.contains(&format!("Length: {}\r", page.len()))
-    );
+    assert!(head.starts_with("HTTP/1.1 200"));
+    assert!(head.contains(&format!("Length: {}\r", page.len())));
     let clop = format!("clop=\"0\",percentile=\"100\",pid=\"{}\"", std::process::id());
     let owner = format!("clop=\"0\",pid=\"{}\"", std::process::id());
     for line in [
@@ -53,53 +39,42 @@ fn promtool_accepts_the_metrics_and_a_spec_stays_text() {
     ] {
         assert!(page.contains(line), "{line}: {page}");
     }
-    if has("promtool", "--version") {
-        fs::write(place.path().join("page"), page).unwrap();
-        let mut shell = command(Path::new("sh"), "-c");
-        Exit::of(shell.arg("promtool check metrics < page").current_dir(&place)).succeeded();
+    if has("promtool") {
+        Place::with("page", page).shell("promtool check metrics < page").succeeded();
     }
 }
 
 #[test]
 fn silent_and_garbled_http_clients_keep_nobody_out() {
     let (mut card, _) = Card::on_loopback("--metrics 127.0.0.1:0");
-    let _silent: Vec<_> =
-        (0..100).map(|_| TcpStream::connect(card.metrics_address()).unwrap()).collect();
-    assert!(http(card.metrics_address(), b"\0\xff\r\n\r\n").starts_with("HTTP/1.1 400"));
-    assert!(http(card.metrics_address(), b"GET / HTTP/1.0\r\n\r\n").starts_with("HTTP/1.1 404"));
-    assert!(
-        http(card.metrics_address(), b"PUT /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405")
-    );
-    assert!(!http(card.metrics_address(), &[b'A'; 1 << 20]).contains("200"));
-    assert!(scrape(card.metrics_address()).contains("nanet_datagrams_received_total 0"));
-    eventually("the threads are few", || (card.process.threads().len() < 40).then_some(()));
+    let address = card.metrics_address();
+    let _silent: Vec<_> = (0..100).map(|_| TcpStream::connect(address).unwrap()).collect();
+    assert!(http(address, b"\0\xff\r\n\r\n").starts_with("HTTP/1.1 400"));
+    assert!(http(address, b"GET / HTTP/1.0\r\n\r\n").starts_with("HTTP/1.1 404"));
+    assert!(http(address, b"PUT /metrics HTTP/1.1\r\n\r\n").starts_with("HTTP/1.1 405"));
+    assert!(!http(address, &[b'A'; 1 << 20]).contains("200"));
+    assert!(scrape(address).contains("nanet_datagrams_received_total 0"));
+    until("the threads are few", || card.process.threads().len() < 40);
 
-    let taken = card.metrics_address();
-    let second =
-        format!("run --device second --channel udp:127.0.0.1:0 --duration 1s --metrics {taken}");
-    run_in(&card.folder, &second).failed_with("cannot serve metrics");
+    let second = format!("run --channel udp:127.0.0.1:0 --duration 1s --metrics {address}");
+    Place::new().run(&second).failed_with("cannot serve metrics");
     card.stop();
 }
 
 #[test]
 fn top_shows_a_card_outlives_it_and_quits() {
     let (mut card, socket) = Card::on_loopback("--stage reorder:hold=1ms");
-    let top = format!("top --interval 50ms --device {}", card.path("device").display());
-    Exit::of(&mut nanet_emu(&top)).failed_with("needs a terminal");
-    if !has("tmux", "-V") {
+    let top = format!("top --interval 50ms --device {}", card.device().display());
+    let place = Place::new();
+    place.run(&top).failed_with("needs a terminal");
+    if !has("tmux") {
         return;
     }
-    let place = folder();
-    let tmux = |line: &str| {
-        let mut tmux = command(Path::new("tmux"), &format!("-f /dev/null -S server {line}"));
-        Exit::of(tmux.current_dir(&place))
-    };
-    let shows = |words: &str| {
-        eventually(words, || tmux("capture-pane -p").stdout.contains(words).then_some(()))
-    };
+    let tmux = |line: &str| place.tool(&format!("tmux -f /dev/null -S server {line}"));
+    let shows = |words: &str| until(words, || tmux("capture-pane -p").stdout.contains(words));
     // The timeout ends the session, and so its server, even if the test fails.
-    tmux(&format!("new-session -d -x 80 -y 24 timeout --foreground 120 {NANET_EMU} {top}"))
-        .succeeded();
+    let session = format!("new-session -d -x 80 -y 24 timeout --foreground 120 {NANET_EMU} {top}");
+    tmux(&session).succeeded();
     shows("no loss");
     for number in (0..=50_u32).filter(|number| number % 5 != 2) {
         socket.send(&number.to_be_bytes()).unwrap();
@@ -109,47 +84,39 @@ fn top_shows_a_card_outlives_it_and_quits() {
     card.stop();
     shows("the card has gone");
     tmux("send-keys q").succeeded();
-    eventually("it quits", || (tmux("has-session").code != Some(0)).then_some(()));
+    until("it quits", || tmux("has-session").code != Some(0));
 }
 
 #[test]
 fn doctor_changes_nothing_and_its_commands_mend_what_it_finds() {
     let Some(bench) = Bench::new(16, 1500) else { return };
-    let (inside, name) = (&bench.lab.card, "a;b'$c");
-    let doctor = || bench.run(&mut nanet_emu(&format!("doctor {name}")));
-    let state = || {
-        ["ip -d link show", "ethtool -k", "ethtool -l"]
-            .map(|tool| inside.tool(&format!("{tool} {name}")).unwrap())
-    };
-    inside.tool("ip link set card0 down").unwrap();
-    inside.tool(&format!("ip link set card0 name {name}")).unwrap();
+    let (place, name) = (Place::new(), "a;b'$c");
+    let doctor = || bench.run(&format!("doctor {name}"));
+    let state =
+        || bench.near(&format!("ip -d link show {name}; ethtool -k {name}; ethtool -l {name}"));
+    bench.near(&format!("ip link set card0 down; ip link set card0 name {name}"));
 
     let (before, findings) = (state(), doctor());
     assert_eq!((findings.code, state()), (Some(1), before));
-    assert!(
-        findings.stdout.contains("FAIL  link") && findings.stdout.contains("warn  queues"),
-        "{findings:?}"
-    );
-    assert!(findings.stdout.contains("lower the peer's tx first"));
+    let findings =
+        findings.printed("FAIL  link").printed("warn  queues").printed("lower the peer's tx first");
     bench.far("ethtool -L detector0 tx 8");
     // Only those for the interface, which is this test's own.
     for line in findings.stdout.lines().filter_map(|line| line.trim().strip_prefix("$ sudo ")) {
         if line.starts_with("ip link") || line.starts_with("ethtool") {
-            let line = format!("PATH=$PATH:/usr/sbin:/sbin; {line}");
-            bench.run(command(Path::new("sh"), "-c").arg(line)).succeeded();
+            bench.on_card(|| place.shell(line)).succeeded();
         }
     }
     let well = doctor().succeeded().stdout;
     assert!(well.contains("ok    queues        8") && !well.contains("FAIL"), "{well}");
     assert!(well.contains("native-copy: veth has no zero-copy") || well.contains("does not tell"));
 
-    let card = Card::start_in(inside, &format!("--channel xdp:{name}:7 --frames 256"));
+    let card = bench.start(&format!("--channel xdp:{name}:7 --frames 256"));
     assert!(doctor().stdout.contains("has XDP program"));
     drop(card);
     bench.far("ethtool -L detector0 tx 16");
     assert!(doctor().stdout.contains("warn  mode"));
-    let place = folder();
-    let advice = bench.run(&mut as_nobody(place.path(), "doctor")).stdout;
+    let advice = bench.on_card(|| Exit::of(&mut place.as_nobody("doctor"))).stdout;
     assert!(advice.contains("start the card with sudo") && !advice.contains("setcap"), "{advice}");
-    bench.run(&mut nanet_emu("doctor absent")).failed_with("there is no interface absent");
+    bench.run("doctor absent").failed_with("there is no interface absent");
 }

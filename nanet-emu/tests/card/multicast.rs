@@ -5,14 +5,12 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use clop::Ring;
 use nanet_engine::counters::State;
-use nanet_testbed::namespace::Namespace;
 use nanet_testbed::network::End;
 use nix::net::if_::if_nametoindex;
-use socket2::{Domain, InterfaceIndexOrAddress, Socket, Type};
+use socket2::InterfaceIndexOrAddress::Index;
+use socket2::{Domain, Socket, Type};
 
-use crate::harness::{
-    Bench, Card, PORT, ProcessExt, eventually, folder, large_clop, nanet_emu, take,
-};
+use crate::harness::{Bench, Card, PORT, Place, ProcessExt, large_clop, take, until};
 
 /// The addresses of one IP version.
 struct Version {
@@ -51,11 +49,10 @@ fn add_senders(bench: &Bench, interface: &str) {
 
 /// Two wires, on which the card's host accepts a sender whichever wire its route names.
 fn two_wires() -> Option<Bench> {
-    let mut bench = Bench::new(1, 1500)?;
-    bench.lab.wire(1, 1500).unwrap();
+    let [bench, _] = Bench::several([(1, 1500); 2])?;
     for interface in ["all", "card1"] {
         let file = format!("/proc/sys/net/ipv4/conf/{interface}/rp_filter");
-        bench.lab.card.run(|| fs::write(file, "0")).unwrap().unwrap();
+        bench.on_card(|| fs::write(file, "0")).unwrap();
     }
     add_senders(&bench, "detector0");
     add_senders(&bench, "detector1");
@@ -64,28 +61,24 @@ fn two_wires() -> Option<Bench> {
 
 fn send(bench: &Bench, interface: &str, from: &str, to: SocketAddr, payload: &[u8]) {
     let open = || Socket::new(Domain::for_address(to), Type::DGRAM, None);
-    let socket = bench.lab.detector.run(open).unwrap().unwrap();
+    let socket = bench.on_detector(open).unwrap();
     socket.bind_device(Some(interface.as_bytes())).unwrap();
     socket.bind(&at(from, 0).into()).unwrap();
     socket.send_to(payload, &to.into()).unwrap();
 }
 
 /// Another program's socket, which makes the host accept `group` from any source on `interfaces`.
-fn bystander(host: &Namespace, group: &str, interfaces: &[&str]) -> UdpSocket {
-    let join = || {
+fn bystander(bench: &Bench, group: &str, interfaces: &[&str]) -> UdpSocket {
+    bench.on_card(|| {
         let socket = Socket::new(Domain::for_address(at(group, 0)), Type::DGRAM, None).unwrap();
         for index in interfaces.iter().map(|&name| if_nametoindex(name).unwrap()) {
             match group.parse().unwrap() {
-                IpAddr::V4(group) => {
-                    socket.join_multicast_v4_n(&group, &InterfaceIndexOrAddress::Index(index))
-                }
-                IpAddr::V6(group) => socket.join_multicast_v6(&group, index),
+                IpAddr::V4(group) => socket.join_multicast_v4_n(&group, &Index(index)).unwrap(),
+                IpAddr::V6(group) => socket.join_multicast_v6(&group, index).unwrap(),
             }
-            .unwrap();
         }
         socket.into()
-    };
-    host.run(join).unwrap()
+    })
 }
 
 /// Stops the card, which must have received these and nothing else.
@@ -104,10 +97,10 @@ fn a_udp_channel_gets_no_other_group_and_no_other_interface() {
     let Some(bench) = two_wires() else { return };
     let dual_stack = Version { any: "::", ..VERSIONS[0] };
     for &Version { any, group, other_group, senders } in VERSIONS.iter().chain([&dual_stack]) {
-        let _others = [group, other_group]
-            .map(|group| bystander(&bench.lab.card, group, &["card0", "card1"]));
+        let _others =
+            [group, other_group].map(|group| bystander(&bench, group, &["card0", "card1"]));
         let options = format!("--channel udp:{} --multicast {group}%card1", at(any, PORT));
-        let card = Card::start_in(&bench.lab.card, &options);
+        let card = bench.start(&options);
         let ring = card.register(large_clop());
         send(&bench, "detector1", senders[0], at(other_group, PORT), b"other group");
         send(&bench, "detector0", senders[0], at(group, PORT), b"other interface");
@@ -123,11 +116,11 @@ fn a_udp_channel_gets_no_other_group_and_no_other_interface() {
 fn a_channel_bound_to_a_group_gets_only_the_named_sources() {
     let Some(bench) = two_wires() else { return };
     for Version { group, senders: [first, second, stranger], .. } in VERSIONS {
-        let _other = bystander(&bench.lab.card, group, &["card0", "card1"]);
+        let _other = bystander(&bench, group, &["card0", "card1"]);
         let to = at(group, PORT);
         let sources =
             format!("--multicast {first}@{group}%card1 --multicast {second}@{group}%card1");
-        let card = Card::start_in(&bench.lab.card, &format!("--channel udp:{to} {sources}"));
+        let card = bench.start(&format!("--channel udp:{to} {sources}"));
         let ring = card.register(large_clop());
         send(&bench, "detector1", stranger, to, b"stranger");
         send(&bench, "detector0", first, to, b"other interface");
@@ -142,7 +135,7 @@ fn memberships_add_up_and_a_link_local_group_needs_only_its_interface() {
     let Some(bench) = two_wires() else { return };
     let [first, _, stranger] = VERSIONS[1].senders;
     let groups = format!("--multicast {first}@ff12::3%card1 --multicast ff12::3%card1");
-    let card = Card::start_in(&bench.lab.card, &format!("--channel udp:[ff12::3]:{PORT} {groups}"));
+    let card = bench.start(&format!("--channel udp:[ff12::3]:{PORT} {groups}"));
     let ring = card.register(large_clop());
     send(&bench, "detector1", stranger, at("ff12::3", PORT), b"any source");
     expect_only(card, ring, &[b"any source"]);
@@ -153,8 +146,7 @@ fn an_xdp_channel_keeps_to_its_groups_unless_it_is_promiscuous() {
     let Some(bench) = two_wires() else { return };
     let [a, b, c] = [b'a', b'b', b'c'].map(|byte| [byte; 3000]);
     for Version { group, other_group, senders: [named, stranger, _], .. } in VERSIONS {
-        let _others =
-            [group, other_group].map(|group| bystander(&bench.lab.card, group, &["card0"]));
+        let _others = [group, other_group].map(|group| bystander(&bench, group, &["card0"]));
         // The second membership is for the other interface's channel only.
         let groups = format!(
             "--channel xdp:card1:{PORT} --multicast {named}@{group} --multicast {other_group}%card1"
@@ -176,22 +168,20 @@ fn a_group_is_joined_again_when_its_named_interface_comes_back() {
     for Version { any, group, senders: [named, stranger, _], .. } in VERSIONS {
         let Some(mut bench) = Bench::new(1, 1500) else { return };
         let options = format!("--channel udp:{} --multicast {named}@{group}%card0", at(any, PORT));
-        let card = Card::start_in(&bench.lab.card, &options);
+        let card = bench.start(&options);
         let ring = card.register(large_clop());
         bench.near("ip link delete card0");
         card.process.await_log("bring card0 back");
 
-        bench.lab.wire(1, 1500).unwrap();
+        bench.add_wire();
         add_senders(&bench, "detector1");
-        for step in ["set card1 down", "set card1 name card0", "set card0 up"] {
-            bench.near(&format!("ip link {step}"));
-        }
+        bench.near("ip link set card1 down; ip link set card1 name card0; ip link set card0 up");
         bench.near("ip route add 198.18.0.0/24 dev card0");
         card.until("it is up", |ledger| ledger.channels[0].state == State::Up);
-        eventually("the far end is ready", || {
+        until("the far end is ready", || {
             let routes = bench.far("ip -6 route show table local");
             let link = bench.far("ip link show detector1");
-            (routes.contains("ff00::/8") && link.contains("state UP")).then_some(())
+            routes.contains("ff00::/8") && link.contains("state UP")
         });
         send(&bench, "detector1", stranger, at(group, PORT), b"stranger");
         send(&bench, "detector1", named, at(group, PORT), b"again");
@@ -202,13 +192,10 @@ fn a_group_is_joined_again_when_its_named_interface_comes_back() {
 #[test]
 fn wrong_memberships_are_refused_with_a_remedy() {
     let Some(bench) = two_wires() else { return };
-    let place = folder();
     let file = "[[channel]]\nspec = 'xdp:card0:7'\nmulticast = ['239.1.2.3%card1']";
-    fs::write(place.path().join("card.toml"), file).unwrap();
-    let refusal = |options: &str| {
-        let mut card = nanet_emu(&format!("run --device device --duration 1s {options}"));
-        bench.run(card.current_dir(&place))
-    };
+    let place = Place::with("card.toml", file);
+    let refusal =
+        |options: &str| bench.on_card(|| place.run(&format!("run --duration 1s {options}")));
     refusal("--config card.toml").failed_with("xdp:card0:7, so it cannot join 239.1.2.3%card1");
     refusal("--channel xdp:card0:7 --multicast 239.1.2.3%card1").failed_with("no channel is on");
     for (groups, cause) in [

@@ -4,9 +4,9 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::thread;
 use std::time::Duration;
 
-use clop::{TransmitConfig, Transmitter};
+use clop::Transmitter;
 
-use crate::harness::{Bench, Card, receive};
+use crate::harness::{Bench, Card, TIMEOUT, receive, side_by_side};
 
 /// Longer than the card uses a cached next hop, which is at most 2 s. The entry expires by the
 /// clock, at its next use, so a sleep of this length is enough on a machine of any speed.
@@ -23,8 +23,7 @@ struct Answers {
 impl Answers {
     fn open(bench: &Bench) -> Self {
         let card = bench.card("");
-        let transmitter = card.open().transmitter(TransmitConfig::new(0)).unwrap();
-        Self { card, transmitter, socket: bench.detector_socket(), sent: 0 }
+        Self { transmitter: card.transmitter(), card, socket: bench.detector_socket(), sent: 0 }
     }
 
     fn send(&mut self, to: IpAddr) {
@@ -36,10 +35,10 @@ impl Answers {
     /// Sends one answer to each address, and sees it arrive.
     fn deliver(&mut self, addresses: &[IpAddr]) {
         for &to in addresses {
-            let dropped = self.card.ledger().transmit.dropped;
+            let dropped = self.transmitter.totals().dropped;
             self.send(to);
-            let ledger = self.card.until("it is taken", |ledger| ledger.transmit.pending == 0);
-            assert_eq!(ledger.transmit.dropped, dropped, "answer {} to {to}", self.sent);
+            assert!(self.transmitter.flush(TIMEOUT).unwrap());
+            assert_eq!(self.transmitter.totals().dropped, dropped, "answer {} to {to}", self.sent);
             assert_eq!(receive(&self.socket).0, self.sent.to_be_bytes());
         }
     }
@@ -60,18 +59,19 @@ fn detector(bench: &Bench) -> [IpAddr; 2] {
 
 #[test]
 fn a_stream_of_answers_outlives_a_flush_and_a_stale_or_failed_entry() {
-    let Some(bench) = Bench::new(1, 1500) else { return };
-    let (mut answers, addresses) = (Answers::open(&bench), detector(&bench));
-    answers.deliver(&addresses);
-    bench.near("ip neigh flush dev card0");
-    answers.stream(&addresses);
-    for state in ["stale", "failed"] {
+    side_by_side([None, Some("stale"), Some("failed")], |state| {
+        let Some(bench) = Bench::new(1, 1500) else { return };
+        let (mut answers, addresses) = (Answers::open(&bench), detector(&bench));
+        answers.deliver(&addresses);
         for address in addresses {
-            bench.near(&format!("ip neigh change {address} dev card0 nud {state}"));
+            bench.near(&match state {
+                Some(state) => format!("ip neigh change {address} dev card0 nud {state}"),
+                None => "ip neigh flush dev card0".into(),
+            });
         }
         answers.stream(&addresses);
-    }
-    assert_eq!(answers.card.stop().lost(), 0);
+        assert_eq!(answers.card.stop().lost(), 0);
+    });
 }
 
 #[test]
@@ -90,11 +90,12 @@ fn a_known_neighbour_that_misses_an_arp_request_loses_nothing() {
 
 #[test]
 fn the_first_answer_after_a_pause_goes_to_a_new_mac_address() {
-    let Some(bench) = Bench::new(1, 1500) else { return };
-    let (mut answers, addresses) = (Answers::open(&bench), detector(&bench));
-    answers.deliver(&addresses);
     // Once the kernel has only forgotten the old one, and once it knows the new one.
-    for (mac, is_known) in [("02:00:00:00:00:01", false), ("02:00:00:00:00:02", true)] {
+    side_by_side([false, true], |is_known| {
+        let Some(bench) = Bench::new(1, 1500) else { return };
+        let (mut answers, addresses) = (Answers::open(&bench), detector(&bench));
+        answers.deliver(&addresses);
+        let mac = "02:00:00:00:00:01";
         bench.far(&format!("ip link set detector0 address {mac}"));
         for address in addresses {
             let change = match is_known {
@@ -105,7 +106,7 @@ fn the_first_answer_after_a_pause_goes_to_a_new_mac_address() {
         }
         thread::sleep(RECHECK);
         answers.deliver(&addresses);
-    }
+    });
 }
 
 #[test]
@@ -117,7 +118,7 @@ fn a_dead_host_that_returns_gets_its_first_answer() {
 
     bench.far(&format!("ip address add {host}/24 dev detector0"));
     // Its ARP request tells the card's kernel of it.
-    let socket = bench.lab.detector.run(|| UdpSocket::bind((host, 0))).unwrap().unwrap();
+    let socket = bench.on_detector(|| UdpSocket::bind((host, 0))).unwrap();
     socket.send_to(b"back", (bench.wire.card.ipv4, 9)).unwrap();
     thread::sleep(RECHECK);
     answers.deliver(&[host]);

@@ -2,59 +2,30 @@
 
 use std::fs;
 use std::net::UdpSocket;
-use std::os::unix::fs::{PermissionsExt, symlink};
-use std::path::Path;
-
-use rustix::process::Signal;
-use tempfile::TempDir;
+use std::os::unix::fs::symlink;
 
 use crate::compile::compile;
-use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, TIMEOUT, command, eventually, folder, generated, nanet_emu,
-    run_in, spawn,
-};
+use crate::harness::{Card, Exit, Place, ProcessExt, RECV, receive, spawn, until};
 use crate::packets::capture_of;
 
 const OLD: &str = "a week of data";
-const REPLAY: &str = "run --device device --channel pcap:in --wait-clients 0";
-
-/// Runs a line of the shell in `place`. `emu` stands for the command.
-pub fn shell(place: &Path, line: &str) -> Exit {
-    let script = format!("set -o pipefail; emu() {{ {NANET_EMU} \"$@\"; }}; {line}");
-    Exit::of(command("bash".as_ref(), "-c").arg(script).current_dir(place))
-}
-
-/// The names in a folder, in order.
-pub fn names(place: &Path) -> Vec<String> {
-    let entries = fs::read_dir(place).unwrap();
-    let mut names: Vec<_> =
-        entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
-    names.sort();
-    names
-}
-
-/// A folder with the capture `in`.
-pub fn with_capture(count: usize) -> TempDir {
-    generated(&format!("--count {count}"))
-}
+const REPLAY: &str = "run --channel pcap:in --wait-clients 0";
 
 /// The line that replays `in`, as frames, to `recv` with this option.
 fn recv(option: &str) -> String {
     let frames = "--stage assemble:key=u64be@0,slot=0,slots=1,size=1024";
-    format!("emu run --device device --channel pcap:in {frames} -- {NANET_EMU} recv {option}")
+    format!("emu run --channel pcap:in {frames} -- {RECV} {option}")
 }
 
 #[test]
 fn a_refused_start_leaves_old_files_alone_and_makes_no_new_ones() {
-    let place = with_capture(10);
-    let path = |name: &str| place.path().join(name);
+    let place = Place::generated("--count 10");
     // It passes every check, and fails only when it is started.
-    fs::write(path("script"), "#!/no/such/shell\n").unwrap();
-    fs::set_permissions(path("script"), fs::Permissions::from_mode(0o755)).unwrap();
+    place.shell("echo '#!/no/such/shell' > script; chmod +x script").succeeded();
     let (card, _) = Card::on_loopback("");
-    let recv = format!("recv --device {}", card.path("device").display());
+    let recv = format!("recv --device {}", card.device().display());
     let replay = format!("{REPLAY} --record a --ledger b --transmit-capture c");
-    let live = "run --device device --record a --ledger b";
+    let live = "run --record a --ledger b";
 
     for (line, cause) in [
         (format!("{live} --channel xdp:nosuch0:1"), "nosuch0"),
@@ -74,15 +45,15 @@ fn a_refused_start_leaves_old_files_alone_and_makes_no_new_ones() {
         ("recv --device absent --out a".into(), "absent"),
         ("gen --out a --count 1 --size 70000".into(), "70000"),
     ] {
-        let run = || run_in(&place, &line).failed_with(cause);
+        let run = || place.run(&line).failed_with(cause);
         run();
-        assert_eq!(names(place.path()), ["in", "script"], "{line}");
-        let files = ["a", "b", "c"].map(path);
-        files.iter().for_each(|file| fs::write(file, OLD).unwrap());
+        assert_eq!(place.names(), ["in", "script"], "{line}");
+        let files = ["a", "b", "c"];
+        files.iter().for_each(|file| place.write(file, OLD));
         run();
         for file in files {
-            assert_eq!(fs::read_to_string(&file).unwrap(), OLD, "{line}");
-            fs::remove_file(file).unwrap();
+            assert_eq!(place.read(file), OLD.as_bytes(), "{line}");
+            fs::remove_file(place.path(file)).unwrap();
         }
     }
 }
@@ -104,17 +75,17 @@ fn every_output_keeps_the_old_file_unless_told_to_overwrite_it() {
         (recv("--events"), "a"),
         (recv("--records"), "a"),
     ] {
-        let place = with_capture(10);
-        let read = |suffix: &str| fs::read(place.path().join(format!("{name}{suffix}"))).unwrap();
+        let place = Place::generated("--count 10");
+        let read = |suffix: &str| place.read(&format!("{name}{suffix}"));
         for (old, options) in [(1, ""), (2, ""), (3, "--overwrite")] {
             // Longer than any of the new files.
-            fs::write(place.path().join(name), vec![old; 1 << 20]).unwrap();
-            let log = shell(place.path(), &format!("{line} {name} {options}")).succeeded().stderr;
+            place.write(name, vec![old; 1 << 20]);
+            let log = place.shell(&format!("{line} {name} {options}")).succeeded().stderr;
             assert!((1..1 << 20).contains(&read("").len()), "{line}");
             assert_eq!(log.contains(&format!("kept as {name}.~{old}~")), old < 3, "{line}: {log}");
         }
         assert!(read(".~1~") == [1; 1 << 20] && read(".~2~") == [2; 1 << 20], "{line}");
-        assert_eq!(names(place.path()).len(), 4, "{line}");
+        assert_eq!(place.names().len(), 4, "{line}");
     }
 }
 
@@ -125,28 +96,27 @@ fn a_typo_in_the_commands_arguments_costs_no_recording() {
         ("run.zst", "run.zst.~1~"),
         ("run.zst --record-keep 256k", "run.zst"),
     ] {
-        let place = with_capture(100);
-        let card = format!("emu run --device device --channel pcap:in --record {record} --");
-        shell(place.path(), &format!("{card} {NANET_EMU} recv")).succeeded();
+        let place = Place::generated("--count 100");
+        let card = format!("emu run --channel pcap:in --record {record} --");
+        place.shell(&format!("{card} {RECV}")).succeeded();
         for _ in 0..2 {
-            shell(place.path(), &format!("{card} {NANET_EMU} recv --verfy")).failed_with("--verfy");
+            place.shell(&format!("{card} {RECV} --verfy")).failed_with("--verfy");
         }
-        let replay = format!("emu run --device device --channel pcap:{old} -- {NANET_EMU} recv");
-        let said = shell(place.path(), &format!("{replay} --verify")).succeeded().stdout;
-        assert!(said.contains("100 intact"), "{record}: {said}");
+        let replay = format!("emu run --channel pcap:{old} -- {RECV}");
+        place.shell(&format!("{replay} --verify")).succeeded().printed("100 intact");
     }
 }
 
 #[test]
 fn a_failed_write_is_printed_and_fails_the_command() {
-    let place = with_capture(100);
+    let place = Place::generated("--count 100");
     let (live, _) = Card::on_loopback("");
     let sink = UdpSocket::bind("127.0.0.1:0").unwrap();
     for line in [
         "emu gen --count 1 --out /dev/full".into(),
         "emu gen --count 1 --out a > /dev/full".into(),
         format!("emu replay in --to {} > /dev/full", sink.local_addr().unwrap()),
-        format!("emu stats --device {} > /dev/full", live.path("device").display()),
+        format!("emu stats --device {} > /dev/full", live.device().display()),
         format!("emu {REPLAY} > /dev/full"),
         format!("emu {REPLAY} --ledger /dev/full"),
         recv("> /dev/full"),
@@ -157,7 +127,7 @@ fn a_failed_write_is_printed_and_fails_the_command() {
         recv("--events /dev/full"),
         recv("--records /dev/full"),
     ] {
-        let exit = shell(place.path(), &line);
+        let exit = place.shell(&line);
         let is_told = |line: &str| line.starts_with("error: ") && line.contains("No space left");
         assert!(exit.code == Some(1) && exit.stderr.lines().any(is_told), "{line}: {exit:#?}");
     }
@@ -181,131 +151,116 @@ fn a_write_that_fails_only_at_the_close_fails_the_command() {
             return is_remote ? (errno = EDQUOT, -1) : result;
         }"#,
     );
-    let place = with_capture(10);
+    let place = Place::generated("--count 10");
     for line in [
         "gen --count 1 --out remote".into(),
         format!("{REPLAY} --record remote"),
         format!("{REPLAY} --record remote-set --record-keep 1M"),
         format!("{REPLAY} --transmit-capture remote"),
         format!("{REPLAY} --ledger remote"),
-        format!("run --device device --channel pcap:in -- {NANET_EMU} recv --out remote"),
+        format!("run --channel pcap:in -- {RECV} --out remote"),
     ] {
-        let mut command = nanet_emu(&line);
-        let exit = Exit::of(
-            command.env("LD_PRELOAD", library.path().join("stage.so")).current_dir(&place),
-        );
-        assert!(
-            exit.code != Some(0) && exit.stderr.contains("quota exceeded"),
-            "{line}: {exit:#?}"
-        );
+        let exit = Exit::of(place.emu(&line).env("LD_PRELOAD", library.path().join("stage.so")));
+        assert_ne!(exit.logged("quota exceeded").code, Some(0), "{line}");
     }
 }
 
 #[test]
 fn a_capture_of_answers_whose_reader_has_left_fails_the_run() {
-    let place = folder();
-    let pipe = place.path().join("pipe");
-    shell(place.path(), "mkfifo pipe").succeeded();
+    let place = Place::new();
+    let pipe = place.path("pipe");
+    place.shell("mkfifo pipe").succeeded();
     // For writing too, or the opening would wait.
     let reader = fs::File::options().read(true).write(true).open(&pipe).unwrap();
     let options = format!("--transmit-capture {}", pipe.display());
     let mut card = Card::replaying(&capture_of(&[b"ask"]), &options);
-    let mut transmitter = card.open().transmitter(clop::TransmitConfig::new(0)).unwrap();
+    let mut transmitter = card.transmitter();
     drop(reader);
     // Another test's child has the pipe open too, between its fork and its exec.
-    eventually("one is lost", || {
+    until("one is lost", || {
         transmitter.send("192.0.2.1:7".parse().unwrap(), b"answer").unwrap();
-        (card.ledger().transmit.dropped["link_dropped"] > 0).then_some(())
+        card.ledger().transmit.dropped["link_dropped"] > 0
     });
-    card.process.signal(Signal::TERM);
-    let exit = card.process.wait();
-    assert!(exit.code != Some(0) && exit.stderr.contains("pipe: Broken pipe"), "{exit:#?}");
+    assert_ne!(card.terminate().logged("pipe: Broken pipe").code, Some(0));
 }
 
 #[test]
 fn no_command_writes_to_a_file_that_a_card_is_writing() {
-    let place = with_capture(10);
-    let file = place.path().join("live");
+    let place = Place::generated("--count 10");
+    let file = place.path("live");
     let (mut card, socket) = Card::on_loopback(&format!("--record {}", file.display()));
     socket.send(b"first").unwrap();
     card.until("it is written", |ledger| ledger.recording.as_ref().unwrap().written == 1);
-    symlink("live", place.path().join("link")).unwrap();
+    symlink("live", place.path("link")).unwrap();
     for line in [
-        "run --device device --channel udp:127.0.0.1:0 --record live".into(),
+        "run --channel udp:127.0.0.1:0 --record live".into(),
         format!("{REPLAY} --ledger link"),
         format!("{REPLAY} --transmit-capture live"),
-        format!("{REPLAY} --record {}", card.path("ledger").display()),
-        format!("recv --device {} --out live", card.path("device").display()),
+        format!("{REPLAY} --record {}", card.place.path("ledger").display()),
+        format!("recv --device {} --out live", card.device().display()),
         "gen --out live --count 1".into(),
     ] {
-        run_in(&place, &line).failed_with("reading or writing it");
+        place.run(&line).failed_with("reading or writing it");
     }
     // Reading it is fine.
-    let read = format!("emu run --device device --channel pcap:live -- {NANET_EMU} recv --out -");
-    assert_eq!(shell(place.path(), &read).succeeded().stdout, "first");
+    let read = format!("emu run --channel pcap:live -- {RECV} --out -");
+    assert_eq!(place.shell(&read).succeeded().stdout, "first");
     socket.send(b", last").unwrap();
     card.stop();
-    assert_eq!(shell(place.path(), &read).succeeded().stdout, "first, last");
+    assert_eq!(place.shell(&read).succeeded().stdout, "first, last");
 }
 
 #[test]
 fn no_command_writes_to_what_is_being_read() {
-    let place = with_capture(10);
-    let path = |name: &str| place.path().join(name);
-    fs::hard_link(path("in"), path("link")).unwrap();
-    fs::write(path("card.toml"), "version = 1").unwrap();
-    let before = fs::read(path("in")).unwrap();
-    let from_stdin = "emu run --device device --channel pcap:- --wait-clients 0";
+    let place = Place::generated("--count 10");
+    fs::hard_link(place.path("in"), place.path("link")).unwrap();
+    place.write("card.toml", "version = 1");
+    let before = place.read("in");
+    let from_stdin = "emu run --channel pcap:- --wait-clients 0";
+    let of_channel = "would overwrite the capture of channel 0";
     for (line, cause) in [
-        (format!("emu {REPLAY} --record ./in"), "would overwrite the capture of channel 0"),
-        (format!("emu {REPLAY} --ledger ./in"), "would overwrite the capture of channel 0"),
-        (
-            format!("emu {REPLAY} --transmit-capture ./in"),
-            "would overwrite the capture of channel 0",
-        ),
+        (format!("emu {REPLAY} --record ./in"), of_channel),
+        (format!("emu {REPLAY} --ledger ./in"), of_channel),
+        (format!("emu {REPLAY} --transmit-capture ./in"), of_channel),
         (format!("{from_stdin} --record in < in"), "would overwrite"),
         (format!("{from_stdin} --ledger link < in"), "would overwrite"),
         (format!("{from_stdin} --transmit-capture in < link"), "would overwrite"),
         (format!("emu {REPLAY} --record - >> in"), "would overwrite"),
         (format!("emu {REPLAY} --config card.toml --ledger card.toml"), "reading or writing it"),
-        (
-            format!("emu run --device device --channel pcap:in -- {NANET_EMU} recv --out in"),
-            "reading or writing it",
-        ),
+        (format!("emu run --channel pcap:in -- {RECV} --out in"), "reading or writing it"),
     ] {
-        shell(place.path(), &line).failed_with(cause);
-        assert!(fs::read(path("in")).unwrap() == before, "{line}");
+        place.shell(&line).failed_with(cause);
+        assert!(place.read("in") == before, "{line}");
     }
-    assert_eq!(fs::read(path("card.toml")).unwrap(), b"version = 1");
+    assert_eq!(place.read("card.toml"), b"version = 1");
 
     let sink = UdpSocket::bind("127.0.0.1:0").unwrap();
-    sink.set_read_timeout(Some(TIMEOUT)).unwrap();
     let line = format!("replay in --rate 1 --to {}", sink.local_addr().unwrap());
-    let replay = spawn(nanet_emu(&line).current_dir(&place));
-    sink.recv(&mut [0]).unwrap();
+    let replay = spawn(&mut place.emu(&line));
+    receive(&sink);
     replay.freeze();
-    shell(place.path(), "emu gen --out in --count 1").failed_with("reading or writing it");
-    assert!(fs::read(path("in")).unwrap() == before);
+    place.shell("emu gen --out in --count 1").failed_with("reading or writing it");
+    assert!(place.read("in") == before);
 }
 
 #[test]
 fn a_log_that_is_also_stderr_is_appended_to() {
-    let place = with_capture(10);
-    fs::write(place.path().join("log"), OLD).unwrap();
-    shell(place.path(), &format!("emu {REPLAY} --ledger /dev/stderr 2>> log")).succeeded();
-    let log = fs::read_to_string(place.path().join("log")).unwrap();
+    let place = Place::generated("--count 10");
+    place.write("log", OLD);
+    place.shell(&format!("emu {REPLAY} --ledger /dev/stderr 2>> log")).succeeded();
+    let log = fs::read_to_string(place.path("log")).unwrap();
     assert!(log.starts_with(OLD) && log.contains("ready on") && log.ends_with("}\n"), "{log}");
 }
 
 #[test]
 fn zeros_that_stand_for_missing_slots_are_never_saved_in_silence() {
-    let place = with_capture(10);
+    let place = Place::generated("--count 10");
     for (slots, options, is_warned) in [(4, "", true), (4, "--mask mask", false), (5, "", false)] {
         let stage =
             format!("assemble:key=u64be@0/{slots},slot=u64be@0%{slots},slots={slots},size=1024");
-        let card = format!("emu run --device device --channel pcap:in --stage {stage}");
-        let line = format!("{card} -- {NANET_EMU} recv --out a.npy {options}");
-        let log = shell(place.path(), &line).succeeded().stderr;
+        let card = format!("emu run --channel pcap:in --stage {stage}");
+        let line = format!("{card} -- {RECV} --out a.npy {options}");
+        let log = place.shell(&line).succeeded().stderr;
         assert_eq!(log.contains("2 slots never came, and are zeros in a.npy"), is_warned, "{log}");
     }
 }

@@ -36,7 +36,7 @@ fn with_programs(test: impl Fn(&mut Program)) {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let memory = Memory { frames: 256, frame_size: 2048, ..Memory::default() };
     let bind = || Xsk::bind("card0", 0, memory, Binding::default());
-    let (socket, _) = bench.lab.card.run(bind).unwrap().unwrap();
+    let (socket, _) = bench.on_card(bind).unwrap();
     for frames in [Frames::MultiBuffer, Frames::SingleBuffer] {
         let (steering, destinations) = Steering::load(None).unwrap();
         let mut program = Program { steering, destinations, frames };

@@ -5,10 +5,9 @@ use std::time::Duration;
 
 use nanet_engine::counters::{Ledger, Stage, State};
 use nanet_traffic::Generator;
-use rustix::process::Signal;
 use serde_json::json;
 
-use crate::harness::{Bench, Card, PORT, ProcessExt, eventually, large_clop, nanet_emu, take};
+use crate::harness::{Bench, Card, PORT, ProcessExt, large_clop, take, until};
 use crate::network::{Answers, RawWire};
 
 /// Sixty-four flows, which cover every queue.
@@ -20,7 +19,7 @@ fn spread(bench: &Bench, count: u64) -> u64 {
 
 fn start(bench: &Bench, queues: &[&str], options: &str) -> Card {
     let channels: Vec<_> = queues.iter().map(|own| format!("xdp:card0@{own}:{PORT}")).collect();
-    Card::start_in(&bench.lab.card, &format!("--channel {} {options}", channels.join(" ")))
+    bench.start(&format!("--channel {} {options}", channels.join(" ")))
 }
 
 #[test]
@@ -28,14 +27,14 @@ fn one_port_is_served_by_a_thread_for_each_list_of_queues_and_read_by_one_recv()
     let Some(bench) = Bench::new(4, 1500) else { return };
     let mut card = start(&bench, &["0,2", "1", "3"], "--fail-on-loss");
     // Full buffers hold all the traffic, however late `recv` reads them.
-    let mut recv = card.recv(nanet_emu("recv --verify --timeout 1h"));
+    let mut recv = card.client("recv --verify --timeout 1h");
     card.until("it has a CLOP on each thread", |ledger| ledger.clops.len() == 3);
     assert_eq!(spread(&bench, 32_000), 32_000);
     // These are fragmented.
     bench.generate(&Generator::new(bench.target(), 3000, 10));
     let ledger = card.stop();
 
-    assert!(recv.wait().succeeded().stdout.contains("32010 intact"));
+    recv.wait().succeeded().printed("32010 intact");
     let threads: Vec<_> = ledger.threads.iter().map(|thread| &thread.channels[..]).collect();
     assert_eq!(threads, [[0], [1], [2]]);
     for (channel, queues) in ledger.channels.iter().zip([&[0, 2][..], &[1], &[3]]) {
@@ -52,8 +51,7 @@ fn traffic_on_a_queue_that_no_channel_took_is_counted_and_fails_the_run() {
     assert!(card.process.stderr().contains("no channel takes queue(s) 0,3 of card0"));
     let _ring = card.register(large_clop());
     let sent = spread(&bench, 6400);
-    card.process.signal(Signal::TERM);
-    card.process.wait().failed_with("were dropped");
+    card.terminate().failed_with("were dropped");
 
     let ledger = card.final_ledger();
     let (unclaimed, delivered) =
@@ -65,16 +63,15 @@ fn traffic_on_a_queue_that_no_channel_took_is_counted_and_fails_the_run() {
 #[test]
 fn each_thread_sends_through_its_own_queue_and_all_fail_with_the_interface() {
     let Some(bench) = Bench::new(4, 1500) else { return };
-    let Bench { lab, wire } = &bench;
     let mut card = start(&bench, &["2-3", "0-1"], "--frames 1024");
     for channel in [0, 1] {
-        Answers::open(&card, channel, &lab.detector, (wire.detector.ipv4, 0).into()).verify(1000);
+        Answers::open(&card, channel, &bench).verify(1000);
     }
     let mut rings = [0, 1].map(|channel| card.register(large_clop().channel(channel)));
     card.process.freeze();
     let sent = spread(&bench, 640);
-    lab.card.tool("ip link delete card0").unwrap();
-    card.process.signal(Signal::CONT);
+    bench.near("ip link delete card0");
+    card.process.thaw();
     let ledger = card
         .until("both fail", |ledger| ledger.channels.iter().all(|own| own.state == State::Failed));
     for (ring, channel) in rings.iter_mut().zip(&ledger.channels) {
@@ -97,14 +94,14 @@ fn idle_queues_are_parked_and_wake_the_thread_all_the_same() {
         let texts = infos.filter_map(|info| fs::read_to_string(info.ok()?.path()).ok());
         texts.map(|text| text.matches("tfd:").count()).sum::<usize>()
     };
-    let raw = RawWire::open(&bench.lab, &bench.wire);
+    let raw = RawWire::open(&bench);
     for id in 0..8 {
-        eventually("sixteen queues and the side socket are parked", || {
+        until("sixteen queues and the side socket are parked", || {
             // It parks them as it goes to sleep, so it must be woken.
             card.ledger();
-            (parked(&card) == 17).then_some(())
+            parked(&card) == 17
         });
-        bench.detector_socket().send_to(&[1; 100], bench.target()).unwrap();
+        bench.send(&[1; 100]);
         assert_eq!(take(&mut ring, 1), [[1; 100]]);
         // Fragments in reverse go by the side socket.
         let frames = raw.datagram(bench.target().ip(), PORT, id, &[2; 3000]);
@@ -124,7 +121,7 @@ fn a_chain_on_each_thread_gives_the_records_and_the_ledger_of_one_chain() {
     let ports = Vec::from_iter((PORT..PORT + 8).map(|port| port.to_string())).join(",");
     let run = |options: &str| {
         let channels = format!("--channel xdp:card0@0:{ports} xdp:card0@1:{ports}");
-        let mut card = Card::start_in(&bench.lab.card, &format!("{channels} {stages} {options}"));
+        let mut card = bench.start(&format!("{channels} {stages} {options}"));
         let mut ring = card.register(large_clop());
         for (sender, port) in senders.iter().flat_map(|own| (0..8).map(move |port| (own, port))) {
             // A whole frame, a heartbeat, and a frame with a hole.

@@ -1,24 +1,21 @@
 //! A client without the library: it sends any message, and can write anywhere in its rings.
-#![allow(unsafe_code)]
 
 use std::fs::File;
+use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::FileExt;
-use std::os::unix::process::CommandExt;
 use std::sync::atomic::Ordering::SeqCst;
-use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::{io, ptr};
 
 use clop_abi::VERSION;
 use clop_abi::control::{self, Filter, Registration, Reply, Request};
 use clop_abi::doorbell::Doorbell;
 use clop_abi::layout::Geometry;
 use nanet_testbed::process::Process;
-use rustix::mm::{self, Advice, MapFlags, ProtFlags};
 use rustix::net::sockopt::{self, Timeout};
 use rustix::net::{self, SendFlags, SocketAddrUnix};
 
-use crate::harness::{Card, TIMEOUT, command, spawn};
+use crate::harness::{Card, TIMEOUT, spawn};
+use crate::sys::{Mapping, connect_before_exec};
 
 // Byte offsets in a CLOP's memory, and in a send queue's, as version 1 has them.
 pub const APPLICATION_BELL: usize = 64;
@@ -35,13 +32,8 @@ pub const SMALL: Geometry = Geometry { buffers: 2, size: 64, max_records: 1, ali
 /// A tap on one channel, whose buffers close at once.
 pub fn tap(channel: u16, geometry: Geometry) -> Request {
     let filter = Filter { channels: vec![channel], tap: true, ..Filter::default() };
-    Request::Register(Registration {
-        geometry,
-        timeout: 0,
-        huge_pages: false,
-        filter,
-        details: false,
-    })
+    let (timeout, huge_pages, details) = (0, false, false);
+    Request::Register(Registration { geometry, timeout, huge_pages, filter, details })
 }
 
 pub struct Raw(pub OwnedFd);
@@ -55,7 +47,7 @@ impl Raw {
 
     pub fn connect(card: &Card) -> Self {
         let raw = Self::unconnected();
-        net::connect(&raw.0, &SocketAddrUnix::new(card.path("device")).unwrap()).unwrap();
+        net::connect(&raw.0, &SocketAddrUnix::new(card.device()).unwrap()).unwrap();
         raw
     }
 
@@ -69,12 +61,10 @@ impl Raw {
     /// that process too.
     pub fn from_another_process(card: &Card, count: usize) -> (Process, Vec<Self>) {
         let clients: Vec<_> = (0..count).map(|_| Self::unconnected()).collect();
-        let sockets: Vec<_> = clients.iter().map(|raw| raw.0.try_clone().unwrap()).collect();
-        let device = SocketAddrUnix::new(card.path("device")).unwrap();
-        let connect = move || Ok(sockets.iter().try_for_each(|own| net::connect(own, &device))?);
-        let mut opener = command("sleep".as_ref(), "600");
-        // SAFETY: the closure only makes system calls, and neither allocates nor locks.
-        let opener = spawn(unsafe { opener.pre_exec(connect) });
+        let sockets = clients.iter().map(|raw| raw.0.try_clone().unwrap()).collect();
+        let mut opener = card.place.command("sleep 600");
+        connect_before_exec(&mut opener, sockets, &card.device());
+        let opener = spawn(&mut opener);
         clients.iter().for_each(Self::hello);
         (opener, clients)
     }
@@ -118,6 +108,12 @@ impl Raw {
         let (reply, _) = self.ask(request);
         assert!(matches!(&reply, Reply::Refused(why) if why.contains(cause)), "{reply:?}");
     }
+
+    /// The same for a refusal that comes unasked.
+    #[track_caller]
+    pub fn assert_dismissed(&self, cause: &str) {
+        assert!(matches!(self.receive(), Some((Reply::Refused(why), _)) if why.contains(cause)));
+    }
 }
 
 /// The mapped memory and the doorbell of a ring that the card has offered.
@@ -126,7 +122,7 @@ pub struct Shared {
     pub file: File,
     pub doorbell: Doorbell,
     pub length: usize,
-    base: *mut u8,
+    pub memory: Mapping,
 }
 
 impl Shared {
@@ -135,10 +131,7 @@ impl Shared {
         let [memory, doorbell] = descriptors.try_into().unwrap();
         let file = File::from(memory);
         let length = file.metadata().unwrap().len() as usize;
-        let access = ProtFlags::READ | ProtFlags::WRITE;
-        // SAFETY: the kernel picks the address.
-        let base = unsafe { mm::mmap(ptr::null_mut(), length, access, MapFlags::SHARED, &file, 0) };
-        Self { id, file, doorbell: doorbell.into(), length, base: base.unwrap().cast() }
+        Self { id, memory: Mapping::new(&file, length), file, doorbell: doorbell.into(), length }
     }
 
     pub fn bytes(&self) -> Vec<u8> {
@@ -147,38 +140,20 @@ impl Shared {
         bytes
     }
 
+    /// Sets the words from `offset` on. The last is filled up with zeros.
     pub fn write(&self, offset: usize, bytes: &[u8]) {
-        assert!(offset + bytes.len() <= self.length);
-        for (at, &byte) in (offset..).zip(bytes) {
-            // SAFETY: it is within the mapping.
-            unsafe { AtomicU8::from_ptr(self.base.add(at)) }.store(byte, SeqCst);
+        for (at, chunk) in (offset..).step_by(8).zip(bytes.chunks(8)) {
+            let mut word = [0; 8];
+            word[..chunk.len()].copy_from_slice(chunk);
+            self.set(at, u64::from_ne_bytes(word));
         }
     }
 
     pub fn get(&self, offset: usize) -> u64 {
-        self.word(offset).load(SeqCst)
+        self.memory.words()[offset / 8].load(SeqCst)
     }
 
     pub fn set(&self, offset: usize, value: u64) {
-        self.word(offset).store(value, SeqCst);
-    }
-
-    /// Punches a hole by way of the mapping.
-    pub fn remove_pages(&self) -> rustix::io::Result<()> {
-        // SAFETY: the range is this mapping, which stays.
-        unsafe { mm::madvise(self.base.cast(), self.length, Advice::LinuxRemove) }
-    }
-
-    fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset.is_multiple_of(8) && offset < self.length);
-        // SAFETY: it is aligned, and within the mapping.
-        unsafe { AtomicU64::from_ptr(self.base.add(offset).cast()) }
-    }
-}
-
-impl Drop for Shared {
-    fn drop(&mut self) {
-        // SAFETY: the range is this mapping, and no reference into it outlives `self`.
-        unsafe { mm::munmap(self.base.cast(), self.length) }.unwrap();
+        self.memory.words()[offset / 8].store(value, SeqCst);
     }
 }

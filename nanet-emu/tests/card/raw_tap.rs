@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use nanet_capture::Capture;
 use rustix::process::Signal;
 
-use crate::harness::{Card, Exit, ProcessExt, large_clop, nanet_emu, take};
+use crate::harness::{Card, ProcessExt, large_clop, take};
 
 #[test]
 fn one_run_is_recorded_while_the_application_goes_on() {
@@ -18,12 +18,12 @@ fn one_run_is_recorded_while_the_application_goes_on() {
         assert_eq!(take(&mut ring, 1), [&payload.as_bytes()[1..]]);
     };
     send(0, "before");
-    let path = card.path("run42.pcapng.zst");
-    let mut recv = card.recv(nanet_emu(&format!("recv --raw --out {}", path.display())));
+    let path = card.place.path("run42.pcapng.zst");
+    let mut recv = card.client("recv --raw --out run42.pcapng.zst");
     send(0, "one");
     send(1, "two");
     recv.signal(Signal::INT);
-    assert!(recv.wait().succeeded().stderr.contains("received 2 records"));
+    recv.wait().succeeded().logged("received 2 records");
     send(0, "after");
     assert_eq!(card.stop().records.delivered, 4);
 
@@ -43,13 +43,11 @@ fn one_run_is_recorded_while_the_application_goes_on() {
 #[test]
 fn a_capture_with_holes_or_of_records_is_an_error() {
     let (card, socket) = Card::on_loopback("");
-    let path = card.path("run.pcapng");
-    let mut records = nanet_emu(&format!("recv --out {}", path.display()));
-    Exit::of(records.env("NANET_DEVICE", card.path("device"))).failed_with("add --raw");
-    assert!(!path.exists());
+    card.place.run("recv --out run.pcapng").failed_with("add --raw");
+    assert!(!card.place.path("run.pcapng").exists());
 
     let mut ring = card.register(large_clop());
-    let mut recv = card.recv(nanet_emu(&format!("recv --raw --size 4 --out {}", path.display())));
+    let mut recv = card.client("recv --raw --size 4 --out run.pcapng");
     socket.send(b"too large").unwrap();
     take(&mut ring, 1);
     recv.signal(Signal::INT);

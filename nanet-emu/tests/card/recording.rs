@@ -1,25 +1,19 @@
 //! `--record`.
 
-use std::fs;
 use std::os::unix::fs::{MetadataExt, chown};
-use std::path::Path;
 use std::time::SystemTime;
 
 use nanet_traffic::Generator;
 
 use crate::harness::{
-    Bench, Card, Exit, NANET_EMU, NOBODY, PORT, ProcessExt, command, folder, is_root, large_clop,
-    next, public_copy, run_in, spawn, take,
+    Bench, NOBODY, PORT, Place, ProcessExt, RECV, is_root, large_clop, next, spawn, take,
 };
-use crate::outputs::{names, shell, with_capture};
 use crate::replay::replay_with;
 
 #[test]
 fn a_recording_replays_as_the_same_records_on_the_same_channels() {
     let Some(bench) = Bench::new(2, 9000) else { return };
-    let place = folder();
-    let file = place.path().join("recording");
-    let mut card = bench.card(&format!("--channel xdp:card0:7 --record {}", file.display()));
+    let mut card = bench.card("--channel xdp:card0:7 --record recording");
     let mut ring = card.register(large_clop());
     let (socket, end) = (bench.detector_socket(), &bench.wire.card);
     // All at once, so that both channels share batches, and so arrival times.
@@ -30,7 +24,7 @@ fn a_recording_replays_as_the_same_records_on_the_same_channels() {
         let payload = vec![number as u8; [0, 64, 8000, 700, 64, 64, 12_000][number % 7]];
         socket.send_to(&payload, (address, [7, PORT][number % 2])).unwrap();
     }
-    card.process.signal(rustix::process::Signal::CONT);
+    card.process.thaw();
     let (mut live, mut data) = (Vec::new(), Vec::<u8>::new());
     while live.len() < 120 {
         let buffer = next(&mut ring);
@@ -44,12 +38,10 @@ fn a_recording_replays_as_the_same_records_on_the_same_channels() {
 
     for channels in [format!("pcap:0:{PORT} pcap:0:7"), "pcap:0@0 pcap:0@1".into()] {
         let replayed =
-            replay_with(&[&fs::read(&file).unwrap()], &format!("--channel {channels}"), "");
+            replay_with(&[&card.place.read("recording")], &format!("--channel {channels}"), "");
         let start = replayed.records[0]["arrival"].as_u64().unwrap();
-        assert!(
-            SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs().abs_diff(start / 1_000_000_000)
-                < 600
-        );
+        let today = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_secs();
+        assert!(today.abs_diff(start / 1_000_000_000) < 600);
         let again = replayed.records.iter().map(|row| {
             let [channel, arrival] = ["channel", "arrival"].map(|key| row[key].as_u64().unwrap());
             (channel, row["sender"].as_str().unwrap().to_string(), arrival - start + live[0].2)
@@ -61,16 +53,12 @@ fn a_recording_replays_as_the_same_records_on_the_same_channels() {
 
 #[test]
 fn a_replay_waits_for_its_recorder_which_sees_no_faults() {
-    let place = folder();
-    let run = |line: &str| run_in(&place, line).succeeded();
     // More than the spool holds, into a pipe that is not read at first.
-    run("gen --out in --count 1200 --size 60000");
-    Exit::of(command(Path::new("mkfifo"), "pipe").current_dir(&place)).succeeded();
-    let mut reader = command(Path::new("sh"), "-c");
-    let mut reader = spawn(reader.arg("exec < pipe; sleep 1; cmp - in").current_dir(&place));
-    let options = "--device device --channel pcap:in --wait-clients 0 --fault drop=0.5,corrupt=1";
-    let exit = run(&format!("run {options} --record pipe"));
-    assert!(exit.stdout.contains("1200 offered = 1200 written"), "{exit:?}");
+    let place = Place::generated("--count 1200 --size 60000");
+    place.tool("mkfifo pipe").succeeded();
+    let mut reader = spawn(place.command("sh -c").arg("exec < pipe; sleep 1; cmp - in"));
+    let run = "run --channel pcap:in --wait-clients 0 --fault drop=0.5,corrupt=1 --record pipe";
+    place.run(run).succeeded().printed("1200 offered = 1200 written");
     reader.wait().succeeded();
 }
 
@@ -79,13 +67,11 @@ fn a_full_disk_stops_the_recording_and_not_the_card() {
     if !is_root() {
         return;
     }
-    let disk = folder();
-    let disk = disk.path().display();
-    let mut card = Card::start_with(folder(), |run| {
-        let mut unshare = command(Path::new("unshare"), "--mount sh -c");
+    let mut card = Place::new().card_by(|place, run| {
+        let mut unshare = place.command("unshare --mount sh -c");
         unshare.arg(format!(
-            "mount -t tmpfs -o size=16k none {disk} && \
-             exec {NANET_EMU} {run} --channel udp:127.0.0.1:0 --record {disk}/file"
+            "mkdir disk && mount -t tmpfs -o size=16k none disk && \
+             exec nanet-emu {run} --channel udp:127.0.0.1:0 --record disk/file"
         ));
         unshare
     });
@@ -105,8 +91,8 @@ fn a_recording_is_for_those_who_may_open_the_device() {
     if !is_root() {
         return;
     }
-    let programs = folder();
-    let program = public_copy(programs.path());
+    let place = Place::generated("--count 300");
+    place.install();
     const GROUP: u32 = 4242;
     let sudo = format!("SUDO_UID={NOBODY} SUDO_GID={NOBODY}");
     let group = format!("--group {GROUP}");
@@ -123,17 +109,14 @@ fn a_recording_is_for_those_who_may_open_the_device() {
             ("touch data/run", "--record data/run"),
             ("echo old > data/run", "--record data/run --overwrite"),
         ] {
-            let place = with_capture(300);
             let line = format!(
-                "umask 0; mkdir data; {before}; {environment} {NANET_EMU} run \
-                 --device device --channel pcap:in {options} {record} -- {} recv",
-                program.display()
+                "umask 0; rm -rf data; mkdir data; {before}; \
+                 {environment} emu run --channel pcap:in {options} {record} -- {RECV}"
             );
-            shell(place.path(), &line).succeeded();
-            let data = place.path().join("data");
-            assert!(!names(&data).is_empty(), "{line}");
-            for name in names(&data) {
-                let found = data.join(&name).metadata().unwrap();
+            place.shell(&line).succeeded();
+            assert!(!place.files("data").is_empty(), "{line}");
+            for (name, _) in place.files("data") {
+                let found = place.path("data").join(name).metadata().unwrap();
                 assert_eq!((found.uid(), found.gid(), found.mode() & 0o7777), access, "{line}");
             }
         }
@@ -145,10 +128,10 @@ fn root_keeps_an_old_recording_in_a_users_folder() {
     if !is_root() {
         return;
     }
-    let place = with_capture(10);
-    shell(place.path(), "mkdir -m 700 home; echo old > home/run").succeeded();
-    chown(place.path().join("home"), Some(NOBODY), None).unwrap();
-    let card = "emu run --device device --channel pcap:in --wait-clients 0 --record home/run";
+    let place = Place::generated("--count 10");
+    place.shell("mkdir -m 700 home; echo old > home/run").succeeded();
+    chown(place.path("home"), Some(NOBODY), None).unwrap();
+    let card = "emu run --channel pcap:in --wait-clients 0 --record home/run";
     let line = format!("{card} >&2 && cmp home/run in && cat home/run.~1~");
-    assert_eq!(shell(place.path(), &line).succeeded().stdout, "old\n");
+    assert_eq!(place.shell(&line).succeeded().stdout, "old\n");
 }

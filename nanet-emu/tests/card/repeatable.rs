@@ -1,20 +1,17 @@
 //! What users build their own tests from: replays, faults, profiles, and captures written or sent.
 
+use std::iter;
 use std::net::UdpSocket;
 use std::time::{Duration, Instant};
-use std::{fs, iter};
 
-use crate::harness::{
-    Card, Exit, as_nobody, folder, generated, is_root, large_clop, nanet_emu, public_copy, receive,
-    run_in, take,
-};
+use crate::harness::{Card, Exit, Place, RECV, is_root, large_clop, receive, take};
 use crate::packets::{Format, ethernet, ipv4, plain};
 use crate::replay::replay_with;
 
 const FAULTS: &str = "--fault drop=0.1,duplicate=0.1,reorder=0.1,corrupt=0.1,delay=300us";
 
 fn gen_file(options: &str) -> Vec<u8> {
-    fs::read(generated(options).path().join("in")).unwrap()
+    Place::generated(options).read("in")
 }
 
 /// Bursts and pauses, so that buffers close for every reason.
@@ -33,21 +30,14 @@ fn a_program_gets_the_same_buffers_and_events_on_every_run_however_slow_it_is() 
     if !is_root() {
         return;
     }
-    let place = folder();
-    fs::write(place.path().join("capture"), uneven_capture()).unwrap();
-    let recv = format!(
-        "{} recv --buffers 2 --size 4k --events events --records records --out -",
-        public_copy(place.path()).display()
-    );
+    let place = Place::with("capture", uneven_capture());
+    let recv = format!("{RECV} --size 4k --events events --records records --out -");
     // A full pipe holds the program up, with a buffer in its hands.
     let slow = "(sleep 0.3; dd bs=20k count=4 iflag=fullblock; sleep 0.3; cat)";
     let run = |options: &str, reader: &str| {
-        let mut card = as_nobody(
-            place.path(),
-            &format!("run --device device --channel pcap:capture {options} -- sh -c"),
-        );
+        let mut card = place.as_nobody(&format!("run --channel pcap:capture {options} -- sh -c"));
         Exit::of(card.arg(format!("{recv} | {reader} > data"))).succeeded();
-        ["events", "records", "data"].map(|name| fs::read(place.path().join(name)).unwrap())
+        ["events", "records", "data"].map(|name| place.read(name))
     };
     let outcomes = ["", &format!("{FAULTS},seed=1"), &format!("{FAULTS},seed=2")].map(|options| {
         let first = run(options, "cat");
@@ -74,7 +64,7 @@ fn a_channels_own_faults_replace_those_for_all_and_a_replay_runs_its_delay_out()
         .map(|row| ["channel", "arrival"].map(|key| row[key].as_u64().unwrap()))
         .collect();
     assert_eq!(got, [0, 0, 10_000, 10_000].map(|time| [1, 1_000_000_000 + time]));
-    assert!(replayed.exit.succeeded().stderr.contains("2 fault_drop"));
+    replayed.exit.succeeded().logged("2 fault_drop");
 }
 
 #[test]
@@ -108,8 +98,8 @@ fn a_profile_acts_on_the_captures_clock() {
 
 #[test]
 fn what_cannot_be_meant_is_refused_with_a_remedy() {
-    let place = generated("--count 1");
-    fs::write(place.path().join("toml"), "version = 1\nfaults = ['drop=often']").unwrap();
+    let place = Place::generated("--count 1");
+    place.write("toml", "version = 1\nfaults = ['drop=often']");
     for (options, words) in [
         ("--fault drop=1.5", "from 0 to 1"),
         ("--fault corrupt=NaN", "from 0 to 1"),
@@ -121,10 +111,10 @@ fn what_cannot_be_meant_is_refused_with_a_remedy() {
         ("--channel pcap:in --profile nanet-1", "NaNet-1 has 1 channel"),
         ("--record /dev/full", "No space left"),
     ] {
-        let run = format!("run --device device --duration 1s --channel pcap:in {options}");
-        run_in(&place, &run).failed_with(words);
+        let run = format!("run --duration 1s --channel pcap:in {options}");
+        place.run(&run).failed_with(words);
     }
-    Exit::of(&mut nanet_emu("replay in --to 127.0.0.1 --speed 0")).failed_with("not a speed");
+    place.run("replay in --to 127.0.0.1 --speed 0").failed_with("not a speed");
 }
 
 #[test]
@@ -146,7 +136,7 @@ fn gen_writes_every_format_the_same_each_time() {
 #[test]
 fn replay_sends_a_capture_no_sooner_than_its_pace_allows() {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
-    let (place, to) = (folder(), socket.local_addr().unwrap());
+    let (place, to) = (Place::new(), socket.local_addr().unwrap());
     // The pace, the seconds between the capture's datagrams, and the least time for all three.
     for (options, gap, least) in [
         ("--to 127.0.0.1".into(), 0.1, 200),
@@ -157,12 +147,10 @@ fn replay_sends_a_capture_no_sooner_than_its_pace_allows() {
             .map(|(port, payload)| ethernet(&[], &ipv4(port, payload)));
         let times = [5.0, 6.0, 6.0, 7.0].map(|step: f64| (step * gap * 1e9) as u64);
         let file = Format::PLAIN.save_timed(times.into_iter().zip(&frames));
-        fs::write(place.path().join("in"), file).unwrap();
+        place.write("in", file);
         let (start, line) = (Instant::now(), format!("replay in --port {} {options}", to.port()));
-        let exit = run_in(&place, &line).succeeded();
-        assert!(
-            start.elapsed() >= Duration::from_millis(least) && exit.stdout.starts_with("sent 3 ")
-        );
+        assert!(place.run(&line).succeeded().stdout.starts_with("sent 3 "));
+        assert!(start.elapsed() >= Duration::from_millis(least));
         for expected in *b"abc" {
             assert_eq!(receive(&socket).0, [expected]);
         }

@@ -7,12 +7,9 @@ use std::time::Duration;
 
 use clop::ClopConfig;
 use nanet_engine::counters::Ledger;
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use crate::harness::{
-    Card, Exit, NANET_EMU, ProcessExt, eventually, folder, gzip, nanet_emu, run_in, saved_ledger,
-    take,
-};
+use crate::harness::{Card, Exit, Place, ProcessExt, RECV, gzip, take};
 use crate::packets::{
     ETHERNET, Format, capture_of, ether_type, ethernet, fragments, ipv4, ipv6, plain,
 };
@@ -28,32 +25,25 @@ pub struct Replayed {
 
 /// Replays `files`. The options name them as 0, 1 and so on.
 pub fn replay_with(files: &[&[u8]], card_options: &str, recv_options: &str) -> Replayed {
-    let place = folder();
+    let place = Place::new();
     for (name, file) in files.iter().enumerate() {
-        fs::write(place.path().join(name.to_string()), file).unwrap();
+        place.write(&name.to_string(), file);
     }
-    let recv =
-        format!("{NANET_EMU} recv --out data --events events --records records {recv_options}");
-    let run = format!("run --device device --ledger ledger {card_options} -- {recv}");
-    let exit = run_in(&place, &run);
+    let recv = format!("{RECV} --out data --events events --records records {recv_options}");
+    let exit = place.run(&format!("run --ledger ledger {card_options} -- {recv}"));
 
-    let read = |name| fs::read(place.path().join(name)).unwrap_or_else(|_| panic!("{exit:#?}"));
+    let read = |name| fs::read(place.path(name)).unwrap_or_else(|_| panic!("{exit:#?}"));
     let lines = |name| {
         serde_json::Deserializer::from_slice(&read(name)).into_iter().map(Result::unwrap).collect()
     };
-    let ledger = saved_ledger(&place);
+    let ledger = place.ledger();
     assert!(ledger.balances(), "{ledger}");
-    Replayed {
-        data: read("data"),
-        events: lines("events"),
-        records: lines("records"),
-        ledger,
-        exit,
-    }
+    let (data, events, records) = (read("data"), lines("events"), lines("records"));
+    Replayed { exit, data, events, records, ledger }
 }
 
 fn replay(file: &[u8]) -> Replayed {
-    replay_with(&[file], "--channel pcap:0:7", "--buffers 2")
+    replay_with(&[file], "--channel pcap:0:7", "")
 }
 
 fn frames(payloads: &[&[u8]]) -> Vec<Vec<u8>> {
@@ -80,21 +70,15 @@ fn every_way_of_saving_reads_the_same() {
             let format =
                 Format { next_generation, big_endian, nanoseconds, link_type, ..Format::PLAIN };
             let file = format.save(&packets.each_ref().map(wrap));
-            let replayed = replay(&if bits % 3 == 0 { gzip(&file) } else { file });
+            let Replayed { exit, data, events, records, .. } =
+                replay(&if bits % 3 == 0 { gzip(&file) } else { file });
 
-            assert_eq!(
-                (replayed.exit.code, &replayed.data[..]),
-                (Some(0), &b"onetwo"[..]),
-                "{format:?}"
-            );
+            assert_eq!((exit.code, &data[..]), (Some(0), &b"onetwo"[..]), "{format:?}");
             let arrivals =
                 [0, 2, 3].map(|milliseconds| 1_000_000_000_000_u64 + milliseconds * 1_000_000);
-            assert_eq!(column(&replayed.records, "arrival"), Value::from(arrivals), "{format:?}");
-            assert_eq!(
-                column(&replayed.events, "reason"),
-                Value::from(["timeout", "timeout", "flush"])
-            );
-            assert_eq!(replayed.records[0]["sender"], "10.0.0.1:1234");
+            assert_eq!(column(&records, "arrival"), json!(arrivals), "{format:?}");
+            assert_eq!(column(&events, "reason"), json!(["timeout", "timeout", "flush"]));
+            assert_eq!(records[0]["sender"], "10.0.0.1:1234");
         }
     }
 }
@@ -143,9 +127,7 @@ fn a_quiet_pipe_leaves_the_card_answering_and_a_stop_before_the_end_is_told() {
     assert_eq!(take(&mut ring, 1), [b"one"]);
     assert_eq!(card.ledger().records.delivered, 1);
     card.stop();
-    assert!(
-        card.process.stderr().contains(&format!("before the end of {pipe}, after 1 datagrams"))
-    );
+    card.process.await_log(&format!("before the end of {pipe}, after 1 datagrams"));
 }
 
 #[test]
@@ -156,10 +138,8 @@ fn packets_cut_by_a_snap_length_are_counted_and_never_delivered_short() {
     frames.push(ethernet(&[], &ipv4(8, &[3; 500])));
     let Replayed { exit, data, ledger, .. } =
         replay(&Format { snap_length: 96, ..Format::PLAIN }.save(&frames));
-    assert_eq!(
-        (&data[..], ledger.datagrams.dropped["truncated"], ledger.lost()),
-        (&b"whole"[..], 2, 2)
-    );
+    assert_eq!(data, b"whole");
+    assert_eq!((ledger.datagrams.dropped["truncated"], ledger.lost()), (2, 2));
     assert!(exit.stderr.contains("2 truncated: cut by the capture's snap length"));
 }
 
@@ -189,12 +169,7 @@ fn a_loss_that_looks_like_a_repeated_fragment_is_still_counted() {
 #[test]
 fn a_capture_with_nothing_for_its_ports_lists_those_that_it_has() {
     let file = Format::PLAIN.save(&[6006, 53, 6006].map(|port| ethernet(&[], &ipv4(port, b"x"))));
-    assert!(
-        replay(&file)
-            .exit
-            .stderr
-            .contains("its UDP ports are 6006 (2 datagrams), 53 (1 datagrams)")
-    );
+    replay(&file).exit.logged("its UDP ports are 6006 (2 datagrams), 53 (1 datagrams)");
 }
 
 #[test]
@@ -205,11 +180,8 @@ fn captures_are_interleaved_on_a_clock_that_never_runs_backwards() {
     let files = [save([1, 5, 3], &[b"a", b"d", b"e"]), save([2, 4, 6], &[b"b", b"c", b"f"])];
     let replayed = replay_with(&[&files[0], &files[1]], "--channel pcap:0 --channel pcap:1", "");
     assert_eq!(replayed.data, b"abcdef");
-    assert_eq!(column(&replayed.records, "channel"), Value::from([0, 1, 1, 0, 0, 1]));
-    assert_eq!(
-        column(&replayed.records, "arrival"),
-        Value::from([1000, 2000, 4000, 5000, 5000, 6000])
-    );
+    assert_eq!(column(&replayed.records, "channel"), json!([0, 1, 1, 0, 0, 1]));
+    assert_eq!(column(&replayed.records, "arrival"), json!([1000, 2000, 4000, 5000, 5000, 6000]));
 }
 
 #[test]
@@ -219,10 +191,8 @@ fn fail_on_loss_sets_the_exit_status() {
     run("--size 65").succeeded();
     run("--size 64").failed_with("1 too_large: larger than a buffer");
 
-    let place = folder();
-    fs::write(place.path().join("in"), &file).unwrap();
-    let mut unread = nanet_emu("run --device device --channel pcap:in --fail-on-loss -- true");
-    Exit::of(unread.current_dir(&place)).failed_with("not replayed to its end");
+    let unread = Place::with("in", &file).run("run --channel pcap:in --fail-on-loss -- true");
+    unread.failed_with("not replayed to its end");
 }
 
 #[test]
@@ -236,8 +206,7 @@ fn a_replay_waits_for_its_applications_and_names_the_one_that_holds_it_up() {
     // Its first wait tells the card that this application has started.
     assert_eq!(take(&mut second, 1), [b"a"]);
 
-    let complaint = format!("waiting for CLOP 0 of process {}", std::process::id());
-    eventually("it complains", || card.process.stderr().contains(&complaint).then_some(()));
+    card.process.await_log(&format!("waiting for CLOP 0 of process {}", std::process::id()));
     assert_eq!(take(&mut first, 3), [b"a", b"b", b"c"]);
     assert_eq!(take(&mut second, 2), [b"b", b"c"]);
     assert!(first.wait().unwrap().is_none());

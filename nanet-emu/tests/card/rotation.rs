@@ -1,42 +1,35 @@
 //! Recordings that are rotated, compressed, piped or cut short.
 
-use std::fs;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, chown};
-use std::path::Path;
+use std::os::unix::fs::MetadataExt;
 
-use rustix::process::Signal;
-
-use crate::harness::{Card, NANET_EMU, NOBODY, ProcessExt, folder, is_root, saved_ledger};
-use crate::outputs::{names, shell, with_capture};
+use crate::harness::{Card, NOBODY, Place, RECV, is_root, side_by_side};
 use crate::packets::{Format, plain};
 
-const RUN: &str = "emu run --device device --wait-clients 0 --channel";
+const RUN: &str = "emu run --wait-clients 0 --channel";
 /// Each suffix, and the tool that is not ours which unpacks it.
 const PACKINGS: [(&str, &str); 4] =
     [("", "cat"), (".gz", "gzip -dc"), (".zst", "zstd -dc"), (".xz", "xz -dc")];
 
 /// The payloads that a capture replays as, and the card's log.
-fn replay(place: &Path, capture: &str) -> (Vec<u8>, String) {
-    let run = format!("emu run --device device --channel pcap:{capture}");
-    let exit = shell(place, &format!("{run} -- {NANET_EMU} recv --out payloads --overwrite"));
+fn replay(place: &Place, capture: &str) -> (Vec<u8>, String) {
+    let exit =
+        place.run(&format!("run --channel pcap:{capture} -- {RECV} --out payloads --overwrite"));
     let is_cut = exit.stderr.contains("ends in mid-packet");
     let exit = exit.lost_if(is_cut);
-    (fs::read(place.join("payloads")).unwrap(), exit.stderr)
+    (place.read("payloads"), exit.stderr)
 }
 
-fn replay_cleanly(place: &Path, capture: &str) -> Vec<u8> {
+fn replay_cleanly(place: &Place, capture: &str) -> Vec<u8> {
     let (payloads, log) = replay(place, capture);
     assert!(!log.contains("warning"), "{log}");
     payloads
 }
 
 /// The number and length of each part in `place`.
-fn parts(place: &Path) -> Vec<(u32, u64)> {
-    let part = |name: &String| {
-        let number = name.split_once(".part")?.1[..6].parse().unwrap();
-        Some((number, place.join(name).metadata().unwrap().len()))
-    };
-    names(place).iter().filter_map(part).collect()
+fn parts(place: &Place) -> Vec<(u32, u64)> {
+    let part =
+        |(name, size): (String, _)| Some((name.split_once(".part")?.1[..6].parse().unwrap(), size));
+    place.files(".").into_iter().filter_map(part).collect()
 }
 
 fn await_written(card: &Card, count: u64) {
@@ -46,14 +39,13 @@ fn await_written(card: &Card, count: u64) {
 #[test]
 fn the_suffix_compresses_as_other_tools_expect() {
     // Several blocks.
-    let place = with_capture(3000);
-    let (place, size) = (place.path(), |path: &Path| path.metadata().unwrap().len());
+    let place = &Place::generated("--count 3000");
     let payloads = replay_cleanly(place, "in");
     for (suffix, unpack) in &PACKINGS[1..] {
         for write in ["emu gen --count 3000 --out".into(), format!("{RUN} pcap:in --record")] {
             let file = format!("out.pcapng{suffix}");
-            shell(place, &format!("{write} {file} && {unpack} {file} | cmp - in")).succeeded();
-            assert!(size(&place.join(&file)) < size(&place.join("in")), "{file}");
+            place.shell(&format!("{write} {file} && {unpack} {file} | cmp - in")).succeeded();
+            assert!(place.read(&file).len() < place.read("in").len(), "{file}");
             assert!(replay_cleanly(place, &file) == payloads, "{file}");
         }
     }
@@ -61,96 +53,87 @@ fn the_suffix_compresses_as_other_tools_expect() {
 
 #[test]
 fn a_dash_is_stdout_and_all_else_goes_to_stderr() {
-    let place = with_capture(100);
+    let place = Place::generated("--count 100");
     for line in [
         "emu gen --count 100 --out -".into(),
         format!("{RUN} pcap:in --record -"),
         format!("emu gen --count 100 --out - | {RUN} pcap:- --record -"),
-        format!("emu run --device device --channel pcap:in --record - -- {NANET_EMU} recv"),
+        format!("emu run --channel pcap:in --record - -- {RECV}"),
         format!("mkdir etc; echo 'record = \"-\"' > etc/a; {RUN} pcap:in --config etc/a"),
     ] {
-        let said = shell(place.path(), &format!("{line} | cmp - in")).succeeded().stderr;
+        let said = place.shell(&format!("{line} | cmp - in")).succeeded().stderr;
         assert!(said.contains("100 "), "{line}: {said}");
     }
-    assert_eq!(names(place.path()), ["etc", "in"]);
-    shell(place.path(), "emu gen --count 1M --out - | true").failed_with("its reader has left");
+    assert_eq!(place.names(), ["etc", "in"]);
+    place.shell("emu gen --count 1M --out - | true").failed_with("its reader has left");
 }
 
 #[test]
 fn a_set_replays_as_one_stream_and_goes_on_after_a_restart() {
     for (suffix, unpack) in PACKINGS {
-        let place = with_capture(1000);
-        let (place, set) = (place.path(), format!("run.pcapng{suffix}"));
+        let (place, set) = (&Place::generated("--count 1000"), format!("run.pcapng{suffix}"));
         let payloads = replay_cleanly(place, "in");
         let record = format!("{RUN} pcap:in --record {set} --record-size 128k");
-        shell(place, &record).succeeded();
+        place.shell(&record).succeeded();
         let first = parts(place);
         assert!(first.len() > 2 && first.iter().all(|&(_, size)| size <= 128 << 10), "{first:?}");
         assert!(replay_cleanly(place, &set) == payloads);
         // The times too are those of one stream.
-        shell(place, &format!("{RUN} pcap:{set} --record - | cmp - in")).succeeded();
+        place.shell(&format!("{RUN} pcap:{set} --record - | cmp - in")).succeeded();
 
-        shell(place, &record).succeeded();
+        place.shell(&record).succeeded();
         let both = parts(place);
-        assert!(
-            both.starts_with(&first) && both.iter().map(|own| own.0).eq(1..=2 * first.len() as u32)
-        );
+        assert!(both.starts_with(&first));
+        assert!(both.iter().map(|own| own.0).eq(1..=2 * first.len() as u32));
         assert!(replay(place, &set).0 == payloads.repeat(2));
         // Each part is a capture of its own.
         let line = format!(
             "for part in run.part*; do {unpack} $part || exit; done | tshark -r - -T fields -e udp.length"
         );
-        assert!(shell(place, &line).succeeded().stdout == "1032\n".repeat(2000));
+        assert!(place.shell(&line).succeeded().stdout == "1032\n".repeat(2000));
     }
 }
 
 #[test]
 fn only_the_newest_parts_are_kept_and_no_other_file_is_touched() {
-    let place = with_capture(3000);
-    let place = place.path();
+    let place = &Place::generated("--count 3000");
     let payloads = replay_cleanly(place, "in");
     let others = ["run.20261227.pcapng", "run.part000001.pcapng.gz", "run.part1.pcapng"];
-    fs::create_dir(place.join("set")).unwrap();
     let toml = "record = 'run.pcapng'\nrecord_size = '128k'\nrecord_keep = 524288";
-    fs::write(place.join("set/card.toml"), toml).unwrap();
-    others.iter().for_each(|name| fs::write(place.join("set").join(name), "").unwrap());
+    place.write("set/card.toml", toml);
+    others.iter().for_each(|name| place.write(&format!("set/{name}"), ""));
 
     for _ in ["start", "restart"] {
-        shell(place, &format!("{RUN} pcap:in --config set/card.toml")).succeeded();
-        let size = |name: &String| place.join("set").join(name).metadata().unwrap().len();
-        let kept: u64 = names(&place.join("set")).iter().map(size).sum();
+        place.shell(&format!("{RUN} pcap:in --config set/card.toml")).succeeded();
+        let kept: u64 = place.files("set").iter().map(|(_, size)| size).sum();
         assert!((384 << 10..=512 << 10).contains(&(kept - toml.len() as u64)), "{kept}");
         let newest = replay_cleanly(place, "set/run.pcapng");
         assert!(newest.len() > 300 << 10 && payloads.ends_with(&newest));
     }
-    assert!(others.iter().all(|name| place.join("set").join(name).exists()));
+    assert!(others.iter().all(|name| place.path("set").join(name).exists()));
 }
 
 #[test]
 fn parts_end_by_time() {
-    let place = folder();
-    let line = format!(
-        "emu gen --out in --rate 10 --count 35 && {RUN} pcap:in --record run --record-time 1s"
-    );
-    shell(place.path(), &line).succeeded();
-    let count = |number| replay_cleanly(place.path(), &format!("run.part{number:06}")).len() / 1024;
-    let counts: Vec<_> = parts(place.path()).iter().map(|&(number, _)| count(number)).collect();
+    let place = Place::generated("--rate 10 --count 35");
+    place.shell(&format!("{RUN} pcap:in --record run --record-time 1s")).succeeded();
+    let count = |number| replay_cleanly(&place, &format!("run.part{number:06}")).len() / 1024;
+    let counts: Vec<_> = parts(&place).iter().map(|&(number, _)| count(number)).collect();
     assert_eq!(counts, [10, 10, 10, 5]);
 }
 
 #[test]
 fn a_part_that_is_cut_empty_or_gone_costs_only_itself() {
     for (suffix, _) in PACKINGS {
-        let place = folder();
-        let (place, part) = (place.path(), |number| format!("run.part00000{number}{suffix}"));
-        shell(place, "emu gen --out in --rate 100 --count 700").succeeded();
+        let place = &Place::generated("--rate 100 --count 700");
+        let part = |number| format!("run.part00000{number}{suffix}");
         let all = replay_cleanly(place, "in");
         let [cut, empty, gone] = [2, 4, 6].map(part);
         let line = format!(
             "{RUN} pcap:in --record run{suffix} --record-time 1s --record-size 256k &&
              truncate -s -100 {cut} && : > {empty} && rm {gone}"
         );
-        shell(place, &line).succeeded();
+        place.shell(&line).succeeded();
 
         let (payloads, log) = replay(place, &format!("run{suffix}"));
         let of_part = |number: usize| &all[(number - 1) * 100 * 1024..][..100 * 1024];
@@ -164,11 +147,10 @@ fn a_part_that_is_cut_empty_or_gone_costs_only_itself() {
 
 #[test]
 fn a_killed_card_leaves_all_that_it_had_written() {
-    for (suffix, unpack) in PACKINGS {
-        for rotation in ["", "--record-keep 1M"] {
-            let place = folder();
-            let (place, name) = (place.path(), format!("run{suffix}"));
-            let options = format!("--record {}/{name} {rotation}", place.display());
+    for rotation in ["", "--record-keep 1M"] {
+        side_by_side(PACKINGS, |(suffix, unpack)| {
+            let (place, name) = (&Place::new(), format!("run{suffix}"));
+            let options = format!("--record {} {rotation}", place.path(&name).display());
             let record = |word: &[u8]| {
                 let (mut card, socket) = Card::on_loopback(&options);
                 // So little that only time can make the recorder write it.
@@ -176,18 +158,17 @@ fn a_killed_card_leaves_all_that_it_had_written() {
                     socket.send(word).unwrap();
                     await_written(&card, count);
                 }
-                card.process.signal(Signal::KILL);
-                card.process.wait();
+                card.kill();
             };
             record(b"a");
             record(b"b");
-            shell(place, &format!("cat run* | {unpack} > /dev/null")).succeeded();
+            place.shell(&format!("cat run* | {unpack} > /dev/null")).succeeded();
             let mut all = replay(place, &name).0;
             if rotation.is_empty() {
                 all.splice(..0, replay(place, &format!("{name}.~1~")).0);
             }
             assert_eq!(all, b"aabb", "{options}");
-        }
+        });
     }
 }
 
@@ -197,11 +178,10 @@ fn a_full_disk_leaves_a_whole_file_with_all_that_counts_as_written() {
         return;
     }
     // Noise, which fills the disk however it is compressed.
-    let (place, mut all) = (folder(), vec![0; 2000 * 1024]);
-    let place = place.path();
+    let mut all = vec![0; 2000 * 1024];
     fastrand::Rng::with_seed(0).fill(&mut all);
     let frames: Vec<_> = all.chunks(1024).map(plain).collect();
-    fs::write(place.join("in"), Format::PLAIN.save(&frames)).unwrap();
+    let place = &Place::with("in", Format::PLAIN.save(&frames));
     for (suffix, unpack) in PACKINGS {
         for rotation in ["", "--record-size 512k"] {
             let line = format!(
@@ -210,9 +190,8 @@ fn a_full_disk_leaves_a_whole_file_with_all_that_counts_as_written() {
                      {RUN} pcap:in --record disk/run{suffix} {rotation} --ledger ledger --allow-loss && exit 1
                      cp -r disk copy' && {unpack} copy/run* > /dev/null"
             );
-            let log = shell(place, &line).succeeded().stderr;
-            assert!(log.contains("has stopped: No space left"), "{log}");
-            let written = saved_ledger(place).recording.unwrap().written as usize;
+            place.shell(&line).succeeded().logged("has stopped: No space left");
+            let written = place.ledger().recording.unwrap().written as usize;
             let payloads = replay_cleanly(place, &format!("copy/run{suffix}"));
             assert!(written > 0 && payloads == all[..written * 1024], "{suffix} {rotation}");
         }
@@ -224,32 +203,26 @@ fn root_rotates_in_a_users_private_folder_after_dropping_its_capabilities() {
     if !is_root() {
         return;
     }
-    let place = with_capture(1000);
-    let (place, home) = (place.path(), place.path().join("home"));
-    fs::create_dir_all(home.join("data")).unwrap();
-    for folder in [&home, &home.join("data")] {
-        fs::set_permissions(folder, fs::Permissions::from_mode(0o700)).unwrap();
-        chown(folder, Some(NOBODY), None).unwrap();
-    }
+    let place = Place::generated("--count 1000");
+    place.shell(&format!("install -d -m 700 -o {NOBODY} home home/data")).succeeded();
     let line = format!("{RUN} pcap:in --record home/data/run --record-keep 256k");
-    assert!(shell(place, &line).succeeded().stdout.contains("1000 offered = 1000 written"));
-    let names = names(&home.join("data"));
-    assert!(names.len() == 2 && names[0].as_str() > "run.part000002", "{names:?}");
-    assert_eq!(home.join("data").join(&names[0]).metadata().unwrap().uid(), NOBODY);
+    assert!(place.shell(&line).succeeded().stdout.contains("1000 offered = 1000 written"));
+    let [(first, _), (second, _)] = place.files("home/data").try_into().unwrap();
+    assert!(first.as_str() > "run.part000002", "{first}");
+    assert_eq!(place.path("home/data").join(first).metadata().unwrap().uid(), NOBODY);
     // It reads the parts as their owner. One that it may not read is an error, and has not gone.
-    shell(place, &format!("{RUN} pcap:home/data/run")).succeeded();
-    fs::set_permissions(home.join("data").join(&names[1]), fs::Permissions::from_mode(0o0))
-        .unwrap();
-    shell(place, &format!("{RUN} pcap:home/data/run")).failed_with("Permission denied");
+    place.shell(&format!("{RUN} pcap:home/data/run")).succeeded();
+    place.tool(&format!("chmod 0 home/data/{second}")).succeeded();
+    place.shell(&format!("{RUN} pcap:home/data/run")).failed_with("Permission denied");
 }
 
 #[test]
 fn a_rotation_that_cannot_work_is_refused_and_deletes_nothing() {
-    let place = with_capture(1000);
-    let place = place.path();
-    shell(place, &format!("{RUN} pcap:in --record run --record-size 128k")).succeeded();
-    let _other = Card::on_loopback(&format!("--record {}/busy --record-time 1h", place.display()));
-    let before = (names(place), parts(place));
+    let place = &Place::generated("--count 1000");
+    place.shell(&format!("{RUN} pcap:in --record run --record-size 128k")).succeeded();
+    let _other =
+        Card::on_loopback(&format!("--record {} --record-time 1h", place.path("busy").display()));
+    let before = (place.names(), parts(place));
     for (options, cause) in [
         ("pcap:in --record-keep 1G", "no recording to rotate"),
         ("pcap:in --record run --record-size 100", "128k or more"),
@@ -264,7 +237,7 @@ fn a_rotation_that_cannot_work_is_refused_and_deletes_nothing() {
         ("pcap:run --record run.part000002", "would overwrite"),
         ("pcap:in --record run --record-keep 256k --channel pcap:absent", "absent"),
     ] {
-        shell(place, &format!("{RUN} {options}")).failed_with(cause);
-        assert_eq!((names(place), parts(place)), before, "{options}");
+        place.shell(&format!("{RUN} {options}")).failed_with(cause);
+        assert_eq!((place.names(), parts(place)), before, "{options}");
     }
 }

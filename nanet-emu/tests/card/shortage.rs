@@ -8,7 +8,7 @@ use clop::{ClopConfig, Device, Error, TransmitConfig};
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
 
 use crate::good_client::GoodClient;
-use crate::harness::{Card, Exit, NANET_EMU, command, large_clop};
+use crate::harness::{Card, large_clop};
 use crate::raw::Raw;
 use crate::usage::Usage;
 
@@ -46,7 +46,7 @@ fn descriptors_run_out_at_each_step() {
             let mut register = || early.register(tap.clone()).map(|ring| rings.push(ring));
             assert_remedy((0..20).try_for_each(|_| register()), "ulimit -n");
             assert_remedy(early.transmitter(TransmitConfig::new(0)), "ulimit -n");
-            let mut connect = || Device::open(card.path("device")).map(|own| devices.push(own));
+            let mut connect = || Device::open(card.device()).map(|own| devices.push(own));
             assert_remedy((0..20).try_for_each(|_| connect()), "ulimit -n");
             good_client.await_progress();
 
@@ -76,10 +76,8 @@ fn a_card_without_a_descriptor_to_spare_still_stops_in_good_order() {
 fn an_application_that_runs_out_of_descriptors_is_told_so() {
     let (card, _) = Card::on_loopback("");
     for (limit, verb) in [(4, "stats"), (4, "recv"), (5, "recv")] {
-        let mut limited =
-            command("prlimit".as_ref(), &format!("--nofile={limit} {NANET_EMU} {verb}"));
-        let exit = Exit::of(limited.env("NANET_DEVICE", card.path("device")));
-        assert!(exit.code == Some(1) && exit.stderr.contains("`ulimit -n`"), "{exit:?}");
+        let exit = card.place.tool(&format!("prlimit --nofile={limit} nanet-emu {verb}"));
+        assert_eq!(exit.logged("`ulimit -n`").code, Some(1));
     }
     assert!(card.ledger().clops.is_empty());
 }

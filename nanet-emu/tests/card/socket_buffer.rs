@@ -4,7 +4,7 @@ use std::fs;
 
 use nanet_engine::units::show_size;
 
-use crate::harness::{Bench, Card, as_nobody, folder, is_root, scrape};
+use crate::harness::{Bench, Place, is_root, scrape};
 
 const ASKED: usize = 32 << 20;
 
@@ -26,9 +26,8 @@ fn without_privilege_the_hosts_limit_is_shown_and_warned_of() {
     }
     let limit = fs::read_to_string("/proc/sys/net/core/rmem_max").unwrap();
     let granted = 2 * ASKED.min(limit.trim().parse().unwrap());
-    let place = folder();
-    let mut card = Card::start_with(folder(), |run| {
-        as_nobody(place.path(), &format!("{run} --channel udp:127.0.0.1:0 --metrics 127.0.0.1:0"))
+    let mut card = Place::new().card_by(|place, run| {
+        place.as_nobody(&format!("{run} --channel udp:127.0.0.1:0 --metrics 127.0.0.1:0"))
     });
     let said = card.process.stderr();
     let warning = format!("channel 0 is {} instead of 64 MiB", show_size(granted));

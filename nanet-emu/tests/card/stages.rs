@@ -9,7 +9,7 @@ use nanet_emu::card::testing::{self, CardConfig, Datagram};
 use nanet_testbed::skip::captures_folder;
 use pcap_file::pcapng::PcapNgReader;
 
-use crate::harness::{Bench, Card, Exit, folder, large_clop, nanet_emu};
+use crate::harness::{Bench, Place, large_clop};
 use crate::packets;
 
 const EVENTS: usize = 30_000;
@@ -26,7 +26,7 @@ fn generate(bench: &Bench, format: &str) {
     let line = format!(
         "gen --to {to} --format {format} --seed 9 --rate 50k --burst-events 12k --count {EVENTS} --skew 1ms"
     );
-    bench.lab.detector.run(|| Exit::of(&mut nanet_emu(&line)).succeeded()).unwrap();
+    bench.on_detector(|| Place::new().run(&line)).succeeded();
 }
 
 fn rest_of(ring: &mut Ring) -> Vec<Vec<u8>> {
@@ -103,12 +103,11 @@ fn a_shuffled_real_capture_is_split_by_sender_put_right_and_shows_its_two_gaps()
     let (mut shuffled, mut random) = (original.clone(), fastrand::Rng::with_seed(4));
     shuffled.chunks_mut(16).for_each(|window| random.shuffle(window));
 
-    let place = folder();
     let file = packets::Format::PLAIN.save_timed(times.into_iter().zip(&shuffled));
-    fs::write(place.path().join("vmm"), file).unwrap();
+    let place = Place::with("vmm", file);
     let configuration = "stages = ['reorder:offset=0,bits=32,endian=big,window=16']\n[[channel]]\nspec = 'pcap:vmm:6006'";
-    fs::write(place.path().join("card.toml"), configuration).unwrap();
-    let card = Card::start(&format!("--config {}/card.toml", place.path().display()));
+    place.write("card.toml", configuration);
+    let card = place.card("--config card.toml");
     let device = card.open();
     let senders = [([10, 0, 0, 1], 11_888_191), ([10, 0, 0, 2], 11_867_958)];
     let rings = senders

@@ -1,22 +1,20 @@
 //! How the card takes an interface: the mode, what it checks first, and when it is ready.
 
 use std::fs;
+use std::process::Command;
 
 use nanet_engine::counters::State;
 use nanet_testbed::process::Process;
 use rustix::process::Signal;
 
 use crate::harness::{
-    Bench, Card, Exit, PORT, ProcessExt, command, eventually, folder, large_clop, nanet_emu,
-    run_in, skip, spawn, take,
+    Bench, Card, Exit, PORT, Place, ProcessExt, eventually, large_clop, skip, spawn, take, until,
 };
-use crate::network::{LinkChange, RawWire, await_path};
+use crate::network::{Answers, LinkChange, RawWire, await_path};
 use crate::packets::ipv4;
 
 fn run(bench: &Bench, options: &str) -> Exit {
-    let place = folder();
-    let line = format!("run --device device --duration 1ms --frames 256 {options}");
-    bench.lab.card.run(|| run_in(&place, &line)).unwrap()
+    bench.run(&format!("run --duration 1ms --frames 256 {options}"))
 }
 
 #[test]
@@ -46,20 +44,16 @@ fn a_demanded_mode_is_had_or_refused_in_the_kernels_words_and_auto_says_why_it_i
 fn a_start_that_is_refused_never_attaches() {
     let Some(bench) = Bench::new(2, 1500) else { return };
     // A native program makes a veth's peer give up segmentation, which the kernel announces.
-    let monitor = |namespace: &nanet_testbed::namespace::Namespace| {
-        let mut command = command("ip".as_ref(), "monitor link");
-        namespace.run(|| spawn(&mut command)).unwrap()
-    };
     let news_of = |options: &str, cause: Option<&str>| {
-        let mut monitor = monitor(&bench.lab.detector);
+        let mut monitor = bench.on_detector(|| spawn(Command::new("ip").args(["monitor", "link"])));
         // Changes to lo's MTU mark the monitor's output: the first shows that it has started, and
         // the second that it has printed all earlier events.
         let mark = |mtu: u32, monitor: &Process| {
-            eventually("the monitor listens", || {
+            until("the monitor listens", || {
                 for mtu in [mtu - 1, mtu] {
                     bench.far(&format!("ip link set lo mtu {mtu}"));
                 }
-                monitor.stdout().contains(&format!("mtu {mtu}")).then_some(())
+                monitor.stdout().contains(&format!("mtu {mtu}"))
             })
         };
         mark(11111, &monitor);
@@ -91,7 +85,7 @@ fn only_what_may_pass_exits_with_the_status_that_the_unit_retries() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let unit = include_str!("../../../packaging/nanet-emu.service.in");
     assert!(unit.contains("--retry-status 75") && unit.contains("RestartPreventExitStatus=1 2\n"));
-    let _other = Card::start_in(&bench.lab.card, "--channel udp:0.0.0.0:9");
+    let _other = bench.start("--channel udp:0.0.0.0:9");
     for (options, status) in [
         ("--channel xdp:absent:7", 75),
         ("--channel xdp:card0:9", 75),
@@ -113,7 +107,7 @@ fn only_what_may_pass_exits_with_the_status_that_the_unit_retries() {
 fn a_link_that_fails_after_a_loss_is_still_retried() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("--retry-status 75 --stage strip:bytes=8");
-    bench.detector_socket().send_to(b"short", bench.target()).unwrap();
+    bench.send(b"short");
     card.until("it is lost", |ledger| !ledger.stages[0].dropped.values().all(|&count| count == 0));
     bench.near("ip link delete card0");
     assert_eq!(card.process.wait().code, Some(75));
@@ -122,20 +116,16 @@ fn a_link_that_fails_after_a_loss_is_still_retried() {
 #[test]
 fn ready_waits_for_the_carrier_within_a_bound() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire } = &bench;
-    LinkChange::DetectorDown.apply(lab, wire);
-    let said = run(&bench, "--channel xdp:card0:7 --carrier-timeout 50ms").succeeded().stderr;
-    assert!(said.contains("card0 has no carrier after 50ms"), "{said}");
+    LinkChange::DetectorDown.apply(&bench);
+    let impatient = run(&bench, "--channel xdp:card0:7 --carrier-timeout 50ms");
+    impatient.succeeded().logged("card0 has no carrier after 50ms");
 
-    let folder = folder();
-    let line = format!(
-        "run --device device --ledger ledger --channel xdp:card0:{PORT} --carrier-timeout 1h"
-    );
-    let process = lab.card.run(|| spawn(nanet_emu(&line).current_dir(&folder))).unwrap();
-    let mut card = Card { process, folder };
+    let place = Place::new();
+    let line = format!("run --ledger ledger --channel xdp:card0:{PORT} --carrier-timeout 1h");
+    let mut card = Card { process: bench.on_card(|| spawn(&mut place.emu(&line))), place };
     card.process.await_log("waiting up to 1h for the carrier of card0");
-    assert!(!card.process.stderr().contains("ready") && !card.path("device").exists());
-    LinkChange::DetectorDown.undo(lab, wire);
+    assert!(!card.process.stderr().contains("ready") && !card.device().exists());
+    LinkChange::DetectorDown.undo(&bench);
     card.process.await_log("ready on");
     let channel = card.stop().channels.remove(0);
     assert_eq!((channel.state, channel.outages), (State::Up, 0));
@@ -147,8 +137,7 @@ fn promiscuous_mode_lasts_as_long_as_the_card() {
     let is_promiscuous = || !bench.near("ip -d link show card0").contains("promiscuity 0");
     let mut card = bench.card("--promiscuous");
     assert!(is_promiscuous());
-    card.process.signal(Signal::KILL);
-    card.process.wait();
+    card.kill();
     assert!(!is_promiscuous());
     let _card = bench.card("");
     assert!(!is_promiscuous());
@@ -157,25 +146,17 @@ fn promiscuous_mode_lasts_as_long_as_the_card() {
 #[test]
 fn on_a_bridges_port_fragmented_datagrams_arrive_and_answers_leave() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire } = &bench;
-    for line in [
-        "link add bridge type bridge".into(),
-        "address flush dev card0".into(),
-        "link set card0 master bridge".into(),
-        format!("address add {}/24 dev bridge", wire.card.ipv4),
-        "link set bridge up".into(),
-    ] {
-        lab.card.tool(&format!("ip {line}")).unwrap();
-    }
-    await_path(lab, wire);
+    bench.near("ip link add bridge type bridge; ip address flush dev card0");
+    bench.near("ip link set card0 master bridge; ip address add 198.18.0.1/24 dev bridge");
+    bench.near("ip link set bridge up");
+    await_path(&bench);
     let mut card = bench.card("");
     let mut ring = card.register(large_clop());
     for payload in [&[1; 100][..], &[2; 5000]] {
-        bench.detector_socket().send_to(payload, bench.target()).unwrap();
+        bench.send(payload);
         assert_eq!(take(&mut ring, 1), [payload]);
     }
-    crate::network::Answers::open(&card, 0, &lab.detector, (wire.detector.ipv4, 0).into())
-        .verify(100);
+    Answers::open(&card, 0, &bench).verify(100);
     assert_eq!(card.stop().upstream["fragmented"], 0);
 }
 
@@ -189,7 +170,7 @@ fn busy_polling_delivers_and_timestamps_that_cannot_be_had_are_explained() {
     let reason = if is_stamped { "veth does not stamp every frame" } else { "the kernel refuses" };
     let said = card.process.stderr();
     assert!(said.contains(&format!("will have no NIC timestamps: {reason}")), "{said}");
-    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench));
     for payload in [&[1; 18][..], &[2; 8972]] {
         raw.send_past_the_kernel(&ipv4(PORT, payload));
         assert_eq!(take(&mut ring, 1), [payload]);

@@ -1,15 +1,13 @@
 //! What users have stored still opens whole. The files in `stored/` are as the first release of
 //! each format wrote them, and are never written again.
 
-use std::fs;
 use std::path::Path;
 
 use clop::{Frame, Merged, Slice};
 use na62::m2egp;
 use nanet_emu::config::{Config, PollMode, XdpMode};
 
-use crate::harness::{NANET_EMU, folder, saved_ledger};
-use crate::outputs::shell;
+use crate::harness::{Place, RECV};
 
 const STORED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/card/stored");
 
@@ -18,11 +16,9 @@ fn recordings_plain_compressed_and_rotated() {
     // Each channel of each has what `gen --count 6 --size 16 --rate 2 --flows 2` makes.
     for name in ["run.pcapng@0", "run.pcapng@1", "run.pcapng.gz", "run.pcapng.xz", "set.pcapng.zst"]
     {
-        let place = folder();
-        let card = format!("emu run --device device --channel 'pcap:{STORED}/{name}'");
-        let line = format!("{card} -- {NANET_EMU} recv --verify --records -");
-        let exit = shell(place.path(), &line).succeeded();
-        assert!(exit.stderr.contains("verified: 6 intact"), "{name}: {exit:#?}");
+        let line =
+            format!("emu run --channel 'pcap:{STORED}/{name}' -- {RECV} --verify --records -");
+        let exit = Place::new().shell(&line).succeeded().logged("verified: 6 intact");
         for (number, row) in (0_u64..).zip(exit.stdout.lines()) {
             let row: serde_json::Value = row.parse().unwrap();
             assert_eq!(row["arrival"], number * 500_000_000);
@@ -64,31 +60,26 @@ fn a_slice() {
 fn m2egp_events() {
     let events = m2egp::events(include_bytes!("stored/events.m2egp")).map(|event| {
         let (event, hits) = event.map(|own| (own, Vec::from_iter(own.hits()))).unwrap();
-        (
-            event.time().coarse,
-            event.time().fine,
-            event.hits_by_board(),
-            hits[0],
-            hits[hits.len() - 1],
-        )
+        let time = event.time();
+        (time.coarse, time.fine, event.hits_by_board(), hits[0], hits[hits.len() - 1])
     });
     assert!(events.eq([(429, 61, [5, 4, 4, 3], 200, 1943), (481, 194, [2, 3, 6, 10], 133, 1744)]));
 }
 
 #[test]
 fn configurations_of_version_1() {
-    let place = folder();
+    let place = Place::new();
     // Two keys are read, but name what this machine may not have.
     let line = format!(
         "cp '{STORED}/every-key.toml' . && emu gen --out run.pcapng --count 100 --size 64 &&
          emu run --config every-key.toml --ledger ledger --group $(id -g) --cpus {} \
-             -- {NANET_EMU} recv --device card.socket --out data",
+             -- {RECV} --device card.socket --out data",
         nanet_sys::cpu::allowed().unwrap()[0]
     );
-    shell(place.path(), &line).succeeded();
-    let read = |name| fs::read(place.path().join(name)).unwrap();
+    place.shell(&line).succeeded();
+    let read = |name| place.read(name);
     assert_eq!(read("data").len(), 100 * (64 - 8) + 2 * 100 * 64);
-    let ledger = saved_ledger(&place);
+    let ledger = place.ledger();
     assert!(ledger.faults.iter().map(|own| (own.delayed, own.duplicated)).eq([(100, 0), (0, 100)]));
     assert_eq!((&*ledger.threads[0].poll, ledger.recording.unwrap().written), ("block", 200));
     assert!(!read("answers.pcapng").is_empty() && !read("received.pcapng").is_empty());

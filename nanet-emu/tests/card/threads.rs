@@ -7,7 +7,7 @@ use clop::{ClopConfig, Error, Poll};
 
 use serde_json::{Value, json};
 
-use crate::harness::{Card, ProcessExt, TIMEOUT, eventually, folder, is_readable, nanet_emu, next};
+use crate::harness::{Card, ProcessExt, TIMEOUT, is_readable, next, until};
 
 /// A card with one udp channel for each entry of `threads`, on that thread.
 fn card(threads: &[usize]) -> Card {
@@ -15,11 +15,8 @@ fn card(threads: &[usize]) -> Card {
 }
 
 fn card_with(threads: &[usize], options: &str) -> Card {
-    let place = folder();
-    let file = place.path().join("card.toml");
     let channel = |thread| format!("[[channel]]\nspec = 'udp:127.0.0.1:0'\nthread = {thread}\n");
-    fs::write(&file, threads.iter().map(channel).collect::<String>()).unwrap();
-    Card::start(&format!("--config {} {options}", file.display()))
+    Card::configured(&String::from_iter(threads.iter().map(channel)), options)
 }
 
 fn one_record_each() -> ClopConfig {
@@ -33,7 +30,7 @@ fn one_ring_gives_every_threads_buffers_oldest_first_and_sums_their_totals() {
     assert_eq!(card.ledger().clops.len(), 3);
     for (sent, channel) in (1..).zip([3, 0, 1, 3, 2]) {
         card.socket_to(channel).send(&[channel as u8; 2]).unwrap();
-        eventually("its buffer closes", || (ring.totals().buffers == sent).then_some(()));
+        until("its buffer closes", || ring.totals().buffers == sent);
     }
     card.stop();
 
@@ -86,8 +83,7 @@ fn only_the_wanted_channels_are_registered_and_a_refusal_names_the_remedy() {
 #[test]
 fn recv_reads_every_thread_within_its_memory_and_says_whose_each_sequence_is() {
     let mut card = card(&[0, 1, 2, 3, 4, 5, 6, 7]);
-    let events = card.path("events");
-    let mut recv = card.recv(nanet_emu(&format!("recv --records - --events {}", events.display())));
+    let mut recv = card.client("recv --records - --events events");
     let clops = card.until("it has every CLOP", |ledger| ledger.clops.len() == 8).clops;
     assert_eq!(clops.iter().map(|clop| clop.buffers * clop.size).sum::<usize>(), 256 << 20);
     for (sent, channel) in (1..).zip([7, 1, 7]) {
@@ -102,7 +98,7 @@ fn recv_reads_every_thread_within_its_memory_and_says_whose_each_sequence_is() {
     };
     let expected = json!([[7, 0], [1, 0], [7, 1]]);
     assert_eq!(places(recv.wait().succeeded().stdout), expected);
-    assert_eq!(places(fs::read_to_string(events).unwrap()), expected);
+    assert_eq!(places(fs::read_to_string(card.place.path("events")).unwrap()), expected);
 }
 
 #[test]

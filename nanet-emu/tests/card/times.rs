@@ -5,7 +5,6 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{ClopConfig, TransmitConfig};
-use rustix::process::Signal;
 
 use crate::harness::{Bench, Card, ProcessExt, TIMEOUT, next};
 
@@ -24,7 +23,7 @@ fn check_waits(card: &Card, socket: &UdpSocket, to: SocketAddr, bytes: usize) {
         thread::sleep(STALL);
         before..clop::now()
     });
-    card.process.signal(Signal::CONT);
+    card.process.thaw();
     for span in spans {
         let buffer = next(&mut ring);
         let detail = buffer.details().unwrap()[0];
@@ -55,7 +54,7 @@ fn the_wait_in_an_xdp_channels_side_socket_is_measured() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     // What the host sends to itself passes no driver.
     bench.near("ip link set lo up");
-    let own = bench.lab.card.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap().unwrap();
+    let own = bench.bind("0.0.0.0:0");
     check_waits(&bench.card("--queue-times"), &own, bench.target(), 8000);
 }
 
@@ -87,7 +86,7 @@ fn a_receipt_says_when_the_card_sent_a_datagram_or_that_it_dropped_it() {
     thread::sleep(STALL);
     assert_eq!(transmitter.receipt(0), None);
     let resumed = clop::now();
-    card.process.signal(Signal::CONT);
+    card.process.thaw();
     socket.recv(&mut [0]).unwrap();
     let heard = clop::now();
     assert!(transmitter.flush(TIMEOUT).unwrap());

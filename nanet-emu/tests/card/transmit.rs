@@ -1,21 +1,14 @@
 //! Applications that answer through the card.
 
-use std::fs;
 use std::net::IpAddr;
 
-use clop::{Error, TransmitConfig, Transmitter};
-use rustix::process::Signal;
+use clop::{Error, TransmitConfig};
 
 use crate::harness::{
-    Bench, Card, PORT, ProcessExt, TIMEOUT, command, eventually, folder, large_clop, next, receive,
-    spawn,
+    Bench, Card, PORT, ProcessExt, TIMEOUT, large_clop, next, receive, spawn, until,
 };
 use crate::packets::capture_of;
 use crate::replay::replay_with;
-
-fn transmitter(card: &Card) -> Transmitter {
-    card.open().transmitter(TransmitConfig::new(0).max_payload(10_000)).unwrap()
-}
 
 #[test]
 fn an_ordinary_socket_gets_the_answers_and_tshark_finds_their_checksums_good() {
@@ -25,16 +18,14 @@ fn an_ordinary_socket_gets_the_answers_and_tshark_finds_their_checksums_good() {
     bench.far("ip address add 198.19.0.1/32 dev detector0");
     bench.near(&format!("ip route add 198.19.0.0/24 via {}", far.ipv4));
     let mut card = bench.card("");
-    let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
+    let (socket, mut transmitter) = (bench.detector_socket(), card.transmitter());
     let port = socket.local_addr().unwrap().port();
 
     let checks = "-o udp.check_checksum:TRUE -o ip.check_checksum:TRUE";
     let fields = "-T fields -e udp.checksum.status -e ip.checksum.status";
-    let mut tshark =
-        command("tshark".as_ref(), &format!("-i detector0 -c 12 {checks} {fields} -f"));
-    tshark.arg(format!("udp src port {PORT}"));
-    let mut tshark = bench.lab.detector.run(|| spawn(&mut tshark)).unwrap();
-    eventually("tshark listens", || tshark.stderr().contains("Capture started").then_some(()));
+    let mut tshark = card.place.command(&format!("tshark -i detector0 -c 12 {checks} {fields} -f"));
+    let mut tshark = bench.on_detector(|| spawn(tshark.arg(format!("udp src port {PORT}"))));
+    tshark.await_log("Capture started");
 
     let routes: [(IpAddr, IpAddr); 3] = [
         (near.ipv4.into(), far.ipv4.into()),
@@ -64,7 +55,7 @@ fn many_answers_leave_in_order_in_each_poll_mode() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     for mode in ["spin", "adaptive", "block"] {
         let mut card = bench.card(&format!("--poll {mode}"));
-        let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
+        let (socket, mut transmitter) = (bench.detector_socket(), card.transmitter());
         rustix::net::sockopt::set_socket_recv_buffer_size_force(&socket, 8 << 20).unwrap();
         let to = (bench.wire.detector.ipv4, socket.local_addr().unwrap().port()).into();
         for round in 0..10 {
@@ -81,7 +72,7 @@ fn many_answers_leave_in_order_in_each_poll_mode() {
 fn what_cannot_be_sent_is_counted_by_name() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("");
-    let mut transmitter = transmitter(&card);
+    let mut transmitter = card.transmitter();
     let mut is_lost_as = |reason: &str, to: &str, size: usize| {
         let before = card.ledger().transmit.dropped[reason];
         transmitter.send(to.parse().unwrap(), &vec![0; size]).unwrap();
@@ -96,24 +87,17 @@ fn what_cannot_be_sent_is_counted_by_name() {
     bench.near("ip -4 address flush dev card0");
     is_lost_as("no_address", "198.18.0.3:7", 1);
     bench.far("ip link set detector0 down");
-    eventually("the carrier goes", || {
-        bench.near("ip link show card0").contains("NO-CARRIER").then_some(())
-    });
+    until("the carrier goes", || bench.near("ip link show card0").contains("NO-CARRIER"));
     is_lost_as("link_down", "198.18.0.4:7", 1);
-    assert_eq!(
-        (
-            transmitter.totals().dropped,
-            card.stop_after_loss("1 no_route in transmit").transmit.sent
-        ),
-        (6, 0)
-    );
+    assert_eq!(transmitter.totals().dropped, 6);
+    assert_eq!(card.stop_after_loss("1 no_route in transmit").transmit.sent, 0);
 }
 
 #[test]
 fn frames_that_the_driver_drops_are_not_counted_as_sent() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("");
-    let (socket, mut transmitter) = (bench.detector_socket(), transmitter(&card));
+    let (socket, mut transmitter) = (bench.detector_socket(), card.transmitter());
     let to = (bench.wire.detector.ipv4, socket.local_addr().unwrap().port()).into();
     transmitter.send(to, b"first").unwrap();
     receive(&socket);
@@ -122,10 +106,8 @@ fn frames_that_the_driver_drops_are_not_counted_as_sent() {
     (0..100).for_each(|_| transmitter.send(to, b"lost").unwrap());
     assert!(transmitter.flush(TIMEOUT).unwrap());
     let transmit = card.stop_after_loss("link_dropped in transmit").transmit;
-    assert_eq!(
-        (transmit.sent, transmit.dropped["link_dropped"] + transmit.dropped["link_down"]),
-        (1, 100)
-    );
+    assert_eq!(transmit.sent, 1);
+    assert_eq!(transmit.dropped["link_dropped"] + transmit.dropped["link_down"], 100);
 }
 
 #[test]
@@ -140,7 +122,7 @@ fn a_udp_channel_answers_from_its_own_port_and_a_full_queue_is_an_error() {
     transmitter.send(to, b"one").unwrap();
     transmitter.send(to, b"two").unwrap();
     assert!(matches!(transmitter.send(to, b"full"), Err(Error::QueueFull)));
-    card.process.signal(Signal::CONT);
+    card.process.thaw();
     for expected in [b"one", b"two"] {
         assert_eq!(receive(&socket), (expected.into(), socket.peer_addr().unwrap()));
     }
@@ -154,12 +136,9 @@ fn a_udp_channel_answers_from_its_own_port_and_a_full_queue_is_an_error() {
 
 #[test]
 fn under_replay_answers_go_into_a_capture_even_after_the_end() {
-    let place = folder();
-    let output = place.path().join("out");
-    let options = format!("--transmit-capture {}", output.display());
-    let mut card = Card::replaying(&capture_of(&[b"ask"]), &options);
+    let mut card = Card::replaying(&capture_of(&[b"ask"]), "--transmit-capture out");
     {
-        let (mut ring, mut transmitter) = (card.register(large_clop()), transmitter(&card));
+        let (mut ring, mut transmitter) = (card.register(large_clop()), card.transmitter());
         let asker = next(&mut ring).side_table()[0].sender();
         assert!(ring.wait().unwrap().is_none());
         transmitter.send(asker, b"answer").unwrap();
@@ -168,9 +147,7 @@ fn under_replay_answers_go_into_a_capture_even_after_the_end() {
     card.process.wait().succeeded();
 
     let answers =
-        replay_with(&[&fs::read(output).unwrap()], "--channel pcap:0:1234 --verify-checksums", "");
-    assert_eq!(
-        (&answers.data[..], &answers.records[0]["sender"]),
-        (&b"answer"[..], &"10.0.0.2:7".into())
-    );
+        replay_with(&[&card.place.read("out")], "--channel pcap:0:1234 --verify-checksums", "");
+    assert_eq!(answers.data, b"answer");
+    assert_eq!(answers.records[0]["sender"], "10.0.0.2:7");
 }

@@ -1,12 +1,12 @@
 //! An xdp channel delivers what a socket would: addresses, groups and checksums.
 
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, Ipv4Addr};
 use std::{fs, thread, time};
 
 use nanet_engine::counters::Ledger;
 use nanet_traffic::Generator;
 
-use crate::harness::{Bench, Card, PORT, ProcessExt, folder, large_clop, receive, take};
+use crate::harness::{Bench, Card, PORT, Place, ProcessExt, large_clop, receive, take};
 use crate::network::RawWire;
 use crate::packets::{Format, ethernet, ipv4};
 use crate::replay::replay_with;
@@ -24,11 +24,10 @@ const FOREIGN: [&str; 5] = ["198.18.0.77", "2001:2::77", "127.0.0.1", "239.9.9.9
 
 /// Sends each address its own name, at two sizes, and returns the names that arrive.
 fn deliveries(bench: &Bench, mut card: Card, addresses: &[&str]) -> (Vec<String>, Ledger, String) {
-    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(bench));
     for (address, size) in addresses.iter().flat_map(|own| [(own, 100), (own, 3000)]) {
-        let frames =
-            raw.datagram(address.parse().unwrap(), PORT, 1, format!("{address:size$}").as_bytes());
-        frames.iter().for_each(|frame| raw.send(frame));
+        let name = format!("{address:size$}");
+        raw.send_all(&raw.datagram(address.parse().unwrap(), PORT, 1, name.as_bytes()));
     }
     let ledger = card.stop();
     let name = |record: Vec<u8>| String::from_utf8(record).unwrap().trim().to_owned();
@@ -42,9 +41,7 @@ fn twice(names: &[&str]) -> Vec<String> {
 
 fn host_with_another_address() -> Option<Bench> {
     let bench = Bench::new(1, 1500)?;
-    for line in ["ip link set lo up", "ip address add 192.0.2.7/32 dev lo"] {
-        bench.near(line);
-    }
+    bench.near("ip link set lo up; ip address add 192.0.2.7/32 dev lo");
     Some(bench)
 }
 
@@ -53,7 +50,7 @@ fn it_takes_the_addresses_and_groups_that_a_socket_takes_and_names_the_others() 
     let Some(bench) = host_with_another_address() else { return };
     let (all, groups) =
         ([&OWN[..], &FOREIGN].concat(), "--multicast 239.1.2.3%card0 --multicast ff15::3%card0");
-    let socket = Card::start_in(&bench.lab.card, &format!("--channel udp:[::]:{PORT} {groups}"));
+    let socket = bench.start(&format!("--channel udp:[::]:{PORT} {groups}"));
     assert_eq!(deliveries(&bench, socket, &all).0, twice(&OWN));
 
     let (names, ledger, log) = deliveries(&bench, bench.card(groups), &all);
@@ -61,11 +58,8 @@ fn it_takes_the_addresses_and_groups_that_a_socket_takes_and_names_the_others() 
     let channel = &ledger.channels[0];
     assert_eq!((channel.foreign, channel.by_kernel, ledger.lost()), (10, 0, 0), "{ledger}");
     for address in FOREIGN {
-        assert_eq!(
-            log.matches(&format!("datagrams for {address} to the kernel")).count(),
-            1,
-            "{log}"
-        );
+        let words = format!("datagrams for {address} to the kernel");
+        assert_eq!(log.matches(&words).count(), 1, "{log}");
     }
 }
 
@@ -95,7 +89,7 @@ fn promiscuous_mode_and_a_port_without_an_ipv4_address_take_everything() {
 fn it_follows_the_hosts_addresses_as_they_come_and_go() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("");
-    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench));
     let added: IpAddr = "198.18.0.50".parse().unwrap();
     let send = || raw.send(&raw.datagram(added, PORT, 0, b"added")[0]);
     bench.near(&format!("ip address add {added}/24 dev card0"));
@@ -122,9 +116,9 @@ fn it_follows_the_hosts_addresses_as_they_come_and_go() {
 fn a_group_that_only_another_program_has_joined_stays_out() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("");
-    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench.lab, &bench.wire));
+    let (mut ring, raw) = (card.register(large_clop()), RawWire::open(&bench));
     let group: Ipv4Addr = "239.9.9.9".parse().unwrap();
-    let other = bench.lab.card.run(|| UdpSocket::bind(("0.0.0.0", 7))).unwrap().unwrap();
+    let other = bench.bind("0.0.0.0:7");
     other.join_multicast_v4(&group, &bench.wire.card.ipv4).unwrap();
     for (to, port) in [(group, PORT), (group, 7), (bench.wire.card.ipv4, PORT)] {
         raw.send(&raw.datagram(to.into(), port, 0, &to.octets())[0]);
@@ -146,18 +140,13 @@ fn intact_in(recording: &[u8]) -> (Vec<u8>, u64) {
 #[test]
 fn damage_is_dropped_unless_it_is_accepted_and_is_never_recorded_as_intact() {
     let Some(bench) = Bench::new(1, 9000) else { return };
-    let (raw, end, place) = (RawWire::open(&bench.lab, &bench.wire), &bench.wire.card, folder());
-    let config = place.path().join("card.toml");
+    let (raw, end) = (RawWire::open(&bench), &bench.wire.card);
     let toml = format!("[[channel]]\nspec = 'xdp:card0:{PORT}'\naccept_bad_checksums = true");
-    fs::write(&config, toml).unwrap();
     let by_option = format!("--channel xdp:card0:{PORT} --accept-bad-checksums");
     let by_default = format!("--channel xdp:card0:{PORT}");
-    for (run, options) in
-        [by_default, by_option, format!("--config {}", config.display())].iter().enumerate()
-    {
-        let file = place.path().join(format!("recording{run}"));
+    for (run, options) in [&by_default, &by_option, "--config toml"].iter().enumerate() {
         let mut card =
-            Card::start_in(&bench.lab.card, &format!("{options} --record {}", file.display()));
+            bench.on_card(|| Place::with("toml", &toml).card(&format!("{options} --record run")));
         let mut ring = card.register(large_clop());
         // In one batch: whole, in several pieces and fragmented, and the odd ones are damaged.
         card.process.freeze();
@@ -166,16 +155,16 @@ fn damage_is_dropped_unless_it_is_accepted_and_is_never_recorded_as_intact() {
             let payload = vec![number; [1000, 8000, 20_000][usize::from(number % 6 / 2)]];
             let mut frames = raw.datagram(to, PORT, number.into(), &payload);
             *frames.last_mut().unwrap().last_mut().unwrap() ^= number % 2;
-            frames.iter().for_each(|frame| raw.send(frame));
+            raw.send_all(&frames);
         }
-        card.process.signal(rustix::process::Signal::CONT);
+        card.process.thaw();
         let (even, accepts) = (vec![0, 2, 4, 6, 8, 10], run > 0);
         let ledger = if accepts { card.stop() } else { card.stop_after_loss("6 bad_checksum") };
 
         let wanted = if accepts { (0..12).collect() } else { even.clone() };
         assert_eq!(Vec::from_iter(take(&mut ring, wanted.len()).iter().map(|own| own[0])), wanted);
         assert_eq!(ledger.datagrams.dropped["bad_checksum"], if accepts { 0 } else { 6 });
-        assert_eq!(intact_in(&fs::read(file).unwrap()), (even, if accepts { 6 } else { 0 }));
+        assert_eq!(intact_in(&card.place.read("run")), (even, if accepts { 6 } else { 0 }));
     }
 }
 
@@ -188,8 +177,9 @@ fn a_captures_damage_is_replayed_by_default_and_stays_damage_in_its_recording() 
     packets[2][26..28].fill(0);
     // As offload leaves the IP header's checksum.
     packets[3][10..12].fill(0);
-    let (capture, place) = (Format::PLAIN.save(&packets.map(|own| ethernet(&[], &own))), folder());
-    let file = place.path().join("recording");
+    let (capture, place) =
+        (Format::PLAIN.save(&packets.map(|own| ethernet(&[], &own))), Place::new());
+    let file = place.path("recording");
     let replayed =
         replay_with(&[&capture], &format!("--channel pcap:0 --record {}", file.display()), "");
     assert_eq!(replayed.records.len(), 4);
@@ -199,15 +189,14 @@ fn a_captures_damage_is_replayed_by_default_and_stays_damage_in_its_recording() 
 #[test]
 fn a_udp_channel_counts_a_damaged_datagram_that_is_too_short_to_reach_its_socket() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let mut card = Card::start_in(&bench.lab.card, &format!("--channel udp:[::]:{PORT}"));
-    let (raw, end) = (RawWire::open(&bench.lab, &bench.wire), &bench.wire.card);
+    let mut card = bench.start(&format!("--channel udp:[::]:{PORT}"));
+    let (raw, end) = (RawWire::open(&bench), &bench.wire.card);
     for to in [end.ipv4.into(), end.ipv6.into()] {
         let mut frame = raw.datagram(to, PORT, 0, b"short").remove(0);
         *frame.last_mut().unwrap() ^= 1;
         raw.send(&frame);
     }
-    card.process.signal(rustix::process::Signal::TERM);
-    card.process.wait();
+    card.terminate();
     assert_eq!(card.final_ledger().upstream["checksum_errors"], 2);
 }
 
@@ -215,10 +204,10 @@ fn a_udp_channel_counts_a_damaged_datagram_that_is_too_short_to_reach_its_socket
 fn a_fall_back_to_generic_mode_merges_no_datagrams_that_a_local_sender_has_bundled() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     bench.near("ip link set lo up");
-    let mut card = Card::start_in(&bench.lab.card, &format!("--channel xdp:lo:{PORT}"));
+    let mut card = bench.start(&format!("--channel xdp:lo:{PORT}"));
     let mut ring = card.register(large_clop());
     let bundles = Generator::new(([127, 0, 0, 1], PORT).into(), 100, 500);
-    bench.lab.card.run(|| bundles.run(&false.into())).unwrap().unwrap();
+    bench.on_card(|| bundles.run(&false.into())).unwrap();
     assert!(take(&mut ring, 500).iter().all(|record| record.len() == 100));
     assert_eq!(card.stop().channels[0].mode, "generic-copy");
 }

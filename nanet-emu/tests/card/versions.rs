@@ -11,7 +11,7 @@ use clop_abi::{VERSION, memory};
 use rustix::net::{self, SocketAddrUnix};
 use serde_json::{Value, json};
 
-use crate::harness::{Card, folder};
+use crate::harness::{Card, Place};
 use crate::raw::{self, Raw};
 
 const REMEDY: &str = "help: use a clop library and a nanet-emu of the same release";
@@ -72,8 +72,8 @@ fn the_card_names_what_it_does_not_know_and_keeps_the_client() {
 
 /// Registers with a card that gives these replies in turn, and has this version in its header.
 fn register_with(replies: &[Value], header: u32) -> Result<(), Error> {
-    let place = folder();
-    let (device, listener) = (place.path().join("device"), control::socket().unwrap());
+    let place = Place::new();
+    let (device, listener) = (place.path("device"), control::socket().unwrap());
     net::bind(&listener, &SocketAddrUnix::new(&device).unwrap()).unwrap();
     net::listen(&listener, 1).unwrap();
     let memory = fs::File::from(memory::create(1 << 20, false).unwrap());

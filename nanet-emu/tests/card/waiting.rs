@@ -6,9 +6,8 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{Buffer, ClopConfig, Error, Poll, wait_any};
-use rustix::process::Signal;
 
-use crate::harness::{Card, Exit, ProcessExt, TIMEOUT, is_readable, large_clop, nanet_emu, next};
+use crate::harness::{Card, ProcessExt, TIMEOUT, is_readable, large_clop, next};
 use crate::packets::capture_of;
 
 #[test]
@@ -53,8 +52,7 @@ fn wait_any_gives_the_oldest_buffer_first_and_ends_when_all_have() {
 fn wait_any_says_which_ring_failed_and_goes_on_without_it() {
     let ((alive, socket), (mut dead, _)) = (Card::on_loopback(""), Card::on_loopback(""));
     let mut rings = vec![alive.register(large_clop()), dead.register(large_clop())];
-    dead.process.signal(Signal::KILL);
-    dead.process.wait();
+    dead.kill();
     assert!(matches!(wait_any(&mut rings, TIMEOUT), Err(Error::CardGone)));
     assert_eq!(rings.iter().position(|ring| ring.has_failed()), Some(1));
 
@@ -83,7 +81,7 @@ fn a_first_wait_does_not_wait_for_a_stopped_card_and_still_starts_its_replay() {
                 returned.send(()).unwrap();
             });
             let was_prompt = has_returned.recv_timeout(TIMEOUT).is_ok();
-            card.process.signal(Signal::CONT);
+            card.process.thaw();
             was_prompt
         });
         assert!(was_prompt);
@@ -129,26 +127,21 @@ fn a_buffer_outlives_its_ring_its_device_and_the_card_on_another_thread() {
 #[test]
 fn gen_and_recv_carry_verified_traffic_over_a_udp_channel() {
     let (mut card, socket) = Card::on_loopback("");
-    let mut recv = card.recv(nanet_emu("recv --verify --idle-exit 1s"));
+    let mut recv = card.client("recv --verify --idle-exit 1s");
     // So that a pause of the generator is not taken for the silence after its last datagram.
     recv.freeze();
     let to = socket.peer_addr().unwrap();
     let line = format!("gen --to {to} --size 300 --rate 5k --count 1001 --flows 3 --threads 2");
     assert!(
-        Exit::of(&mut nanet_emu(&line))
-            .succeeded()
-            .stdout
-            .starts_with("sent 1001 datagrams of 300 bytes")
+        card.place.run(&line).succeeded().stdout.starts_with("sent 1001 datagrams of 300 bytes")
     );
     card.until("all have come", |ledger| ledger.records.emitted == 1001);
-    recv.signal(Signal::CONT);
-    assert!(recv.wait().succeeded().stdout.contains("1001 intact, 0 corrupt, 0 missing"));
+    recv.thaw();
+    recv.wait().succeeded().printed("1001 intact, 0 corrupt, 0 missing");
 
-    let too_fast =
-        Exit::of(&mut nanet_emu(&format!("gen --to {to} --rate 1G --count 50k"))).succeeded();
-    assert!(too_fast.stderr.contains("less than the 1000000000 asked"));
-    card.process.signal(Signal::TERM);
-    let exit = card.process.wait();
+    let too_fast = card.place.run(&format!("gen --to {to} --rate 1G --count 50k"));
+    too_fast.succeeded().logged("less than the 1000000000 asked");
+    let exit = card.terminate();
     let ledger = card.final_ledger();
     exit.lost_if(ledger.datagrams.dropped["socket_full"] > 0);
     assert_eq!(ledger.datagrams.received, 51_001, "read, or counted as dropped by the socket");
@@ -158,9 +151,7 @@ fn gen_and_recv_carry_verified_traffic_over_a_udp_channel() {
 fn stats_prints_the_promised_json_fields() {
     let (card, _) = Card::on_loopback("");
     let _ring = card.register(large_clop());
-    let json = Exit::of(nanet_emu("stats --json").env("NANET_DEVICE", card.path("device")))
-        .succeeded()
-        .stdout;
+    let json = card.place.run("stats --json").succeeded().stdout;
     let json: serde_json::Value = json.parse().unwrap();
     for pointer in [
         "/datagrams/received",

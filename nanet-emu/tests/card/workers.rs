@@ -8,9 +8,8 @@ use std::thread;
 use std::time::Duration;
 
 use clop::{Buffer, ClopConfig, Error, Ring, Workers};
-use rustix::process::Signal;
 
-use crate::harness::{Card, ProcessExt, eventually};
+use crate::harness::{Card, until};
 use crate::packets::capture_of;
 
 const BUFFERS: u64 = 300;
@@ -147,10 +146,9 @@ fn idle_workers_end_on_a_stop_a_failure_or_the_cards_death() {
             let run =
                 scope.spawn(|| workers.map_pipelined(&mut ring, 2, note, |_| Ok(()), deliver));
             socket.send(b"x").unwrap();
-            eventually("the lone buffer is delivered", || delivered.load(SeqCst).then_some(()));
+            until("the lone buffer is delivered", || delivered.load(SeqCst));
             if ending == "death" {
-                card.process.signal(Signal::KILL);
-                card.process.wait();
+                card.kill();
             }
             run.join().unwrap()
         });

@@ -2,17 +2,15 @@
 
 use std::fs;
 use std::io::{Read, Write};
-use std::net::{TcpListener, TcpStream, UdpSocket};
+use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
 use clop::{ClopConfig, Device, Poll, Reason};
 use nanet_traffic::{Generator, pattern};
-use rustix::process::Signal;
 
 use crate::harness::{
-    Bench, Card, NOBODY, PORT, ProcessExt, TIMEOUT, as_nobody, eventually, folder, large_clop,
-    nanet_emu, next, receive, take,
+    Bench, Card, NOBODY, PORT, ProcessExt, TIMEOUT, large_clop, next, receive, take, until,
 };
 use crate::network::under_flood;
 use crate::packets::{Format, ethernet, fragments, ipv4, ipv6, with_options};
@@ -26,10 +24,10 @@ fn with_flow_control(device: Device) -> impl Fn(&mut [u8], u64, u64) + Sync {
     move |payload, sequence, now| {
         let count = written.fetch_add(1, Ordering::Relaxed);
         if count.is_multiple_of(WINDOW / 2) {
-            eventually("the card and the application catch up", || {
+            until("the card and the application catch up", || {
                 let ledger = nanet_testbed::card::ledger(&device).unwrap();
                 let queued = count.saturating_sub(ledger.datagrams.received);
-                (queued + (ledger.clops[0].occupied as u64) < WINDOW).then_some(())
+                queued + (ledger.clops[0].occupied as u64) < WINDOW
             });
         }
         pattern::write(payload, sequence, now);
@@ -39,7 +37,7 @@ fn with_flow_control(device: Device) -> impl Fn(&mut [u8], u64, u64) + Sync {
 fn a_million_arrive_in_order(queues: u32, flows: usize) {
     let Some(bench) = Bench::new(queues, 1500) else { return };
     let mut card = bench.card(&format!("--group {NOBODY}"));
-    let mut recv = card.recv(as_nobody(card.folder.path(), "recv --verify"));
+    let mut recv = card.await_client(card.place.as_nobody("recv --verify"));
 
     let generator = Generator {
         rate: Some(200_000),
@@ -48,15 +46,12 @@ fn a_million_arrive_in_order(queues: u32, flows: usize) {
         ..Generator::new(bench.target(), 1024, 1_000_000)
     };
     let payload = with_flow_control(card.open());
-    let outcome = bench.lab.detector.run(|| generator.run_with(&false.into(), &payload));
-    assert_eq!(outcome.unwrap().unwrap().sent, 1_000_000);
+    let outcome = bench.on_detector(|| generator.run_with(&false.into(), &payload));
+    assert_eq!(outcome.unwrap().sent, 1_000_000);
     let ledger = card.stop();
 
-    let said = recv.wait().stdout;
-    assert!(
-        said.contains("1000000 intact, 0 corrupt, 0 missing, 0 out of order"),
-        "{said}\n{ledger}"
-    );
+    println!("{ledger}");
+    recv.wait().printed("1000000 intact, 0 corrupt, 0 missing, 0 out of order");
     assert_eq!((ledger.records.delivered, ledger.channels[0].queues), (1_000_000, queues as usize));
 }
 
@@ -76,7 +71,7 @@ fn a_lone_datagram_gives_one_timeout_event_in_each_poll_mode() {
     for mode in ["spin", "adaptive", "block"] {
         let mut card = bench.card(&format!("--poll {mode}"));
         let mut ring = card.register(ClopConfig::new(4, 4096).timeout(Duration::from_millis(5)));
-        bench.detector_socket().send_to(b"alone", bench.target()).unwrap();
+        bench.send(b"alone");
 
         let buffer = next(&mut ring);
         let event = buffer.event();
@@ -90,30 +85,27 @@ fn a_lone_datagram_gives_one_timeout_event_in_each_poll_mode() {
 
 #[test]
 fn a_flooded_interface_does_not_starve_a_quiet_one() {
-    let Some(mut bench) = Bench::new(1, 1500) else { return };
-    let quiet = bench.lab.wire(1, 1500).unwrap().card;
+    let Some([bench, quiet]) = Bench::several([(1, 1500); 2]) else { return };
     let mut card = bench.card(&format!("--channel xdp:card1:{PORT}"));
     let mut ring = card.register(large_clop().channel(1));
-    let socket = bench.detector_socket();
-    socket.send_to(b"resolves the address", (quiet.ipv4, PORT)).unwrap();
+    quiet.send(b"resolves the address");
     next(&mut ring);
 
     // A stopped card wakes to a full ring on one interface, and one datagram on the other.
     let mut both = card.register(ClopConfig::new(2, 8 << 20).timeout(Duration::MAX).tap(true));
     card.process.freeze();
     bench.generate(&Generator::new(bench.target(), 256, 10_000));
-    socket.send_to(b"quiet", (quiet.ipv4, PORT)).unwrap();
-    card.process.signal(Signal::CONT);
+    quiet.send(b"quiet");
+    card.process.thaw();
     assert_eq!(take(&mut ring, 1), [b"quiet"]);
 
     under_flood(&bench, || {
         for number in 0..50_u8 {
-            socket.send_to(&[number], (quiet.ipv4, PORT)).unwrap();
+            quiet.send(&[number]);
             assert_eq!(take(&mut ring, 1), [[number]]);
         }
     });
-    card.process.signal(Signal::TERM);
-    let (exit, ledger) = (card.process.wait(), card.final_ledger());
+    let (exit, ledger) = (card.terminate(), card.final_ledger());
     // On a busy machine the flood outruns the card, at its own cost alone.
     exit.lost_if(ledger.lost() > ledger.records.dropped["unmatched"]);
     assert_eq!((ledger.channels[1].received, ledger.records.delivered), (52, 52));
@@ -147,10 +139,8 @@ fn the_ledger_balances_after_the_card_stood_still_under_flood() {
     let _ring = card.register(large_clop());
     under_flood(&bench, || {
         card.until("traffic flows", |ledger| ledger.datagrams.accepted > 0);
-        card.process.freeze();
         // More than it has frames for, whatever the flood sends meanwhile.
-        bench.generate(&Generator::new(bench.target(), 256, 10_000));
-        card.process.signal(Signal::CONT);
+        card.while_frozen(|| bench.generate(&Generator::new(bench.target(), 256, 10_000)));
         let before = card.ledger().datagrams.accepted;
         card.until("every frame is in use again", |ledger| {
             ledger.datagrams.accepted > before + 50_000
@@ -180,8 +170,8 @@ fn options_tags_jumbo_frames_and_malformed_ones_come_through_the_driver() {
             [ethernet(&[], &ipv4(PORT, b"padded")), vec![0xee; 12]].concat(),
             ethernet(&[], &ipv4(PORT, &jumbo)),
         ];
-        fs::write(card.path("frames"), Format::PLAIN.save(&frames)).unwrap();
-        bench.replay(&card.path("frames"));
+        card.place.write("frames", Format::PLAIN.save(&frames));
+        bench.replay(&card.place.path("frames"));
 
         let expected = [&b"options"[..], b"one tag", b"two tags", b"padded", &jumbo];
         assert_eq!(take(&mut ring, 5), expected, "{mode}");
@@ -195,16 +185,14 @@ fn options_tags_jumbo_frames_and_malformed_ones_come_through_the_driver() {
 fn jumbo_frames_are_joined_across_batches_and_the_end_of_the_ring() {
     let Some(bench) = Bench::new(1, 9000) else { return };
     let mut card = bench.card("--frames 512");
-    let mut recv = card.recv(nanet_emu("recv --verify"));
+    let mut recv = card.client("recv --verify");
     for round in 1..=10 {
         // A hundred at once, in 300 pieces.
-        card.process.freeze();
-        bench.generate(&Generator::new(bench.target(), 8972, 100));
-        card.process.signal(Signal::CONT);
+        card.while_frozen(|| bench.generate(&Generator::new(bench.target(), 8972, 100)));
         card.until("they arrive", |ledger| ledger.datagrams.accepted == round * 100);
     }
     card.stop();
-    assert!(recv.wait().succeeded().stdout.contains("1000 intact, 0 corrupt"));
+    recv.wait().succeeded().printed("1000 intact, 0 corrupt");
 }
 
 #[test]
@@ -244,8 +232,8 @@ fn fragments_that_only_the_kernel_could_join_are_counted_upstream_for_a_foreign_
         .flat_map(|packet| fragments(packet, 1, 1200).into_iter().rev())
         .map(|piece| ethernet(&[], &piece))
         .collect();
-    fs::write(card.path("frames"), Format::PLAIN.save(&frames)).unwrap();
-    bench.replay(&card.path("frames"));
+    card.place.write("frames", Format::PLAIN.save(&frames));
+    bench.replay(&card.place.path("frames"));
     let ledger = card.stop_after_loss("2 fragmented");
     assert_eq!((ledger.datagrams.received, ledger.upstream["fragmented"]), (0, 2));
 }
@@ -254,18 +242,18 @@ fn fragments_that_only_the_kernel_could_join_are_counted_upstream_for_a_foreign_
 fn arp_ping_tcp_and_other_udp_ports_go_on_working() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("");
-    let (lab, host) = (&bench.lab, bench.wire.card.ipv4);
-    lab.detector.tool(&format!("ping -c 1 -W 30 {host}")).unwrap();
+    let host = bench.wire.card.ipv4;
+    bench.far(&format!("ping -c 1 -W 30 {host}"));
 
-    let listener = lab.card.run(|| TcpListener::bind((host, PORT))).unwrap().unwrap();
-    let connect = || TcpStream::connect_timeout(&(host, PORT).into(), TIMEOUT);
-    let mut client = lab.detector.run(connect).unwrap().unwrap();
+    let listener = bench.on_card(|| TcpListener::bind(bench.target())).unwrap();
+    let mut client =
+        bench.on_detector(|| TcpStream::connect_timeout(&bench.target(), TIMEOUT)).unwrap();
     client.write_all(b"tcp").unwrap();
     let mut heard = [0; 3];
     listener.accept().unwrap().0.read_exact(&mut heard).unwrap();
     assert_eq!(&heard, b"tcp");
 
-    let other = lab.card.run(|| UdpSocket::bind((host, 7))).unwrap().unwrap();
+    let other = bench.bind((host, 7));
     bench.detector_socket().send_to(b"udp", (host, 7)).unwrap();
     assert_eq!(receive(&other).0, b"udp");
     assert_eq!(card.stop().datagrams.received, 0);
@@ -273,20 +261,16 @@ fn arp_ping_tcp_and_other_udp_ports_go_on_working() {
 
 #[test]
 fn a_configuration_gives_each_interface_a_thread() {
-    let Some(mut bench) = Bench::new(1, 1500) else { return };
-    let second = bench.lab.wire(1, 1500).unwrap().card;
-    let place = folder();
-    let file = place.path().join("card.toml");
+    let Some(benches) = Bench::several([(1, 1500); 2]) else { return };
     let channel =
         |number| format!("[[channel]]\nspec = 'xdp:card{number}:{PORT}'\nthread = {number}\n");
-    fs::write(&file, channel(0) + &channel(1)).unwrap();
-    let mut card = Card::start_in(&bench.lab.card, &format!("--config {}", file.display()));
+    let mut card = benches[0].on_card(|| Card::configured(&(channel(0) + &channel(1)), ""));
 
     assert_eq!(card.open().clops_for(&[]), 2);
     let mut rings = [0, 1].map(|channel| card.register(large_clop().channel(channel)));
-    for (ring, address) in rings.iter_mut().zip([bench.wire.card.ipv4, second.ipv4]) {
-        bench.detector_socket().send_to(&address.octets(), (address, PORT)).unwrap();
-        assert_eq!(take(ring, 1), [address.octets()]);
+    for (ring, bench) in rings.iter_mut().zip(&benches) {
+        bench.send(&bench.wire.card.ipv4.octets());
+        assert_eq!(take(ring, 1), [bench.wire.card.ipv4.octets()]);
     }
 
     let statuses = card.process.threads();

@@ -1,26 +1,23 @@
 //! Too few descriptors.
 
-use std::fs;
-
 use nanet_engine::counters::State;
 
-use crate::harness::{Bench, NANET_EMU, PORT, ProcessExt, command, folder};
+use crate::harness::{Bench, PORT, Place, ProcessExt};
 use crate::network::{Answers, LinkChange};
 
 #[test]
 fn whichever_step_of_a_start_runs_out_says_so_and_leaves_nothing_behind() {
     let Some(bench) = Bench::new(2, 1500) else { return };
-    let place = folder();
+    let place = Place::new();
     let starts = |limit: &usize| {
-        let line = format!(
-            "--nofile={limit} {NANET_EMU} run --device device --frames 256 --duration 1ms \
-             --channel xdp:card0:{PORT} --channel udp:0.0.0.0:7"
-        );
-        let exit = bench.run(command("prlimit".as_ref(), &line).current_dir(&place));
+        let card =
+            format!("run --frames 256 --duration 1ms --channel xdp:card0:{PORT} udp:0.0.0.0:7");
+        let exit =
+            bench.on_card(|| place.tool(&format!("prlimit --nofile={limit} nanet-emu {card}")));
         if exit.code != Some(0) {
             exit.failed_with("help: raise the card's `ulimit -n`");
         }
-        assert_eq!(fs::read_dir(&place).unwrap().count(), 0);
+        assert_eq!(place.names().len(), 0);
         exit.code == Some(0)
     };
     // With fewer, the dynamic linker gives up first.
@@ -31,16 +28,13 @@ fn whichever_step_of_a_start_runs_out_says_so_and_leaves_nothing_behind() {
 #[test]
 fn a_card_with_no_descriptor_to_spare_still_finds_next_hops_and_watches_its_links() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire } = &bench;
     let mut card = bench.card("--poll block");
-    let mut answers = Answers::open(&card, 0, &lab.detector, (wire.detector.ipv4, 0).into());
-    let limit = |limit: usize| {
-        lab.card.tool(&format!("prlimit --pid {} --nofile={limit}:", card.process.id())).unwrap()
-    };
+    let (mut answers, pid) = (Answers::open(&card, 0, &bench), card.process.id());
+    let limit = |limit: usize| bench.near(&format!("prlimit --pid {pid} --nofile={limit}:"));
     // A limit that lets the poll thread call `ppoll`, but leaves no descriptor free.
     limit(6);
     answers.verify(100);
-    LinkChange::CardDown.apply(lab, wire);
+    LinkChange::CardDown.apply(&bench);
     card.process.await_log("card0 is down");
     card.process.await_idle();
     limit(1024);

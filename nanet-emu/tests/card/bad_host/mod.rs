@@ -7,9 +7,8 @@ mod xdp_changes;
 mod xdp_failure;
 
 use nanet_engine::counters::{Ledger, State};
-use nanet_testbed::network::{Lab, Wire};
 
-use crate::harness::{Card, PORT, ProcessExt};
+use crate::harness::{Bench, Card, PORT, ProcessExt};
 use crate::network::{Answers, Stream};
 
 /// Checked traffic both ways on one channel.
@@ -19,11 +18,9 @@ struct Traffic {
 }
 
 impl Traffic {
-    fn open(card: &Card, channel: u16, lab: &Lab, wire: &Wire) -> Self {
-        let (near, far) = ((wire.card.ipv4, PORT).into(), (wire.detector.ipv4, 0).into());
-        let stream = Stream::open(card, channel, &lab.detector, near);
-        let mut traffic =
-            Self { stream, answers: Answers::open(card, channel, &lab.detector, far) };
+    fn open(card: &Card, channel: u16, bench: &Bench) -> Self {
+        let stream = Stream::open(card, channel, bench, PORT);
+        let mut traffic = Self { stream, answers: Answers::open(card, channel, bench) };
         traffic.verify(1000);
         traffic
     }

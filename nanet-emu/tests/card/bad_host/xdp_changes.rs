@@ -1,16 +1,15 @@
 //! Changes to its interface from which an xdp channel recovers.
 
 use nanet_engine::counters::State;
-use rustix::process::Signal;
 
 use super::{Traffic, await_idle, await_problem, await_up};
-use crate::harness::{Bench, Card, PORT, ProcessExt, eventually};
+use crate::harness::{Bench, Card, PORT, ProcessExt, until};
 use crate::network::{LinkChange, RawWire, await_path, detach_program};
 use crate::packets::ipv4;
 
 fn start(bench: &Bench, options: &str) -> (Card, Traffic) {
     let card = bench.card(&format!("--frames 1024 {options}"));
-    let traffic = Traffic::open(&card, 0, &bench.lab, &bench.wire);
+    let traffic = Traffic::open(&card, 0, bench);
     (card, traffic)
 }
 
@@ -26,16 +25,16 @@ fn a_link_that_goes_down_at_either_end_is_reported_and_comes_back_in_each_poll_m
             // The card is stopped meanwhile, so that it tries to send before it sees the change.
             let sent = card.ledger().transmit.sent;
             card.process.freeze();
-            change.apply(&bench.lab, &bench.wire);
+            change.apply(&bench);
             traffic.answers.send_unverified(500, 1000);
-            card.process.signal(Signal::CONT);
+            card.process.thaw();
             await_problem(&card, State::Down, words);
             traffic.answers.send_unverified(500, 1000);
             traffic.answers.flush();
             await_idle(&card);
             assert_eq!(card.ledger().transmit.sent, sent, "{mode}, {change:?}");
 
-            change.undo(&bench.lab, &bench.wire);
+            change.undo(&bench);
             await_up(&card);
             traffic.verify(1000);
         }
@@ -49,18 +48,17 @@ fn a_link_that_goes_down_at_either_end_is_reported_and_comes_back_in_each_poll_m
 #[test]
 fn a_card_starts_on_a_link_that_is_down_and_counts_an_outage_that_it_slept_through() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire } = &bench;
-    LinkChange::CardDown.apply(lab, wire);
+    LinkChange::CardDown.apply(&bench);
     let mut card = bench.card("");
     await_problem(&card, State::Down, "card0 is down");
-    LinkChange::CardDown.undo(lab, wire);
+    LinkChange::CardDown.undo(&bench);
     await_up(&card);
-    let mut traffic = Traffic::open(&card, 0, lab, wire);
+    let mut traffic = Traffic::open(&card, 0, &bench);
 
     card.process.freeze();
-    LinkChange::DetectorDown.apply(lab, wire);
-    LinkChange::DetectorDown.undo(lab, wire);
-    card.process.signal(Signal::CONT);
+    LinkChange::DetectorDown.apply(&bench);
+    LinkChange::DetectorDown.undo(&bench);
+    card.process.thaw();
     card.process.await_log("card0 was down for a moment");
     traffic.verify(1000);
     assert_eq!(card.stop().channels[0].outages, 2);
@@ -69,19 +67,18 @@ fn a_card_starts_on_a_link_that_is_down_and_counts_an_outage_that_it_slept_throu
 #[test]
 fn both_directions_follow_the_mtu_and_a_new_name() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let Bench { lab, wire } = &bench;
     let (mut card, mut traffic) = start(&bench, "--poll block");
     for mtu in [9000, 1280, 1500] {
-        LinkChange::Mtu(mtu).apply(lab, wire);
+        LinkChange::Mtu(mtu).apply(&bench);
         card.process.await_log(&format!("the MTU of card0 is now {mtu}"));
         traffic.verify(mtu as usize - 28);
         traffic.answers.send_unverified(1, mtu as usize - 27);
         traffic.answers.flush();
     }
 
-    LinkChange::Rename.apply(lab, wire);
+    LinkChange::Rename.apply(&bench);
     card.process.await_log("card0 is now called renamed");
-    await_path(lab, wire);
+    await_path(&bench);
     await_up(&card);
     traffic.verify(1000);
     await_idle(&card);
@@ -92,17 +89,16 @@ fn both_directions_follow_the_mtu_and_a_new_name() {
 #[test]
 fn added_queues_are_served_through_the_kernel_and_bound_ones_cannot_be_taken_away() {
     let Some(bench) = Bench::new(4, 1500) else { return };
-    let Bench { lab, wire } = &bench;
-    LinkChange::prepare(lab, wire);
+    LinkChange::prepare(&bench);
     let (mut card, mut traffic) = start(&bench, "--poll block");
 
-    LinkChange::MoreQueues.apply(lab, wire);
+    LinkChange::MoreQueues.apply(&bench);
     await_problem(&card, State::Degraded, "card0 now has 4 receive queues, not 2");
-    await_path(lab, wire);
+    await_path(&bench);
     traffic.verify(1000);
     await_idle(&card);
     // For a foreign MAC address, so only those on the two old queues arrive.
-    let (raw, before) = (RawWire::open(lab, wire), card.ledger());
+    let (raw, before) = (RawWire::open(&bench), card.ledger());
     for flow in 0..64 {
         let mut packet = ipv4(PORT, b"foreign");
         packet[21] = flow;
@@ -113,13 +109,13 @@ fn added_queues_are_served_through_the_kernel_and_bound_ones_cannot_be_taken_awa
     });
     assert!(after.upstream["added_queue"] > 0);
 
-    LinkChange::MoreQueues.undo(lab, wire);
+    LinkChange::MoreQueues.undo(&bench);
     await_up(&card);
-    lab.detector.tool("ethtool -L detector0 tx 1").unwrap();
-    lab.card.tool("ethtool -L card0 rx 1").unwrap_err();
-    await_path(lab, wire);
-    eventually("its own end has the carrier back", || {
-        lab.card.tool("ip link show card0").unwrap().contains("state UP").then_some(())
+    bench.far("ethtool -L detector0 tx 1");
+    bench.lab.card.tool("ethtool -L card0 rx 1").unwrap_err();
+    await_path(&bench);
+    until("its own end has the carrier back", || {
+        bench.near("ip link show card0").contains("state UP")
     });
     traffic.stream.verify(1000);
     card.stop_after_loss("added_queue");
@@ -130,7 +126,7 @@ fn without_its_program_a_channel_goes_on_through_the_kernel() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let (mut card, mut traffic) = start(&bench, "--poll block");
     bench.lab.card.tool("ip link set card0 xdpdrv off").unwrap_err();
-    detach_program(&bench.lab, &bench.wire);
+    detach_program(&bench);
     await_problem(&card, State::Degraded, "the XDP program was taken off card0");
     traffic.verify(1000);
     await_idle(&card);

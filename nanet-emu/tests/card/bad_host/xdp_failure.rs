@@ -1,19 +1,13 @@
 //! Changes to its interface that make an xdp channel fail for good.
 
-use std::fs;
-use std::net::UdpSocket;
 use std::time::Duration;
 
 use clop::{ClopConfig, Error, Reason, Ring};
 use nanet_engine::counters::State;
 use nanet_testbed::namespace::Namespace;
-use rustix::process::Signal;
 
 use super::{Traffic, await_idle, await_problem};
-use crate::harness::{
-    Bench, Card, PORT, ProcessExt, TIMEOUT, eventually, folder, large_clop, nanet_emu, next,
-    receive,
-};
+use crate::harness::{Bench, Card, PORT, ProcessExt, TIMEOUT, large_clop, next, receive, until};
 use crate::network::{RawWire, await_path};
 use crate::packets::ipv4;
 
@@ -28,16 +22,14 @@ fn assert_failed(ring: &mut Ring) {
 #[test]
 fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_on() {
     for (mode, thread) in [("block", 0), ("adaptive", 1), ("spin", 0)] {
-        let Some(mut bench) = Bench::new(2, 1500) else { return };
-        let (other, place) = (bench.lab.wire(1, 1500).unwrap(), folder());
-        let file = place.path().join("card.toml");
-        let channels = format!(
-            "[{{spec = 'xdp:card0:{PORT}'}}, {{spec = 'xdp:card1:{PORT}', thread = {thread}}}]"
+        let Some([bench, other]) = Bench::several([(2, 1500), (1, 1500)]) else { return };
+        let config = format!(
+            "channel = [{{spec = 'xdp:card0:{PORT}'}}, {{spec = 'xdp:card1:{PORT}', thread = {thread}}}]
+             frames = 1024\npoll = '{mode}'"
         );
-        fs::write(&file, format!("channel = {channels}\nframes = 1024\npoll = '{mode}'")).unwrap();
-        let mut card = Card::start_in(&bench.lab.card, &format!("--config {}", file.display()));
-        let mut deleted = Traffic::open(&card, 0, &bench.lab, &bench.wire);
-        let mut other_traffic = Traffic::open(&card, 1, &bench.lab, &other);
+        let mut card = bench.on_card(|| Card::configured(&config, ""));
+        let mut deleted = Traffic::open(&card, 0, &bench);
+        let mut other_traffic = Traffic::open(&card, 1, &other);
         let tap = ClopConfig::new(2, 1 << 20).timeout(Duration::MAX).tap(true);
         let mut tap = card.register(if thread == 0 { tap } else { tap.channel(0) });
 
@@ -47,7 +39,7 @@ fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_o
         deleted.stream.send(100, 1000);
         deleted.answers.send_unverified(500, 1000);
         bench.near("ip link delete card0");
-        card.process.signal(Signal::CONT);
+        card.process.thaw();
         await_problem(&card, State::Failed, GONE);
         deleted.stream.collect();
         deleted.answers.flush();
@@ -64,8 +56,7 @@ fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_o
         assert_failed(&mut card.register(large_clop().channel(0)));
         await_idle(&card);
 
-        card.process.signal(Signal::TERM);
-        card.process.wait().failed_with(&format!("channel 0 has failed: {GONE}"));
+        card.terminate().failed_with(&format!("channel 0 has failed: {GONE}"));
         assert_failed(&mut deleted.stream.ring);
         assert_eq!(deleted.stream.ring.failure(), None, "the card has gone");
         assert!(other_traffic.stream.ring.wait().unwrap().is_none());
@@ -78,13 +69,13 @@ fn a_deleted_interface_ends_its_clops_after_their_data_while_other_channels_go_o
 fn with_its_last_channel_the_card_flushes_its_stages_and_exits_with_an_error() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let mut card = bench.card("--stage reorder:hold=1h --poll spin");
-    let mut recv = card.recv(nanet_emu("recv --verify"));
-    bench.detector_socket().send_to(b"held back", bench.target()).unwrap();
+    let mut recv = card.client("recv --verify");
+    bench.send(b"held back");
     card.until("it is held", |ledger| ledger.stages[0].held == 1);
     recv.freeze();
     bench.far("ip link delete detector0");
     card.process.await_log("waits for its applications to leave");
-    recv.signal(Signal::CONT);
+    recv.thaw();
     let exit = recv.wait();
     exit.failed_with(&format!("a link failed: channel 0: {GONE}"));
     exit.failed_with("verification failed");
@@ -116,20 +107,18 @@ fn an_interface_that_left_the_namespace_is_given_up_even_if_it_is_back() {
         let mut card = bench.card("");
         card.ledger();
         card.process.freeze();
-        lab.card.tool(&format!("ip link set card0 netns {}", away.path())).unwrap();
+        bench.near(&format!("ip link set card0 netns {}", away.path()));
         if comes_back {
             away.tool(&format!("ip link set card0 netns {}", lab.card.path())).unwrap();
         }
         let home = if comes_back { &lab.card } else { &away };
         home.tool("ip link set card0 up").unwrap();
-        eventually("the detector has its carrier", || {
-            lab.detector.tool("ip link show detector0").unwrap().contains("state UP").then_some(())
-        });
+        until("it has its carrier", || bench.far("ip link show detector0").contains("state UP"));
         // The XDP program moved with the interface, and steers these to sockets that are no longer bound.
-        let raw = RawWire::open(lab, &bench.wire);
+        let raw = RawWire::open(&bench);
         (0..10).for_each(|_| raw.send_past_the_kernel(&ipv4(PORT, b"stranded")));
 
-        card.process.signal(Signal::CONT);
+        card.process.thaw();
         card.process.wait().failed_with(GONE);
         let datagrams = card.final_ledger().datagrams;
         assert_eq!((datagrams.received, datagrams.dropped["link_failed"]), (10, 10));
@@ -139,25 +128,21 @@ fn an_interface_that_left_the_namespace_is_given_up_even_if_it_is_back() {
 #[test]
 fn a_failed_channel_keeps_its_counts_and_gives_up_its_port() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let (Bench { lab, wire }, away) = (&bench, Namespace::new().unwrap());
-    let mut card = bench.card("--channel udp:0.0.0.0:7 --poll block");
-    let send = || bench.detector_socket().send_to(&[7; 3000], bench.target()).unwrap();
-    send();
+    let (mut card, away) =
+        (bench.card("--channel udp:0.0.0.0:7 --poll block"), Namespace::new().unwrap());
+    bench.send(&[7; 3000]);
     card.until("it arrives", |ledger| ledger.channels[0].accepted == 1);
 
-    lab.card.tool(&format!("ip link set card0 netns {}", away.path())).unwrap();
+    bench.near(&format!("ip link set card0 netns {}", away.path()));
     await_problem(&card, State::Failed, GONE);
-    away.tool(&format!("ip link set card0 netns {}", lab.card.path())).unwrap();
-    lab.card.tool(&format!("ip address add {}/24 dev card0", wire.card.ipv4)).unwrap();
-    lab.card.tool("ip link set card0 up").unwrap();
-    await_path(lab, wire);
-    let successor =
-        lab.card.run(|| UdpSocket::bind(bench.target())).unwrap().expect("the port is held");
-    send();
+    away.tool(&format!("ip link set card0 netns {}", bench.lab.card.path())).unwrap();
+    bench.near("ip address add 198.18.0.1/24 dev card0; ip link set card0 up");
+    await_path(&bench);
+    let successor = bench.bind(bench.target());
+    bench.send(&[7; 3000]);
     assert_eq!(receive(&successor).0, [7; 3000]);
 
-    card.process.signal(Signal::TERM);
-    card.process.wait().failed_with(GONE);
+    card.terminate().failed_with(GONE);
     let ledger = card.final_ledger();
     assert_eq!((ledger.channels[0].received, ledger.upstream["fragmented"]), (1, 0));
 }

@@ -41,8 +41,8 @@ fn a_file_cut_short_gives_all_that_its_decompressor_gets_from_it_and_a_warning()
         for cut in [1, 200, 200_001] {
             let left = &compressed[..compressed.len() - cut];
             let Replayed { exit, data: ours, ledger, .. } = replay(left);
-            // Tabs keep the script one argument. The decompressor itself ends with an error.
-            let decompress = format!("sh -c {compressor}\t-dc\t<in;true");
+            // The decompressor itself ends with an error.
+            let decompress = format!("{compressor} -dc < in; true");
             let theirs = replay(&tool(&decompress, left).unwrap()).data;
             assert!(!theirs.is_empty() && ours.starts_with(&theirs), "{compressor}, {cut}");
             assert!(data.starts_with(&ours), "{compressor}, {cut}");

@@ -1,10 +1,7 @@
 //! Captures that show one packet at several places on its way through the host.
 
-use std::fs;
-use std::net::UdpSocket;
-
 use super::{MILLISECOND, replay, tshark};
-use crate::harness::{Bench, ProcessExt, command, folder, spawn};
+use crate::harness::{Bench, Place, ProcessExt, spawn};
 use crate::packets::{ETHERNET, Format, ether_type, fragments, ipv4, ipv6, plain};
 use crate::pcapng::{FLAGS, PcapNg};
 use crate::replay::Replayed;
@@ -23,30 +20,22 @@ const COOKED: Format = Format { link_type: 276, ..Format::PLAIN };
 fn a_capture_of_any_interface_gives_each_datagram_once() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     // Through a bridge, each frame passes the bridge itself and then its port.
-    let host = &bench.lab.detector;
-    for line in [
-        "link add bridge type bridge",
-        "address flush detector0",
-        "link set detector0 master bridge",
-        "address add 198.18.0.2/24 dev bridge",
-        "link set bridge up",
-    ] {
-        host.tool(&format!("ip {line}")).unwrap();
-    }
-    let place = folder();
-    let mut dumpcap = command("dumpcap".as_ref(), "-i any -y LINUX_SLL2 -c 12 -w any -f");
-    let dumpcap = dumpcap.arg("ip proto 17").current_dir(&place);
-    let mut dumpcap = host.run(|| spawn(dumpcap)).unwrap();
+    bench.far("ip link add bridge type bridge; ip address flush detector0");
+    bench.far("ip link set detector0 master bridge; ip address add 198.18.0.2/24 dev bridge");
+    bench.far("ip link set bridge up");
+    let place = Place::new();
+    let mut dumpcap = place.command("dumpcap -i any -y LINUX_SLL2 -c 12 -w any -f");
+    let mut dumpcap = bench.on_detector(|| spawn(dumpcap.arg("ip proto 17")));
     dumpcap.await_log("File: ");
     // One was really sent twice, and one is three fragments.
     let payloads = [&b"one"[..], b"two", b"two", &[3; 4000]];
-    let socket = host.run(|| UdpSocket::bind("0.0.0.0:0")).unwrap().unwrap();
+    let socket = bench.detector_socket();
     for payload in payloads {
         socket.send_to(payload, bench.target()).unwrap();
     }
     dumpcap.wait().succeeded();
 
-    let file = fs::read(place.path().join("any")).unwrap();
+    let file = place.read("any");
     let Replayed { exit, data, ledger, .. } = replay(&file);
     assert!(data == payloads.concat());
     assert_eq!((ledger.channels[0].copies, ledger.lost()), (6, 0));

@@ -1,11 +1,10 @@
 //! A part of a capture, with shorter pauses, or in a loop.
 
-use std::fs;
 use std::net::UdpSocket;
 
 use super::sending::over_loopback;
 use super::{MILLISECOND, SECOND, arrivals};
-use crate::harness::{folder, receive, run_in};
+use crate::harness::{Place, receive};
 use crate::packets::{Format, ethernet, fragments, ipv4, plain};
 use crate::replay::replay_with;
 
@@ -55,26 +54,22 @@ fn a_pause_is_shortened_for_all_captures_alike() {
 
 #[test]
 fn the_parts_of_a_set_that_lie_outside_are_not_read() {
-    let (place, socket) = (folder(), UdpSocket::bind("127.0.0.1:0").unwrap());
+    let (place, socket) = (Place::new(), UdpSocket::bind("127.0.0.1:0").unwrap());
     for (number, seconds) in [(1, [0, 1]), (2, [2, 3]), (3, [4, 5]), (4, [6, 7])] {
         let mut part = at_seconds(&seconds);
         if matches!(number, 1 | 4) {
             part.extend([0xff; 64]);
         }
-        fs::write(place.path().join(format!("set.part00000{number}.pcap")), part).unwrap();
+        place.write(&format!("set.part00000{number}.pcap"), part);
     }
-    let replay = |options: &str| {
-        let to = socket.local_addr().unwrap();
-        let line = format!("replay set.pcap --to {to} --rate 1k {options}");
-        run_in(&place, &line)
-    };
+    let to = socket.local_addr().unwrap();
+    let replay = |options| place.run(&format!("replay set.pcap --to {to} --rate 1k {options}"));
     assert!(replay("--from 3s --until 5s").succeeded().stdout.contains("sent 2 datagrams"));
     assert_eq!([(); 2].map(|()| receive(&socket).0), [[3], [4]]);
     replay("--until 5s").failed_with("is damaged");
     replay("--from 3s").failed_with("is damaged");
     replay("--from 3s --until 3s").failed_with("--until is not after --from");
-    let live = "run --device device --channel udp:127.0.0.1:0 --from 1s";
-    run_in(&place, live).failed_with("pcap channels");
+    place.run("run --channel udp:127.0.0.1:0 --from 1s").failed_with("pcap channels");
 }
 
 #[test]

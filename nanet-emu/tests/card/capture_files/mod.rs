@@ -9,10 +9,7 @@ mod options;
 mod sending;
 mod sharing;
 
-use std::fs;
-use std::process::Command;
-
-use crate::harness::{folder, skip};
+use crate::harness::{Place, has};
 use crate::replay::{Replayed, replay_with};
 
 const MILLISECOND: u64 = 1_000_000;
@@ -26,14 +23,11 @@ fn arrivals(replayed: &Replayed) -> Vec<u64> {
     replayed.records.iter().map(|row| row["arrival"].as_u64().unwrap()).collect()
 }
 
-/// The output of a command that reads `file` as `in`. Without the program, the test is skipped.
+/// The output of a line of the shell that reads `file` as `in`. Without the program, the test is skipped.
 fn tool(line: &str, file: &[u8]) -> Option<Vec<u8>> {
-    let (place, (program, arguments)) = (folder(), line.split_once(' ').unwrap());
-    fs::write(place.path().join("in"), file).unwrap();
-    let output = Command::new(program).args(arguments.split(' ')).current_dir(&place).output();
-    let output = output.inspect_err(|_| skip(&format!("it needs {program}"))).ok()?;
-    assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
-    Some(output.stdout)
+    let place = has(line.split(' ').next()?).then(|| Place::with("in", file))?;
+    place.shell(&format!("({line}) > out")).succeeded();
+    Some(place.read("out"))
 }
 
 /// What tshark finds in one field of each packet.

@@ -51,10 +51,8 @@ fn every_resolution_and_offset_gives_the_time_that_tshark_shows() {
     }
     assert_eq!(arrivals(&replay(&file.0)), times);
     let Some(theirs) = tshark("frame.time_epoch", &file.0) else { return };
-    assert_eq!(
-        Vec::from_iter(theirs.iter().flat_map(|time| time.replace('.', "").parse::<u64>())),
-        times
-    );
+    let theirs = theirs.iter().flat_map(|time| time.replace('.', "").parse::<u64>());
+    assert_eq!(Vec::from_iter(theirs), times);
 }
 
 #[test]
@@ -84,10 +82,7 @@ fn what_editcap_converts_reads_the_same() {
     ] {
         let Some(converted) = tool(&format!("editcap {options} in -"), &file) else { return };
         let replayed = replay(&converted);
-        assert_eq!(
-            (&replayed.data[..], &arrivals(&replayed)),
-            (&b"onetwo"[..], &times),
-            "{options}"
-        );
+        assert_eq!(replayed.data, b"onetwo", "{options}");
+        assert_eq!(arrivals(&replayed), times, "{options}");
     }
 }

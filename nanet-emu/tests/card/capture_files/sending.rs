@@ -1,24 +1,27 @@
 //! `nanet-emu replay`.
 
 use std::collections::BTreeSet;
-use std::fs;
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, SocketAddr, UdpSocket};
 
 use nanet_engine::protocol::build::Headers;
 
 use super::{MILLISECOND, SECOND};
-use crate::harness::{
-    Bench, Exit, PORT, ProcessExt, as_nobody, folder, nanet_emu, receive, run_in, spawn,
-};
+use crate::harness::{Bench, Exit, PORT, Place, ProcessExt, receive, spawn};
 use crate::packets::{ETHERNET, Format, plain};
 use crate::pcapng::PcapNg;
 
 /// Sends `file`, which `name` calls `in`, to a socket on loopback.
 pub fn over_loopback(name: &str, file: &[u8]) -> (Exit, UdpSocket) {
-    let (place, socket) = (folder(), UdpSocket::bind("127.0.0.1:0").unwrap());
-    fs::write(place.path().join("in"), file).unwrap();
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let line = format!("replay {name} --to {}", socket.local_addr().unwrap());
-    (run_in(&place, &line).succeeded(), socket)
+    (Place::with("in", file).run(&line).succeeded(), socket)
+}
+
+fn frame(source: SocketAddr, destination: impl Into<SocketAddr>, payload: &[u8]) -> Vec<u8> {
+    let (mut frame, destination) = (Vec::new(), destination.into());
+    Headers { source_mac: [2; 6], destination_mac: [2; 6], source, destination }
+        .build(payload, &mut frame);
+    frame
 }
 
 #[test]
@@ -43,9 +46,8 @@ fn it_does_not_wait_for_a_time_that_is_an_hour_ahead() {
 #[test]
 fn it_keeps_the_captures_addresses_and_ports() {
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let (card, place) = (&bench.wire.card, folder());
-    let listen = |port| bench.lab.card.run(|| UdpSocket::bind(("::", port))).unwrap().unwrap();
-    let (original, other) = (listen(PORT), listen(7));
+    let (card, [original, other]) =
+        (&bench.wire.card, [PORT, 7].map(|port| bench.bind(("::", port))));
     // None of the senders is the replaying host. The long ones have to be fragmented.
     let datagrams = [
         ("198.18.0.77:1", IpAddr::from(card.ipv4), vec![1; 10]),
@@ -53,16 +55,10 @@ fn it_keeps_the_captures_addresses_and_ports() {
         ("[2001:2::77]:65535", card.ipv6.into(), vec![3; 5000]),
     ]
     .map(|(source, address, payload)| (source.parse().unwrap(), address, payload));
-    let frames = datagrams.each_ref().map(|&(source, address, ref payload)| {
-        let (mut frame, destination) = (Vec::new(), (address, PORT).into());
-        Headers { source_mac: [2; 6], destination_mac: [2; 6], source, destination }
-            .build(payload, &mut frame);
-        frame
-    });
-    fs::write(place.path().join("in"), Format::PLAIN.save(&frames)).unwrap();
+    let frames = datagrams.each_ref().map(|(from, to, payload)| frame(*from, (*to, PORT), payload));
+    let place = Place::with("in", Format::PLAIN.save(&frames));
     let replay = |options: &str| {
-        let mut replay = nanet_emu(&format!("replay in --keep-addresses {options}"));
-        bench.lab.detector.run(|| Exit::of(replay.current_dir(&place))).unwrap()
+        bench.on_detector(|| place.run(&format!("replay in --keep-addresses {options}")))
     };
     // The receiving kernel checks the checksums.
     let sent = datagrams.map(|(source, _, payload)| (payload, source));
@@ -81,33 +77,23 @@ fn it_keeps_the_captures_addresses_and_ports() {
 
     replay("--interface absent").failed_with("cannot send on absent");
     replay("--to 198.19.0.1").failed_with("cannot send from 198.18.0.77:1 to 198.19.0.1");
-    let unprivileged = || {
-        Exit::of(&mut as_nobody(place.path(), "replay in --keep-addresses --interface detector0"))
-    };
-    bench.lab.detector.run(unprivileged).unwrap().failed_with("it needs CAP_NET_RAW");
+    let mut unprivileged = place.as_nobody("replay in --keep-addresses --interface detector0");
+    bench.on_detector(|| Exit::of(&mut unprivileged)).failed_with("it needs CAP_NET_RAW");
 }
 
 #[test]
 fn each_sender_has_a_port_of_its_own_and_the_same_one_each_time() {
     // In a namespace, so that no other test's replay has one of the ports.
     let Some(bench) = Bench::new(1, 1500) else { return };
-    let (place, host) = (folder(), &bench.lab.card);
-    host.tool("ip link set lo up").unwrap();
-    let sink = host.run(|| UdpSocket::bind("127.0.0.1:0")).unwrap().unwrap();
+    bench.near("ip link set lo up");
+    let sink = bench.bind("127.0.0.1:0");
     let ports_of = |boards: &[u16]| {
-        let frames = boards.iter().map(|&board| {
-            let ([high, low], mut frame) = (board.to_be_bytes(), Vec::new());
-            let (source, destination) =
-                (([10, 1, high, low], 6006).into(), ([10, 0, 0, 1], 7).into());
-            Headers { source_mac: [2; 6], destination_mac: [2; 6], source, destination }
-                .build(&[high, low], &mut frame);
-            frame
+        let frames = boards.iter().map(|board| board.to_be_bytes()).map(|[high, low]| {
+            frame(([10, 1, high, low], 6006).into(), ([10, 0, 0, 1], 7), &[high, low])
         });
-        fs::write(place.path().join("in"), Format::PLAIN.save(&frames.collect::<Vec<_>>()))
-            .unwrap();
-        let mut replay =
-            nanet_emu(&format!("replay in --rate 2k --to {}", sink.local_addr().unwrap()));
-        let mut replay = host.run(|| spawn(replay.current_dir(&place))).unwrap();
+        let place = Place::with("in", Format::PLAIN.save(&Vec::from_iter(frames)));
+        let line = format!("replay in --rate 2k --to {}", sink.local_addr().unwrap());
+        let mut replay = bench.on_card(|| spawn(&mut place.emu(&line)));
         let ports: Vec<_> = boards.iter().map(|_| receive(&sink).1.port()).collect();
         (ports, replay.wait().succeeded().stderr)
     };
@@ -120,7 +106,7 @@ fn each_sender_has_a_port_of_its_own_and_the_same_one_each_time() {
     // Another capture, which has some of the boards in another order.
     assert_eq!(ports_of(&[2, 0, 2]).0, [ports[2], ports[0], ports[2]]);
 
-    let _other = host.run(|| UdpSocket::bind(("0.0.0.0", ports[0]))).unwrap().unwrap();
+    let _other = bench.bind(("0.0.0.0", ports[0]));
     let (moved, log) = ports_of(&[0]);
     assert!(moved[0] != ports[0] && log.contains(&format!("port {} is in use", ports[0])), "{log}");
 }

@@ -1,11 +1,9 @@
 //! Several channels on one file.
 
-use std::fs;
-
 use fastrand::Rng;
 
 use super::{MILLISECOND, arrivals};
-use crate::harness::{Exit, NANET_EMU, folder, nanet_emu};
+use crate::harness::{Place, RECV};
 use crate::packets::{ETHERNET, Format, ethernet, ipv4};
 use crate::pcapng::PcapNg;
 use crate::replay::{Replayed, replay_with};
@@ -68,7 +66,7 @@ fn assert_as_the_model(files: &[Vec<Packet>], channels: &[Channel<'_>]) -> Repla
     });
     let saved = Vec::from_iter(files.iter().map(|packets| save(packets)));
     let saved = Vec::from_iter(saved.iter().map(Vec::as_slice));
-    let replayed = replay_with(&saved, &options.collect::<String>(), "--size 1M");
+    let replayed = replay_with(&saved, &options.collect::<String>(), "");
     let mut data = &replayed.data[..];
     let found = replayed.records.iter().zip(arrivals(&replayed)).map(|(row, time)| {
         let [channel, length] =
@@ -116,12 +114,10 @@ fn round_robin(ports: u16, count: u16, length: usize) -> Vec<Vec<u8>> {
 
 #[test]
 fn sixty_channels_read_their_file_once() {
-    let (place, file) = (folder(), Format::PLAIN.save(&round_robin(60, 6000, 8000)));
-    fs::write(place.path().join("in"), &file).unwrap();
-    let channels: String = (1..=60).map(|port| format!(" pcap:in:{port}")).collect();
-    let mut card = nanet_emu(&format!("run --device device --channel {channels} -- sh -c"));
-    card.arg(format!("{NANET_EMU} recv && head -1 /proc/$PPID/io")).current_dir(&place);
-    let said = Exit::of(&mut card).succeeded().stdout;
+    let file = Format::PLAIN.save(&round_robin(60, 6000, 8000));
+    let channels: String = (1..=60).map(|port| format!(" --channel pcap:in:{port}")).collect();
+    let script = format!("{RECV} && head -1 /proc/$PPID/io");
+    let said = Place::with("in", &file).run_script(&channels, &script).succeeded().stdout;
     let read = said.lines().find_map(|line| line.strip_prefix("rchar: ")?.parse().ok()).unwrap();
     assert!(said.contains("received 6000 records"), "{said}");
     assert!((file.len()..file.len() * 3 / 2).contains(&read), "{read} of {}", file.len());

@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::thread;
 use std::time::Duration;
 
-use clop_abi::control::{self, Reply};
+use clop_abi::control::{self};
 use fastrand::Rng;
 
 use super::target::{STEPS, Target};
-use crate::harness::{nanet_emu, spawn};
+use crate::harness::spawn;
 use crate::raw::{self, Raw};
 
 pub fn stall_at_each_step(target: &Target<'_>, _: &mut Rng) {
@@ -33,14 +33,14 @@ pub fn leave_at_each_step(target: &Target<'_>, _: &mut Rng) {
 
 /// Kills `recv` at random moments between its connecting and its receiving.
 pub fn be_killed(target: &Target<'_>, random: &mut Rng) {
-    let recv = || nanet_emu(&format!("recv --channel {} --buffers 64", target.channel));
+    let recv = format!("recv --channel {} --buffers 64", target.channel);
     let clients = || -> HashSet<String> {
         let threads = target.card.process.threads().into_iter();
         threads.filter(|own| own["Name"] == "nanet-client").map(|own| own["Pid"].clone()).collect()
     };
     for _ in 0..30 {
         let before = clients();
-        let process = spawn(recv().env("NANET_DEVICE", target.card.path("device")));
+        let process = spawn(&mut target.card.place.emu(&recv));
         target.feed_until("it connects", || !clients().is_subset(&before));
         for _ in 0..random.u8(..60) {
             target.feed(1000);
@@ -48,7 +48,7 @@ pub fn be_killed(target: &Target<'_>, random: &mut Rng) {
         }
         drop(process);
     }
-    let registered = target.card.recv(recv());
+    let registered = target.card.client(&recv);
     let pid = registered.id();
     target.feed(1000);
     drop(registered);
@@ -64,8 +64,6 @@ pub fn die_and_leave_a_child(target: &Target<'_>, _: &mut Rng) {
     assert!(is_there());
 
     drop(opener);
-    assert!(
-        matches!(child.receive(), Some((Reply::Refused(why), _)) if why.contains("has exited"))
-    );
+    child.assert_dismissed("has exited");
     assert!(child.receive().is_none() && !is_there());
 }

@@ -10,7 +10,7 @@ use clop_abi::send_queue::Shape;
 use fastrand::Rng;
 
 use super::Target;
-use crate::harness::{eventually, nanet_emu, spawn};
+use crate::harness::{spawn, until};
 use crate::raw::{self, Raw, SMALL};
 use crate::usage::Usage;
 
@@ -34,10 +34,8 @@ pub fn ask_for_too_much(target: &Target<'_>, _: &mut Rng) {
         (channel, 1, 65508, "bytes in a datagram: ask for 1 to 65507"),
         (u16::MAX, 1, 1, "no channel 65535"),
     ] {
-        raw.assert_refused(
-            &Request::Transmit { channel, shape: Shape { slots, max_payload } },
-            cause,
-        );
+        let shape = Shape { slots, max_payload };
+        raw.assert_refused(&Request::Transmit { channel, shape }, cause);
     }
     raw.assert_refused(&raw::tap(64, SMALL), "no channel 64");
 }
@@ -53,19 +51,19 @@ fn exhaust<T>(
     let taken = taken.take(2000).collect();
     assert!(refusal.contains(cause) && refusal.contains("help:"), "{refusal}");
 
-    let mut other = nanet_emu(&format!("recv --tap --channel {} --buffers 2", target.channel));
-    let other = spawn(other.env("NANET_DEVICE", target.card.path("device")));
-    eventually("another process registers", || {
+    let recv = format!("recv --tap --channel {} --buffers 2", target.channel);
+    let other = spawn(&mut target.card.place.emu(&recv));
+    until("another process registers", || {
         assert_eq!(other.stderr(), "");
         let ledger = nanet_testbed::card::ledger(&observer).unwrap();
-        ledger.clops.iter().any(|clop| clop.pid == other.id()).then_some(())
+        ledger.clops.iter().any(|clop| clop.pid == other.id())
     });
     taken
 }
 
 pub fn exhaust_connections(target: &Target<'_>, _: &mut Rng) {
     let before = Usage::of(target.card);
-    exhaust(target, "limit of 64 clients", || Device::open(target.card.path("device")));
+    exhaust(target, "limit of 64 clients", || Device::open(target.card.device()));
     // The client slots are free only once the card has noticed the disconnections.
     before.await_return(target.card);
 }

@@ -10,7 +10,7 @@ use rustix::io::Errno;
 use rustix::net::{self, SendFlags, Shutdown};
 
 use super::Target;
-use crate::harness::eventually;
+use crate::harness::{eventually, until};
 use crate::raw::{self, APPLICATION_BELL, ATTACH, DONE, QUEUED, RECORDS, Raw, Shared};
 
 /// Overwrites every word. Sometimes the values are small, since those can pass for valid stamps
@@ -53,11 +53,11 @@ pub fn scribble_on_a_send_queue(target: &Target<'_>, random: &mut Rng) {
         // The count is valid, so that the card reads the slots while they change.
         queued += 16;
         queue.set(DONE, 0);
-        eventually("the card takes the slots", || {
+        until("the card takes the slots", || {
             (raw::ENVELOPE..queue.length).step_by(8).for_each(|at| queue.set(at, random.u64(..)));
             queue.set(QUEUED, queued);
             queue.doorbell.ring();
-            (queue.get(DONE) == queued).then_some(())
+            queue.get(DONE) == queued
         });
     }
     assert!(taken() - before >= queued);
@@ -72,7 +72,8 @@ pub fn resize_and_punch_holes(target: &Target<'_>, _: &mut Rng) {
     let raw = Raw::after_hello(target.card);
     let resize = |file: &File| [0, 1 << 30].map(|size| ftruncate(file, size));
     let hole = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-    let punch = |ring: &Shared| [fallocate(&ring.file, hole, 0, 1 << 30), ring.remove_pages()];
+    let punch =
+        |ring: &Shared| [fallocate(&ring.file, hole, 0, 1 << 30), ring.memory.remove_pages()];
     for request in [target.clop(), target.send_queue()] {
         let ring = raw.offer(&request);
         assert_eq!(resize(&ring.file), [Err(Errno::PERM); 2]);

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use rustix::io::ioctl_fionread;
 
 use crate::good_client::GoodClient;
-use crate::harness::{Card, TIMEOUT, eventually};
+use crate::harness::{Card, TIMEOUT, eventually, until};
 use crate::raw::{self, Raw};
 
 /// A live card, and the one channel that the faulty clients use.
@@ -23,19 +23,14 @@ pub struct Target<'a> {
 }
 
 impl<'a> Target<'a> {
-    pub fn new(
-        card: &'a Card,
-        channel: u16,
-        socket: &'a UdpSocket,
-        good_client: &'a GoodClient,
-    ) -> Self {
+    pub fn new(card: &'a Card, channel: u16, socket: &'a UdpSocket, good: &'a GoodClient) -> Self {
         let network = |of: String| fs::read_link(format!("/proc/{of}/ns/net")).unwrap();
         assert_ne!(
             network(card.process.id().to_string()),
             network("self".into()),
             "a scribbled send queue names any address, so the card needs a namespace of its own"
         );
-        Self { card, channel, socket, good_client }
+        Self { card, channel, socket, good_client: good }
     }
 
     pub(super) fn clop(&self) -> Request {
@@ -59,7 +54,7 @@ impl<'a> Target<'a> {
     /// The good client must be served while the card is stuck with the clients that `stall` makes.
     /// The card cuts those off in time, so a round in which it did proves nothing, and is repeated.
     pub(super) fn await_progress_despite(&self, stall: impl Fn() -> Vec<Raw>) {
-        eventually("the good client is served before the bad ones are cut off", || {
+        until("the good client is served before the bad ones are cut off", || {
             let stalled = stall();
             let unread = || stalled.iter().map(|raw| ioctl_fionread(&raw.0).unwrap()).sum::<u64>();
             eventually("the card has no more to say to them", || {
@@ -69,7 +64,7 @@ impl<'a> Target<'a> {
             });
             let mut ends: Vec<_> =
                 stalled.iter().map(|raw| PollFd::new(&raw.0, PollFlags::RDHUP)).collect();
-            (poll(&mut ends, Some(&Timespec::default())) == Ok(0)).then_some(())
+            poll(&mut ends, Some(&Timespec::default())) == Ok(0)
         });
     }
 

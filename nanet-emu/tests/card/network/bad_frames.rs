@@ -3,11 +3,14 @@
 use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
+use clop::Ring;
 use etherparse::PacketBuilder;
 use nanet_engine::protocol::{self, Packet};
-use nanet_testbed::network::{Lab, Wire};
+use nanet_testbed::network::Wire;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 
+use super::{Stream, ring_for_bursts};
+use crate::harness::{Bench, Card, take};
 use crate::packets::{ethernet, fragments, ipv4, ipv6, readdressed, with_extension, with_options};
 
 /// A packet socket on the detector's end.
@@ -19,7 +22,7 @@ pub struct RawWire {
 }
 
 impl RawWire {
-    pub fn open(lab: &Lab, wire: &Wire) -> Self {
+    pub fn open(Bench { lab, wire }: &Bench) -> Self {
         let open = || {
             let address = nix::ifaddrs::getifaddrs()?
                 .filter(|entry| entry.interface_name == wire.detector.interface)
@@ -36,6 +39,10 @@ impl RawWire {
 
     pub fn send(&self, frame: &[u8]) {
         socket::send(self.socket.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
+    }
+
+    pub fn send_all(&self, frames: &[Vec<u8>]) {
+        frames.iter().for_each(|frame| self.send(frame));
     }
 
     /// Sends an IPv4 packet on to the card's address, without a UDP checksum. Its MAC address is
@@ -63,25 +70,53 @@ impl RawWire {
     }
 }
 
-/// What a card must do with a frame, if it takes any address and any checksum.
-#[derive(Debug, PartialEq, Eq)]
-pub enum Disposition {
-    /// Whatever else is wrong with it, it holds this payload for the port.
-    Accepted(Vec<u8>),
-    Malformed,
-    /// The XDP program passes it to the kernel.
-    PassedOn,
+/// Good datagrams among bad frames, for a channel that takes any address and any checksum.
+pub struct BadWire {
+    pub good: Stream,
+    /// Receives the bad frames that the card accepts.
+    pub rest: Ring,
+    pub raw: RawWire,
+    pub bad: BadFrames,
+    /// How many bad frames the card must deliver, count as malformed, and leave to the kernel.
+    pub accepted: u64,
+    pub malformed: u64,
+    pub passed_on: u64,
+    /// In those of the first two kinds.
+    pub bad_bytes: usize,
 }
 
-impl Disposition {
-    pub fn of(frame: &[u8], port: u16) -> Self {
-        match protocol::ethernet(frame) {
-            Packet::Udp(udp) if udp.destination_port() == port => match udp.payload(&[]) {
-                Some(payload) => Self::Accepted(payload.whole().unwrap().into()),
-                None => Self::Malformed,
-            },
-            _ => Self::PassedOn,
+impl BadWire {
+    pub fn open(card: &Card, channel: u16, bench: &Bench, port: u16, seed: u64) -> Self {
+        let good = Stream::open(card, channel, bench, port);
+        let rest = card.register(ring_for_bursts(channel));
+        let (raw, bad) = (RawWire::open(bench), BadFrames::new(bench, port, seed));
+        Self { good, rest, raw, bad, accepted: 0, malformed: 0, passed_on: 0, bad_bytes: 0 }
+    }
+
+    /// Sends few enough frames to fit the card's memory, however late it reads them, and verifies
+    /// what comes of them. It calls `between` twelve times.
+    pub fn round(&mut self, mut between: impl FnMut(&mut Self)) {
+        let mut expected = Vec::new();
+        for turn in 1..=60 {
+            let frame = self.bad.any();
+            self.raw.send(&frame);
+            match protocol::ethernet(&frame) {
+                Packet::Udp(udp) if udp.destination_port() == self.bad.port => {
+                    self.bad_bytes += frame.len();
+                    match udp.payload(&[]) {
+                        Some(payload) => expected.push(payload.whole().unwrap().to_vec()),
+                        None => self.malformed += 1,
+                    }
+                }
+                _ => self.passed_on += 1,
+            }
+            if turn % 5 == 0 {
+                between(self);
+            }
         }
+        self.good.collect();
+        assert!(take(&mut self.rest, expected.len()) == expected, "a mutant came out changed");
+        self.accepted += expected.len() as u64;
     }
 }
 
@@ -97,7 +132,7 @@ pub struct BadFrames {
 
 impl BadFrames {
     /// Frames up to the wire's present MTU, most of them more or less for `port`.
-    pub fn new(lab: &Lab, wire: &Wire, port: u16, seed: u64) -> Self {
+    pub fn new(Bench { lab, wire }: &Bench, port: u16, seed: u64) -> Self {
         let (card, random) = (wire.card.query(&lab.card).unwrap(), fastrand::Rng::with_seed(seed));
         let (card_mac, mtu) = (card.mac, card.mtu as usize);
         Self { random, wire: wire.clone(), card_mac, mtu, port, next_id: 0 }

@@ -9,15 +9,15 @@ use nanet_traffic::Generator;
 use nanet_traffic::pattern::Verifier;
 use rustix::process::Signal;
 
-use crate::harness::{Bench, ProcessExt, SetOnDrop, TIMEOUT, eventually};
+use crate::harness::{Bench, ProcessExt, SetOnDrop, TIMEOUT, until};
 
 /// Does `work` while the detector floods the card as fast as it can.
 pub fn under_flood<T>(bench: &Bench, work: impl FnOnce() -> T) -> T {
     let flood =
         Generator { duration: 5 * TIMEOUT, ..Generator::new(bench.target(), 256, 500_000_000) };
-    let (stop, detector) = (AtomicBool::new(false), &bench.lab.detector);
+    let stop = AtomicBool::new(false);
     thread::scope(|scope| {
-        scope.spawn(|| detector.run(|| flood.run(&stop)).unwrap().unwrap());
+        scope.spawn(|| bench.on_detector(|| flood.run(&stop)).unwrap());
         let _stop = SetOnDrop(&stop);
         work()
     })
@@ -33,9 +33,9 @@ pub fn start_and_stop(bench: &Bench, round: usize) {
         card.register(ClopConfig::new(8, 100_000).timeout(Duration::MAX).channel(channel))
     });
     // The flood may fill its last buffer exactly, or find none. The trickle's is partial.
-    eventually("both channels have data", || {
+    until("both channels have data", || {
         trickle.send_to(b"last", (bench.wire.card.ipv4, 7)).unwrap();
-        card.ledger().clops.iter().all(|clop| clop.matched > 0).then_some(())
+        card.ledger().clops.iter().all(|clop| clop.matched > 0)
     });
     card.process.signal([Signal::TERM, Signal::INT][round % 2]);
     let (exit, ledger) = (card.process.wait(), card.final_ledger());

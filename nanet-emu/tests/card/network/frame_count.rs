@@ -3,10 +3,9 @@
 use clop::Ring;
 use nanet_engine::protocol::build::ETHERNET_HEADER;
 use nanet_traffic::pattern::Verifier;
-use rustix::process::Signal;
 
-use super::{RawWire, payload};
-use crate::harness::{Card, ProcessExt, next};
+use super::{RawWire, payload, verify_next};
+use crate::harness::{Card, ProcessExt};
 use crate::packets::ipv4;
 
 const HEADROOM: usize = 256;
@@ -45,7 +44,7 @@ impl FrameCount {
         // The poll thread answered that request between two batches, so the card holds no frame now.
         card.process.freeze();
         (0..flows * each).for_each(|index| raw.send_past_the_kernel(&packet(index)));
-        card.process.signal(Signal::CONT);
+        card.process.thaw();
         let after = card.until("all are accounted for", |ledger| {
             ledger.datagrams.received == before.received + sent && ledger.balances()
         });
@@ -53,13 +52,7 @@ impl FrameCount {
 
         let mut verifier = Verifier::default();
         while verifier.intact < room {
-            let buffer = next(ring);
-            for (row, record) in buffer.side_table().iter().zip(buffer.records()) {
-                assert_eq!(record.len(), size);
-                verifier.check(row.sender(), record);
-            }
-            let Verifier { corrupt, missing, out_of_order, .. } = verifier;
-            assert_eq!([corrupt, missing, out_of_order], [0; 3], "a frame was filled twice");
+            assert!(verify_next(ring, &mut verifier).records().all(|own| own.len() == size));
         }
         sent - room
     }

@@ -6,8 +6,8 @@ mod frame_count;
 mod link_change;
 mod traffic;
 
-pub use self::bad_frames::{BadFrames, Disposition, RawWire};
+pub use self::bad_frames::{BadWire, RawWire};
 pub use self::flood::{start_and_stop, under_flood};
 pub use self::frame_count::FrameCount;
 pub use self::link_change::{LinkChange, await_path, detach_program};
-pub use self::traffic::{Answers, Stream, payload};
+pub use self::traffic::{Answers, Stream, payload, ring_for_bursts, verify_next};

@@ -4,13 +4,13 @@ use std::time::{Duration, Instant};
 use std::{fmt, fs, thread};
 
 use nanet_engine::counters::{Counts, Ledger, State, Transmit};
-use rustix::process::Signal;
 
 use super::figures::{ANSWERS, BROKEN, Figures, MALFORMED};
 use super::monitor::metrics_page;
 use super::setup::{Role, Setup};
 use crate::capabilities::assert_no_capabilities;
-use crate::harness::{ProcessExt, eventually};
+use crate::harness::eventually;
+use crate::network::RawWire;
 use crate::usage::Usage;
 
 /// The allocator keeps some of what was freed, and the C library some stacks of ended threads.
@@ -89,7 +89,7 @@ pub fn explain_losses(setup: &Setup, sent: &[(Role, u64)]) -> Ledger {
     // The card waits a second for missing fragments, and two readings for what the kernel has.
     for _ in 0..2 {
         setup.ledger();
-        std::thread::sleep(std::time::Duration::from_millis(600));
+        thread::sleep(Duration::from_millis(600));
     }
     let ledger = eventually("the ledger balances", || {
         Some(setup.ledger()).filter(|ledger| ledger.balances() && ledger.transmit.pending == 0)
@@ -129,12 +129,8 @@ pub fn explain_losses(setup: &Setup, sent: &[(Role, u64)]) -> Ledger {
 
 /// Checks that the channel has leaked no frame. Returns how many datagrams the check dropped.
 pub fn count_frames(setup: &Setup, role: Role) -> u64 {
-    setup.frame_count(role).check(
-        &setup.card,
-        &setup.raw_wire(role),
-        &mut setup.ring(role, true),
-        100,
-    )
+    let raw = RawWire::open(setup.bench(role));
+    setup.frame_count(role).check(&setup.card, &raw, &mut setup.ring(role, true), 100)
 }
 
 /// Stops the card. Since the ledger `before`, it may have dropped only the `overflow` of
@@ -142,8 +138,7 @@ pub fn count_frames(setup: &Setup, role: Role) -> u64 {
 pub fn stop(setup: Setup, before: &Ledger, overflow: u64) -> Figures {
     let Setup { mut card, figures, .. } = setup;
     assert_no_capabilities(&card.process.threads());
-    card.process.signal(Signal::TERM);
-    let exit = card.process.wait();
+    let exit = card.terminate();
     assert_eq!(exit.stderr.lines().find(|line| line.contains("panicked")), None);
     exit.failed_with(&format!("channel {} has failed", Role::Deleted as u16));
     let dropped = card.final_ledger().datagrams.dropped;

@@ -7,7 +7,7 @@ use fastrand::Rng;
 use nanet_traffic::pattern::Verifier;
 
 use super::figures::INJECTED;
-use super::setup::{Role, Setup};
+use super::setup::{PORT, Role, Setup};
 use crate::harness::{eventually, next};
 use crate::network::payload;
 
@@ -49,17 +49,13 @@ impl Reader {
 impl<'a> Faulty<'a> {
     pub fn open(setup: &'a Setup) -> Self {
         let reader = |tap| Reader { ring: setup.ring(Role::Faulty, tap), verifier: <_>::default() };
-        Self {
-            setup,
-            socket: setup.bench.detector_socket(),
-            sent: 0,
-            readers: [false, true].map(reader),
-        }
+        let socket = setup.bench(Role::Faulty).detector_socket();
+        Self { setup, socket, sent: 0, readers: [false, true].map(reader) }
     }
 
     pub fn round(&mut self, random: &mut Rng) {
         for _ in 0..random.u8(50..100) {
-            let to = self.setup.address(Role::Faulty);
+            let to = (self.setup.bench(Role::Faulty).wire.card.ipv4, PORT);
             self.socket.send_to(&payload(SIZE, self.sent), to).unwrap();
             self.sent += 1;
         }

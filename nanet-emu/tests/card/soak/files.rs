@@ -1,17 +1,15 @@
 //! One `nanet-write` after another stores a stream, as arrays and as hits. Its files are read back.
 
-use std::fs;
 use std::net::UdpSocket;
 use std::path::{Path, PathBuf};
 
 use fastrand::Rng;
 use nanet_testbed::process::Process;
 use rustix::process::Signal;
-use tempfile::TempDir;
 
 use super::figures::{Figures, HANDOVERS, STORED};
 use super::setup::{Role, Setup};
-use crate::harness::{Exit, NANET_EMU, ProcessExt, command, eventually, folder, spawn};
+use crate::harness::{NANET_EMU, Place, ProcessExt, spawn, until};
 
 /// Both channels get the numbers 0, 1, 2 and so on. Each is its own offset, and its own time.
 pub const ARRAYS: [&str; 2] =
@@ -26,7 +24,7 @@ pub struct Files {
     device: PathBuf,
     sockets: [UdpSocket; 2],
     /// The present writer, and its folder.
-    writer: (Process, TempDir),
+    writer: (Process, Place),
     sent: u64,
     /// How many numbers the files so far had, in each dataset.
     stored: [u64; 2],
@@ -34,7 +32,7 @@ pub struct Files {
 
 impl Files {
     pub fn open(setup: &Setup) -> Self {
-        let device = setup.card.path("device");
+        let device = setup.card.device();
         let sockets = [Role::Arrays, Role::Hits].map(|role| setup.socket_to(role));
         Self { writer: start_writer(&device), device, sockets, sent: 0, stored: [0; 2] }
     }
@@ -44,9 +42,9 @@ impl Files {
         (0..4).for_each(|_| self.send(random));
         let next = start_writer(&self.device);
         self.writer.0.signal(Signal::TERM);
-        eventually("the writer has closed its file", || {
+        until("the writer has closed its file", || {
             self.send(random);
-            self.writer.0.stdout().contains("run.h5").then_some(())
+            self.writer.0.stdout().contains("run.h5")
         });
         figures.add(STORED, self.verify());
         figures.add(HANDOVERS, 1);
@@ -76,9 +74,8 @@ impl Files {
         let ((writer, folder), before) = (&mut self.writer, self.stored.iter().sum::<u64>());
         writer.wait().succeeded();
         for (dataset, next) in DATASETS.iter().zip(&mut self.stored) {
-            let line = format!("-d {dataset} -b LE -o dump run.h5");
-            Exit::of(command("h5dump".as_ref(), &line).current_dir(&folder)).succeeded();
-            for number in fs::read(folder.path().join("dump")).unwrap().as_chunks().0 {
+            folder.tool(&format!("h5dump -d {dataset} -b LE -o dump run.h5")).succeeded();
+            for number in folder.read("dump").as_chunks().0 {
                 // The last frame ends in a hole.
                 let expected = if *next < self.sent { *next } else { 0 };
                 assert_eq!(u64::from_le_bytes(*number), expected, "in {dataset}");
@@ -94,10 +91,13 @@ pub fn program() -> PathBuf {
     Path::new(NANET_EMU).with_file_name("nanet-write")
 }
 
-fn start_writer(device: &Path) -> (Process, TempDir) {
-    let (folder, [arrays, hits]) = (folder(), [Role::Arrays, Role::Hits].map(|role| role as u16));
-    let line = format!("run.h5 --channel {arrays} --channel {hits} --compress gzip --memory 16M");
-    let writer = spawn(command(&program(), &line).env("NANET_DEVICE", device).current_dir(&folder));
+fn start_writer(device: &Path) -> (Process, Place) {
+    let (folder, [arrays, hits]) =
+        (Place::new(), [Role::Arrays, Role::Hits].map(|role| role as u16));
+    let line = format!(
+        "nanet-write run.h5 --channel {arrays} --channel {hits} --compress gzip --memory 16M"
+    );
+    let writer = spawn(folder.command(&line).env("NANET_DEVICE", device));
     writer.await_log("ready for the instrument");
     (writer, folder)
 }

@@ -21,9 +21,7 @@ pub const LINK_CHANGES: [LinkChange; 6] = [
 ];
 
 fn verify(setup: &Setup, stream: &mut Stream, size: usize) {
-    let before = stream.sent();
-    stream.verify(size);
-    setup.figures.verified(stream.sent() - before, size);
+    setup.figures.verified(stream.verify(size), size);
 }
 
 pub struct BadHost<'a> {
@@ -44,9 +42,9 @@ impl<'a> BadHost<'a> {
 
     pub fn round(&mut self, round: usize) {
         let (setup, change) = (self.setup, LINK_CHANGES[round % LINK_CHANGES.len()]);
-        let (lab, wire) = (&setup.bench.lab, setup.wire(Self::ROLE));
+        let bench = setup.bench(Self::ROLE);
         let outages = setup.channel(Self::ROLE).outages;
-        change.apply(lab, wire);
+        change.apply(bench);
         match change {
             LinkChange::CardDown | LinkChange::DetectorDown => {
                 self.unverified.send_unverified(100, 1000);
@@ -59,20 +57,18 @@ impl<'a> BadHost<'a> {
             }
             LinkChange::MoreQueues => {
                 self.await_state(State::Degraded);
-                await_path(lab, wire);
+                await_path(bench);
                 verify(setup, &mut self.stream, 1000);
             }
             LinkChange::Rename => {
                 setup.await_channel(Self::ROLE, "was down", |own| own.outages > outages)
             }
         }
-        change.undo(lab, wire);
+        change.undo(bench);
         self.await_state(State::Up);
         verify(setup, &mut self.stream, 1000);
         self.unverified.probe(1000);
-        let before = self.answers.sent();
-        self.answers.verify(1000);
-        setup.figures.add(ANSWERS, self.answers.sent() - before);
+        setup.figures.add(ANSWERS, self.answers.verify(1000));
         setup.figures.add(HOST_FAULTS, 1);
     }
 
@@ -103,8 +99,8 @@ impl<'a> Deleted<'a> {
         }
         stream.send(100, 1000);
         answers.send_unverified(100, 1000);
-        let interface = &setup.wire(Role::Deleted).card.interface;
-        setup.bench.lab.card.tool(&format!("ip link delete {interface}")).unwrap();
+        let bench = setup.bench(Role::Deleted);
+        bench.near(&format!("ip link delete {}", bench.wire.card.interface));
         stream.collect();
         setup.figures.verified(100, 1000);
         let outcome = stream.ring.wait_for(TIMEOUT);

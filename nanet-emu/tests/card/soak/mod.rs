@@ -26,11 +26,11 @@ use self::monitor::Monitor;
 use self::recording::Recording;
 use self::schedule::{Activity, Schedule};
 use self::setup::{Role, Setup};
-use self::wires::{BadWire, Good};
+use self::wires::{Good, answer, disturb};
 use crate::faulty_clients::Target;
 use crate::good_client::GoodClient;
 use crate::harness::skip;
-use crate::network::{start_and_stop, under_flood};
+use crate::network::{BadWire, start_and_stop, under_flood};
 
 /// The send queues of [`Good`], [`BadHost`] and [`Deleted`].
 const TRANSMITTERS: usize = 4;
@@ -47,7 +47,8 @@ fn one_card_lives_through_everything_at_once() {
     let (card, figures) = (&setup.card, &setup.figures);
 
     let (mut good, mut answers) = Good::open(&setup);
-    let (mut bad_wire, mut faulty) = (BadWire::open(&setup, seed), Faulty::open(&setup));
+    let (role, mut faulty) = (Role::BadWire, Faulty::open(&setup));
+    let mut bad_wire = BadWire::open(card, role as u16, setup.bench(role), setup::PORT, seed);
     let (mut bad_host, mut deleted) = (BadHost::open(&setup), Deleted::open(&setup));
     let (mut frames, mut recording) = (Frames::open(&setup), Recording::new(&setup));
     let (mut monitor, mut files, mut checkpoints) =
@@ -62,16 +63,14 @@ fn one_card_lives_through_everything_at_once() {
             let target = Target::new(card, Role::BadClients as u16, &to_bad_clients, good_client);
             let clients = Clients::new(&setup, target, permanent_clients);
             let neighbours = |round| {
-                under_flood(&setup.bench, || start_and_stop(&setup.bench, round));
+                under_flood(&setup.shared, || start_and_stop(&setup.shared, round));
                 figures.add(figures::STARTS, 1);
             };
             let mut schedule = Schedule::new(&setup, seed, seconds.is_some());
             schedule.activities = vec![
                 Activity::new("the good client", |_, random| good.receive(random)),
-                Activity::new("the answers", |_, random| {
-                    wires::answer(&setup, &mut answers, random)
-                }),
-                Activity::new("the bad wire", |_, random| bad_wire.round(random)),
+                Activity::new("the answers", |_, random| answer(&setup, &mut answers, random)),
+                Activity::new("the bad wire", |_, random| disturb(&setup, &mut bad_wire, random)),
                 Activity::new("the faulty channel", |_, random| faulty.round(random)).lap(20),
                 Activity::new("the frames", |_, random| frames.round(random)).lap(20),
                 Activity::new("the files", |_, random| files.round(random, figures))
@@ -106,7 +105,7 @@ fn one_card_lives_through_everything_at_once() {
         (Role::Good, good.stream.sent()),
         (Role::GoodClient, verified),
         (Role::Frames, frames.finish()),
-        (Role::BadWire, bad_wire.accepted()),
+        (Role::BadWire, bad_wire.good.sent() + bad_wire.accepted),
         (Role::BadHost, bad_host.stream.sent()),
         (Role::Deleted, deleted.stream.sent()),
     ];

@@ -39,5 +39,5 @@ impl<'a> Monitor<'a> {
 }
 
 pub fn metrics_page(setup: &Setup) -> String {
-    setup.bench.lab.card.run(|| scrape(METRICS.parse().unwrap())).unwrap()
+    setup.shared.on_card(|| scrape(METRICS.parse().unwrap()))
 }

@@ -11,7 +11,6 @@ use pcap_file::pcapng::{Block, PcapNgReader};
 use super::figures::{PARTS, RECORDED};
 use super::setup::{Role, Setup};
 use crate::harness::eventually;
-use crate::outputs::names;
 
 pub const NAME: &str = "run.pcapng.zst";
 pub const PART_BYTES: u64 = 1 << 20;
@@ -41,12 +40,12 @@ impl<'a> Recording<'a> {
 
     /// The parts, newest first. They must be numbered without a gap, and be within their bounds.
     fn parts(&self) -> Vec<(u64, PathBuf)> {
-        let folder = self.setup.recordings.path();
+        let place = &self.setup.card.place;
         let part = |name: &String| {
             let number = name.strip_prefix("run.part")?.split('.').next()?;
-            Some((number.parse::<u64>().unwrap(), folder.join(name)))
+            Some((number.parse::<u64>().unwrap(), place.path(name)))
         };
-        let mut parts: Vec<_> = names(folder).iter().filter_map(part).collect();
+        let mut parts: Vec<_> = place.names().iter().filter_map(part).collect();
         parts.sort_by(|one, other| other.cmp(one));
         assert!(parts.windows(2).all(|pair| pair[0].0 == pair[1].0 + 1), "{parts:?}");
         // In this order, what is measured was all there at once.

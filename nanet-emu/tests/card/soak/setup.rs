@@ -1,20 +1,16 @@
 //! The long-lived card, and its wires.
 
-use std::fs;
-use std::net::{SocketAddr, UdpSocket};
-use std::time::Duration;
+use std::net::UdpSocket;
 
-use clop::{ClopConfig, Device, Ring};
+use clop::{Device, Ring};
 use nanet_engine::counters::{Channel, Ledger};
-use nanet_testbed::network::Wire;
-use tempfile::TempDir;
 
 use super::figures::Figures;
 use super::recording::{KEPT_BYTES, PART_BYTES};
 use super::{files, frames, recording};
-use crate::harness::{Bench, Card, eventually, folder};
+use crate::harness::{Bench, Card, Place, eventually};
 use crate::heap::Heap;
-use crate::network::{Answers, FrameCount, LinkChange, RawWire, Stream};
+use crate::network::{Answers, FrameCount, LinkChange, Stream, ring_for_bursts};
 
 /// Not the harness's port, which the short-lived cards use on the first wire.
 pub const PORT: u16 = 6006;
@@ -40,31 +36,31 @@ pub enum Role {
     Hits,
 }
 
-/// Queues and MTU of the xdp channels' wires.
-const WIRES: [(u32, u32); 5] = [(2, 9000), (1, 9000), (4, 1500), (2, 1500), (1, 1500)];
+/// Queues and MTU of the wire of the short-lived cards, and then of each xdp channel's.
+const WIRES: [(u32, u32); 6] = [(2, 1500), (2, 9000), (1, 9000), (4, 1500), (2, 1500), (1, 1500)];
 
 pub struct Setup {
     pub card: Card,
-    pub bench: Bench,
+    /// The short-lived cards' wire.
+    pub shared: Bench,
     pub figures: Figures,
     pub heap: Heap,
-    pub recordings: TempDir,
-    wires: [Wire; 5],
+    benches: [Bench; 5],
     /// Opened once, since at times a bad client holds every client slot that this process may have.
     device: Device,
 }
 
 impl Setup {
     pub fn new(seed: u64) -> Option<Self> {
-        let mut bench = Bench::new(2, 1500)?;
-        let wires = WIRES.map(|(queues, mtu)| bench.lab.wire(queues, mtu).unwrap());
-        LinkChange::prepare(&bench.lab, &wires[Role::BadHost as usize]);
-        bench.lab.card.tool("ip link set lo up").unwrap();
+        let [shared, benches @ ..] = Bench::several(WIRES)?;
+        LinkChange::prepare(&benches[Role::BadHost as usize]);
+        shared.near("ip link set lo up");
 
         let poll = ["block", "adaptive"][(seed % 2) as usize];
         println!("seed {seed}, and so --poll {poll}");
-        let [good, bad_wire, bad_host, deleted, faulty] =
-            wires.each_ref().map(|wire| format!("spec = 'xdp:{}:{PORT}'", wire.card.interface));
+        let [good, bad_wire, bad_host, deleted, faulty] = benches
+            .each_ref()
+            .map(|own| format!("spec = 'xdp:{}:{PORT}'", own.wire.card.interface));
         let lax = "promiscuous = true, accept_bad_checksums = true";
         let (udp, number) = ("spec = 'udp:127.0.0.1:0'", Role::Faulty as u16);
         let (framed, stages, name) = (Role::Frames as u16, frames::STAGES, recording::NAME);
@@ -88,48 +84,34 @@ impl Setup {
              record_keep = {KEPT_BYTES}
              metrics = '{METRICS}'"
         );
-        let recordings = folder();
-        let file = recordings.path().join("card.toml");
-        fs::write(&file, configuration).unwrap();
-        let start = || Heap::of_new_card(&format!("--config {}", file.display()));
-        let ((card, heap), figures) = (bench.lab.card.run(start).unwrap(), Figures::default());
-        Some(Self { device: card.open(), card, bench, wires, figures, heap, recordings })
+        let place = Place::with("card.toml", configuration);
+        let (card, heap) = shared.on_card(|| Heap::of_new_card(place, "--config card.toml"));
+        Some(Self { device: card.open(), card, shared, benches, figures: Figures::default(), heap })
     }
 
-    pub fn wire(&self, role: Role) -> &Wire {
-        &self.wires[role as usize]
-    }
-
-    pub fn address(&self, role: Role) -> SocketAddr {
-        (self.wire(role).card.ipv4, PORT).into()
+    pub fn bench(&self, role: Role) -> &Bench {
+        &self.benches[role as usize]
     }
 
     pub fn stream(&self, role: Role) -> Stream {
-        Stream::open(&self.card, role as u16, &self.bench.lab.detector, self.address(role))
+        Stream::open(&self.card, role as u16, self.bench(role), PORT)
     }
 
     pub fn answers(&self, role: Role) -> Answers {
-        let to = (self.wire(role).detector.ipv4, 0).into();
-        Answers::open(&self.card, role as u16, &self.bench.lab.detector, to)
-    }
-
-    pub fn raw_wire(&self, role: Role) -> RawWire {
-        RawWire::open(&self.bench.lab, self.wire(role))
+        Answers::open(&self.card, role as u16, self.bench(role))
     }
 
     pub fn socket_to(&self, role: Role) -> UdpSocket {
-        self.bench.lab.card.run(|| self.card.socket_to(role as usize)).unwrap()
+        self.shared.on_card(|| self.card.socket_to(role as usize))
     }
 
-    /// A CLOP with a buffer for each datagram that can be under way.
     pub fn ring(&self, role: Role, tap: bool) -> Ring {
-        let config = ClopConfig::new(512, 16 << 10).timeout(Duration::from_micros(200));
-        self.card.register(config.channel(role as u16).tap(tap))
+        self.card.register(ring_for_bursts(role as u16).tap(tap))
     }
 
     pub fn frame_count(&self, role: Role) -> FrameCount {
         let queues = self.channel(role).queues;
-        let frame_size = if WIRES[role as usize].1 > 1500 { 4096 } else { 2048 };
+        let frame_size = if WIRES[1 + role as usize].1 > 1500 { 4096 } else { 2048 };
         FrameCount { port: PORT, queues, frames: FRAMES, frame_size }
     }
 

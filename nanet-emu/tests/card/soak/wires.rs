@@ -1,12 +1,10 @@
 //! The undisturbed channel, and the one with a bad wire.
 
-use clop::Ring;
 use fastrand::Rng;
 
 use super::figures::{ANSWERS, BROKEN, MALFORMED, MUTANTS, PASSED_ON};
-use super::setup::{PORT, Role, Setup};
-use crate::harness::take;
-use crate::network::{Answers, BadFrames, Disposition, RawWire, Stream};
+use super::setup::{Role, Setup};
+use crate::network::{Answers, BadWire, Stream};
 
 /// A payload size from the smallest that can be verified to a jumbo frame, weighted to small ones.
 fn any_size(random: &mut Rng) -> usize {
@@ -37,52 +35,21 @@ impl<'a> Good<'a> {
 }
 
 pub fn answer(setup: &Setup, answers: &mut Answers, random: &mut Rng) {
-    let before = answers.sent();
-    answers.verify(any_size(random));
-    setup.figures.add(ANSWERS, answers.sent() - before);
+    setup.figures.add(ANSWERS, answers.verify(any_size(random)));
 }
 
-pub struct BadWire<'a> {
-    setup: &'a Setup,
-    good: Stream,
-    /// Receives the bad frames that the card accepts.
-    rest: Ring,
-    raw: RawWire,
-    bad: BadFrames,
-}
-
-impl<'a> BadWire<'a> {
-    pub fn open(setup: &'a Setup, seed: u64) -> Self {
-        let role = Role::BadWire;
-        let (good, rest) = (setup.stream(role), setup.ring(role, false));
-        let bad = BadFrames::new(&setup.bench.lab, setup.wire(role), PORT, seed);
-        Self { setup, good, rest, raw: setup.raw_wire(role), bad }
-    }
-
-    /// Sends few enough frames to fit the card's memory, however late it reads them.
-    pub fn round(&mut self, random: &mut Rng) {
-        let (figures, size, mut expected) = (&self.setup.figures, any_size(random), Vec::new());
-        for _ in 0..12 {
-            for _ in 0..5 {
-                let frame = self.bad.any();
-                self.raw.send(&frame);
-                match Disposition::of(&frame, PORT) {
-                    Disposition::Accepted(payload) => expected.push(payload),
-                    Disposition::Malformed => figures.add(MALFORMED, 1),
-                    Disposition::PassedOn => figures.add(PASSED_ON, 1),
-                }
-            }
-            self.bad.broken_datagram().iter().for_each(|frame| self.raw.send(frame));
-            figures.add(BROKEN, 1);
-            self.good.send(1, size);
-        }
-        self.good.collect();
-        figures.verified(12, size);
-        assert!(take(&mut self.rest, expected.len()) == expected, "a mutant came out changed");
-        figures.add(MUTANTS, expected.len() as u64);
-    }
-
-    pub fn accepted(&self) -> u64 {
-        self.good.sent() + self.setup.figures.get(MUTANTS)
+/// A round of bad frames, with a broken and a good datagram after every few.
+pub fn disturb(setup: &Setup, wire: &mut BadWire, random: &mut Rng) {
+    let (figures, size) = (&setup.figures, any_size(random));
+    wire.round(|wire| {
+        wire.raw.send_all(&wire.bad.broken_datagram());
+        wire.good.send(1, size);
+    });
+    figures.verified(12, size);
+    figures.add(BROKEN, 12);
+    for (figure, all) in
+        [(MUTANTS, wire.accepted), (MALFORMED, wire.malformed), (PASSED_ON, wire.passed_on)]
+    {
+        figures.add(figure, all - figures.get(figure));
     }
 }
