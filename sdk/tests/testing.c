@@ -58,6 +58,12 @@ static void stepping(void) {
 
     OK(clop_card_ledger_json(card, &json));
     assert(strstr(json, "\"injected\":1") && count(card, "/transmit/sent") == 2);
+    struct sockaddr_in6 to6 = {.sin6_family = AF_INET6, .sin6_port = htons(9), .sin6_flowinfo = 1};
+    to6.sin6_addr.s6_addr[0] = 0xfd, to6.sin6_addr.s6_addr[15] = 7;
+    assert(clop_send(transmitter, "e", 1, (struct sockaddr *)&to6, sizeof to) == CLOP_ERROR_ARGUMENT);
+    OK(clop_send(transmitter, "e", 1, (struct sockaddr *)&to6, sizeof to6));
+    OK(clop_card_take_transmitted(card, &sent));
+    assert(!strcmp(sent.destination, "[fd00::7]:9"));
     OK(clop_card_fail(card, 1));
     assert(clop_wait(ring, 0, &event) == CLOP_ERROR_LINK_FAILED);
     OK(clop_card_kill(card));

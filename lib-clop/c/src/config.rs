@@ -1,13 +1,10 @@
 //! A CLOP's description.
 
-use std::ffi::{CStr, c_char, c_void};
-use std::net::IpAddr;
+use std::ffi::c_void;
 use std::time::Duration;
 
 use clop::ClopConfig;
-
-use crate::pointer::{self, SizeTagged};
-use crate::status::{Failure, Result};
+use clop_ffi::{Failure, Result, SizeTagged, Text, unless_zero};
 
 /// A time that never passes.
 pub const CLOP_FOREVER: u64 = 0xffff_ffff_ffff_ffff_u64;
@@ -22,12 +19,12 @@ pub const CLOP_DETAILS: u16 = 4;
 pub const CLOP_RAW: u16 = 8;
 
 /// A CLOP: its buffers, and which records it wants. Only `struct_size` is needed.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
-pub struct clop_config {
+pub struct clop_config<'a> {
     struct_size: usize,
     /// The number of buffers. Default: 64 MiB of them, from 8 to 1,024.
-    buffers: usize,
+    pub(crate) buffers: usize,
     /// Bytes in each. Default: 1 MiB, or room for the stage's record if its length is known.
     size: usize,
     /// Closes a buffer this long after its first write, or CLOP_FOREVER. Default: 350 us.
@@ -43,12 +40,12 @@ pub struct clop_config {
     /// fills. Touch only held buffers until clop_deregister returns. Default: shared memory.
     /// For clop_register_gpu these are device pointers, and by default the library allocates.
     /// It needs `buffers` and `size`.
-    memory: *const *mut c_void,
+    pub(crate) memory: *const *mut c_void,
     /// Takes records from these `channel_count` channels. Default: all.
-    channels: *const u16,
-    channel_count: usize,
+    pub(crate) channels: *const u16,
+    pub(crate) channel_count: usize,
     /// Takes only records sent from this address, such as "10.0.0.7" or "fd00::7".
-    sender_address: *const c_char,
+    sender_address: Text<'a>,
     /// Takes only records whose eight bytes at `match_offset`, read as a big-endian number, equal
     /// `match_bits` wherever `match_mask` has a one.
     match_bits: u64,
@@ -60,15 +57,11 @@ pub struct clop_config {
     flags: u16,
 }
 
-// SAFETY: numbers and pointers, widest first, after the tag.
-unsafe impl SizeTagged for clop_config {}
+impl SizeTagged for clop_config<'_> {}
 
-impl clop_config {
-    /// The Rust description, and the application's own memory if it gave any.
-    ///
-    /// # Safety
-    /// The pointers must be as the fields' comments say.
-    pub(crate) unsafe fn translate(&self) -> Result<(ClopConfig, Option<&[*mut u8]>)> {
+impl clop_config<'_> {
+    /// The Rust description. `channels` is what that field points at.
+    pub(crate) fn translate(&self, channels: &[u16]) -> Result<ClopConfig> {
         if self.flags & !(CLOP_HUGE_PAGES | CLOP_TAP | CLOP_DETAILS | CLOP_RAW) != 0 {
             return Err(Failure::argument("`flags` has unknown bits: use those in clop.h"));
         }
@@ -82,36 +75,20 @@ impl clop_config {
             .raw(self.flags & CLOP_RAW != 0)
             .details(self.flags & CLOP_DETAILS != 0)
             .tap(self.flags & CLOP_TAP != 0);
-        if self.buffers != 0 {
-            config = config.buffers(self.buffers);
-        }
-        if self.size != 0 {
-            config = config.size(self.size);
-        }
-        if self.timeout_ns != 0 {
-            config = config.timeout(duration(self.timeout_ns));
-        }
-        if self.max_records != 0 {
-            config = config.max_records(self.max_records);
-        }
-        if self.sender_port != 0 {
-            config = config.sender_port(self.sender_port);
-        }
+        config = unless_zero(config, self.buffers, ClopConfig::buffers);
+        config = unless_zero(config, self.size, ClopConfig::size);
+        config = unless_zero(config, duration(self.timeout_ns), ClopConfig::timeout);
+        config = unless_zero(config, self.max_records, ClopConfig::max_records);
+        config = unless_zero(config, self.sender_port, ClopConfig::sender_port);
         if self.match_mask != 0 {
             config = config.match_bits(self.match_offset, self.match_bits, !self.match_mask);
         }
-        // SAFETY: the caller's promise.
-        unsafe {
-            if let Some(text) = pointer::text(self.sender_address) {
-                config = config.sender_address(address(text)?);
-            }
-            for &channel in pointer::array(self.channels, self.channel_count, "channels")? {
-                config = config.channel(channel);
-            }
-            let memory = (!self.memory.is_null())
-                .then(|| pointer::array(self.memory.cast(), self.buffers, "memory"));
-            Ok((config, memory.transpose()?))
+        if let Some(text) = self.sender_address.string() {
+            let help = "write one like 10.0.0.7 or fd00::7";
+            let wrong = |_| Failure::argument(format!("{text:?} is no IP address: {help}"));
+            config = config.sender_address(text.parse().map_err(wrong)?);
         }
+        Ok(channels.iter().copied().fold(config, ClopConfig::channel))
     }
 }
 
@@ -120,10 +97,4 @@ pub(crate) fn duration(nanoseconds: u64) -> Duration {
         CLOP_FOREVER => Duration::MAX,
         _ => Duration::from_nanos(nanoseconds),
     }
-}
-
-fn address(text: &CStr) -> Result<IpAddr> {
-    text.to_string_lossy().parse().map_err(|_| {
-        Failure::argument(format!("{text:?} is no IP address: write one like 10.0.0.7 or fd00::7"))
-    })
 }

@@ -1,16 +1,14 @@
 //! A held buffer, and what the card said of it.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_void;
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::{mem, ptr};
 
 use clop::{AnyBuffer, Detail, Reason};
+use clop_ffi::SizeTagged;
 
-use crate::handle::unknown;
-use crate::held::{self, Places};
-use crate::pointer::{self, SizeTagged};
-use crate::status::{CLOP_OK, Failure, guard};
+use crate::held::{Places, clop_buffer};
 
 /// Reason: no room was left, in the buffer or in its side table.
 pub const CLOP_FULL: u32 = 1;
@@ -18,9 +16,6 @@ pub const CLOP_FULL: u32 = 1;
 pub const CLOP_TIMEOUT: u32 = 2;
 /// Reason: the stream ended, or the card stopped.
 pub const CLOP_FLUSH: u32 = 3;
-
-/// A held buffer.
-pub struct clop_buffer;
 
 /// What is known about one record.
 #[repr(C)]
@@ -72,11 +67,25 @@ pub struct clop_detail {
     queue_wait: u32,
 }
 
-// SAFETY: numbers, without gaps, after the tag.
-unsafe impl SizeTagged for clop_detail {}
+impl SizeTagged for clop_detail {}
+
+impl From<Detail> for clop_detail {
+    fn from(detail: Detail) -> Self {
+        let (destination_address, destination_port) = address_and_port(detail.destination());
+        Self {
+            struct_size: size_of::<Self>(),
+            nic_time: detail.nic_time().unwrap_or(0),
+            destination_address,
+            destination_port,
+            starts_run: detail.starts_run().into(),
+            is_stray: detail.is_stray().into(),
+            queue_wait: detail.queue_wait().map_or(0, |wait| wait.as_nanos() as u32),
+        }
+    }
+}
 
 /// The closing of a buffer.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct clop_event {
     struct_size: usize,
@@ -90,7 +99,7 @@ pub struct clop_event {
     /// The side table: one row for each record.
     rows: *const clop_row,
     /// Records written: at least one.
-    records: usize,
+    pub(crate) records: usize,
     /// Counts this CLOP's buffers from 0, without gaps.
     sequence: u64,
     /// When the first record arrived.
@@ -102,7 +111,7 @@ pub struct clop_event {
     /// Records lost to this CLOP since the previous event.
     lost: u64,
     /// From clop_wait_any: the place in `rings` of the buffer's ring, or of the ring that failed.
-    position: usize,
+    pub(crate) position: usize,
     /// The sequence number modulo the buffer count.
     index: u32,
     /// CLOP_FULL, CLOP_TIMEOUT or CLOP_FLUSH.
@@ -114,28 +123,18 @@ pub struct clop_event {
     /// Which of the ring's CLOPs the buffer belongs to, counted from 0: see clop_register.
     clop: usize,
     /// For clop_get_detail, and valid as long as `rows`. Null without CLOP_DETAILS.
-    details: *const c_void,
+    pub(crate) details: *const c_void,
     /// How many of its records a stage passed on without a place in the order.
     strays: usize,
     /// At how many of its records a stage found that the keys restart.
     restarts: usize,
 }
 
-// SAFETY: numbers and pointers, without gaps, after the tag.
-unsafe impl SizeTagged for clop_event {
+impl SizeTagged for clop_event {
     const FIRST_SIZE: usize = mem::offset_of!(Self, strays);
 }
 
 impl clop_event {
-    /// Says which ring a wait failed for, and leaves the other fields alone.
-    ///
-    /// # Safety
-    /// `event` must be valid for writes.
-    pub(crate) unsafe fn blame(event: *mut Self, position: usize) {
-        // SAFETY: the caller's promise. The field is in every release's struct.
-        unsafe { (&raw mut (*event).position).write(position) };
-    }
-
     pub(crate) fn hold(position: usize, buffer: AnyBuffer, places: &Arc<Places>) -> Self {
         let (event, rows) = (buffer.event(), buffer.side_table().as_ptr().cast());
         let details = buffer.details().map_or(ptr::null(), |table| table.as_ptr().cast());
@@ -145,7 +144,7 @@ impl clop_event {
         };
         Self {
             struct_size: size_of::<Self>(),
-            buffer: ptr::without_provenance_mut(places.hold(event.clop, event.index, buffer)),
+            buffer: places.hold(event.clop, event.index, buffer),
             data,
             bytes: event.bytes,
             rows,
@@ -170,71 +169,4 @@ impl clop_event {
             restarts: event.restarts,
         }
     }
-}
-
-/// Fills `detail` for a held buffer's record, counted from 0. The CLOP needs CLOP_DETAILS.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_get_detail(
-    event: *const clop_event,
-    record: usize,
-    detail: *mut clop_detail,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (event, fill) = unsafe {
-            (pointer::read_tagged(event, "event")?, pointer::tagged_output(detail, "detail")?)
-        };
-        if event.details.is_null() {
-            return Err(Failure::argument("the buffer has no details: register with CLOP_DETAILS"));
-        }
-        // SAFETY: the crate's rule, by which the event is still as a wait filled it.
-        let table = unsafe { pointer::array::<Detail>(event.details.cast(), event.records, "")? };
-        let found = table.get(record).ok_or_else(|| {
-            Failure::argument(format!("there is no record {record}: stay below `event->records`"))
-        })?;
-        let (destination_address, destination_port) = address_and_port(found.destination());
-        fill(clop_detail {
-            struct_size: size_of::<clop_detail>(),
-            nic_time: found.nic_time().unwrap_or(0),
-            destination_address,
-            destination_port,
-            starts_run: found.starts_run().into(),
-            is_stray: found.is_stray().into(),
-            queue_wait: found.queue_wait().map_or(0, |wait| wait.as_nanos() as u32),
-        });
-        Ok(CLOP_OK)
-    })
-}
-
-/// Gives a buffer back to the card. Several may be held, and released in any order, but the card
-/// fills them in order: one held buffer blocks the ring once the card comes round to it.
-#[unsafe(no_mangle)]
-pub extern "C" fn clop_release(buffer: *mut clop_buffer) -> c_int {
-    guard(|| match held::take(buffer.addr(), |_| true) {
-        Some(_) => Ok(CLOP_OK),
-        None => Err(unknown(buffer, "a wait gave, and clop_release has not had")),
-    })
-}
-
-/// Releases a buffer on a GPU, but leaves its device memory alone until `stream`, a cudaStream_t or
-/// CUstream, has done all the work that it has now. It waits for none of that, unless the ring and
-/// its other buffers are gone. `rows` ends at once. After CLOP_ERROR_GPU the handle is gone too,
-/// nothing more is copied, and the ring ends with the same error.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_release_after(
-    buffer: *mut clop_buffer,
-    stream: *mut c_void,
-) -> c_int {
-    guard(|| {
-        let is_on_gpu = |buffer: &AnyBuffer| matches!(buffer, AnyBuffer::Gpu(_));
-        let Some(AnyBuffer::Gpu(taken)) = held::take(buffer.addr(), is_on_gpu) else {
-            return Err(unknown(
-                buffer,
-                "a wait on a GPU's ring gave, and that is not yet released",
-            ));
-        };
-        // SAFETY: the crate's rule.
-        unsafe { taken.release_after(stream)? };
-        Ok(CLOP_OK)
-    })
 }

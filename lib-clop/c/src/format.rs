@@ -1,12 +1,10 @@
 //! What a channel's records are.
 
-use std::ffi::{c_char, c_int};
+use std::array;
+use std::ffi::c_char;
 
-use clop::Kind;
-
-use crate::device::{DEVICES, clop_device};
-use crate::pointer::{self, SizeTagged};
-use crate::status::{CLOP_OK, guard};
+use clop::{Format, Kind};
+use clop_ffi::SizeTagged;
 
 /// What a channel's records are. Each starts with an array, in C order and the host's byte order,
 /// so a cast of the record's address gives the elements.
@@ -30,39 +28,26 @@ pub struct clop_format {
     column_names: [[c_char; 32]; 16],
 }
 
-// SAFETY: numbers, after the tag.
-unsafe impl SizeTagged for clop_format {}
+impl SizeTagged for clop_format {}
 
 /// As much of `text` as leaves room for its final zero.
 fn c_string<const N: usize>(text: &str) -> [c_char; N] {
     let bytes = &text.as_bytes()[..text.len().min(N - 1)];
-    std::array::from_fn(|at| bytes.get(at).map_or(0, |&byte| byte as c_char))
+    array::from_fn(|at| bytes.get(at).map_or(0, |&byte| byte as c_char))
 }
 
-/// Asks the card what a channel's records are.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_get_format(
-    device: *mut clop_device,
-    channel: u16,
-    format: *mut clop_format,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let fill = unsafe { pointer::tagged_output(format, "format")? };
-        let format = DEVICES.get(device)?.format(&[channel])?;
+impl From<Format> for clop_format {
+    fn from(format: Format) -> Self {
         let name = |number| c_string(format.columns.get(number).map_or("", String::as_str));
-        fill(clop_format {
-            struct_size: size_of::<clop_format>(),
+        Self {
+            struct_size: size_of::<Self>(),
             dtype: c_string(format.dtype.name()),
             element_size: format.dtype.size(),
             axes: format.shape.len(),
-            shape: std::array::from_fn(|axis| {
-                format.shape.get(axis).copied().flatten().unwrap_or(0)
-            }),
+            shape: array::from_fn(|axis| format.shape.get(axis).copied().flatten().unwrap_or(0)),
             is_frame: matches!(format.kind, Kind::Slots | Kind::Offsets).into(),
             columns: format.columns.len(),
-            column_names: std::array::from_fn(name),
-        });
-        Ok(CLOP_OK)
-    })
+            column_names: array::from_fn(name),
+        }
+    }
 }

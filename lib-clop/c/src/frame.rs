@@ -1,12 +1,10 @@
 //! Reading the frames of `assemble`.
 
-use std::ffi::{c_int, c_void};
+use std::ops::Range;
 use std::ptr;
 
 use clop::Frame;
-
-use crate::pointer::{self, SizeTagged};
-use crate::status::{CLOP_OK, Failure, Result, guard};
+use clop_ffi::{Failure, Result, SizeTagged};
 
 /// A record from the `assemble` stage: an array of equal slots, and which of them came. If the
 /// stage places payloads by offset, with `at`, each byte is a slot. After an `array` stage, slots
@@ -37,9 +35,30 @@ pub struct clop_frame {
     columns: [u64; 16],
 }
 
-// SAFETY: numbers and pointers, after the tag.
-unsafe impl SizeTagged for clop_frame {
+impl SizeTagged for clop_frame {
     const FIRST_SIZE: usize = std::mem::offset_of!(Self, bytes);
+}
+
+impl From<Frame<'_>> for clop_frame {
+    fn from(frame: Frame<'_>) -> Self {
+        let (mut known_columns, mut columns) = (0, [0; _]);
+        for (number, (value, column)) in frame.columns().zip(&mut columns).enumerate() {
+            known_columns |= u64::from(value.is_some()) << number;
+            *column = value.unwrap_or(0);
+        }
+        Self {
+            struct_size: size_of::<Self>(),
+            key: frame.key(),
+            array: frame.array().as_ptr(),
+            slots: frame.slots(),
+            size: frame.size(),
+            mask: if frame.mask().is_empty() { ptr::null() } else { frame.mask().as_ptr() },
+            missing: frame.missing(),
+            bytes: frame.array().len(),
+            known_columns,
+            columns,
+        }
+    }
 }
 
 /// A stretch of a frame's bytes that did not come.
@@ -51,66 +70,14 @@ pub struct clop_hole {
     end: usize,
 }
 
-fn parse(record: &[u8]) -> Result<Frame<'_>> {
+impl From<Range<usize>> for clop_hole {
+    fn from(Range { start, end }: Range<usize>) -> Self {
+        Self { start, end }
+    }
+}
+
+pub(crate) fn parse(record: &[u8]) -> Result<Frame<'_>> {
     Frame::parse(record).ok_or_else(|| {
         Failure::argument("the record is not a frame, or is cut off: check `--stage`")
-    })
-}
-
-/// Reads a frame that is in host memory. Nothing is copied.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_read_frame(
-    record: *const c_void,
-    length: usize,
-    frame: *mut clop_frame,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (record, fill) = unsafe {
-            (pointer::bytes(record, length, "record")?, pointer::tagged_output(frame, "frame")?)
-        };
-        let frame = parse(record)?;
-        let (mut known_columns, mut columns) = (0, [0; _]);
-        for (number, (value, column)) in frame.columns().zip(&mut columns).enumerate() {
-            known_columns |= u64::from(value.is_some()) << number;
-            *column = value.unwrap_or(0);
-        }
-        fill(clop_frame {
-            struct_size: size_of::<clop_frame>(),
-            key: frame.key(),
-            array: frame.array().as_ptr(),
-            slots: frame.slots(),
-            size: frame.size(),
-            mask: if frame.mask().is_empty() { ptr::null() } else { frame.mask().as_ptr() },
-            missing: frame.missing(),
-            bytes: frame.array().len(),
-            known_columns,
-            columns,
-        });
-        Ok(CLOP_OK)
-    })
-}
-
-/// Reads the holes of a frame of either kind. `holes` gets them in rising order, as far as its
-/// `capacity` goes; `count` counts them all.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_read_holes(
-    record: *const c_void,
-    length: usize,
-    holes: *mut clop_hole,
-    capacity: usize,
-    count: *mut usize,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (record, count) = unsafe {
-            (pointer::bytes(record, length, "record")?, pointer::output(count, "count")?)
-        };
-        let frame = parse(record)?;
-        let found = frame.holes().map(|hole| clop_hole { start: hole.start, end: hole.end });
-        // SAFETY: the crate's rule.
-        unsafe { pointer::write_each(holes, capacity, found, "holes")? };
-        count.write(frame.holes().count());
-        Ok(CLOP_OK)
     })
 }

@@ -1,17 +1,24 @@
 //! Handles. Each is a table key cast to a pointer, so a stale one is detected, not dereferenced.
 
 use std::collections::BTreeMap;
+use std::ffi::c_int;
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Mutex;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::{Arc, Mutex};
 
+use clop::Device;
 use clop::binding::lock;
-
-use crate::status::{CLOP_ERROR_HANDLE, Failure, Result};
+use clop_ffi::status::{CLOP_ERROR_HANDLE, Failure, Result, Success, guard};
 
 /// Shared by all tables, so that a handle of one kind is unknown to the others.
 static NEXT: AtomicUsize = AtomicUsize::new(1);
+
+/// A connection to a card.
+pub struct clop_device;
+
+pub(crate) static DEVICES: Table<clop_device, Arc<Device>> =
+    Table::new("clop_open gave, and clop_close has not had");
 
 /// The objects behind handles of type `*mut H`.
 pub(crate) struct Table<H, T> {
@@ -42,6 +49,17 @@ impl<H, T: Clone> Table<H, T> {
 
     pub(crate) fn unknown(&self, handle: *mut H) -> Failure {
         unknown(handle, self.origin)
+    }
+}
+
+impl<H, T> Table<H, Arc<Mutex<T>>> {
+    /// Runs one call, with the object to itself.
+    pub(crate) fn with<R: Success>(
+        &self,
+        handle: *mut H,
+        call: impl FnOnce(&mut T) -> Result<R>,
+    ) -> c_int {
+        guard(|| call(&mut lock(&*self.get(handle)?)))
     }
 }
 

@@ -4,10 +4,14 @@
 //! a wait allocates nothing. A handle is the number of the place, under a count of its uses, by
 //! which a stale handle is detected.
 
+use std::ptr;
 use std::sync::{Arc, Mutex};
 
 use clop::AnyBuffer;
 use clop::binding::lock;
+
+/// A held buffer.
+pub struct clop_buffer;
 
 /// It only grows, and is read without a lock.
 static PLACES: boxcar::Vec<Mutex<Place>> = boxcar::Vec::new();
@@ -33,13 +37,18 @@ impl Places {
     }
 
     /// Keeps a buffer, and returns its handle.
-    pub(crate) fn hold(self: &Arc<Self>, clop: usize, index: usize, buffer: AnyBuffer) -> usize {
+    pub(crate) fn hold(
+        self: &Arc<Self>,
+        clop: usize,
+        index: usize,
+        buffer: AnyBuffer,
+    ) -> *mut clop_buffer {
         let number = self.0[clop][index];
         let mut place = lock(&PLACES[number]);
         // Never 0, which the handles of other kinds have there.
         place.uses = place.uses.checked_add(1).unwrap_or(1);
         place.held = Some((buffer, Arc::clone(self)));
-        (place.uses as usize) << 32 | number
+        ptr::without_provenance_mut((place.uses as usize) << 32 | number)
     }
 }
 
@@ -50,8 +59,8 @@ impl Drop for Places {
 }
 
 /// The buffer of a handle, unless that is stale or the buffer is not `wanted`.
-pub(crate) fn take(handle: usize, wanted: fn(&AnyBuffer) -> bool) -> Option<AnyBuffer> {
-    let mut place = lock(PLACES.get(handle as u32 as usize)?);
-    let is_current = place.uses as usize == handle >> 32;
+pub(crate) fn take(handle: *mut clop_buffer, wanted: fn(&AnyBuffer) -> bool) -> Option<AnyBuffer> {
+    let mut place = lock(PLACES.get(handle.addr() as u32 as usize)?);
+    let is_current = place.uses as usize == handle.addr() >> 32;
     place.held.take_if(|(buffer, _)| is_current && wanted(buffer)).map(|(buffer, _)| buffer)
 }

@@ -1,13 +1,11 @@
 //! Reading merged records.
 
-use std::ffi::{c_int, c_void};
 use std::ptr;
 
 use clop::{Merged, Source};
+use clop_ffi::{Failure, Result, SizeTagged};
 
 use crate::event::address_and_port;
-use crate::pointer::{self, SizeTagged};
-use crate::status::{CLOP_OK, Failure, guard};
 
 /// A source's channel, when that is not known.
 pub const CLOP_NO_CHANNEL: u16 = 0xffff;
@@ -25,8 +23,14 @@ pub struct clop_merged {
     absent: usize,
 }
 
-// SAFETY: numbers, after the tag.
-unsafe impl SizeTagged for clop_merged {}
+impl SizeTagged for clop_merged {}
+
+impl From<Merged<'_>> for clop_merged {
+    fn from(merged: Merged<'_>) -> Self {
+        let (fragments, absent) = (merged.fragments().count(), merged.absent().count());
+        Self { struct_size: size_of::<Self>(), key: merged.key(), fragments, absent }
+    }
+}
 
 /// One source of a merged record.
 #[repr(C)]
@@ -57,34 +61,14 @@ impl clop_source {
     }
 }
 
-/// Reads a merged record. `sources` gets those with a fragment and then the absent ones, each by
-/// rising number, as far as its `capacity` goes; `merged` counts them all.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_read_merged(
-    record: *const c_void,
-    length: usize,
-    merged: *mut clop_merged,
-    sources: *mut clop_source,
-    capacity: usize,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (record, fill) = unsafe {
-            (pointer::bytes(record, length, "record")?, pointer::tagged_output(merged, "merged")?)
-        };
-        let merged = Merged::parse(record).ok_or_else(|| {
-            Failure::argument("the record is not a merged one, or is cut off: check `--stage`")
-        })?;
-        let present = merged.fragments().map(|each| clop_source::new(each.source, Some(each.data)));
-        let absent = merged.absent().map(|source| clop_source::new(source, None));
-        // SAFETY: the crate's rule.
-        unsafe { pointer::write_each(sources, capacity, present.chain(absent), "sources")? };
-        fill(clop_merged {
-            struct_size: size_of::<clop_merged>(),
-            key: merged.key(),
-            fragments: merged.fragments().count(),
-            absent: merged.absent().count(),
-        });
-        Ok(CLOP_OK)
+pub(crate) fn parse(record: &[u8]) -> Result<Merged<'_>> {
+    Merged::parse(record).ok_or_else(|| {
+        Failure::argument("the record is not a merged one, or is cut off: check `--stage`")
     })
+}
+
+/// Those with a fragment, and then the absent ones.
+pub(crate) fn sources(merged: Merged<'_>) -> impl Iterator<Item = clop_source> {
+    let present = merged.fragments().map(|each| clop_source::new(each.source, Some(each.data)));
+    present.chain(merged.absent().map(|source| clop_source::new(source, None)))
 }

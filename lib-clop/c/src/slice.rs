@@ -1,11 +1,7 @@
 //! Reading the slices of `hits`.
 
-use std::ffi::{c_int, c_void};
-
 use clop::Slice;
-
-use crate::pointer::{self, SizeTagged};
-use crate::status::{CLOP_OK, Failure, Result, guard};
+use clop_ffi::{Failure, Result, SizeTagged};
 
 /// Something that sends hits.
 #[repr(C)]
@@ -62,8 +58,7 @@ pub struct clop_slice {
     is_stray: u32,
 }
 
-// SAFETY: numbers and pointers, without gaps, after the tag.
-unsafe impl SizeTagged for clop_slice {}
+impl SizeTagged for clop_slice {}
 
 impl clop_slice {
     pub(crate) fn new(slice: Slice<'_>) -> Result<Self> {
@@ -96,21 +91,8 @@ impl clop_slice {
     }
 }
 
-/// Reads a slice that is in host memory. Nothing is copied.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_read_slice(
-    record: *const c_void,
-    length: usize,
-    slice: *mut clop_slice,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (record, fill) = unsafe {
-            (pointer::bytes(record, length, "record")?, pointer::tagged_output(slice, "slice")?)
-        };
-        fill(clop_slice::new(Slice::parse(record).ok_or_else(|| {
-            Failure::argument("the record is not a slice, or is cut off: check `--stage`")
-        })?)?);
-        Ok(CLOP_OK)
-    })
+pub(crate) fn parse(record: &[u8]) -> Result<clop_slice> {
+    clop_slice::new(Slice::parse(record).ok_or_else(|| {
+        Failure::argument("the record is not a slice, or is cut off: check `--stage`")
+    })?)
 }

@@ -37,6 +37,7 @@ pub const CLOP_ERROR_GPU: c_int = -12;
 
 thread_local! {
     static LAST_ERROR: RefCell<CString> = RefCell::default();
+    static LEDGER: RefCell<CString> = RefCell::default();
 }
 
 /// What a result means, in a few words.
@@ -65,6 +66,17 @@ pub fn describe(result: c_int) -> *const c_char {
 /// The cause and remedy of this thread's latest error, valid until its next. Never null.
 pub fn last_error() -> *const c_char {
     LAST_ERROR.try_with(|text| text.borrow().as_ptr()).unwrap_or(c"".as_ptr())
+}
+
+/// Keeps a card's ledger, until this thread's next call.
+pub fn keep_ledger(json: &str) -> *const c_char {
+    LEDGER.set(c_string(json));
+    LEDGER.with_borrow(|text| text.as_ptr())
+}
+
+/// `text` for C, to which a zero would be its end.
+pub fn c_string(text: &str) -> CString {
+    CString::new(text.replace('\0', " ")).unwrap_or_default()
 }
 
 /// A result code and its message.
@@ -104,15 +116,39 @@ impl From<clop::Error> for Failure {
     }
 }
 
+/// What a call gives when it has not failed.
+pub trait Success {
+    /// As C gets it.
+    fn code(self) -> c_int;
+}
+
+impl Success for () {
+    fn code(self) -> c_int {
+        CLOP_OK
+    }
+}
+
+/// `None` is [`CLOP_PENDING`].
+impl Success for Option<c_int> {
+    fn code(self) -> c_int {
+        self.unwrap_or(CLOP_PENDING)
+    }
+}
+
+impl Success for c_int {
+    fn code(self) -> c_int {
+        self
+    }
+}
+
 /// Turns a failure or a panic into a code, and keeps its message.
-pub fn guard(call: impl FnOnce() -> Result<c_int>) -> c_int {
+pub fn guard<T: Success>(call: impl FnOnce() -> Result<T>) -> c_int {
     let outcome = panic::catch_unwind(AssertUnwindSafe(call)).unwrap_or_else(|_| {
         Err(Failure::new(CLOP_ERROR_INTERNAL, "a bug in the library: report what is on stderr"))
     });
-    outcome.unwrap_or_else(|Failure { code, message }| {
-        let message = CString::new(message.replace('\0', " ")).unwrap_or_default();
+    outcome.map(T::code).unwrap_or_else(|Failure { code, message }| {
         // This fails once the thread's storage is destroyed, as in an `atexit` handler.
-        let _ = LAST_ERROR.try_with(|text| text.replace(message));
+        let _ = LAST_ERROR.try_with(|text| text.replace(c_string(&message)));
         code
     })
 }
@@ -123,7 +159,7 @@ mod tests {
 
     #[test]
     fn a_panic_becomes_a_code() {
-        assert_eq!(guard(|| panic!("on purpose")), CLOP_ERROR_INTERNAL);
+        assert_eq!(guard::<()>(|| panic!("on purpose")), CLOP_ERROR_INTERNAL);
         LAST_ERROR.with_borrow(|text| assert!(text.to_bytes().starts_with(b"a bug")));
     }
 }

@@ -1,11 +1,10 @@
 //! The simulator's events with their truth, and the boards' packets.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::time::Duration;
 
-use clop_ffi::pointer::{self, SizeTagged};
-use clop_ffi::status::{CLOP_OK, Failure, Result, guard};
-use na62::sim::{Beam, Event, Format, Readout};
+use clop_ffi::{Failure, Result, SizeTagged};
+use na62::sim::{Beam, Event, Format, Packet, Readout, Ring};
 
 /// The boards send MGP, for the `na62-rich` stage.
 pub const CLOP_NA62_MGP: u16 = 0;
@@ -14,7 +13,7 @@ pub const CLOP_NA62_MEP: u16 = 1;
 
 /// What to simulate. Fill it with clop_na62_default_beam, since here zero is a value like any
 /// other. One that is out of range is brought to the nearest in range.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct clop_na62_beam {
     struct_size: usize,
@@ -41,8 +40,7 @@ pub struct clop_na62_beam {
     format: u16,
 }
 
-// SAFETY: numbers after the tag, which fill whole words.
-unsafe impl SizeTagged for clop_na62_beam {}
+impl SizeTagged for clop_na62_beam {}
 
 /// A Cherenkov ring, in mm, and the tubes that it fired.
 #[repr(C)]
@@ -85,98 +83,51 @@ pub struct clop_na62_packet {
     length: usize,
 }
 
-/// Gives `beam`, whose `struct_size` must be set, the defaults: seed 1, 100,000 events a second, 1
-/// or 2 rings of 13 hits, 2 stray hits, and MGP every 100 us in packets of up to 1,452 bytes.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_na62_default_beam(beam: *mut clop_na62_beam) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let fill = unsafe { pointer::tagged_output(beam, "beam")? };
-        fill(clop_na62_beam {
-            struct_size: size_of::<clop_na62_beam>(),
-            seed: 1,
-            rate: 1e5,
-            ring_hits: 13.0,
-            stray_hits: 2.0,
-            pause_ns: 0,
-            frame_ns: 100_000,
-            skew_ns: [0; 4],
-            max_payload: 1452,
-            burst_events: 0,
-            min_rings: 1,
-            max_rings: 2,
-            format: CLOP_NA62_MGP,
-        });
-        Ok(CLOP_OK)
-    })
+impl clop_na62_packet {
+    pub(crate) fn of(Packet { at, board, bytes, .. }: &Packet) -> Self {
+        Self { at: *at, board: *board, payload: bytes.as_ptr(), length: bytes.len() }
+    }
 }
 
-/// Calls `each` with the beam's first `count` events. A beam always gives the same ones. What
-/// `each` is given lasts until it returns. If it returns other than 0, so does this, at once.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_na62_simulate_events(
-    beam: *const clop_na62_beam,
-    count: usize,
-    each: Option<
-        unsafe extern "C" fn(truth: *const clop_na62_truth, context: *mut c_void) -> c_int,
-    >,
-    context: *mut c_void,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (beam, each) = (unsafe { pointer::read_tagged(beam, "beam")? }, present(each)?);
-        let call = |event: Event| {
-            let ring = |ring: &na62::sim::Ring| {
-                let (hits, hit_count) = (ring.hits.as_ptr(), ring.hits.len());
-                clop_na62_ring { x: ring.x, y: ring.y, radius: ring.radius, hits, hit_count }
-            };
-            let (rings, m2egp): (Vec<_>, _) =
-                (event.rings.iter().map(ring).collect(), event.m2egp());
-            let truth = clop_na62_truth {
-                at: event.at,
-                burst: event.burst,
-                number: event.number,
-                coarse: event.time.coarse,
-                fine: event.time.fine,
-                rings: rings.as_ptr(),
-                ring_count: rings.len(),
-                hits: event.hits.as_ptr(),
-                hit_count: event.hits.len(),
-                m2egp: m2egp.as_ptr(),
-                m2egp_length: m2egp.len(),
-            };
-            // SAFETY: the crate's rule, and all that `truth` points at outlives the call.
-            unsafe { each(&truth, context) }
-        };
-        Ok(first_failure(beam.events(count).map(call)))
-    })
-}
-
-/// The same with the four boards' packets for those events, in the order of sending.
-#[unsafe(no_mangle)]
-pub unsafe extern "C" fn clop_na62_simulate_packets(
-    beam: *const clop_na62_beam,
-    count: usize,
-    each: Option<
-        unsafe extern "C" fn(packet: *const clop_na62_packet, context: *mut c_void) -> c_int,
-    >,
-    context: *mut c_void,
-) -> c_int {
-    guard(|| {
-        // SAFETY: the crate's rule.
-        let (beam, each) = (unsafe { pointer::read_tagged(beam, "beam")? }, present(each)?);
-        let call = |na62::sim::Packet { at, board, bytes, .. }| {
-            let packet =
-                clop_na62_packet { at, board, payload: bytes.as_ptr(), length: bytes.len() };
-            // SAFETY: the crate's rule, and `bytes` outlives the call.
-            unsafe { each(&packet, context) }
-        };
-        Ok(first_failure(beam.readout()?.packets(beam.events(count)).map(call)))
+/// Lends an event to `call`, in the form that C takes.
+pub(crate) fn with_truth(event: Event, call: impl FnOnce(&clop_na62_truth) -> c_int) -> c_int {
+    let ring = |ring: &Ring| {
+        let (hits, hit_count) = (ring.hits.as_ptr(), ring.hits.len());
+        clop_na62_ring { x: ring.x, y: ring.y, radius: ring.radius, hits, hit_count }
+    };
+    let (rings, m2egp) = (Vec::from_iter(event.rings.iter().map(ring)), event.m2egp());
+    call(&clop_na62_truth {
+        at: event.at,
+        burst: event.burst,
+        number: event.number,
+        coarse: event.time.coarse,
+        fine: event.time.fine,
+        rings: rings.as_ptr(),
+        ring_count: rings.len(),
+        hits: event.hits.as_ptr(),
+        hit_count: event.hits.len(),
+        m2egp: m2egp.as_ptr(),
+        m2egp_length: m2egp.len(),
     })
 }
 
 impl clop_na62_beam {
-    fn events(&self, count: usize) -> impl Iterator<Item = Event> + use<> {
+    pub(crate) fn usual() -> Self {
+        Self {
+            struct_size: size_of::<Self>(),
+            seed: 1,
+            rate: 1e5,
+            ring_hits: 13.0,
+            stray_hits: 2.0,
+            frame_ns: 100_000,
+            max_payload: 1452,
+            min_rings: 1,
+            max_rings: 2,
+            ..Self::default()
+        }
+    }
+
+    pub(crate) fn events(&self, count: usize) -> impl Iterator<Item = Event> + use<> {
         let beam = Beam::new(self.seed)
             .rate(self.rate)
             .pause(Duration::from_nanos(self.pause_ns))
@@ -187,7 +138,7 @@ impl clop_na62_beam {
         beam.events().take(count)
     }
 
-    fn readout(&self) -> Result<Readout> {
+    pub(crate) fn readout(&self) -> Result<Readout> {
         let format = match self.format {
             CLOP_NA62_MGP => Format::Mgp,
             CLOP_NA62_MEP => Format::Mep,
@@ -198,12 +149,4 @@ impl clop_na62_beam {
             .skew(self.skew_ns.map(Duration::from_nanos))
             .max_payload(self.max_payload))
     }
-}
-
-fn present<F>(each: Option<F>) -> Result<F> {
-    each.ok_or_else(|| Failure::argument("`each` is null: pass a function"))
-}
-
-fn first_failure(mut results: impl Iterator<Item = c_int>) -> c_int {
-    results.find(|&result| result != CLOP_OK).unwrap_or(CLOP_OK)
 }
