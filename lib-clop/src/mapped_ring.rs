@@ -1,7 +1,7 @@
 //! A host ring that kernels read in place.
 
-use crate::cuda::MEMHOSTREGISTER_DEVICEMAP;
-use crate::gpu::{Gpu, PageLock};
+use crate::cuda::{MEMHOSTREGISTER_DEVICEMAP, PageLock};
+use crate::gpu::Gpu;
 use crate::{Error, Ring};
 
 /// The shared memory of a [`Ring`], mapped into a GPU's address space: see [`Gpu::map`].

@@ -1,13 +1,17 @@
-//! A GPU's primary context, and making it current.
+//! A GPU's primary context: making it current, and what memory it knows.
+#![allow(unsafe_code)]
 
 use std::error::Error;
-use std::ffi::{c_int, c_uint};
+use std::ffi::{c_int, c_uint, c_void};
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
+use std::sync::Arc;
 
 use clop_abi::fork::ForkDetector;
+use clop_abi::reader::RingView;
 
-use super::driver::{CAPTURE_MODE_RELAXED, Driver, Failure, Handle, LIBRARY};
+use super::driver::{self, CAPTURE_MODE_RELAXED, Driver, Failure, Handle, LIBRARY};
 
 /// A reference to a GPU's primary context.
 #[derive(Debug)]
@@ -94,6 +98,32 @@ impl Context {
         current.earlier_mode = Some(mode);
         Ok(current)
     }
+
+    pub(crate) fn allocation_at(&self, address: u64) -> Result<Allocation, Failure> {
+        let (mut kind, mut ordinal, mut start, mut size): (c_uint, c_int, u64, usize) =
+            (0, 0, 0, 0);
+        let (mut which, mut values): (Vec<_>, Vec<_>) = [
+            (driver::POINTER_MEMORY_TYPE, (&raw mut kind).cast::<c_void>()),
+            (driver::POINTER_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
+            (driver::POINTER_RANGE_START, (&raw mut start).cast()),
+            (driver::POINTER_RANGE_SIZE, (&raw mut size).cast()),
+        ]
+        .into_iter()
+        .unzip();
+        let (count, which, values) =
+            (which.len() as c_uint, which.as_mut_ptr(), values.as_mut_ptr());
+        // SAFETY: each value has its attribute's type.
+        unsafe { self.enter()?.cuPointerGetAttributes(count, which, values, address)? };
+        Ok(Allocation { is_device: kind == driver::MEMORY_TYPE_DEVICE, ordinal, start, size })
+    }
+}
+
+/// What the driver knows of an address. An unknown one gets zeros.
+pub(crate) struct Allocation {
+    pub is_device: bool,
+    pub ordinal: c_int,
+    pub start: u64,
+    pub size: usize,
 }
 
 impl Drop for Context {
@@ -129,5 +159,58 @@ impl Drop for Current<'_> {
         let mut popped = Handle::NULL;
         // SAFETY: it undoes this thread's push.
         let _ = unsafe { self.driver.cuCtxPopCurrent_v2(&mut popped) };
+    }
+}
+
+/// A shared ring that is page-locked, so that a GPU can read it.
+#[derive(Debug)]
+pub(crate) struct PageLock {
+    gpu: Arc<Context>,
+    /// It stays mapped for ever if it cannot be unlocked: the driver would confuse a later mapping
+    /// at the same address with this one.
+    ring: ManuallyDrop<RingView>,
+}
+
+impl PageLock {
+    /// `flags` are those of `cuMemHostRegister`.
+    pub(crate) fn new(
+        gpu: &Arc<Context>,
+        ring: RingView,
+        flags: c_uint,
+    ) -> Result<Self, crate::Error> {
+        let span = ring.span();
+        // SAFETY: it is a whole writable mapping, which `ring` keeps until it is unregistered. The
+        // card's seal forbids only new ones.
+        let locked = (gpu.enter()).and_then(|driver| unsafe {
+            driver.cuMemHostRegister_v2(span.cast(), span.len(), flags)
+        });
+        locked.map_err(|cause| cause.error(format_args!("page-lock {} bytes", span.len())))?;
+        Ok(Self { gpu: Arc::clone(gpu), ring: ManuallyDrop::new(ring) })
+    }
+
+    pub(crate) fn span(&self) -> *mut [u8] {
+        self.ring.span()
+    }
+
+    /// Where kernels see it, if it was locked with `MEMHOSTREGISTER_DEVICEMAP`.
+    pub(crate) fn device_address(&self) -> Result<u64, Failure> {
+        let (driver, mut address) = (self.gpu.enter()?, 0);
+        // SAFETY: the memory is registered, and the call stores one address.
+        unsafe { driver.cuMemHostGetDevicePointer_v2(&mut address, self.span().cast(), 0)? };
+        Ok(address)
+    }
+}
+
+impl Drop for PageLock {
+    fn drop(&mut self) {
+        // SAFETY: it was registered once, and `ring` is not used after its drop.
+        unsafe {
+            if !self.gpu.is_inherited()
+                && let Ok(driver) = self.gpu.enter()
+                && driver.cuMemHostUnregister(self.ring.span().cast()).is_ok()
+            {
+                ManuallyDrop::drop(&mut self.ring);
+            }
+        }
     }
 }

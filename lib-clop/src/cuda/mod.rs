@@ -1,10 +1,10 @@
 //! The CUDA driver, loaded at run time. It is shared with `rich-trigger`, and is no public API.
-#![allow(unsafe_code, reason = "all of this calls the CUDA driver")]
 
 #[macro_use]
 mod bind;
 mod context;
 mod driver;
 
+pub(crate) use context::{Allocation, PageLock};
 pub use context::{Context, Current, OpenError};
 pub use driver::*;

@@ -1,5 +1,4 @@
 //! Registering a CLOP in CUDA device memory.
-#![allow(unsafe_code)]
 
 use std::sync::Arc;
 
@@ -7,7 +6,6 @@ use super::Device;
 use crate::copy_thread::CopyThread;
 use crate::feed::Feed;
 use crate::gpu::{Gpu, GpuBuffer, GpuMemory};
-use crate::own_memory::check_addresses;
 use crate::{ClopConfig, Error, Ring};
 
 impl Device {
@@ -44,32 +42,7 @@ impl Device {
         self.register_gpu(config, gpu)
     }
 
-    /// Like [`register_gpu`](Self::register_gpu), given each buffer's `CUdeviceptr`. It first waits
-    /// for all work that is queued on the GPU.
-    ///
-    /// `owner` is dropped once the ring and all its buffers are, and the streams that they were
-    /// released after have caught up. It may be what frees the memory, or `()`.
-    ///
-    /// # Safety
-    /// Each address must stay allocated, for the buffer size, until then. Until the ring is
-    /// dropped, only a held buffer's memory may be touched.
-    pub unsafe fn register_gpu_raw(
-        &self,
-        config: ClopConfig,
-        gpu: &Gpu,
-        addresses: &[u64],
-        owner: impl Send + 'static,
-    ) -> Result<Ring<GpuBuffer>, Error> {
-        let layout = config.layout()?;
-        check_addresses(addresses.iter().map(|&address| address as usize), layout.geometry())?;
-        for (index, &address) in addresses.iter().enumerate() {
-            gpu.check_buffer(index, address, layout.geometry().size)?;
-        }
-        let memory = GpuMemory::new(gpu, &layout, Some(addresses), Box::new(owner))?;
-        self.register_on_gpu(config, memory)
-    }
-
-    fn register_on_gpu(
+    pub(super) fn register_on_gpu(
         &self,
         config: ClopConfig,
         mut memory: GpuMemory,
@@ -79,10 +52,8 @@ impl Device {
             memory.page_lock(reader.view())?;
             let memory = Arc::new(memory);
             let destination = Arc::clone(&memory);
-            Ok(Feed::Gpu(
-                CopyThread::start(reader, spin, move |held| destination.fill(held))?,
-                memory,
-            ))
+            let thread = CopyThread::start(reader, spin, move |held| destination.fill(held))?;
+            Ok(Feed::Gpu(thread, memory))
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Registering a CLOP in the application's own memory.
+//! Registering a CLOP in the application's own memory, on the host or a GPU.
 #![allow(unsafe_code)]
 
 use std::ptr;
@@ -9,7 +9,8 @@ use clop_abi::reader::Held;
 use super::Device;
 use crate::copy_thread::CopyThread;
 use crate::feed::Feed;
-use crate::own_memory::OwnMemory;
+use crate::gpu::{Gpu, GpuBuffer, GpuMemory};
+use crate::own_memory::{OwnMemory, check_addresses};
 use crate::{ClopConfig, Error, Ring};
 
 impl Device {
@@ -53,6 +54,31 @@ impl Device {
         // SAFETY: the caller's promise.
         let memory = unsafe { OwnMemory::new(pieces, Box::new(()), layout.geometry())? };
         self.register_own(config, memory)
+    }
+
+    /// Like [`register_gpu`](Self::register_gpu), given each buffer's `CUdeviceptr`. It first waits
+    /// for all work that is queued on the GPU.
+    ///
+    /// `owner` is dropped once the ring and all its buffers are, and the streams that they were
+    /// released after have caught up. It may be what frees the memory, or `()`.
+    ///
+    /// # Safety
+    /// Each address must stay allocated, for the buffer size, until then. Until the ring is
+    /// dropped, only a held buffer's memory may be touched.
+    pub unsafe fn register_gpu_raw(
+        &self,
+        config: ClopConfig,
+        gpu: &Gpu,
+        addresses: &[u64],
+        owner: impl Send + 'static,
+    ) -> Result<Ring<GpuBuffer>, Error> {
+        let layout = config.layout()?;
+        check_addresses(addresses.iter().map(|&address| address as usize), layout.geometry())?;
+        for (index, &address) in addresses.iter().enumerate() {
+            gpu.check_buffer(index, address, layout.geometry().size)?;
+        }
+        let memory = GpuMemory::new(gpu, &layout, Some(addresses), Box::new(owner))?;
+        self.register_on_gpu(config, memory)
     }
 
     fn register_own(&self, config: ClopConfig, memory: OwnMemory) -> Result<Ring, Error> {

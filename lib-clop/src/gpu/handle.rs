@@ -1,10 +1,9 @@
 //! A GPU as applications see it.
 
-use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 
 use crate::Error;
-use crate::cuda::{self, Context, OpenError};
+use crate::cuda::{Allocation, Context, OpenError};
 
 /// A CUDA device, for [`Device::register_gpu`](crate::Device::register_gpu).
 ///
@@ -39,25 +38,12 @@ impl Gpu {
         address: u64,
         bytes: usize,
     ) -> Result<(), Error> {
-        let (mut kind, mut ordinal, mut start, mut size): (c_uint, c_int, u64, usize) =
-            (0, 0, 0, 0);
-        let (mut which, mut values): (Vec<_>, Vec<_>) = [
-            (cuda::POINTER_MEMORY_TYPE, (&raw mut kind).cast::<std::ffi::c_void>()),
-            (cuda::POINTER_DEVICE_ORDINAL, (&raw mut ordinal).cast()),
-            (cuda::POINTER_RANGE_START, (&raw mut start).cast()),
-            (cuda::POINTER_RANGE_SIZE, (&raw mut size).cast()),
-        ]
-        .into_iter()
-        .unzip();
-        let count = which.len() as c_uint;
-        // SAFETY: each value has its attribute's type. An unknown address gets zeros, not an error.
-        let asked = self.0.enter().and_then(|driver| unsafe {
-            driver.cuPointerGetAttributes(count, which.as_mut_ptr(), values.as_mut_ptr(), address)
-        });
-        asked.map_err(|failure| failure.error(format_args!("look up buffer {index}")))?;
-
+        let found = self.0.allocation_at(address);
+        let found =
+            found.map_err(|failure| failure.error(format_args!("look up buffer {index}")))?;
+        let Allocation { is_device, ordinal, start, size } = found;
         let room = start.saturating_add(size as u64).saturating_sub(address);
-        let fault = if kind != cuda::MEMORY_TYPE_DEVICE {
+        let fault = if !is_device {
             format!("at {address:#x} is not in device memory: allocate it with cudaMalloc")
         } else if i64::from(ordinal) != i64::from(self.ordinal()) {
             format!("is on GPU {ordinal}, not on GPU {}: register with that one", self.ordinal())

@@ -1,4 +1,4 @@
-//! A CLOP's device memory, and the ordering of the copies and kernels that use it.
+//! A CLOP's buffers in device memory, and the ordering of the copies and kernels that use them.
 //!
 //! Slot `i` on the device belongs to whoever holds shared buffer `i`: first the copy thread, then a
 //! `GpuBuffer`. Releasing after a stream records one of its CUDA events there, and frees the
@@ -6,28 +6,116 @@
 //!
 //! `cuLaunchHostFunc` could do the release instead. But it would stall the application's stream for
 //! a round trip to the CPU, and is never called once a kernel has failed.
+#![allow(unsafe_code)]
 
 use std::ffi::c_void;
 use std::fmt;
 use std::sync::{Arc, Mutex, OnceLock};
 
-use clop_abi::layout::{Geometry, Layout, Row};
+use clop_abi::layout::{Geometry, Layout};
 use clop_abi::reader::{Held, RingView};
 
 use super::Gpu;
-use super::page_lock::PageLock;
-use crate::Error;
-use crate::cuda::{self, Context, Driver, Failure, Handle};
+use crate::cuda::{self, Context, Driver, Failure, Handle, PageLock};
+use crate::journal::Hold;
 use crate::sync::lock;
+use crate::{Detail, Error, Event, Row};
 
 /// The alignment of `cudaMalloc`, which kernels may rely on.
 const ALIGNMENT: usize = 256;
 
+/// A closed buffer in device memory, held by the application. Its bytes are there already, so work
+/// on any stream may read and write them.
+///
+/// Dropping it releases it at once. While a kernel may still use it, call
+/// [`release_after`](Self::release_after) instead. Otherwise it lives as a [`crate::Buffer`] does.
+#[derive(Debug)]
+pub struct GpuBuffer {
+    pub(crate) held: Held,
+    pub(crate) _hold: Option<Hold>,
+    pub(crate) clop: usize,
+    pub(crate) memory: Arc<GpuMemory>,
+}
+
+impl GpuBuffer {
+    /// The `CUdeviceptr` of the records, which take [`Event::bytes`] bytes.
+    pub fn address(&self) -> u64 {
+        self.memory.slot(&self.held).data
+    }
+
+    /// The `CUdeviceptr` of a copy of the side table, by which a kernel finds the records:
+    /// [`Event::records`] of `clop.h`'s `clop_row`. Each takes 40 bytes, and opens with the
+    /// record's offset and length as two `u32`.
+    pub fn side_table_address(&self) -> u64 {
+        self.memory.slot(&self.held).rows
+    }
+
+    /// One row for each record, in host memory.
+    pub fn side_table(&self) -> &[Row] {
+        zerocopy::transmute_ref!(self.held.rows())
+    }
+
+    /// One row for each record, in host memory, if
+    /// [`ClopConfig::details`](crate::ClopConfig::details) asked.
+    pub fn details(&self) -> Option<&[Detail]> {
+        Detail::table_of(&self.held)
+    }
+
+    /// What the card said when the buffer closed. Its address is on the device.
+    pub fn event(&self) -> Event {
+        Event::of(&self.held, self.clop, self.address() as usize)
+    }
+
+    /// Releases the buffer, but leaves its device memory alone until `stream` has done all the work
+    /// that it has now. It waits for none of that, unless the ring and its other buffers are gone.
+    ///
+    /// After an error nothing more is copied, and the ring ends with the same error.
+    ///
+    /// # Safety
+    /// `stream` must be a live `CUstream` or `cudaStream_t`, or name a default stream: null,
+    /// `CU_STREAM_LEGACY` or `CU_STREAM_PER_THREAD`.
+    pub unsafe fn release_after(self, stream: *mut c_void) -> Result<(), Error> {
+        // SAFETY: the caller's promise.
+        unsafe { self.release_after_all(&[stream]) }
+    }
+
+    /// Like [`release_after`](Self::release_after), for a buffer that several streams use.
+    ///
+    /// # Safety
+    /// As there, for each stream.
+    pub unsafe fn release_after_all(self, streams: &[*mut c_void]) -> Result<(), Error> {
+        let Self { held, memory, .. } = &self;
+        if memory.gpu.is_inherited() {
+            return Ok(());
+        }
+        // The copy thread leaves these events alone while `held` lives.
+        let events = &mut lock(&memory.slot(held).released);
+        // SAFETY: the caller's promise.
+        let recorded = memory.gpu.enter().and_then(|own| unsafe { record(&own, events, streams) });
+        let task = format_args!("release buffer {} after its stream", held.cursor().sequence());
+        let why = match recorded {
+            Ok(true) => return Ok(()),
+            Ok(false) => {
+                format!("cannot {task}, which is capturing a graph\nhelp: {}", cuda::CAPTURE_REMEDY)
+            }
+            Err(cause) => cause.explain(task),
+        };
+        memory.release_error.get_or_init(|| why.clone());
+        Err(Error::Gpu(why))
+    }
+
+    /// Keeps the CLOP's device memory allocated, though not unchanged, until the result is dropped.
+    /// It is for bindings, whose arrays can outlive a release.
+    pub fn keep_allocated(&self) -> Arc<dyn Send + Sync> {
+        self.memory.clone()
+    }
+}
+
 /// Where one buffer lies on the device.
 #[derive(Debug)]
-pub(super) struct Slot {
-    pub(super) data: u64,
-    pub(super) rows: u64,
+struct Slot {
+    data: u64,
+    rows: u64,
     /// CUDA events, all complete once the streams of the latest release have finished with this
     /// slot. There are as many as any release has had streams.
     released: Mutex<Vec<Handle>>,
@@ -98,7 +186,7 @@ impl GpuMemory {
         Ok(())
     }
 
-    pub(super) fn slot(&self, held: &Held) -> &Slot {
+    fn slot(&self, held: &Held) -> &Slot {
         &self.slots[held.cursor().index() as usize]
     }
 
@@ -128,38 +216,6 @@ impl GpuMemory {
                 });
             queued.and(driver.cuStreamSynchronize(stream))
         }
-    }
-
-    /// Keeps the next copy out of this buffer's slot until `streams` have done what they have now.
-    ///
-    /// # Safety
-    /// Each must be a live stream, or one of the default ones.
-    pub(super) unsafe fn release_after(
-        &self,
-        held: &Held,
-        streams: &[*mut c_void],
-    ) -> Result<(), Error> {
-        if self.gpu.is_inherited() {
-            return Ok(());
-        }
-        // The copy thread leaves these events alone while `held` lives.
-        let events = &mut lock(&self.slot(held).released);
-        let sequence = held.cursor().sequence();
-        let task = format_args!("release buffer {sequence} after its stream");
-        // SAFETY: the caller's promise.
-        let why = match self
-            .gpu
-            .enter()
-            .and_then(|driver| unsafe { record(&driver, events, streams) })
-        {
-            Ok(true) => return Ok(()),
-            Ok(false) => {
-                format!("cannot {task}, which is capturing a graph\nhelp: {}", cuda::CAPTURE_REMEDY)
-            }
-            Err(cause) => cause.explain(task),
-        };
-        self.release_error.get_or_init(|| why.clone());
-        Err(Error::Gpu(why))
     }
 
     /// Ignores failures: a drop cannot report them, and in a broken context every call fails.

@@ -9,8 +9,7 @@ use pyo3::prelude::*;
 use pyo3::types::PyDict;
 
 use crate::error::raise;
-use crate::gpu;
-use crate::own_memory::Piece;
+use crate::foreign::{self, Arrays, Piece};
 use crate::ring::Ring;
 use crate::transmit::Transmitter;
 
@@ -82,10 +81,10 @@ impl Device {
         py: Python<'_>,
         config: &Bound<'_, PyDict>,
         ordinal: u32,
-        memory: Option<gpu::Arrays>,
+        memory: Option<Arrays>,
     ) -> PyResult<Ring> {
         let config = clop_config(config)?;
-        let register = || gpu::register(&self.0, config, ordinal, memory);
+        let register = || foreign::register_gpu(&self.0, config, ordinal, memory);
         py.detach(register).map(Ring::from).map_err(raise)
     }
 

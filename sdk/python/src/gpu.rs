@@ -1,11 +1,9 @@
-//! CLOPs in device memory.
-#![allow(unsafe_code)]
+//! A held buffer in device memory.
 
-use std::ptr;
 use std::sync::{Arc, Mutex};
 
+use clop::GpuBuffer;
 use clop::binding::lock;
-use clop::{ClopConfig, Device, Gpu, GpuBuffer, Ring};
 use pyo3::exceptions::PyValueError;
 use pyo3::prelude::*;
 use zerocopy::IntoBytes;
@@ -13,26 +11,7 @@ use zerocopy::IntoBytes;
 use crate::detached::Detached;
 use crate::error::raise;
 use crate::event::Event;
-
-/// The application's arrays, and the buffers' addresses in them, from `_gpu.device_arrays`.
-#[derive(FromPyObject)]
-pub(crate) struct Arrays(Py<PyAny>, Vec<u64>);
-
-pub(crate) fn register(
-    device: &Device,
-    config: ClopConfig,
-    ordinal: u32,
-    memory: Option<Arrays>,
-) -> Result<Ring<GpuBuffer>, clop::Error> {
-    let gpu = Gpu::open(ordinal)?;
-    match memory {
-        None => device.register_gpu(config, &gpu),
-        // SAFETY: by the array interface, the memory lasts as long as the objects that export it.
-        Some(Arrays(owner, addresses)) => unsafe {
-            device.register_gpu_raw(config, &gpu, &addresses, owner)
-        },
-    }
-}
+use crate::foreign::{self, Stream};
 
 /// Every device array refers to this object, so none is left pointing at freed memory.
 #[pyclass(frozen, module = "clop._native")]
@@ -74,13 +53,8 @@ impl GpuHeld {
         self.read(GpuBuffer::side_table_address)
     }
 
-    fn release_after(&self, py: Python<'_>, streams: Vec<usize>) -> PyResult<()> {
+    fn release_after(&self, py: Python<'_>, streams: Vec<Stream>) -> PyResult<()> {
         let Some(buffer) = lock(&self.buffer).take() else { return Ok(()) };
-        let release = || {
-            let streams = Vec::from_iter(streams.into_iter().map(ptr::with_exposed_provenance_mut));
-            // SAFETY: the application says that these are streams, as it does to any CUDA library.
-            unsafe { buffer.release_after_all(&streams) }
-        };
-        py.detach(release).map_err(raise)
+        py.detach(|| foreign::release_after(buffer, streams)).map_err(raise)
     }
 }
