@@ -63,6 +63,13 @@ template <class T> T sized(T value = {}) {
     return value;
 }
 
+// What a function of clop.h writes into its last argument, or nothing if it answers otherwise.
+template <class T, class Function, class... Arguments>
+std::optional<T> ask(Function call, Arguments... arguments) {
+    T found = sized<T>();
+    return check(call(arguments..., &found)) == CLOP_OK ? std::optional(found) : std::nullopt;
+}
+
 inline uint64_t nanoseconds(std::chrono::nanoseconds time) {
     return time.count() > 0 ? static_cast<uint64_t>(time.count()) : 0;
 }
@@ -136,9 +143,7 @@ class Buffer : public detail::Owner<clop_buffer, clop_release> {
 
     // It needs CLOP_DETAILS.
     clop_detail detail(size_t n) const {
-        auto found = detail::sized<clop_detail>();
-        check(clop_get_detail(&event_, n, &found));
-        return found;
+        return *detail::ask<clop_detail>(clop_get_detail, &event_, n);
     }
 
     // On a GPU: releases it once `stream` has done the work that it has now.
@@ -171,11 +176,7 @@ class Ring : public detail::Owner<clop_ring, clop_deregister> {
     int fd() const { return check(clop_fd(get())); }
     void finish() const { check(clop_finish(get())); }
 
-    clop_totals totals() const {
-        auto found = detail::sized<clop_totals>();
-        check(clop_get_totals(get(), &found));
-        return found;
-    }
+    clop_totals totals() const { return *detail::ask<clop_totals>(clop_get_totals, get()); }
 
     auto begin() {
         return detail::Each([this] { return wait(); }).begin();
@@ -243,9 +244,7 @@ class Transmitter : public detail::Owner<clop_transmitter, clop_close_transmitte
     }
 
     clop_transmit_totals totals() const {
-        auto found = detail::sized<clop_transmit_totals>();
-        check(clop_get_transmit_totals(get(), &found));
-        return found;
+        return *detail::ask<clop_transmit_totals>(clop_get_transmit_totals, get());
     }
 
   private:
@@ -282,9 +281,7 @@ class Device : public detail::Owner<clop_device, clop_close> {
     void start() const { check(clop_start(get())); }
 
     clop_format format(uint16_t channel = 0) const {
-        auto found = detail::sized<clop_format>();
-        check(clop_get_format(get(), channel, &found));
-        return found;
+        return *detail::ask<clop_format>(clop_get_format, get(), channel);
     }
 
     std::string stats_json() const {
@@ -296,9 +293,8 @@ class Device : public detail::Owner<clop_device, clop_close> {
 
 // A view of a record from `assemble`.
 struct Frame : clop_frame {
-    explicit Frame(Bytes record) : clop_frame(detail::sized<clop_frame>()) {
-        check(clop_read_frame(record.data(), record.size(), this));
-    }
+    explicit Frame(Bytes record)
+        : clop_frame(*detail::ask<clop_frame>(clop_read_frame, record.data(), record.size())) {}
 };
 
 // A view of a record from `merge` or `na62-mep`.
@@ -317,9 +313,8 @@ struct Merged : clop_merged {
 class Slice {
   public:
     explicit Slice(const clop_slice &filled) : slice_(filled) {}
-    explicit Slice(Bytes whole) : slice_(detail::sized<clop_slice>()) {
-        check(clop_read_slice(whole.data(), whole.size(), &slice_));
-    }
+    explicit Slice(Bytes whole)
+        : slice_(*detail::ask<clop_slice>(clop_read_slice, whole.data(), whole.size())) {}
 
     // The hits, with the overlap, as structs of your own.
     template <class Hit> Span<Hit> hits() const {
@@ -375,9 +370,8 @@ class LookBack : public detail::Owner<clop_look_back, clop_close_look_back> {
     auto slices(Buffer buffer) {
         buffer.hand_over(clop_look_back_push(get(), buffer.get()));
         return detail::Each([this] {
-            auto slice = detail::sized<clop_slice>();
-            bool is_there = check(clop_look_back_next_slice(get(), &slice)) == CLOP_OK;
-            return is_there ? std::optional(Slice(slice)) : std::nullopt;
+            auto slice = detail::ask<clop_slice>(clop_look_back_next_slice, get());
+            return std::optional<Slice>(slice);
         });
     }
 
@@ -388,9 +382,8 @@ class LookBack : public detail::Owner<clop_look_back, clop_close_look_back> {
     // Gives the answers that are ready to a range-for.
     auto answers() {
         return detail::Each([this] {
-            auto lent = detail::sized<clop_answer>();
-            bool is_there = check(clop_look_back_next_answer(get(), &lent)) == CLOP_OK;
-            return is_there ? std::optional(Answer(lent)) : std::nullopt;
+            auto lent = detail::ask<clop_answer>(clop_look_back_next_answer, get());
+            return std::optional<Answer>(lent);
         });
     }
 
@@ -398,9 +391,7 @@ class LookBack : public detail::Owner<clop_look_back, clop_close_look_back> {
 
     // What it has of that window now.
     Answer get(uint64_t start, uint64_t length) {
-        auto lent = detail::sized<clop_answer>();
-        check(clop_look_back_get(get(), start, length, &lent));
-        return Answer(lent);
+        return Answer(*detail::ask<clop_answer>(clop_look_back_get, get(), start, length));
     }
 
     // Says that the stream has ended.

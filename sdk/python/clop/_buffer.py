@@ -1,17 +1,14 @@
 """A held buffer, and its NumPy views."""
 
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from ipaddress import IPv6Address
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
 from . import _native
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 ROW = np.dtype(
     [
@@ -100,7 +97,7 @@ class _Span:
         }
 
 
-class Buffer:
+class Buffer(AbstractContextManager["Buffer"]):
     """A closed buffer, which the card gets back once it is released and no view of it lives.
 
     The card fills buffers in order, so one that is kept blocks the ring: copy what must last.
@@ -137,9 +134,6 @@ class Buffer:
     def release(self) -> None:
         """Lets go of the buffer. Views already made stay valid, and keep it from the card."""
         self._held = None
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.release()

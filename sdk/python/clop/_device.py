@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -18,10 +19,10 @@ from ._streams import stream_handle
 from ._transmit import Transmitter
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, Unpack
+    from typing_extensions import Unpack
 
 
-class Device:
+class Device(AbstractContextManager["Device"]):
     """A connection to the card at `path`: by default $NANET_DEVICE, this user's card or root's."""
 
     def __init__(self, path: str | PathLike[str] | None = None) -> None:
@@ -122,9 +123,6 @@ class Device:
     def close(self) -> None:
         """Lets go of the device. Its rings and transmitters work until they are closed in turn."""
         self._native = None
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

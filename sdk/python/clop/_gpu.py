@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Iterable
-from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager, suppress
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,9 +11,6 @@ from numpy.typing import NDArray
 from . import _dlpack, _native
 from ._buffer import DETAIL, ROW, Event
 from ._streams import current_streams, stream_handle
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 # DLPack's stream for a consumer that orders its work itself.
 _NO_STREAM = -1
@@ -67,7 +64,7 @@ class GpuArray(_Exporter):
         return self._buffer, self._interface
 
 
-class GpuBuffer(_Exporter):
+class GpuBuffer(_Exporter, AbstractContextManager["GpuBuffer"]):
     """A closed buffer in device memory. As an array, it is the records' bytes.
 
     Arrays that were made from it keep it from the garbage collector. After a release they stay
@@ -126,9 +123,6 @@ class GpuBuffer(_Exporter):
         """
         self.record_stream(self._stream if stream is None else stream)
         self._held.release_after(list(self._readers))
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.release()

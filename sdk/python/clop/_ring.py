@@ -3,6 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic
 
@@ -13,7 +14,7 @@ from ._gpu import GpuBuffer
 from ._views import KeptViews
 
 if TYPE_CHECKING:
-    from typing_extensions import Self, TypeVar
+    from typing_extensions import TypeVar
 
     _B = TypeVar("_B", bound=Buffer | GpuBuffer, covariant=True, default=Buffer)
 else:
@@ -35,7 +36,7 @@ class Totals:
     lost: int
 
 
-class Ring(Generic[_B]):
+class Ring(AbstractContextManager["Ring[_B]"], Generic[_B]):
     """A CLOP, or those of one `Device.register`. It serves one wait at a time."""
 
     def __init__(self, native: _native.Ring, wrap: Callable[[Any], _B]) -> None:
@@ -93,9 +94,6 @@ class Ring(Generic[_B]):
         native, self._native = self._native, None
         if native is not None:
             native.close()
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

@@ -1,15 +1,12 @@
 """Sending through the card."""
 
 import time
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from ipaddress import ip_address
-from typing import TYPE_CHECKING
 
 from . import _native
 from ._arguments import BytesLike, exported, nanoseconds, unsigned
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 _FLUSH_PERIOD = 50e-6
 
@@ -32,7 +29,7 @@ class Receipt:
     was_dropped: bool
 
 
-class Transmitter:
+class Transmitter(AbstractContextManager["Transmitter"]):
     """A send queue, from `Device.transmitter`. It goes on working after the stream has ended."""
 
     def __init__(self, native: _native.Transmitter) -> None:
@@ -70,9 +67,6 @@ class Transmitter:
     def close(self) -> None:
         """Gives the queue up, after waiting up to a second for what is still in it."""
         self._native.close()
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.close()

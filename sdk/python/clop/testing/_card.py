@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from functools import lru_cache
 from ipaddress import IPv4Address, IPv6Address, ip_address
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .. import _native
 from .._arguments import BytesLike, exported, nanoseconds, unsigned
 from .._device import Device
 from ._datagram import CARD, SENDER, Datagram, Record
-
-if TYPE_CHECKING:
-    from typing_extensions import Self
 
 
 class Ledger(dict[str, Any]):
@@ -32,7 +30,7 @@ class Ledger(dict[str, Any]):
         return self._table
 
 
-class Card:
+class Card(AbstractContextManager["Card"]):
     """A card whose clock starts at 0, and moves only when the test says so.
 
     Each call returns when all that was due has happened, unless a `replay` is waiting.
@@ -94,14 +92,8 @@ class Card:
         nic_time: int = 0,
     ) -> None:
         """Gives it one datagram, now."""
-        data = _bytes(payload)
-        self.play(
-            [
-                Datagram(
-                    data, channel=channel, sender=sender, destination=destination, nic_time=nic_time
-                )
-            ]
-        )
+        sent = Datagram(_bytes(payload), sender=sender, destination=destination, nic_time=nic_time)
+        self.play([sent], channel=channel)
 
     def play(
         self,
@@ -161,9 +153,6 @@ class Card:
     def records(self) -> list[Record]:
         """Takes what the stages have emitted since the last call. It needs `keep_records`."""
         return [Record(**fields) for fields in self._native.records()]
-
-    def __enter__(self) -> "Self":
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.kill()
