@@ -53,6 +53,23 @@ need_packages() {
         apt-get install -qq -y --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# once STAMP COMMAND INPUT...: runs COMMAND, unless it has succeeded with the same bytes in these
+# files and folders, as the file STAMP records. The script itself is an input too.
+once() {
+    local digest
+    digest=$(find -L "scripts/${0##*/}" "${@:3}" -type f -exec b2sum {} + | sort | b2sum)
+    [[ ! -e $1 || $(<"$1") != "$digest" ]] || return 0
+    rm -f "$1"
+    "$2"
+    echo "$digest" >"$1"
+}
+
+# Prints the checksums of a wheel's files, but for its bill of materials, which has the time in it.
+wheel_record() {
+    need_packages unzip
+    unzip -p "$1" '*.dist-info/RECORD' | grep -v /sboms/
+}
+
 # All that the card and its libraries need to be built.
 need_build_tools() {
     need_packages gcc libc6-dev make clang libclang-dev libelf-dev zlib1g-dev pkgconf m4

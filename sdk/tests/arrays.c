@@ -1,7 +1,4 @@
 // Reads a frame of 2 by 3 samples of 12 bits, turned, with a column that came and one that did not.
-#include <clop.h>
-#include <string.h>
-
 #include "check.h"
 
 int main(void) {

@@ -1,15 +1,26 @@
 """Cards that last for one test."""
 
+import gc
 import socket
 import subprocess
 import tempfile
-import time
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from rig import CARD, DATAGRAMS, two_channels, write_capture
+from rig import CARD, DATAGRAMS, started, two_channels, until, write_capture
+
+
+def pytest_collection_finish() -> None:
+    # Otherwise each collection of garbage goes through all that the formats' readers have imported.
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_sessionfinish() -> None:
+    gc.unfreeze()  # or their bindings report leaks
 
 
 @dataclass
@@ -29,26 +40,26 @@ def capture(tmp_path_factory: pytest.TempPathFactory) -> Path:
 
 
 @pytest.fixture
-def start_card(monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Card]]:
+def root() -> Iterator[Path]:
+    """A folder for a card's device. The path of `tmp_path` can be too long for a socket."""
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+@pytest.fixture
+def start_card(root: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[Callable[..., Card]]:
     """Starts a card with these options, as the default device of this test and its children."""
-    cards: list[Card] = []
+    device = root / "device"
 
     def start(*options: str) -> Card:
-        card = Card(subprocess.Popen([CARD, "run", "--device", device, *options]), device)
-        cards.append(card)
-        while not device.exists():
-            assert card.process.poll() is None, "the card did not start"
-            time.sleep(0.005)
-        return card
+        process = cards.enter_context(started(CARD, "run", "--device", device, *options))
+        until(lambda: device.exists() or process.poll() is not None)
+        assert device.exists(), "the card did not start"
+        return Card(process, device)
 
-    # Not under tmp_path, which can be too long for a socket.
-    with tempfile.TemporaryDirectory() as folder:
-        device = Path(folder, "device")
-        monkeypatch.setenv("NANET_DEVICE", str(device))
+    monkeypatch.setenv("NANET_DEVICE", str(device))
+    with ExitStack() as cards:
         yield start
-        for card in cards:
-            card.process.kill()
-            card.process.wait()
 
 
 @pytest.fixture
@@ -62,13 +73,19 @@ def free_address() -> tuple[str, int]:
         return probe.getsockname()
 
 
-def start_live(start_card: Callable[..., Card], *options: str) -> Card:
-    address = free_address()
-    card = start_card("--channel=udp:{}:{}".format(*address), *options)
-    card.address = address
-    return card
+@pytest.fixture
+def start_live(start_card: Callable[..., Card]) -> Callable[..., Card]:
+    """Starts a card that listens on loopback."""
+
+    def start(*options: str) -> Card:
+        address = free_address()
+        card = start_card("--channel=udp:{}:{}".format(*address), *options)
+        card.address = address
+        return card
+
+    return start
 
 
 @pytest.fixture
-def live(start_card: Callable[..., Card]) -> Card:
-    return start_live(start_card)
+def live(start_live: Callable[..., Card]) -> Card:
+    return start_live()

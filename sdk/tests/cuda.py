@@ -3,8 +3,7 @@
 import ctypes
 import math
 import os
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from ctypes import byref, c_size_t, c_void_p
@@ -14,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from rig import until
 
 FOLDER = Path(os.environ["GPU_TESTS"], "double")
 OUT_OF_MEMORY, ILLEGAL_ADDRESS = 2, 700
@@ -46,11 +46,6 @@ def fail(symbol: str, code: int, skip: int = 0) -> None:
 
 def resources() -> int:
     return int(driver.cuda_double_resources())
-
-
-def until(condition: Callable[[], object]) -> None:
-    while not condition():
-        time.sleep(0.001)
 
 
 def finishes(task: Future[Any], seconds: float) -> bool:

@@ -1,18 +1,24 @@
 """Captures, cards and compilers, for tests of the copy that scripts/test-libraries installs."""
 
+import gc
 import os
 import shlex
 import socket
 import struct
 import subprocess
-from collections.abc import Iterable
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).parents[2]
 PREFIX = Path(os.environ["CLOP_PREFIX"])
 CARD = PREFIX / "bin/nanet-emu"
-PORT = 58913
+DOC = PREFIX / "share/doc/nanet-emu"
+SENDER, PORT = ("10.0.0.1", 5000), 58913
+WAIT_TIMEOUT = 20
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-g"]
 
 
@@ -48,8 +54,8 @@ def write_capture(path: Path, datagrams: Iterable[Datagram]) -> Path:
     with path.open("wb") as file:
         file.write(struct.pack("<IHH8xII", 0xA1B2C3D4, 2, 4, 65535, 1))
         for datagram in datagrams:
-            frame, time = datagram.frame(), divmod(datagram.microseconds, 10**6)
-            file.write(struct.pack("<4I", *time, len(frame), len(frame)) + frame)
+            frame, when = datagram.frame(), divmod(datagram.microseconds, 10**6)
+            file.write(struct.pack("<4I", *when, len(frame), len(frame)) + frame)
     return path
 
 
@@ -57,14 +63,70 @@ def two_channels(capture: Path) -> list[str]:
     return [f"--channel=pcap:{capture}:{port}" for port in (PORT, PORT + 1)]
 
 
-def run(*command: object, cwd: Path | None = None, **environment: str) -> bytes:
-    """The output of a command that must succeed."""
+def numbered(payloads: Iterable[bytes], microseconds: int = 1) -> list[Datagram]:
+    """From one sender, at this interval."""
+    return [Datagram(n * microseconds, SENDER, PORT, data) for n, data in enumerate(payloads)]
+
+
+def channel(folder: Path, datagrams: Iterable[Datagram]) -> str:
+    """The option that has a card replay them."""
+    return f"--channel=pcap:{write_capture(folder / 'run.pcap', datagrams)}"
+
+
+def under_card(*options: object) -> list[object]:
+    """The words before a command that is to run under a card, whose device is in their folder."""
+    return [CARD, "run", "--device=device", *options, "--"]
+
+
+def attempt(*command: object, status: int, cwd: Path | None = None, **environment: str) -> Any:
+    """A finished command, which must have this exit status. Its `stderr` is text."""
     words = [str(word) for word in command]
     done = subprocess.run(
         words, capture_output=True, cwd=cwd, env=os.environ | environment, timeout=100
     )
-    assert done.returncode == 0, f"{shlex.join(words)}\n{done.stderr.decode()}"
-    return done.stdout
+    done.stderr = done.stderr.decode(errors="replace")
+    assert done.returncode == status, f"{shlex.join(words)}\n{done.stderr}"
+    return done
+
+
+def run(*command: object, **options: Any) -> bytes:
+    """The output of a command that must succeed."""
+    return attempt(*command, status=0, **options).stdout
+
+
+@contextmanager
+def started(*command: object, **options: Any) -> Iterator[subprocess.Popen[bytes]]:
+    """A process that does not outlive the block."""
+    with subprocess.Popen([str(word) for word in command], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def until(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + 3 * WAIT_TIMEOUT
+    while not condition():
+        assert time.monotonic() < deadline, "it did not happen"
+        time.sleep(0.005)
+
+
+def take(ring: Any) -> Any:
+    buffer = ring.wait(WAIT_TIMEOUT)
+    assert buffer is not None
+    return buffer
+
+
+@contextmanager
+def leaving_no_thread_or_descriptor() -> Iterator[None]:
+    def census() -> list[int]:
+        return [len(os.listdir(f"/proc/self/{what}")) for what in ("fd", "task")]
+
+    gc.collect()
+    before = census()
+    yield
+    # A joined thread can take a moment to leave /proc.
+    until(lambda: all(now <= then for now, then in zip(census(), before, strict=True)))
 
 
 def pkg_config(*options: str, prefix: Path = PREFIX, package: str = "clop") -> list[str]:
@@ -73,16 +135,16 @@ def pkg_config(*options: str, prefix: Path = PREFIX, package: str = "clop") -> l
 
 
 def build(
-    source: Path, folder: Path, *flags: str, static: bool = False, package: str = "clop"
+    source: Path, folder: Path, *flags: str, link=(), static: bool = False, package: str = "clop"
 ) -> Path:
-    """Compiles C or C++ against the installed library."""
+    """Compiles C or C++ against the installed library, and links it anew in any case."""
     compiler = ["gcc", "-std=c99"] if source.suffix == ".c" else ["g++", "-std=c++17"]
-    strict = ["-Wall", "-Wextra", "-Wpedantic", "-Werror"]
-    library = pkg_config("--cflags", "--libs", *["--static"] * static, package=package)
+    compiler += ["-Wall", "-Wextra", "-Wpedantic", "-Werror", *flags]
+    run("ccache", *compiler, *pkg_config("--cflags", package=package), "-c", source, cwd=folder)
+    library = pkg_config("--libs", *["--static"] * static, package=package)
     library = ["-l:libclop.a" if static and flag == "-lclop" else flag for flag in library]
-    program = folder / source.stem
-    run(*compiler, *strict, *flags, source, "-o", program, *library)
-    return program
+    run(*compiler, f"{source.stem}.o", "-o", source.stem, *link, *library, cwd=folder)
+    return folder / source.stem
 
 
 def build_rust(source: Path, folder: Path, *flags: str) -> Path:

@@ -1,20 +1,13 @@
 // Uses of the C library that test_c.py runs: `scenarios NAME [ARGUMENT...]`.
 #define _DEFAULT_SOURCE
-#include <arpa/inet.h>
-#include <clop.h>
 #include <poll.h>
 #include <pthread.h>
 #include <signal.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
-#define EXPECT(found, wanted) expect((long long)(found), (long long)(wanted), #found, __LINE__)
-#define OK(call) EXPECT(call, CLOP_OK)
-#define REFUSED(call, code, words) \
-    (EXPECT(call, code), EXPECT(strstr(clop_last_error(), words) != NULL, 1))
+#include "check.h"
+
+#define REFUSED(call, code, words) (EXPECT(call, code), CHECK(strstr(clop_last_error(), words)))
 
 enum { BUFFERS = 4, SIZE = 8192 };
 static const uint64_t WAIT_TIMEOUT_NS = 20000000000;
@@ -24,15 +17,8 @@ static clop_config config = {.struct_size = sizeof config, .buffers = BUFFERS, .
 static clop_event event = {.struct_size = sizeof event};
 static void *memory[BUFFERS];
 static uint16_t channel;
-static struct sockaddr_in card = {.sin_family = AF_INET};
+static struct sockaddr_in card;
 static pid_t card_process;
-
-static void expect(long long found, long long wanted, const char *what, int line) {
-    if (found == wanted) return;
-    fprintf(stderr, "line %d: %s is %lld, not %lld\n", line, what, found, wanted);
-    fprintf(stderr, "latest error: %s\n", clop_last_error());
-    exit(1);
-}
 
 static void set(char *name) {
     char *text = strchr(name, '=');
@@ -44,8 +30,6 @@ static void set(char *name) {
         config.memory = value ? memory : NULL;
     } else if (!strcmp(name, "channel")) {
         channel = value, config.channels = &channel, config.channel_count = 1;
-    } else if (!strcmp(name, "card_port")) {
-        card.sin_port = htons(value), card.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
     } else if (!strcmp(name, "card_process")) card_process = value;
     else if (!strcmp(name, "sender_address")) config.sender_address = text;
     else if (!strcmp(name, "sender_port")) config.sender_port = value;
@@ -78,7 +62,7 @@ static void dump(void) {
     while ((result = clop_wait(ring, WAIT_TIMEOUT_NS, &event)) == CLOP_OK) {
         EXPECT(event.sequence, seen.buffers++);
         EXPECT(event.index, event.sequence % BUFFERS);
-        if (config.memory) EXPECT(event.data == memory[event.index], 1);
+        if (config.memory) CHECK(event.data == memory[event.index]);
         EXPECT(event.first_arrival, event.rows[0].arrival);
         EXPECT(event.last_arrival, event.rows[event.records - 1].arrival);
         seen.records += event.records, seen.bytes += event.bytes;
@@ -134,7 +118,7 @@ static void hand_over(void) {
         EXPECT(result, CLOP_END);
         clop_totals totals = {.struct_size = sizeof totals};
         OK(clop_get_totals(rings[i], &totals));
-        EXPECT(totals.records > 0, 1);
+        CHECK(totals.records > 0);
         OK(clop_deregister(rings[i]));
     }
 }
@@ -172,7 +156,7 @@ static void bad_handles(void) {
     EXPECT(clop_register(closed, &config, &other), CLOP_ERROR_HANDLE);
     EXPECT(clop_flush(NULL, 0), CLOP_ERROR_HANDLE);
     for (int code = CLOP_ERROR_GPU; code <= CLOP_END; code++)
-        EXPECT(strcmp(clop_strerror(code), clop_strerror(99)) != 0, 1);
+        CHECK(strcmp(clop_strerror(code), clop_strerror(99)) != 0);
 }
 
 static void bad_arguments(void) {
@@ -240,6 +224,7 @@ static int is_readable(clop_ring *ring, int milliseconds) {
 
 // The card sends to its own channel, and is then killed.
 static void event_loop(void) {
+    card = address_of(device, 0);
     clop_ring *ring = registered();
     clop_transmitter *transmitter;
     clop_transmit_config queue = {.struct_size = sizeof queue, .max_payload = 5};
@@ -255,17 +240,17 @@ static void event_loop(void) {
         OK(send_text(transmitter, round ? "again" : "first"));
         EXPECT(is_readable(ring, 20000), 1);
         OK(clop_wait(ring, 0, &held[round]));
-        EXPECT(before <= held[round].first_arrival && held[round].closed_at <= clop_now(), 1);
+        CHECK(before <= held[round].first_arrival && held[round].closed_at <= clop_now());
         EXPECT(clop_wait(ring, 0, &event), CLOP_PENDING);
     }
     clop_transmit_totals totals = {.struct_size = sizeof totals};
     OK(clop_flush(transmitter, WAIT_TIMEOUT_NS));
     OK(clop_get_transmit_totals(transmitter, &totals));
-    EXPECT(totals.queued == 2 && totals.sent == 2 && totals.dropped == 0, 1);
+    CHECK(totals.queued == 2 && totals.sent == 2 && totals.dropped == 0);
 
     uint64_t start = clop_now();
     EXPECT(clop_wait(ring, 120000000, &event), CLOP_PENDING);
-    EXPECT(clop_now() - start >= 120000000, 1);
+    CHECK(clop_now() - start >= 120000000);
 
     OK(kill(card_process, SIGKILL));
     EXPECT(is_readable(ring, 20000), 1);
@@ -294,10 +279,10 @@ static void threads(void) {
     while (clop_wait(ring, 0, &event) == CLOP_PENDING) usleep(1000);
     clop_totals totals = {.struct_size = sizeof totals};
     OK(clop_get_totals(ring, &totals));
-    EXPECT(clop_fd(ring) >= 0, 1);
+    CHECK(clop_fd(ring) >= 0);
     OK(clop_deregister(ring));
     OK(pthread_join(waiter, NULL));
-    EXPECT(strstr(clop_last_error(), "another wait") != NULL, 1); // not the waiter's error
+    CHECK(strstr(clop_last_error(), "another wait") != NULL); // not the waiter's error
 }
 
 // A library thread that took the signal would end the process.
@@ -308,8 +293,7 @@ static void signals(void) {
     sigemptyset(&set), sigaddset(&set, SIGTERM);
     OK(pthread_sigmask(SIG_BLOCK, &set, NULL));
     // A new thread starts with all signals blocked. A copied buffer shows that it is past that.
-    int sender = socket(AF_INET, SOCK_DGRAM, 0);
-    EXPECT(sendto(sender, "x", 1, 0, (struct sockaddr *)&card, sizeof card), 1);
+    send_to(address_of(device, 0), "x", 1);
     OK(clop_wait(ring, WAIT_TIMEOUT_NS, &event));
     OK(clop_release(event.buffer));
     OK(kill(getpid(), SIGTERM));
@@ -329,15 +313,15 @@ static void no_allocation(void) {
     clop_buffer *held[MANY];
     config.buffers = MANY, config.max_records = 1;
     clop_ring *ring = registered();
-    int sender = socket(AF_INET, SOCK_DGRAM, 0);
-    EXPECT(__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free) > 0, 1);
+    card = address_of(device, 0);
+    CHECK(__sanitizer_install_malloc_and_free_hooks(on_malloc, on_free) > 0);
     EXPECT(clop_wait(ring, 0, &event), CLOP_PENDING);
-    EXPECT(allocations > 0, 1); // The first wait writes a request, so the hook works.
+    CHECK(allocations > 0); // The first wait writes a request, so the hook works.
     allocations = 0;
     for (int lap = 0; lap < 20; lap++) {
         EXPECT(clop_wait(ring, 1000000, &event), CLOP_PENDING);
         for (int i = 0; i < MANY; i++) {
-            EXPECT(sendto(sender, "x", 1, 0, (struct sockaddr *)&card, sizeof card), 1);
+            send_to(card, "x", 1);
             OK(clop_wait(ring, WAIT_TIMEOUT_NS, &event));
             held[i] = event.buffer;
         }
@@ -358,7 +342,7 @@ static void failed_ring(void) {
         EXPECT(event.position, 1);
         _exit(0);
     }
-    EXPECT(wait(&status) > 0 && status == 0, 1);
+    CHECK(wait(&status) > 0 && status == 0);
     OK(clop_deregister(rings[1]));
 }
 
@@ -369,14 +353,14 @@ static void merged(void) {
     clop_merged merged = {.struct_size = sizeof merged};
     clop_source all[3], one[1];
     OK(clop_read_merged(event.data, event.bytes, &merged, NULL, 0));
-    EXPECT(merged.key == 77 && merged.fragments == 2 && merged.absent == 1, 1);
+    CHECK(merged.key == 77 && merged.fragments == 2 && merged.absent == 1);
     OK(clop_read_merged(event.data, event.bytes, &merged, one, 1));
     OK(clop_read_merged(event.data, event.bytes, &merged, all, 3));
-    EXPECT(one->number == 3 && one->channel == 1 && one->port == 5000, 1);
-    EXPECT(one->length == 3 && !memcmp(one->data, "abc", 3), 1);
+    CHECK(one->number == 3 && one->channel == 1 && one->port == 5000);
+    CHECK(one->length == 3 && !memcmp(one->data, "abc", 3));
     EXPECT(memcmp(one->address + 10, "\xff\xff\x0a\0\0\x01", 6), 0);
-    EXPECT(all[1].number == 4 && all[1].data != NULL && all[1].length == 0, 1);
-    EXPECT(all[2].number == 9 && all[2].data == NULL && all[2].channel == CLOP_NO_CHANNEL, 1);
+    CHECK(all[1].number == 4 && all[1].data != NULL && all[1].length == 0);
+    CHECK(all[2].number == 9 && all[2].data == NULL && all[2].channel == CLOP_NO_CHANNEL);
     REFUSED(clop_read_merged(event.data, 114, &merged, all, 3), CLOP_ERROR_ARGUMENT, "cut off");
     REFUSED(clop_read_merged(event.data, 120, &merged, NULL, 3), CLOP_ERROR_ARGUMENT, "`sources`");
     OK(clop_release(event.buffer));
@@ -388,19 +372,19 @@ static void frames(void) {
     config.timeout_ns = WAIT_TIMEOUT_NS;
     clop_ring *ring = registered();
     OK(clop_wait(ring, WAIT_TIMEOUT_NS, &event));
-    EXPECT(event.strays == 1 && event.restarts == 1, 1);
+    CHECK(event.strays == 1 && event.restarts == 1);
     const clop_row *row = &event.rows[event.records - 1];
     const uint8_t *record = event.data + row->offset;
     clop_frame frame = {.struct_size = sizeof frame};
     OK(clop_read_frame(record, row->length, &frame));
-    EXPECT(frame.key == 0 && frame.slots == 10 && frame.size == 1 && frame.missing == 6, 1);
-    EXPECT(frame.mask == NULL && !memcmp(frame.array, "ab\0\0\0yz\0\0\0", 10), 1);
+    CHECK(frame.key == 0 && frame.slots == 10 && frame.size == 1 && frame.missing == 6);
+    CHECK(frame.mask == NULL && !memcmp(frame.array, "ab\0\0\0yz\0\0\0", 10));
     clop_hole all[3], one[1];
     size_t count;
     OK(clop_read_holes(record, row->length, one, 1, &count));
-    EXPECT(count == 2 && one->start == 2 && one->end == 5, 1);
+    CHECK(count == 2 && one->start == 2 && one->end == 5);
     OK(clop_read_holes(record, row->length, all, 3, &count));
-    EXPECT(count == 2 && all[1].start == 7 && all[1].end == 10, 1);
+    CHECK(count == 2 && all[1].start == 7 && all[1].end == 10);
     REFUSED(clop_read_holes(record, 24, all, 3, &count), CLOP_ERROR_ARGUMENT, "cut off");
     REFUSED(clop_read_holes(record, row->length, NULL, 3, &count), CLOP_ERROR_ARGUMENT, "`holes`");
     OK(clop_release(event.buffer));

@@ -5,16 +5,19 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from rig import CARD, PORT, SANITIZE, Datagram, build, run, write_capture
+from rig import (
+    CARD,
+    SANITIZE,
+    build,
+    channel,
+    numbered,
+    run,
+    under_card,
+)
 
 import clop
 
 SIZE = 100
-
-
-def capture_of(folder: Path, payloads: list[bytes]) -> str:
-    sent = [Datagram(n, ("10.0.0.1", 5000), PORT, payload) for n, payload in enumerate(payloads)]
-    return f"--channel=pcap:{write_capture(folder / 'run.pcap', sent)}"
 
 
 class Digitiser:
@@ -34,14 +37,14 @@ class Digitiser:
         came[1].reshape(-1)[8 * SIZE : 16 * SIZE] = False
         self.samples, self.valid = (own.transpose(0, 2, 3, 1) for own in (samples, came.all(-1)))
         self.options = [
-            capture_of(folder, payloads),
+            channel(folder, numbered(payloads)),
             f"--stage=assemble:key=u8@0,{layout},skip=3,take=length-3,column.time=u8@2",
             "--stage=array:type=i12be,shape=5x11x7,axes=1x2x0",
         ]
 
 
 @pytest.fixture(params=[f"slot=u8@1,slots=6,size={SIZE}", f"at=u8@1*{SIZE},bytes=578"])
-def digitiser(request, tmp_path) -> Digitiser:
+def digitiser(request, tmp_path):
     return Digitiser(tmp_path, request.param)
 
 
@@ -63,7 +66,7 @@ def test_python_has_a_typed_view_and_knows_which_elements_came(digitiser, start_
 
 
 def test_recv_writes_the_type_and_shape_of_the_ledger(digitiser, tmp_path):
-    card = CARD, "run", "--device=device", "--ledger=ledger", *digitiser.options, "--"
+    card = under_card("--ledger=ledger", *digitiser.options)
     files = "--out=data.npy", "--mask=mask.npy", "--keys=keys.npy", "--records=rows"
     run(*card, CARD, "recv", *files, cwd=tmp_path)
     data, mask, keys = (np.load(tmp_path / f"{name}.npy") for name in ("data", "mask", "keys"))
@@ -77,19 +80,19 @@ def test_recv_writes_the_type_and_shape_of_the_ledger(digitiser, tmp_path):
 
 def test_plain_records_are_typed_even_if_they_look_like_frames(tmp_path):
     record = bytes(20) + b"\x18\0AO"
-    card = CARD, "run", "--device=device", capture_of(tmp_path, [record] * 2)
-    run(*card, "--stage=array:type=f32le", "--", CARD, "recv", "--out=data.npy", cwd=tmp_path)
+    card = under_card(channel(tmp_path, numbered([record] * 2)), "--stage=array:type=f32le")
+    run(*card, CARD, "recv", "--out=data.npy", cwd=tmp_path)
     assert np.array_equal(np.load(tmp_path / "data.npy"), [np.frombuffer(record, "<f4")] * 2)
 
 
 def test_channels_of_different_formats_are_asked_one_by_one(start_card, tmp_path):
-    channel = capture_of(tmp_path, []).removeprefix("--channel=")
-    config = "".join(f'[[channel]]\nspec = "{channel}:{port}"\n' for port in (1, 2))
+    spec = channel(tmp_path, []).removeprefix("--channel=")
+    config = "".join(f'[[channel]]\nspec = "{spec}:{port}"\n' for port in (1, 2))
     config += '[[chain]]\nchannels = [1]\nstages = ["array:type=i8,shape=-1x2"]\n'
     (tmp_path / "card.toml").write_text(config)
     start_card(f"--config={tmp_path}/card.toml")
     device = clop.Device()
-    assert [device.format([channel]).shape for channel in (0, 1)] == [(None,), (None, 2)]
+    assert [device.format([number]).shape for number in (0, 1)] == [(None,), (None, 2)]
     assert clop.Array(device.format([1]), b"\1\2\3\xff").values.tolist() == [[1, 2], [3, -1]]
     for channels, cause in ((), "different formats"), ([2], "no channel 2"):
         with pytest.raises(clop.RefusedError, match=cause):
@@ -98,7 +101,7 @@ def test_channels_of_different_formats_are_asked_one_by_one(start_card, tmp_path
 
 def test_c(start_card, tmp_path):
     start_card(
-        capture_of(tmp_path, [bytes.fromhex("072a 001002 003004 005fff")]),
+        channel(tmp_path, numbered([bytes.fromhex("072a 001002 003004 005fff")])),
         "--stage=assemble:key=u8@0,slot=0,slots=1,size=9,skip=2,column.no=u8@99,column.time=u8@1",
         "--stage=array:type=u12be,shape=2x3,axes=1x0",
     )

@@ -7,12 +7,12 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from rig import PREFIX, SANITIZE, build, run
+from rig import DOC, SANITIZE, build, run
 
 import clop
 from clop.testing import Card, Datagram
 
-EXAMPLE = PREFIX / "share/doc/nanet-emu/sdk/coincidence"
+EXAMPLE = DOC / "sdk/coincidence"
 simulate = runpy.run_path(str(EXAMPLE / "boards.py"))["simulate"]
 STAGE = "hits:skip=8,size=8,base=u64le@0,time=u32le@0,slice=1000000,overlap=2000"
 TO = ("192.0.2.9", 6000)

@@ -17,7 +17,8 @@ def test_the_wrapper(tmp_path):
 @pytest.mark.parametrize(("compiler", "standard"), [("g++", "c++20"), ("clang++", "c++17")])
 def test_the_header_is_clean_under_stricter_warnings(compiler, standard):
     warnings = "-Wall", "-Wextra", "-Wpedantic", "-Wshadow", "-Wconversion", "-Werror"
-    run(compiler, f"-std={standard}", *warnings, "-fsyntax-only", f"-I{PREFIX}/include", WRAPPER)
+    options = f"-std={standard}", "-fsyntax-only", f"-I{PREFIX}/include"
+    run("ccache", compiler, *options, *warnings, WRAPPER)
 
 
 def configure(folder, version, prefix):

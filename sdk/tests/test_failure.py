@@ -2,12 +2,9 @@
 
 import struct
 import subprocess
-from collections.abc import Callable
-from pathlib import Path
 
 import pytest
-from conftest import Card
-from rig import DATAGRAMS, ROOT, build, build_rust, write_capture
+from rig import DATAGRAMS, ROOT, build, build_rust, run, write_capture
 
 import clop
 
@@ -15,7 +12,7 @@ CAUSE = "a link failed: the capture {} is damaged: "
 
 
 @pytest.fixture
-def cause(start_card: Callable[..., Card], tmp_path: Path) -> str:
+def cause(start_card, tmp_path):
     """Starts a card on a capture whose third packet has an impossible length."""
     capture = write_capture(tmp_path / "run.pcap", DATAGRAMS[:2])
     with capture.open("ab") as file:
@@ -24,18 +21,18 @@ def cause(start_card: Callable[..., Card], tmp_path: Path) -> str:
     return CAUSE.format(capture)
 
 
-def test_python(cause: str) -> None:
+def test_python(cause):
     with pytest.raises(clop.LinkFailedError) as raised:
         for _ in clop.Device().register(4, 4096):
             pass
     assert cause in str(raised.value) and "\nhelp: " in str(raised.value)
 
 
-def test_c(cause: str, tmp_path: Path) -> None:
+def test_c(cause, tmp_path):
     program = build(ROOT / "lib-clop/c/examples/receive.c", tmp_path)
     assert cause in subprocess.run([program], capture_output=True).stderr.decode()
 
 
-def test_rust(cause: str, tmp_path: Path) -> None:
+def test_rust(cause, tmp_path):
     program = build_rust(ROOT / "sdk/tests/failure.rs", tmp_path)
-    assert cause in subprocess.run([program], capture_output=True, text=True, check=True).stdout
+    assert cause in run(program).decode()

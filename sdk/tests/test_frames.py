@@ -1,16 +1,23 @@
 """The frames of `assemble`: from Python, and in the `.npy` files of `recv`."""
 
-import signal
 import struct
-import subprocess
-import time
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Card
-from rig import CARD, PORT, Datagram, run, write_capture
+from rig import (
+    CARD,
+    PORT,
+    SENDER,
+    Datagram,
+    attempt,
+    channel,
+    numbered,
+    run,
+    started,
+    under_card,
+    until,
+)
 
 import clop
 
@@ -37,21 +44,19 @@ class Detector:
             if self.present[frame, slot]
         )
         self.options = [
-            f"--channel=pcap:{write_capture(folder / 'run.pcap', sent)}",
+            channel(folder, sent),
             f"--stage=assemble:key=u64le@0,slot=u32le@8,slots={slots},size={size},skip=12",
         ]
-        self.card = CARD, "run", "--device=device", "--fail-on-loss", *self.options, "--"
+        self.card = under_card("--fail-on-loss", *self.options)
 
 
 # An array that needs padding, and a mask of two words.
 @pytest.fixture
-def detector(tmp_path: Path) -> Detector:
+def detector(tmp_path):
     return Detector(tmp_path, 20, 67, 6)
 
 
-def test_the_array_and_the_mask_are_views_of_the_buffer(
-    detector: Detector, start_card: Callable[..., Card]
-) -> None:
+def test_the_array_and_the_mask_are_views_of_the_buffer(detector, start_card):
     start_card(*detector.options)
     keys = []
     for buffer in clop.Device().register(4, 4096, details=True):
@@ -67,15 +72,10 @@ def test_the_array_and_the_mask_are_views_of_the_buffer(
     assert keys == detector.keys.tolist()
 
 
-def test_the_marks_of_a_restart_and_a_stray(
-    start_card: Callable[..., Card], tmp_path: Path
-) -> None:
+def test_the_marks_of_a_restart_and_a_stray(start_card, tmp_path):
     keys = [*range(150), 9_000_000, *range(150, 600), *range(300)]
-    sent = [
-        Datagram(n * 1000, ("10.0.0.1", 5000), PORT, struct.pack(">2I", key, n))
-        for n, key in enumerate(keys)
-    ]
-    start_card(f"--channel=pcap:{write_capture(tmp_path / 'run.pcap', sent)}", "--stage=reorder")
+    sent = numbered((struct.pack(">2I", key, n) for n, key in enumerate(keys)), 1000)
+    start_card(channel(tmp_path, sent), "--stage=reorder")
     buffer = clop.Device().register(2, 1 << 16, timeout=None, details=True).wait()
     numbers = buffer.data.view(">u4")[1::2]
     assert numbers[buffer.details["is_stray"]].tolist() == [150]
@@ -83,7 +83,7 @@ def test_the_marks_of_a_restart_and_a_stray(
     assert (buffer.event.strays, buffer.event.restarts) == (1, 1)
 
 
-def test_only_a_whole_frame_is_read() -> None:
+def test_only_a_whole_frame_is_read():
     whole = b"abcdef" + bytes(2) + struct.pack("<2Q3IH2s", 0b101, 7, 3, 2, 1, 24, b"AS")
     assert clop.Frame(whole).present.tolist() == [True, False, True]
     assert clop.Frame(whole).holes.tolist() == [[2, 4]]
@@ -92,7 +92,7 @@ def test_only_a_whole_frame_is_read() -> None:
             clop.Frame(record)
 
 
-def test_a_frame_placed_by_offset_has_slots_of_one_byte() -> None:
+def test_a_frame_placed_by_offset_has_slots_of_one_byte():
     def record(*edges: int) -> bytes:
         return b"ab\0\0yz\0\0" + struct.pack("<4IQ3IH2s", *edges, 7, 7, 2, 3, 24, b"AO")
 
@@ -108,22 +108,16 @@ def test_a_frame_placed_by_offset_has_slots_of_one_byte() -> None:
 def by_offset(folder: Path, events: list[bytes], options: str = "") -> list[object]:
     """A card that replays the events in datagrams of 1,000 bytes. Event 1 loses its second."""
     sent = (
-        Datagram(
-            key,
-            ("10.0.0.1", 5000),
-            PORT,
-            struct.pack(">3I", key, at, len(event)) + event[at : at + 1000],
-        )
+        Datagram(key, SENDER, PORT, struct.pack(">3I", key, at, len(event)) + event[at : at + 1000])
         for key, event in enumerate(events)
         for at in range(0, len(event), 1000)
         if (key, at) != (1, 1000)
     )
-    channel = f"--channel=pcap:{write_capture(folder / 'run.pcap', sent)}"
     stage = f"--stage=assemble:key=u32be@0,at=u32be@4,bytes=u32be@8,skip=12{options}"
-    return [CARD, "run", "--device=device", channel, stage, "--"]
+    return under_card(channel(folder, sent), stage)
 
 
-def test_recv_writes_frames_placed_by_offset_flat(tmp_path: Path) -> None:
+def test_recv_writes_frames_placed_by_offset_flat(tmp_path):
     # Longer than the default buffer, and than the default `max`.
     events = np.random.default_rng(1).integers(1, 256, (3, 1_500_001), np.uint8)
     card = by_offset(tmp_path, [event.tobytes() for event in events], ",max=2MiB")
@@ -134,7 +128,7 @@ def test_recv_writes_frames_placed_by_offset_flat(tmp_path: Path) -> None:
 
 
 @pytest.mark.parametrize("shape", [(20, 67, 6), (3, 8192, 8192)], ids=["small", "64MiB"])
-def test_recv_writes_arrays_that_numpy_opens(tmp_path: Path, shape: tuple[int, int, int]) -> None:
+def test_recv_writes_arrays_that_numpy_opens(tmp_path, shape):
     detector = Detector(tmp_path, *shape)
     files = "--out=data.npy", "--mask=present.npy", "--keys=keys.npy"
     run(*detector.card, CARD, "recv", *files, cwd=tmp_path)
@@ -152,28 +146,17 @@ def test_recv_writes_arrays_that_numpy_opens(tmp_path: Path, shape: tuple[int, i
         ([], "--out", [], 0),
     ],
 )
-def test_other_records_are_rows_if_they_fit(
-    tmp_path: Path, payloads: list[bytes], option: str, rows: list[list[int]], left_out: int
-) -> None:
-    sent = [Datagram(0, ("10.0.0.1", 5000), PORT, payload) for payload in payloads]
-    capture = write_capture(tmp_path / "run.pcap", sent)
-    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}", "--"
-    recv = [*card, CARD, "recv", option, "out.npy"]
-    done = subprocess.run(recv, cwd=tmp_path, capture_output=True, text=True)
+def test_other_records_are_rows_if_they_fit(tmp_path, payloads, option, rows, left_out):
+    recv = *under_card(channel(tmp_path, numbered(payloads, 0))), CARD, "recv", option, "out.npy"
+    done = attempt(*recv, cwd=tmp_path, status=int(left_out > 0))
     assert np.load(tmp_path / "out.npy").tolist() == rows
-    assert done.returncode == (left_out > 0)
     assert (f"error: {left_out} records did not fit" in done.stderr) == (left_out > 0)
 
 
-def test_an_array_opens_while_recv_runs_and_after_it_is_killed(live: Card, tmp_path: Path) -> None:
+def test_an_array_opens_while_recv_runs_and_after_it_is_killed(live, tmp_path):
     file = tmp_path / "out.npy"
-    with subprocess.Popen([CARD, "recv", "--out", file]) as recv:
-        try:
-            while not clop.Device().stats()["clops"]:
-                time.sleep(0.005)
-            live.send(b"ab")
-            while file.stat().st_size == 0 or len(np.load(file)) == 0:
-                time.sleep(0.005)
-        finally:
-            recv.send_signal(signal.SIGKILL)
+    with started(CARD, "recv", "--out", file):
+        until(lambda: clop.Device().stats()["clops"])
+        live.send(b"ab")
+        until(lambda: file.stat().st_size and len(np.load(file)))
     assert np.load(file).tolist() == [[97, 98]]

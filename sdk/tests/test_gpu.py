@@ -7,7 +7,6 @@ import select
 import sys
 import time
 import weakref
-from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,19 +16,17 @@ from typing import Any
 import cuda
 import numpy as np
 import pytest
-from conftest import Card
-from rig import DATAGRAMS
+from rig import DATAGRAMS, WAIT_TIMEOUT, take, until
 
 import clop
 
-WAIT_TIMEOUT = 20
 # How long something that must not happen is waited for.
 QUIET_PERIOD = 0.05
 GpuRing = clop.Ring[clop.GpuBuffer]
 
 
 @pytest.fixture(autouse=True)
-def nothing_leaks(request: pytest.FixtureRequest) -> Iterator[None]:
+def nothing_leaks(request):
     gc.collect()
     before = cuda.resources()
     yield
@@ -41,12 +38,6 @@ def nothing_leaks(request: pytest.FixtureRequest) -> Iterator[None]:
 
 def one_record_each(buffers: int = 2, **options: Any) -> GpuRing:
     return clop.Device().register_gpu(buffers, 64, max_records=1, **options)
-
-
-def take(ring: GpuRing) -> clop.GpuBuffer:
-    buffer = ring.wait(WAIT_TIMEOUT)
-    assert buffer is not None
-    return buffer
 
 
 def expect_nothing(ring: GpuRing) -> None:
@@ -63,7 +54,7 @@ def expect_nothing(ring: GpuRing) -> None:
     ],
     ids=["the library's", "rows", "pieces"],
 )
-def test_every_record_and_row_arrives(replay: Card, allocate: Callable[[], object]) -> None:
+def test_every_record_and_row_arrives(replay, allocate):
     received = []
     with clop.Device().register_gpu(4, 8192, memory=allocate()) as ring:
         for buffer in ring:
@@ -74,7 +65,7 @@ def test_every_record_and_row_arrives(replay: Card, allocate: Callable[[], objec
     assert received == [sent.payload for sent in DATAGRAMS]
 
 
-def test_host_and_gpu_rings_side_by_side(replay: Card) -> None:
+def test_host_and_gpu_rings_side_by_side(replay):
     device = clop.Device()
     rings = [device.register(4, 8192, channels=[0]), device.register_gpu(4, 8192, channels=[1])]
     received = [b"", b""]
@@ -85,7 +76,7 @@ def test_host_and_gpu_rings_side_by_side(replay: Card) -> None:
     assert received == [b"".join(sent.payload for sent in DATAGRAMS[n::2]) for n in (0, 1)]
 
 
-def test_the_event_waits_for_the_copy(live: Card) -> None:
+def test_the_event_waits_for_the_copy(live):
     with one_record_each() as ring:
         with cuda.held_copies():
             live.send(b"late")
@@ -97,7 +88,7 @@ def test_the_event_waits_for_the_copy(live: Card) -> None:
 
 
 @pytest.mark.parametrize("way", ["argument", "ring's stream", "forgotten", "protocol"])
-def test_a_buffer_is_spared_until_its_stream_has_caught_up(live: Card, way: str) -> None:
+def test_a_buffer_is_spared_until_its_stream_has_caught_up(live, way):
     stream = cuda.Stream()
     with one_record_each(1, stream=stream if way in ("ring's stream", "forgotten") else 2) as ring:
         live.send(b"old")
@@ -118,7 +109,7 @@ def test_a_buffer_is_spared_until_its_stream_has_caught_up(live: Card, way: str)
         assert cuda.read(take(ring)).tobytes() == b"new"
 
 
-def test_a_loop_releases_after_the_default_stream(live: Card) -> None:
+def test_a_loop_releases_after_the_default_stream(live):
     with one_record_each() as ring:
         buffers = iter(ring)
         with cuda.held_stream(0):
@@ -144,9 +135,7 @@ def pretend(monkeypatch: pytest.MonkeyPatch, library: str, stream: cuda.Stream) 
 
 @pytest.mark.parametrize("way", ["dlpack", "column", "torch", "cupy", "record_stream"])
 @pytest.mark.parametrize("slow", [0, 1])
-def test_a_loop_spares_a_buffer_for_every_stream_that_took_it(
-    live: Card, way: str, slow: int
-) -> None:
+def test_a_loop_spares_a_buffer_for_every_stream_that_took_it(live, way, slow):
     streams = [cuda.Stream(), cuda.Stream()]
     with one_record_each() as ring, ExitStack() as holding:
         holding.enter_context(cuda.held_stream(streams[slow].ptr))
@@ -166,14 +155,14 @@ def test_a_loop_spares_a_buffer_for_every_stream_that_took_it(
         live.send(b"next")
         next(buffers)
         live.send(b"new")
-        cuda.until(lambda: cuda.driver.cuda_double_waiters() or cuda.read(view)[0] != ord("o"))
+        until(lambda: cuda.driver.cuda_double_waiters() or cuda.read(view)[0] != ord("o"))
         expect_nothing(ring)
         assert cuda.read(view).tobytes() == b"old"
         holding.close()
         assert cuda.read(take(ring)).tobytes() == b"new"
 
 
-def test_dlpack_and_the_array_interface_describe_the_same_memory(live: Card) -> None:
+def test_dlpack_and_the_array_interface_describe_the_same_memory(live):
     with clop.Device().register_gpu(1, 64, gpu=1, max_records=2, timeout=None) as ring:
         live.send(b"abc")
         live.send(b"defgh")
@@ -202,12 +191,12 @@ def test_dlpack_and_the_array_interface_describe_the_same_memory(live: Card) -> 
     [lambda buffer: buffer.gpu_side_table, lambda buffer: buffer.__dlpack__(), cuda.from_dlpack],
     ids=["side table", "capsule", "tensor"],
 )
-def test_an_array_keeps_its_buffer_held(live: Card, derive: Callable[[Any], object]) -> None:
+def test_an_array_keeps_its_buffer_held(live, derive):
     with one_record_each(1) as ring:
         live.send(b"old")
         kept = [derive(take(ring))]
         live.send(b"lost")
-        cuda.until(lambda: ring.totals().lost + ring.totals().records == 2)
+        until(lambda: ring.totals().lost + ring.totals().records == 2)
         assert ring.totals().lost == 1
         kept.clear()
         live.send(b"new")
@@ -215,7 +204,7 @@ def test_an_array_keeps_its_buffer_held(live: Card, derive: Callable[[Any], obje
 
 
 @pytest.mark.parametrize("last", ["ring", "buffer"])
-def test_other_threads_run_while_a_drop_waits_for_the_gpu(live: Card, last: str) -> None:
+def test_other_threads_run_while_a_drop_waits_for_the_gpu(live, last):
     stream, owners = cuda.Stream(), {"ring": one_record_each()}
     live.send(b"in use")
     owners["buffer"] = take(owners["ring"])
@@ -230,7 +219,7 @@ def test_other_threads_run_while_a_drop_waits_for_the_gpu(live: Card, last: str)
         assert not dropping.done()
 
 
-def test_a_rings_whole_life_leaves_a_graph_capture_alone(live: Card) -> None:
+def test_a_rings_whole_life_leaves_a_graph_capture_alone(live):
     capturing = cuda.Stream()
     with cuda.graph_capture(capturing.ptr), one_record_each(1) as ring:
         for payload in b"first", b"second":
@@ -238,7 +227,7 @@ def test_a_rings_whole_life_leaves_a_graph_capture_alone(live: Card) -> None:
             take(ring).release()
 
 
-def test_the_double_spoils_a_capture_as_the_driver_would() -> None:
+def test_the_double_spoils_a_capture_as_the_driver_would():
     capturing = cuda.Stream()
     with (
         pytest.raises(AssertionError, match="spoilt"),
@@ -248,7 +237,7 @@ def test_the_double_spoils_a_capture_as_the_driver_would() -> None:
         assert pool.submit(cuda.call, "cuStreamSynchronize", None).exception()
 
 
-def test_a_release_after_a_capturing_stream_is_refused_and_spoils_nothing(live: Card) -> None:
+def test_a_release_after_a_capturing_stream_is_refused_and_spoils_nothing(live):
     capturing = cuda.Stream()
     with one_record_each(1) as ring, cuda.graph_capture(capturing.ptr):
         live.send(b"old")
@@ -260,7 +249,7 @@ def test_a_release_after_a_capturing_stream_is_refused_and_spoils_nothing(live: 
 
 
 @pytest.mark.parametrize(("spin", "sleeps"), [(0, True), (0.001, True), (None, False)])
-def test_the_copy_thread_spins_as_the_ring_does(live: Card, spin: float, sleeps: bool) -> None:
+def test_the_copy_thread_spins_as_the_ring_does(live, spin, sleeps):
     def is_asleep() -> bool:
         stats = [path.read_text() for path in Path("/proc/self/task").glob("*/stat")]
         return any("(clop-copy) S" in stat for stat in stats)
@@ -269,9 +258,9 @@ def test_the_copy_thread_spins_as_the_ring_does(live: Card, spin: float, sleeps:
         live.send(b"x")
         take(ring).release()
         if sleeps:
-            cuda.until(is_asleep)
+            until(is_asleep)
         else:
-            cuda.until(lambda: not is_asleep())
+            until(lambda: not is_asleep())
             time.sleep(QUIET_PERIOD)
             assert not is_asleep()
         live.process.kill()
@@ -279,7 +268,7 @@ def test_the_copy_thread_spins_as_the_ring_does(live: Card, spin: float, sleeps:
             take(ring)
 
 
-def test_deregistering_waits_for_the_copy_in_flight(live: Card) -> None:
+def test_deregistering_waits_for_the_copy_in_flight(live):
     memory = cuda.Array(2, 16)
     ring = one_record_each(memory=memory)
     live.send(b"kept")
@@ -288,13 +277,13 @@ def test_deregistering_waits_for_the_copy_in_flight(live: Card) -> None:
         live.send(b"last")
         cuda.until_waiting(1)
         closing = pool.submit(ring.close)
-        cuda.until(lambda: not clop.Device().stats()["clops"])
+        until(lambda: not clop.Device().stats()["clops"])
         assert not cuda.finishes(closing, QUIET_PERIOD)
     assert cuda.read(memory)[1].tobytes().startswith(b"last")
     assert cuda.read(kept).tobytes() == b"kept"
 
 
-def test_registering_waits_for_work_on_own_memory(live: Card) -> None:
+def test_registering_waits_for_work_on_own_memory(live):
     stream = cuda.Stream()
     memory = cuda.Array(2, 16, stream=stream.ptr)
     with ThreadPoolExecutor() as pool, one_record_each() as other, cuda.held_stream(stream.ptr):
@@ -306,17 +295,17 @@ def test_registering_waits_for_work_on_own_memory(live: Card) -> None:
     registering.result().close()
 
 
-def test_memory_is_freed_only_after_the_last_stream(live: Card) -> None:
+def test_memory_is_freed_only_after_the_last_stream(live):
     stream, ring = cuda.Stream(), one_record_each()
     with ThreadPoolExecutor() as pool, cuda.held_stream(stream.ptr):
         live.send(b"in use")
         take(ring).release(stream)
         closing = pool.submit(ring.close)
-        cuda.until(lambda: cuda.driver.cuda_double_waiters() or closing.done())
+        until(lambda: cuda.driver.cuda_double_waiters() or closing.done())
         assert not cuda.finishes(closing, QUIET_PERIOD)
 
 
-def test_an_array_keeps_its_memory(live: Card) -> None:
+def test_an_array_keeps_its_memory(live):
     memory = cuda.Array(2, 16)
     alive = weakref.ref(memory)
     with one_record_each(memory=memory) as ring:
@@ -335,14 +324,14 @@ def test_an_array_keeps_its_memory(live: Card) -> None:
 
 
 @pytest.mark.parametrize("ended", [False, True])
-def test_a_forked_child_leaves_the_driver_alone(live: Card, ended: bool) -> None:
+def test_a_forked_child_leaves_the_driver_alone(live, ended):
     with one_record_each() as ring:
         live.send(b"kept")
         buffer = take(ring)
         if ended:  # With the library's thread gone, the child holds the last reference.
             live.process.terminate()
             assert ring.wait(WAIT_TIMEOUT) is None
-            cuda.until(lambda: select.select([ring], [], [], 0)[0])
+            until(lambda: select.select([ring], [], [], 0)[0])
         if (child := os.fork()) == 0:
             del buffer
             ring.close()
@@ -351,7 +340,7 @@ def test_a_forked_child_leaves_the_driver_alone(live: Card, ended: bool) -> None
         assert cuda.read(buffer).tobytes() == b"kept"
 
 
-def test_a_dead_card_is_not_blamed_on_the_gpu(live: Card) -> None:
+def test_a_dead_card_is_not_blamed_on_the_gpu(live):
     with one_record_each() as ring:
         live.send(b"kept")
         buffer = take(ring)
@@ -377,9 +366,7 @@ def test_a_dead_card_is_not_blamed_on_the_gpu(live: Card) -> None:
         ("cuMemHostRegister_v2", 0, clop.GpuError),
     ],
 )
-def test_a_failed_registration_leaves_nothing(
-    live: Card, symbol: str, skip: int, error: type[Exception]
-) -> None:
+def test_a_failed_registration_leaves_nothing(live, symbol, skip, error):
     device, memory = clop.Device(), cuda.Array(2, 16)
     cuda.fail(symbol, cuda.OUT_OF_MEMORY, skip)
     with pytest.raises(
@@ -401,9 +388,7 @@ def test_a_failed_registration_leaves_nothing(
         ("cuStreamSynchronize", 1),
     ],
 )
-def test_a_failed_copy_ends_the_ring_after_the_good_ones(
-    live: Card, symbol: str, skip: int
-) -> None:
+def test_a_failed_copy_ends_the_ring_after_the_good_ones(live, symbol, skip):
     with one_record_each(4) as ring:
         cuda.fail(symbol, cuda.ILLEGAL_ADDRESS, skip)
         for payload in (b"good", b"bad", b"never"):
@@ -416,7 +401,7 @@ def test_a_failed_copy_ends_the_ring_after_the_good_ones(
         assert cuda.read(good).tobytes() == b"good"
 
 
-def test_a_kernel_faults(live: Card) -> None:
+def test_a_kernel_faults(live):
     with one_record_each() as ring:
         cuda.fail("*", cuda.ILLEGAL_ADDRESS)
         live.send(b"never")
@@ -429,7 +414,7 @@ def test_a_kernel_faults(live: Card) -> None:
     one_record_each().close()
 
 
-def test_a_failed_release_overwrites_nothing(live: Card) -> None:
+def test_a_failed_release_overwrites_nothing(live):
     memory = cuda.Array(1, 16)
     with one_record_each(1, memory=memory) as ring:
         live.send(b"old")
@@ -460,14 +445,12 @@ def test_a_failed_release_overwrites_nothing(live: Card) -> None:
         (lambda: {"memory": cuda.Array(2, 16, data=(8, False))}, clop.RefusedError, "not in dev"),
     ],
 )
-def test_misuse(
-    live: Card, options: Callable[[], dict[str, Any]], error: type[Exception], words: str
-) -> None:
+def test_misuse(live, options, error, words):
     with pytest.raises(error, match=words):
         one_record_each(**options())
 
 
-def test_the_second_gpu(live: Card) -> None:
+def test_the_second_gpu(live):
     with one_record_each(gpu=1, memory=cuda.Array(2, 16, gpu=1)) as ring:
         live.send(b"there")
         assert cuda.read(take(ring)).tobytes() == b"there"

@@ -1,16 +1,13 @@
 """Whole programs: with no GPU, and on the stand-in for the driver."""
 
-import os
 import re
-import subprocess
 import sys
 from collections import Counter
 from pathlib import Path
 
 import cuda
 import pytest
-from conftest import Card
-from rig import PAYLOADS, ROOT, SANITIZE, build, run
+from rig import PAYLOADS, ROOT, SANITIZE, attempt, build, run
 
 SCRIPT = ROOT / "scripts/test-gpu"
 DOUBLE = {"LD_LIBRARY_PATH": str(cuda.FOLDER)}
@@ -19,58 +16,55 @@ NO_GPU = {"CUDA_VISIBLE_DEVICES": ""}
 
 
 def failure(*command: object, **environment: str) -> str:
-    words = [str(word) for word in command]
-    done = subprocess.run(words, capture_output=True, text=True, env=os.environ | environment)
-    assert done.returncode == 1, done.stderr
-    return done.stderr
+    return attempt(*command, status=1, **environment).stderr
 
 
 @pytest.fixture(scope="module")
-def histogram(tmp_path_factory: pytest.TempPathFactory) -> Path:
+def histogram(tmp_path_factory):
     source = tmp_path_factory.mktemp("cu") / "histogram.cpp"
     text = (ROOT / "lib-clop/c/examples/histogram.cu").read_text()
     source.write_text(re.sub(r"(\w+)<<<(.*)>>>", r"launch(\1, \2)", text))
     headers = f"-I{ROOT}/sdk/tests/cuda-double/include", "-std=c++17"
     driver = "-Wl,--no-as-needed", str(cuda.FOLDER / "libcuda.so.1")
-    return build(source, source.parent, *SANITIZE, *headers, *driver)
+    return build(source, source.parent, *SANITIZE, *headers, link=driver)
 
 
-def test_the_cuda_example(replay: Card, histogram: Path) -> None:
+def test_the_cuda_example(replay, histogram):
     counts = Counter(PAYLOADS)
     lines = run(histogram, **DOUBLE).decode().splitlines()
     assert lines == [f"{value} {counts[value]}" for value in range(256)]
 
 
-def test_a_driver_without_a_gpu(replay: Card, histogram: Path) -> None:
+def test_a_driver_without_a_gpu(replay, histogram):
     said = failure(histogram, CUDA_DOUBLE_GPUS="0", **DOUBLE)
     assert re.search(r"cannot open GPU 0: cuInit answered CUDA_ERROR_NO_DEVICE.*\nhelp: ", said)
 
 
-def test_no_gpu_is_no_fall_back(replay: Card) -> None:
+def test_no_gpu_is_no_fall_back(replay):
     said = failure(sys.executable, "-c", "import clop; clop.Device().register_gpu(2, 64)", **NO_GPU)
     assert re.search(r"NoGpuError: cannot .*\nhelp: .*host memory", said)
 
 
-def test_the_script_passes_on_the_double() -> None:
+def test_the_script_passes_on_the_double():
     printed = run(SCRIPT, "--double", PYTHON="false").decode()
     assert re.search(r"check_python torch\n(not run.*\n)?\d+ steps passed\n$", printed)
     # Eight replays and three live runs.
     assert len(re.findall(r"^events +300 in .* 300 answered", printed, re.MULTILINE)) == 11
 
 
-def test_the_script_goes_on_after_a_failure_and_fails_without_a_gpu() -> None:
+def test_the_script_goes_on_after_a_failure_and_fails_without_a_gpu():
     said = failure(SCRIPT, "--double", CUDA_DOUBLE_GPUS="0", PYTHON="false")
     assert "CUDA_ERROR_NO_DEVICE" in said
     assert re.search("failed: check_rust_example.*failed: time_live_chain 1,", said, re.DOTALL)
 
 
-def test_the_folder_has_the_libraries_that_a_bare_machine_lacks() -> None:
+def test_the_folder_has_the_libraries_that_a_bare_machine_lacks():
     folder = cuda.FOLDER.parent
     found = run("ldd", folder / "nanet-emu", LD_LIBRARY_PATH=f"{folder}/lib").decode()
     assert all(f"=> {folder}/lib/{name}.so" in found for name in ("libelf", "libz"))
 
 
-def test_the_cases_for_cupy_and_pytorch_run_with_a_stand_in(live: Card) -> None:
+def test_the_cases_for_cupy_and_pytorch_run_with_a_stand_in(live):
     """This shows only that the cases themselves are sound. It runs on the folder's own package."""
     script = """
 import contextlib, types, cuda, frameworks

@@ -5,24 +5,19 @@ import signal
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import pytest
-from conftest import Card, start_live
-from rig import PREFIX
+from conftest import Card
+from rig import PREFIX, until
 
 import clop
 
 EMPTY_EVENT = bytes(6) + b"\xff\xff" + bytes(8)
 STALL = 0.2
-
-
-def until(condition: Callable[[], object]) -> None:
-    while not condition():
-        time.sleep(0.001)
 
 
 def await_state(process: subprocess.Popen[bytes], state: str) -> None:
@@ -65,11 +60,8 @@ def stall_in(step: str, card: Card, trigger: subprocess.Popen[bytes]) -> None:
             time.sleep(STALL)
 
 
-def run_chain(
-    start_card: Callable[..., Card], folder: Path, step: str, *options: str
-) -> tuple[dict[str, Any], str, range]:
+def run_chain(card: Card, folder: Path, step: str) -> tuple[dict[str, Any], str, range]:
     """The trigger's report and warnings, and when the event was on its way, as L0 sees it."""
-    card = start_live(start_card, *options)
     with socket.socket(type=socket.SOCK_DGRAM) as l0:
         l0.bind(("127.0.0.1", 0))
         command = [PREFIX / "bin/rich-trigger", "run", "--json", "--trace=trace.json"]
@@ -92,9 +84,9 @@ def run_chain(
 
 @pytest.mark.parametrize("step", ["queueing", "waiting", "transmitting"])
 def test_a_late_answer_is_late_to_the_trigger_too_and_the_trace_says_where(
-    start_card: Callable[..., Card], tmp_path: Path, step: str
-) -> None:
-    report, warnings, at_l0 = run_chain(start_card, tmp_path, step, "--queue-times")
+    start_live, tmp_path, step
+):
+    report, warnings, at_l0 = run_chain(start_live("--queue-times"), tmp_path, step)
     assert (report["answered"], report["in_time"], report["share_in_time"]) == (1, 0, 0)
     assert "--queue-times" not in warnings
 
@@ -108,8 +100,8 @@ def test_a_late_answer_is_late_to_the_trigger_too_and_the_trace_says_where(
     assert at_l0.start - STALL * 1e8 < whole["ts"] * 1000 and end["ts"] * 1000 < at_l0.stop
 
 
-def test_python_reads_the_same_times(start_card: Callable[..., Card]) -> None:
-    address = start_live(start_card, "--queue-times").address
+def test_python_reads_the_same_times(start_live):
+    address = start_live("--queue-times").address
     device, start = clop.Device(), clop.now()
     with device.register(2, 64, details=True) as ring, device.transmitter(0) as transmitter:
         assert transmitter.receipt(0) is None
@@ -122,8 +114,6 @@ def test_python_reads_the_same_times(start_card: Callable[..., Card]) -> None:
         assert 0 < buffer.details["queue_wait"][0] < clop.now() - start
 
 
-def test_the_trigger_warns_if_it_cannot_see_the_links_queue(
-    start_card: Callable[..., Card], tmp_path: Path
-) -> None:
-    report, warnings, _ = run_chain(start_card, tmp_path, "queueing")
+def test_the_trigger_warns_if_it_cannot_see_the_links_queue(start_live, tmp_path):
+    report, warnings, _ = run_chain(start_live(), tmp_path, "queueing")
     assert report["queueing"] is None and "help: run the card with --queue-times" in warnings

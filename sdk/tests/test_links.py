@@ -9,9 +9,8 @@ from urllib.parse import unquote, urlsplit
 
 from markdown_it import MarkdownIt
 from mdit_py_plugins.anchors import anchors_plugin
-from rig import PREFIX, ROOT, run
+from rig import DOC, ROOT, run
 
-INSTALLED = PREFIX / "share/doc/nanet-emu"
 # The plug-in gives each heading the anchor that GitHub would.
 MARKDOWN = MarkdownIt().enable("table").use(anchors_plugin, max_level=6)
 
@@ -59,29 +58,29 @@ def dead_mentions(root: Path) -> Iterator[str]:
                 yield f"{file.relative_to(root)}: {name}"
 
 
-def test_links_in_the_checkout() -> None:
+def test_links_in_the_checkout():
     pages = tracked(ROOT, "*.md")
     assert ROOT / "docs/tutorial.md" in pages
     assert list(dead_links(ROOT, pages)) == []
 
 
-def test_links_as_installed() -> None:
-    pages = list(INSTALLED.rglob("*.md"))
+def test_links_as_installed():
+    pages = list(DOC.rglob("*.md"))
     manual = {page.relative_to(ROOT) for page in [ROOT / "README.md", *tracked(ROOT, "docs/*.md")]}
-    assert manual <= {page.relative_to(INSTALLED) for page in pages}
-    assert list(dead_links(INSTALLED, pages)) == []
+    assert manual <= {page.relative_to(DOC) for page in pages}
+    assert list(dead_links(DOC, pages)) == []
 
 
-def test_the_readme_lists_every_page() -> None:
+def test_the_readme_lists_every_page():
     linked = {ROOT / urlsplit(link).path for link in Page(ROOT / "README.md").links}
     assert set(tracked(ROOT, "docs/*.md")) - linked == set()
 
 
-def test_pages_that_the_source_names_exist() -> None:
+def test_pages_that_the_source_names_exist():
     assert list(dead_mentions(ROOT)) == []
 
 
-def test_dead_links_are_found(tmp_path: Path) -> None:
+def test_dead_links_are_found(tmp_path):
     root = tmp_path / "manual"
     root.mkdir()
     (tmp_path / "outside.md").touch()
@@ -96,7 +95,7 @@ def test_dead_links_are_found(tmp_path: Path) -> None:
     assert list(dead_links(root, [root / "a.md"])) == [f"a.md: {link}" for link in dead]
 
 
-def test_dead_mentions_are_found(tmp_path: Path) -> None:
+def test_dead_mentions_are_found(tmp_path):
     here, gone = Path("docs", "here.md"), Path("docs", "guides", "gone.md")
     (tmp_path / "docs").mkdir()
     (tmp_path / here).touch()

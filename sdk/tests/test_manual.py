@@ -17,7 +17,18 @@ from pathlib import Path
 
 import pytest
 from markdown_it import MarkdownIt
-from rig import CARD, DATAGRAMS, PAYLOADS, PREFIX, ROOT, SANITIZE, build, build_rust, run
+from rig import (
+    DATAGRAMS,
+    DOC,
+    PAYLOADS,
+    PREFIX,
+    ROOT,
+    SANITIZE,
+    build,
+    build_rust,
+    run,
+    under_card,
+)
 
 from clop.testing import Card, Datagram
 
@@ -49,20 +60,20 @@ def command(heading: str, language: str, folder: Path) -> list[object]:
     return [build_rust(source, folder, "-Dwarnings")]
 
 
-def test_no_example_is_left_out() -> None:
+def test_no_example_is_left_out():
     others = [("Sending", "python"), ("Merged records", "python"), ("Frames", "python")]
     others += [("Typed arrays", "python"), ("Slices of hits", "python")]
     assert [example[:2] for example in EXAMPLES] == RECEIVERS + others
 
 
 @pytest.mark.parametrize(("heading", "language"), RECEIVERS)
-def test_receiving(capture: Path, tmp_path: Path, heading: str, language: str) -> None:
-    card = CARD, "run", "--device=device", f"--channel=pcap:{capture}"
-    assert run(*card, "--", *command(heading, language, tmp_path), cwd=tmp_path) == PAYLOADS
+def test_receiving(capture, tmp_path, heading, language):
+    card = under_card(f"--channel=pcap:{capture}")
+    assert run(*card, *command(heading, language, tmp_path), cwd=tmp_path) == PAYLOADS
 
 
 @pytest.mark.card(replay=True)
-def test_sending(card: Card, capture: Path, tmp_path: Path) -> None:
+def test_sending(card, capture, tmp_path):
     card.play(capture)
     card.end()
     run(*command("Sending", "python", tmp_path))
@@ -90,9 +101,7 @@ SLOTS = "assemble:key=u8@0,slot=u8@1,slots=2,size=2"
         ),
     ],
 )
-def test_reading_records(
-    heading: str, stages: list[str], sent: list[str], printed: str, tmp_path: Path
-) -> None:
+def test_reading_records(heading, stages, sent, printed, tmp_path):
     with Card(stages=stages, replay=True) as card:
         # The second byte of each is its slot, and names its sender.
         card.play(
@@ -104,7 +113,7 @@ def test_reading_records(
 
 
 @pytest.mark.card(stages="hits:size=3,time=u16le@0,slice=10,overlap=2", replay=True)
-def test_slices_of_hits(card: Card, tmp_path: Path) -> None:
+def test_slices_of_hits(card, tmp_path):
     card.send(bytes([21, 0, 4, 13, 0, 2, 12, 0, 1]))
     card.end()
     assert run(*command("Slices of hits", "python", tmp_path)) == b"10 [12 13] 3\n20 [21] 4\n"
@@ -139,7 +148,7 @@ def run_in_one_shell(commands: list[str], folder: Path) -> list[str]:
     with tempfile.TemporaryDirectory() as scratch:
         stdout, stderr = Path(scratch, "stdout"), Path(scratch, "stderr")
         environment = os.environ | {
-            "DOC": f"{PREFIX}/share/doc/nanet-emu",
+            "DOC": str(DOC),
             "NANET_DEVICE": f"{scratch}/device",
             "PATH": f"{PREFIX}/bin:{os.environ['PATH']}",
             "PKG_CONFIG_PATH": f"{PREFIX}/lib/pkgconfig",
@@ -176,7 +185,7 @@ def check_commands(page: str, folder: Path) -> None:
         assert same, f"other output: {line}\nshown:\n{shown}printed:\n{printed}"
 
 
-def test_the_tutorial(tmp_path: Path) -> None:
+def test_the_tutorial(tmp_path):
     check_commands(TUTORIAL.read_text(), tmp_path)
 
 
@@ -188,7 +197,7 @@ def test_the_tutorial(tmp_path: Path) -> None:
         if page != TUTORIAL and code_blocks(page.read_text(), "console")
     ],
 )
-def test_commands_print_what_is_shown(page: str, tmp_path: Path) -> None:
+def test_commands_print_what_is_shown(page, tmp_path):
     check_commands((ROOT / page).read_text(), tmp_path)
 
 
@@ -200,6 +209,6 @@ def test_commands_print_what_is_shown(page: str, tmp_path: Path) -> None:
         ("$ true\n$ true && false\n$ true\n", "failed: true && false"),
     ],
 )
-def test_a_wrong_page_is_noticed(block: str, complaint: str, tmp_path: Path) -> None:
+def test_a_wrong_page_is_noticed(block, complaint, tmp_path):
     with pytest.raises(AssertionError, match=complaint):
         check_commands(f"```console\n{block}```\n", tmp_path)

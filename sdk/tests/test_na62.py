@@ -1,9 +1,6 @@
 """NA62 from Python. The expected bytes are written out from the tables of the manual."""
 
 import struct
-from collections.abc import Callable
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytest
@@ -11,7 +8,7 @@ from rig import CARD, run
 
 import clop
 from clop import na62
-from clop.testing import Card, run_stages
+from clop.testing import run_stages
 
 
 def m2egp(coarse: int, fine: int, hits: list[int]) -> bytes:
@@ -20,7 +17,7 @@ def m2egp(coarse: int, fine: int, hits: list[int]) -> bytes:
     return event + bytes(-len(event) % 16)
 
 
-def test_events_become_arrays() -> None:
+def test_events_become_arrays():
     hits = [[0, 5, 513, 2047], [], list(range(255))]
     events = na62.read_events(b"".join(map(m2egp, [7, 8, 2**32 - 1], [128, 0, 255], hits)))
     assert (events.coarse.tolist(), events.fine.tolist()) == ([7, 8, 2**32 - 1], [128, 0, 255])
@@ -30,7 +27,7 @@ def test_events_become_arrays() -> None:
     assert events.nanoseconds[0] == 7.5 * 24.951059536
 
 
-def test_nothing_gives_empty_arrays_all_the_way() -> None:
+def test_nothing_gives_empty_arrays_all_the_way():
     events = na62.simulate(0).events
     assert (len(events), events.offsets.tolist(), events.hits_by_board.shape) == (0, [0], (0, 4))
     assert na62.tube_positions(events.hits).shape == na62.tube_positions([]).shape == (0, 2)
@@ -38,7 +35,7 @@ def test_nothing_gives_empty_arrays_all_the_way() -> None:
     assert na62.read_mtp([]).size == 0
 
 
-def test_a_buffers_padding_is_skipped_and_a_bad_record_costs_only_itself(card: Card) -> None:
+def test_a_buffers_padding_is_skipped_and_a_bad_record_costs_only_itself(card):
     ring = card.device().register(1, 4096, align=256)
     one, two, three = (m2egp(time, 0, [time]) for time in (1, 2, 3))
     card.play([one, b"no event" * 2, two + three + one[:20], one])
@@ -53,7 +50,7 @@ def test_a_buffers_padding_is_skipped_and_a_bad_record_costs_only_itself(card: C
     assert events.malformed == 2
 
 
-def test_the_simulator_is_the_one_behind_gen(tmp_path: Path) -> None:
+def test_the_simulator_is_the_one_behind_gen(tmp_path):
     options = "--format=na62-rich --seed=9 --rate=50k --burst-events=700 --count=2000 --skew=30us"
     run(CARD, "gen", "--out=run.pcapng", *options.split(), cwd=tmp_path)
     skew = [0, 30e-6, 60e-6, 90e-6]
@@ -66,14 +63,14 @@ def test_the_simulator_is_the_one_behind_gen(tmp_path: Path) -> None:
     assert beam.truth[["burst", "number"]].tolist() == [divmod(n, 700) for n in range(2000)]
 
 
-def test_meps_merge_into_the_true_hits() -> None:
+def test_meps_merge_into_the_true_hits():
     beam = na62.simulate(300, format="mep")
     events = map(clop.Merged, run_stages("na62-mep:sources=4", beam.datagrams).data)
     hits = b"".join(bytes(part.data[8:]) for event in events for part in event.fragments)
     assert hits == beam.events.hits.tobytes()
 
 
-def test_each_true_ring_has_its_hits_on_its_circle_and_in_its_event() -> None:
+def test_each_true_ring_has_its_hits_on_its_circle_and_in_its_event():
     beam = na62.simulate(500, rings=(0, 3))
     assert np.array_equal(np.bincount(beam.rings["event"], minlength=500), beam.truth["rings"])
     assert set(beam.truth["rings"]) == {0, 1, 2, 3}
@@ -84,12 +81,12 @@ def test_each_true_ring_has_its_hits_on_its_circle_and_in_its_event() -> None:
     assert set(zip(ring["event"], beam.ring_hits, strict=True)) < seen
 
 
-def test_an_id_without_a_tube_is_nan() -> None:
+def test_an_id_without_a_tube_is_nan():
     unknown = np.isnan(na62.tube_positions([0, 487, 488, 2047, 65535, -1])).all(axis=1)
     assert unknown.tolist() == [False, False, True, True, True, True]
 
 
-def test_mtp_is_written_and_read_word_for_word() -> None:
+def test_mtp_is_written_and_read_word_for_word():
     words = 0x1C_123456, 0x03_02_0014, 0x8001_78_09, 0x00_123457, 0x0100_00_FF
     packet = struct.pack("<5I", *words)
     assert na62.write_mtp([0x8001, 256], [0x12345678, 0x12345700], [9, 255], sub_id=3) == [packet]
@@ -101,7 +98,7 @@ def test_mtp_is_written_and_read_word_for_word() -> None:
 
 @pytest.mark.parametrize("step", [1, 256])
 @pytest.mark.parametrize("max_payload", [12, 19, 1472, 9000])
-def test_many_answers_are_split_to_fit(step: int, max_payload: int) -> None:
+def test_many_answers_are_split_to_fit(step, max_payload):
     coarse = np.arange(1000) * step
     packets = na62.write_mtp(0x8000, coarse, 0, max_payload=max_payload)
     assert max(map(len, packets)) <= max_payload
@@ -127,6 +124,6 @@ def test_many_answers_are_split_to_fit(step: int, max_payload: int) -> None:
         (lambda: na62.simulate(1, skew=[0]), ValueError, "four boards"),
     ],
 )
-def test_mistakes(call: Callable[[], Any], error: type, words: str) -> None:
+def test_mistakes(call, error, words):
     with pytest.raises(error, match=words):
         call()

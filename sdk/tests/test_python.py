@@ -9,7 +9,6 @@ import subprocess
 import sys
 import time
 import weakref
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
@@ -17,18 +16,30 @@ from typing import Any
 
 import numpy as np
 import pytest
-from conftest import Card
-from rig import CARD, DATAGRAMS, MERGED, PAYLOADS, PORT, ROOT, Datagram, run, two_channels
+from rig import (
+    CARD,
+    DATAGRAMS,
+    MERGED,
+    PAYLOADS,
+    PORT,
+    ROOT,
+    WAIT_TIMEOUT,
+    Datagram,
+    leaving_no_thread_or_descriptor,
+    run,
+    started,
+    take,
+    two_channels,
+    until,
+)
 
 import clop
-from clop import testing
 
-WAIT_TIMEOUT = 20
-Register = Callable[..., clop.Ring]
+PIPES = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
 
 
 @pytest.fixture(params=["shared", "own"])
-def register(request: pytest.FixtureRequest) -> Register:
+def register(request):
     def register(buffers: int = 4, size: int = 8192, **options: Any) -> clop.Ring:
         memory = np.zeros((buffers, size), np.uint8) if request.param == "own" else None
         return clop.Device().register(buffers, size, memory=memory, **options)
@@ -36,17 +47,21 @@ def register(request: pytest.FixtureRequest) -> Register:
     return register
 
 
-def take(ring: clop.Ring) -> clop.Buffer:
-    buffer = ring.wait(WAIT_TIMEOUT)
-    assert buffer is not None
-    return buffer
+def read_all(device: clop.Device, rings: list[clop.Ring]) -> list[bytes]:
+    """What each ring gets, through `wait_any`."""
+    received = [b"" for _ in rings]
+    device.start()
+    while found := clop.wait_any(rings, WAIT_TIMEOUT):
+        with found[1] as buffer:
+            received[found[0]] += buffer.data.tobytes()
+    return received
 
 
-def test_the_example(replay: Card) -> None:
+def test_the_example(replay):
     assert run(sys.executable, ROOT / "sdk/python/examples/receive.py") == PAYLOADS
 
 
-def test_a_ring_finishes_and_the_next_takes_over(replay: Card, register: Register) -> None:
+def test_a_ring_finishes_and_the_next_takes_over(replay, register):
     first, second = register(), clop.Device().register()
     parts = []
     for buffer in first:
@@ -56,7 +71,7 @@ def test_a_ring_finishes_and_the_next_takes_over(replay: Card, register: Registe
     assert b"".join(parts + [bytes(buffer.data) for buffer in second]) == PAYLOADS
 
 
-def test_finish_ends_another_threads_wait(live: Card) -> None:
+def test_finish_ends_another_threads_wait(live):
     with clop.Device().register() as ring, ThreadPoolExecutor() as pool:
         waiting = pool.submit(ring.wait, WAIT_TIMEOUT)
         time.sleep(0.1)
@@ -64,13 +79,13 @@ def test_finish_ends_another_threads_wait(live: Card) -> None:
         assert waiting.result() is None
 
 
-def test_own_memory_needs_its_sizes(live: Card) -> None:
+def test_own_memory_needs_its_sizes(live):
     with pytest.raises(clop.RefusedError, match="give the number of buffers"):
         clop.Device().register(memory=np.zeros((8, 64), np.uint8))
 
 
 @pytest.mark.filterwarnings("error")
-def test_only_a_view_that_blocks_the_ring_is_warned_of(card: testing.Card) -> None:
+def test_only_a_view_that_blocks_the_ring_is_warned_of(card):
     ring = card.device().register(2, 1)
 
     def pass_one() -> clop.Buffer:
@@ -94,7 +109,7 @@ def test_only_a_view_that_blocks_the_ring_is_warned_of(card: testing.Card) -> No
     wait_in_vain()
 
 
-def test_every_record_and_row_arrives(replay: Card, register: Register) -> None:
+def test_every_record_and_row_arrives(replay, register):
     received, events = [], []
     with register() as ring:
         for buffer in ring:
@@ -127,16 +142,15 @@ def test_every_record_and_row_arrives(replay: Card, register: Register) -> None:
         ({"match_bits": (1, 9 << 56, 2**56 - 1)}, lambda sent: sent.payload[1:2] == b"\x09"),
     ],
 )
-def test_filters(
-    replay: Card, options: dict[str, Any], is_wanted: Callable[[Datagram], bool]
-) -> None:
+def test_filters(start_card, capture, options, is_wanted):
+    start_card(*two_channels(capture), "--wait-clients=1")  # and not for a taker on each channel
     ring = clop.Device().register(4, 8192, **options)
     wanted = [sent.payload for sent in DATAGRAMS if is_wanted(sent)]
     assert wanted
     assert [bytes(record) for buffer in ring for record in buffer.records()] == wanted
 
 
-def test_geometry_and_timeout(replay: Card) -> None:
+def test_geometry_and_timeout(replay):
     ages = set()
     for buffer in clop.Device().register(4, 8192, align=256, max_records=3, timeout=500e-6):
         assert not (buffer.side_table["offset"] % 256).any()
@@ -146,31 +160,22 @@ def test_geometry_and_timeout(replay: Card) -> None:
     assert ages == {500_000}
 
 
-def test_wait_any_serves_both_kinds_of_memory(replay: Card) -> None:
+def test_wait_any_serves_both_kinds_of_memory(replay):
     device = clop.Device(replay.device)
     own = device.register(2, 8192, memory=[bytearray(8192), bytearray(9000)], spin=1e-4)
-    rings, received = [own, device.register(4, 4096, tap=True)], [b"", b""]
-    device.start()
-    while found := clop.wait_any(rings, WAIT_TIMEOUT):
-        with found[1] as buffer:
-            received[found[0]] += buffer.data.tobytes()
-    assert received == [PAYLOADS, PAYLOADS]
+    assert read_all(device, [own, device.register(4, 4096, tap=True)]) == [PAYLOADS, PAYLOADS]
     assert (device.channels, device.stats()["datagrams"]["received"]) == (2, len(DATAGRAMS))
 
 
-def test_a_raw_tap_gets_what_the_stages_get(start_card, capture) -> None:
+def test_a_raw_tap_gets_what_the_stages_get(start_card, capture):
     card = start_card(*two_channels(capture), "--stage=filter:keep=length>1000")
     device = clop.Device(card.device)
-    rings, received = [device.register(4, 4096), device.register(raw=True)], [b"", b""]
-    device.start()
-    while found := clop.wait_any(rings, WAIT_TIMEOUT):
-        with found[1] as buffer:
-            received[found[0]] += buffer.data.tobytes()
+    received = read_all(device, [device.register(4, 4096), device.register(raw=True)])
     long = b"".join(datagram.payload for datagram in DATAGRAMS if len(datagram.payload) > 1000)
     assert received == [long, PAYLOADS]
 
 
-def test_views_are_not_copies_and_cannot_be_written(replay: Card, register: Register) -> None:
+def test_views_are_not_copies_and_cannot_be_written(replay, register):
     buffer = take(register())
     assert buffer.data.ctypes.data == buffer.event.address
     assert np.shares_memory(buffer.side_table, buffer.side_table)
@@ -188,9 +193,7 @@ def test_views_are_not_copies_and_cannot_be_written(replay: Card, register: Regi
     ],
     ids=["slice", "column", "memoryview"],
 )
-def test_a_view_keeps_its_buffer_from_the_card(
-    replay: Card, register: Register, make_view: Callable[[clop.Buffer], Any]
-) -> None:
+def test_a_view_keeps_its_buffer_from_the_card(replay, register, make_view):
     ring = register(2)
     with take(ring) as first:
         view = make_view(first)
@@ -205,11 +208,11 @@ def test_a_view_keeps_its_buffer_from_the_card(
     assert take(ring).event.sequence == 2
 
 
-def test_one_buffer_is_enough_for_a_loop(replay: Card, register: Register) -> None:
+def test_one_buffer_is_enough_for_a_loop(replay, register):
     assert b"".join(buffer.data.tobytes() for buffer in register(1)) == PAYLOADS
 
 
-def test_own_memory_is_filled_and_kept_as_long_as_needed(replay: Card) -> None:
+def test_own_memory_is_filled_and_kept_as_long_as_needed(replay):
     pieces = [np.zeros(2048, np.float32) for _ in range(2)]
     ring = clop.Device().register(2, 8192, memory=pieces)
     view = take(ring).data
@@ -223,14 +226,14 @@ def test_own_memory_is_filled_and_kept_as_long_as_needed(replay: Card) -> None:
     assert watched() is None
 
 
-def test_own_memory_cannot_be_resized_while_registered(card: testing.Card) -> None:
+def test_own_memory_cannot_be_resized_while_registered(card):
     piece = bytearray(64)
     with clop.Device().register(1, 64, memory=[piece]), pytest.raises(BufferError):
         piece.clear()
     piece.clear()
 
 
-def test_a_slow_application_is_told_what_it_lost(card: testing.Card, register: Register) -> None:
+def test_a_slow_application_is_told_what_it_lost(card, register):
     ring = register(1, max_records=1)
     card.send(b"kept")
     with take(ring) as buffer:
@@ -241,7 +244,7 @@ def test_a_slow_application_is_told_what_it_lost(card: testing.Card, register: R
     assert (bytes(buffer.data), buffer.event.lost) == (b"next", 1)
 
 
-def test_the_descriptor_tells_of_buffers_and_the_end(live: Card, register: Register) -> None:
+def test_the_descriptor_tells_of_buffers_and_the_end(live, register):
     ring = register()
     for payload in b"first", b"again":
         assert not select.select([ring], [], [], 0.02)[0]
@@ -256,11 +259,10 @@ def test_the_descriptor_tells_of_buffers_and_the_end(live: Card, register: Regis
 
 
 @pytest.mark.parametrize("spin", [0, None])
-def test_closed_buffers_outlive_the_card(live: Card, register: Register, spin: int | None) -> None:
+def test_closed_buffers_outlive_the_card(live, register, spin):
     ring = register(spin=spin)
     live.send(b"last words")
-    while ring.totals().buffers == 0:
-        time.sleep(0.001)
+    until(lambda: ring.totals().buffers)
     clop.Device().stats()  # Once it answers, the poll thread has finished publishing
     live.process.kill()
     live.process.wait()
@@ -289,7 +291,7 @@ def until_in_a_wait(ring: clop.Ring) -> None:
                 ring.wait(0)
 
 
-def test_waiting_frees_the_gil_and_closing_ends_the_wait(live: Card, register: Register) -> None:
+def test_waiting_frees_the_gil_and_closing_ends_the_wait(live, register):
     ring = register()
     with ThreadPoolExecutor() as pool:
         waiter = pool.submit(wait_despite_probes, ring)
@@ -299,7 +301,7 @@ def test_waiting_frees_the_gil_and_closing_ends_the_wait(live: Card, register: R
             waiter.result()
 
 
-def test_ctrl_c_ends_a_wait(live: Card) -> None:
+def test_ctrl_c_ends_a_wait(live):
     script = """
 import signal, clop
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -307,22 +309,15 @@ ring = clop.Device().register(1, 64, memory=[bytearray(64)])
 print(flush=True)
 ring.wait()
 """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
+    with started(sys.executable, "-c", script, **PIPES) as child:
         child.stdout.readline()
         # After that line, the wait is the only place where the child sleeps.
-        while ") S " not in Path(f"/proc/{child.pid}/stat").read_text():
-            time.sleep(0.001)
+        until(lambda: ") S " in Path(f"/proc/{child.pid}/stat").read_text())
         child.send_signal(signal.SIGINT)
-        try:
-            assert b"KeyboardInterrupt" in child.communicate(timeout=WAIT_TIMEOUT)[1]
-        finally:
-            child.kill()
+        assert b"KeyboardInterrupt" in child.communicate(timeout=WAIT_TIMEOUT)[1]
 
 
-def test_a_buffer_that_closes_during_an_interrupted_wait_is_kept(
-    live: Card, register: Register, monkeypatch: pytest.MonkeyPatch
-) -> None:
+def test_a_buffer_that_closes_during_an_interrupted_wait_is_kept(live, register, monkeypatch):
     # One native wait must span both the signal and the datagram.
     monkeypatch.setattr("clop._ring._SIGNAL_CHECK_NS", WAIT_TIMEOUT * 10**9)
 
@@ -343,24 +338,18 @@ def test_a_buffer_that_closes_during_an_interrupted_wait_is_kept(
     signal.signal(signal.SIGUSR1, previous)
 
 
-def test_wait_any_says_which_ring_failed(live: Card, capture: Path, tmp_path: Path) -> None:
-    other = [CARD, "run", "--device=device", f"--channel=pcap:{capture}", "--wait-clients=2"]
-    with subprocess.Popen(other, cwd=tmp_path) as card, pytest.MonkeyPatch.context() as patch:
-        try:
-            patch.chdir(tmp_path)
-            while not Path("device").exists():
-                assert card.poll() is None
-                time.sleep(0.005)
-            rings = [clop.Device().register(2, 64), clop.Device("device").register(2, 64)]
-        finally:
-            card.kill()
+def test_wait_any_says_which_ring_failed(live, capture, root):
+    other = root / "other"
+    with started(CARD, "run", "--device", other, f"--channel=pcap:{capture}", "--wait-clients=2"):
+        until(other.exists)
+        rings = [clop.Device().register(2, 64), clop.Device(other).register(2, 64)]
     with pytest.raises(clop.CardGoneError) as failure:
         clop.wait_any(rings, WAIT_TIMEOUT)
     assert (failure.value.position, clop.Error().position) == (1, None)
 
 
 @pytest.mark.parametrize("memory", ["None", "[bytearray(1)]"])
-def test_a_forked_child_is_refused_while_its_parent_waits(live: Card, memory: str) -> None:
+def test_a_forked_child_is_refused_while_its_parent_waits(live, memory):
     script = f"""
 import os, signal, threading, time, clop
 ring = clop.Device().register(1, 1, memory={memory})
@@ -381,7 +370,7 @@ os._exit(0)
 
 
 @pytest.mark.parametrize("memory", ["None", "[bytearray(1)]"])
-def test_a_forked_child_that_exits_leaves_the_ring_alone(live: Card, memory: str) -> None:
+def test_a_forked_child_that_exits_leaves_the_ring_alone(live, memory):
     script = f"""
 import os, sys, clop
 def main():
@@ -397,35 +386,22 @@ def main():
     print(held.data.tobytes(), ring.totals().lost)
 main()
 """
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-    with subprocess.Popen([sys.executable, "-c", script], **pipes) as child:
-        try:
-            for datagram in (b"a", b"b"):
-                child.stdout.readline()
-                live.send(datagram)
-            out, err = child.communicate(timeout=WAIT_TIMEOUT)
-            assert out == b"b'a' 1\n" and b"panic" not in err
-        finally:
-            child.kill()
+    with started(sys.executable, "-c", script, **PIPES) as child:
+        for datagram in (b"a", b"b"):
+            child.stdout.readline()
+            live.send(datagram)
+        out, err = child.communicate(timeout=WAIT_TIMEOUT)
+    assert out == b"b'a' 1\n" and b"panic" not in err
 
 
-def test_closing_leaves_no_thread_or_descriptor(live: Card, register: Register) -> None:
-    def census() -> list[int]:
-        return [len(os.listdir(f"/proc/self/{what}")) for what in ("fd", "task")]
-
-    gc.collect()
-    before = census()
-    for _ in range(50):
-        with register():
-            live.send(b"in flight")
-    # A joined thread can take a moment to leave /proc.
-    deadline = time.monotonic() + WAIT_TIMEOUT
-    while any(now > then for now, then in zip(census(), before, strict=True)):
-        assert time.monotonic() < deadline, (census(), before)
-        time.sleep(0.01)
+def test_closing_leaves_no_thread_or_descriptor(live, register):
+    with leaving_no_thread_or_descriptor():
+        for _ in range(50):
+            with register():
+                live.send(b"in flight")
 
 
-def test_sending(live: Card) -> None:
+def test_sending(live):
     with socket.socket(type=socket.SOCK_DGRAM) as peer:
         peer.bind(("127.0.0.1", 0))
         peer.settimeout(WAIT_TIMEOUT)
@@ -451,7 +427,7 @@ def test_sending(live: Card) -> None:
             transmitter.totals()
 
 
-def test_merged_records() -> None:
+def test_merged_records():
     merged = clop.Merged(MERGED)
     assert merged.key == 77
     assert [(each.source, each.offset, bytes(each.data)) for each in merged.fragments] == [
@@ -480,14 +456,12 @@ def test_merged_records() -> None:
         ({"memory": np.zeros((64, 2), np.uint8).T}, ValueError, "strided"),
     ],
 )
-def test_bad_registrations(
-    card: testing.Card, options: dict[str, Any], error: type[Exception], words: str
-) -> None:
+def test_bad_registrations(card, options, error, words):
     with pytest.raises(error, match=words):
         clop.Device().register(**{"buffers": 2, "size": 64} | options)
 
 
-def test_what_is_closed_says_so(card: testing.Card) -> None:
+def test_what_is_closed_says_so(card):
     with clop.Device() as device, device.register(1, 64) as ring:
         pass
     for call in device.start, ring.wait, ring.fileno, ring.totals:
@@ -495,6 +469,6 @@ def test_what_is_closed_says_so(card: testing.Card) -> None:
             call()
 
 
-def test_no_card(tmp_path: Path) -> None:
+def test_no_card(tmp_path):
     with pytest.raises(clop.OpenError, match="nanet-emu run"):
         clop.Device(tmp_path / "device")

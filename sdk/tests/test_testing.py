@@ -1,31 +1,36 @@
 """The card inside a test, from Python and C. sdk/testing/tests has its rules, from Rust."""
 
-import gc
 import json
-import os
-import subprocess
 import sys
-import time
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pytest
-from rig import CARD, DATAGRAMS, PORT, ROOT, SANITIZE, build, pkg_config, run
+from rig import (
+    CARD,
+    DATAGRAMS,
+    PORT,
+    ROOT,
+    SANITIZE,
+    attempt,
+    build,
+    leaving_no_thread_or_descriptor,
+    pkg_config,
+    run,
+)
 
 import clop
 from clop.testing import Card, Datagram, run_stages
 
 
 @pytest.mark.parametrize("name", ["testing.c", "na62.c", "misuse.c"])
-def test_from_c(name: str, capture: Path, tmp_path: Path) -> None:
+def test_from_c(name, capture, tmp_path):
     source = Path(__file__).with_name(name)
     run(build(source, tmp_path, *SANITIZE, package="clop-testing clop-na62"), capture)
 
 
-def test_a_replay_gives_the_buffers_and_counts_that_the_command_does(tmp_path: Path) -> None:
+def test_a_replay_gives_the_buffers_and_counts_that_the_command_does(tmp_path):
     stage, fault = "reorder:bits=64,hold=200us", "drop=2%,duplicate=2%,corrupt=1%,seed=5"
     run(CARD, "gen", "--out=run.pcapng", "--count=3000", "--size=200", cwd=tmp_path)
     command = "run --device=device --ledger=ledger --channel=pcap:run.pcapng --profile=nanet-1"
@@ -47,7 +52,7 @@ def test_a_replay_gives_the_buffers_and_counts_that_the_command_does(tmp_path: P
 
 
 @pytest.mark.card(channels=2, keep_records=True)
-def test_a_capture_starts_now_and_keeps_its_intervals(card: Card, capture: Path) -> None:
+def test_a_capture_starts_now_and_keeps_its_intervals(card, capture):
     card.advance(5)
     card.play(capture, channel=1, ports=[PORT + 1])
     wanted = [sent for sent in DATAGRAMS if sent.port == PORT + 1]
@@ -59,9 +64,7 @@ def test_a_capture_starts_now_and_keeps_its_intervals(card: Card, capture: Path)
         card.play(capture, ports=[1])
 
 
-def test_a_cut_capture_is_counted_and_a_damaged_one_ends_the_stream(
-    card: Card, capture: Path, tmp_path: Path
-) -> None:
+def test_a_cut_capture_is_counted_and_a_damaged_one_ends_the_stream(card, capture, tmp_path):
     ring, bad = card.device().register(1, 4 << 20, timeout=None), tmp_path / "bad.pcap"
     bad.write_bytes(capture.read_bytes()[:-1])
     card.play(bad)
@@ -75,7 +78,7 @@ def test_a_cut_capture_is_counted_and_a_damaged_one_ends_the_stream(
         ring.wait(0)
 
 
-def test_any_bytes_like_payload_reaches_the_applications_own_memory(card: Card) -> None:
+def test_any_bytes_like_payload_reaches_the_applications_own_memory(card):
     ring = clop.Device().register(1, 64, memory=[bytearray(64)])
     card.play([bytearray(b"a"), memoryview(b"b"), Datagram(b"c", at=10)])
     card.send(np.arange(4, dtype=np.uint8)[::2])
@@ -83,7 +86,7 @@ def test_any_bytes_like_payload_reaches_the_applications_own_memory(card: Card) 
     assert bytes(ring.wait(20).data) == b"abc\0\2"
 
 
-def test_a_stage_in_c_runs_in_the_harness(tmp_path: Path) -> None:
+def test_a_stage_in_c_runs_in_the_harness(tmp_path):
     source, library = ROOT / "nanet-emu/examples/pack.c", tmp_path / "pack.so"
     run("gcc", "-shared", "-fPIC", source, *pkg_config("--cflags"), "-o", library)
     traffic = [Datagram(b"ab", at=1000), Datagram(b"too large", at=900_000)]
@@ -109,44 +112,32 @@ def test_a_stage_in_c_runs_in_the_harness(tmp_path: Path) -> None:
         (lambda card: card.advance(float("inf")), clop.RefusedError, "100 years"),
     ],
 )
-def test_mistakes(card: Card, call: Callable[[Card], Any], error: type, words: str) -> None:
+def test_mistakes(card, call, error, words):
     with pytest.raises(error, match=words):
         call(card)
 
 
-def test_a_temporary_folder_too_long_for_a_socket_is_named(
-    tmp_path: Path, monkeypatch: pytest.MonkeyPatch
-) -> None:
+def test_a_temporary_folder_too_long_for_a_socket_is_named(tmp_path, monkeypatch):
     (tmp_path / ("x" * 108)).mkdir()
     monkeypatch.setenv("TMPDIR", str(tmp_path / ("x" * 108)))
     with pytest.raises(clop.RefusedError, match="set TMPDIR"):
         Card()
 
 
-def test_cards_leave_no_thread_descriptor_or_file(
-    capture: Path, tmp_path_factory: pytest.TempPathFactory, monkeypatch: pytest.MonkeyPatch
-) -> None:
-    def census() -> list[int]:
-        return [len(os.listdir(f"/proc/self/{what}")) for what in ("fd", "task")]
-
+def test_cards_leave_no_thread_descriptor_or_file(capture, tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("t")
     monkeypatch.setenv("TMPDIR", str(folder))
-    gc.collect()
-    before = census()
-    for _ in range(30):
-        # Each is dropped in the middle of a capture, without `with`.
-        card = Card(replay=True)
-        card.play(capture)
-        card.device().register(1, 2048).wait(20)
-    del card
-    deadline = time.monotonic() + 20
-    while any(now > then for now, then in zip(census(), before, strict=True)):
-        assert time.monotonic() < deadline, (census(), before)
-        time.sleep(0.01)
+    with leaving_no_thread_or_descriptor():
+        for _ in range(30):
+            # Each is dropped in the middle of a capture, without `with`.
+            card = Card(replay=True)
+            card.play(capture)
+            card.device().register(1, 2048).wait(20)
+        del card
     assert not list(folder.iterdir())
 
 
-def test_a_forked_child_is_refused_and_leaves_the_card_alone() -> None:
+def test_a_forked_child_is_refused_and_leaves_the_card_alone():
     script = """
 import os, sys, clop.testing
 def main():
@@ -164,7 +155,7 @@ main()
     assert run(sys.executable, "-c", script) == b"1\n"
 
 
-def test_the_fixture_joins_markers_and_shows_the_ledger_of_a_failure(tmp_path: Path) -> None:
+def test_the_fixture_joins_markers_and_shows_the_ledger_of_a_failure(tmp_path):
     (tmp_path / "test_it.py").write_text("""
 import clop, pytest
 pytestmark = pytest.mark.card(channels=3, stages="strip:bytes=1")
@@ -178,6 +169,6 @@ def test_fails(card):
     card.send(b"nobody listens")
     assert False
 """)
-    command = [sys.executable, "-m", "pytest", "--strict-markers"]
-    printed = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
+    command = sys.executable, "-m", "pytest", "--strict-markers"
+    printed = attempt(*command, cwd=tmp_path, status=1).stdout.decode()
     assert "1 failed, 1 passed in" in printed and "1 unmatched: " in printed, printed

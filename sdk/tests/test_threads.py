@@ -4,23 +4,17 @@ import ctypes
 import socket
 import subprocess
 import sys
-import time
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import cuda  # noqa: F401  (it loads the stand-in for the driver)
 import pytest
-from conftest import Card
-from rig import ROOT, SANITIZE, build, build_rust, run
+from rig import ROOT, SANITIZE, WAIT_TIMEOUT, build, build_rust, run, until
 
 import clop
 
-WAIT_TIMEOUT = 20
-
 
 @pytest.fixture
-def card(start_card: Callable[..., Card], tmp_path: Path) -> Card:
+def card(start_card, tmp_path):
     channels = "{spec = 'udp:127.0.0.1:0'}, {spec = 'udp:127.0.0.1:0', thread = 1}"
     (tmp_path / "card.toml").write_text(f"channel = [{channels}]")
     return start_card(f"--config={tmp_path}/card.toml")
@@ -32,15 +26,8 @@ def send(channel: int, payload: bytes) -> None:
         sender.sendto(payload, (host, int(port)))
 
 
-def await_ledger(holds: Callable[[dict[str, Any]], bool]) -> None:
-    deadline = time.monotonic() + WAIT_TIMEOUT
-    while not holds(clop.Device().stats()):
-        assert time.monotonic() < deadline
-        time.sleep(0.005)
-
-
 @pytest.mark.parametrize("call", ["register", "register_gpu", "register_all", "register_all_gpu"])
-def test_one_ring_reads_both_threads(card: Card, call: str) -> None:
+def test_one_ring_reads_both_threads(card, call):
     with getattr(clop.Device(), call)(4, 64, details=True) as ring:
         for channel, sequence in [(1, 0), (0, 0), (1, 1)]:
             send(channel, b"data")
@@ -53,11 +40,11 @@ def test_one_ring_reads_both_threads(card: Card, call: str) -> None:
         clop.Device().register(1, 64, memory=[bytearray(64)])
 
 
-def test_from_c(card: Card, tmp_path: Path) -> None:
+def test_from_c(card, tmp_path):
     run(build(Path(__file__).with_name("threads.c"), tmp_path, *SANITIZE))
 
 
-def test_details_are_a_view_of_the_cards_table_and_only_there_on_request(card: Card) -> None:
+def test_details_are_a_view_of_the_cards_table_and_only_there_on_request(card):
     device, options = clop.Device(), {"channels": [0], "max_records": 2, "timeout": None}
     memory = [bytearray(64)]
     ring = device.register(1, 64, details=True, memory=memory, **options)
@@ -79,17 +66,17 @@ def test_details_are_a_view_of_the_cards_table_and_only_there_on_request(card: C
         ("examples/count.rs", b"2 records in all, 0 lost\n"),
     ],
 )
-def test_the_examples(card: Card, tmp_path: Path, example: str, ending: bytes) -> None:
+def test_the_examples(card, tmp_path, example, ending):
     source = ROOT / "lib-clop" / example
     compiler = {".c": build, ".rs": build_rust}.get(source.suffix)
     command = [compiler(source, tmp_path)] if compiler else [sys.executable, source]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as program:
         try:
-            await_ledger(lambda ledger: len(ledger["clops"]) == 2)
+            until(lambda: len(clop.Device().stats()["clops"]) == 2)
             send(1, b"one")
-            await_ledger(lambda ledger: ledger["records"]["delivered"] == 1)
+            until(lambda: clop.Device().stats()["records"]["delivered"] == 1)
             send(0, b"zero")
-            await_ledger(lambda ledger: ledger["records"]["delivered"] == 2)
+            until(lambda: clop.Device().stats()["records"]["delivered"] == 2)
         finally:
             card.process.terminate()
         assert program.communicate()[0].endswith(ending) and program.returncode == 0

@@ -4,15 +4,12 @@ import os
 import re
 import struct
 import subprocess
-import time
 from collections import Counter
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import pytest
-from conftest import Card, free_address
-from rig import CARD, run
+from rig import CARD, attempt, run, under_card, until
 
 import clop
 
@@ -20,9 +17,9 @@ EXAMPLES = Path(os.environ["CLOP_BUILD"], "examples")
 FRAMES, WIDTH, HEIGHT = 30, 320, 240
 
 
-def test_the_occupancy_is_that_of_the_events(tmp_path: Path) -> None:
+def test_the_occupancy_is_that_of_the_events(tmp_path):
     run(CARD, "gen", "--out=run", "--format=na62-rich", "--count=20k", cwd=tmp_path)
-    card = CARD, "run", "--device=device", "--channel=pcap:run", "--stage=na62-rich", "--"
+    card = under_card("--channel=pcap:run", "--stage=na62-rich")
     run(*card, CARD, "recv", "--out=events", cwd=tmp_path)
     events, at, expected = (tmp_path / "events").read_bytes(), 0, Counter()
     while at < len(events):
@@ -34,9 +31,9 @@ def test_the_occupancy_is_that_of_the_events(tmp_path: Path) -> None:
     assert lines == [f"{tube} {hits}" for tube, hits in sorted(expected.items())]
 
 
-def test_a_workers_failure_reaches_main(replay: Card) -> None:
-    done = subprocess.run([EXAMPLES / "occupancy"], capture_output=True, text=True)
-    assert done.returncode == 1 and "help: give the card --stage na62-rich" in done.stderr
+def test_a_workers_failure_reaches_main(replay):
+    done = attempt(EXAMPLES / "occupancy", status=1)
+    assert "help: give the card --stage na62-rich" in done.stderr
 
 
 def pictures(ppm: bytes) -> np.ndarray:
@@ -51,9 +48,7 @@ def pictures(ppm: bytes) -> np.ndarray:
     [[], ["--fault=reorder=20%"], ["--fault=drop=3%"]],
     ids=["clean", "reordered", "lossy"],
 )
-def test_the_camera_gives_ffmpegs_frames_in_order(
-    start_card: Callable[..., Card], tmp_path: Path, faults: list[str]
-) -> None:
+def test_the_camera_gives_ffmpegs_frames_in_order(start_live, tmp_path, faults):
     # Noise makes each frame unlike all others, and several packets long. The colours are blurred,
     # since JPEG leaves it to each decoder how to enlarge them.
     effects = "format=yuv444p,boxblur=0:0:12:3,noise=c0s=40:c0f=t"
@@ -64,18 +59,14 @@ def test_the_camera_gives_ffmpegs_frames_in_order(
     exactly = "-sws_flags", "bilinear+accurate_rnd+full_chroma_int"
     theirs = pictures(run(*ffmpeg, "-i", movie, *exactly, "-c:v", "ppm", "-f", "image2pipe", "-"))
 
-    address = "{}:{}".format(*free_address())
-    stage = "--stage=merge:key=u32be@4,parts=any,hold=1h"
-    card = start_card(f"--channel=udp:{address}", stage, *faults)
+    card = start_live("--stage=merge:key=u32be@4,parts=any,hold=1h", *faults)
     with (
         (tmp_path / "frames").open("wb") as frames,
         subprocess.Popen([EXAMPLES / "camera"], stdout=frames, stderr=subprocess.PIPE) as camera,
     ):
         try:
-            while not clop.Device().stats()["clops"]:
-                assert camera.poll() is None
-                time.sleep(0.005)
-            rtp = "-rtpflags", "skip_rtcp", "-f", "rtp", f"rtp://{address}"
+            until(lambda: clop.Device().stats()["clops"])
+            rtp = "-rtpflags", "skip_rtcp", "-f", "rtp", "rtp://{}:{}".format(*card.address)
             run(*ffmpeg, "-re", "-i", movie, "-c", "copy", *rtp)
         finally:
             card.process.terminate()

@@ -1,23 +1,7 @@
 // Reads a card's two poll threads through one ring.
-#define _POSIX_C_SOURCE 200809L
-
-#include <arpa/inet.h>
-#include <clop.h>
 #include <poll.h>
-#include <stdlib.h>
-#include <string.h>
 
 #include "check.h"
-
-static void send_to(clop_device *device, size_t channel) {
-    const char *spec, *prefix = "\"udp:127.0.0.1:";
-    OK(clop_stats_json(device, &spec));
-    for (size_t n = 0; n <= channel; n++) spec = strstr(spec, prefix) + strlen(prefix);
-    struct sockaddr_in to = {.sin_family = AF_INET, .sin_port = htons((uint16_t)atoi(spec))};
-    to.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-    int sender = socket(AF_INET, SOCK_DGRAM, 0);
-    CHECK(sendto(sender, "data", 4, 0, (struct sockaddr *)&to, sizeof to) == 4);
-}
 
 int main(void) {
     clop_device *device;
@@ -33,7 +17,7 @@ int main(void) {
     for (size_t n = 0; n < 3; n++) {
         size_t channel = 1 - n % 2;
         CHECK(clop_wait(ring, 0, &event) == CLOP_PENDING);
-        send_to(device, channel);
+        send_to(address_of(device, channel), "data", 4);
         struct pollfd news = {.fd = clop_fd(ring), .events = POLLIN};
         CHECK(poll(&news, 1, 60000) == 1);
         OK(clop_wait(ring, 0, &event));

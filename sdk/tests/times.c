@@ -1,7 +1,4 @@
 // The times outside the engine: a datagram's wait in its link's queue, and an answer's receipt.
-#include <arpa/inet.h>
-#include <clop.h>
-
 #include "check.h"
 
 int main(void) {
@@ -15,9 +12,9 @@ int main(void) {
     clop_receipt receipt = {.struct_size = sizeof receipt};
     // The card's stage passes nothing, so only a raw tap gets the datagram.
     config.flags = CLOP_DETAILS | CLOP_RAW;
-    CHECK(clop_open(NULL, &device) == CLOP_OK);
-    CHECK(clop_register(device, &config, &ring) == CLOP_OK);
-    CHECK(clop_open_transmitter(device, &queue, &transmitter) == CLOP_OK);
+    OK(clop_open(NULL, &device));
+    OK(clop_register(device, &config, &ring));
+    OK(clop_open_transmitter(device, &queue, &transmitter));
 
     // The card sends to a socket of ours, which sends the datagram back.
     struct sockaddr_in address = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
@@ -28,14 +25,14 @@ int main(void) {
     CHECK(bind(own, place, length) == 0 && getsockname(own, place, &length) == 0);
     uint64_t start = clop_now();
     CHECK(clop_get_receipt(transmitter, 0, &receipt) == CLOP_PENDING);
-    CHECK(clop_send(transmitter, "x", 1, place, length) == CLOP_OK);
-    CHECK(clop_flush(transmitter, CLOP_FOREVER) == CLOP_OK);
-    CHECK(clop_get_receipt(transmitter, 0, &receipt) == CLOP_OK);
+    OK(clop_send(transmitter, "x", 1, place, length));
+    OK(clop_flush(transmitter, CLOP_FOREVER));
+    OK(clop_get_receipt(transmitter, 0, &receipt));
     CHECK(start <= receipt.time && receipt.time <= clop_now() && receipt.was_dropped == 0);
 
     CHECK(recvfrom(own, &byte, 1, 0, place, &length) == 1);
     CHECK(sendto(own, &byte, 1, 0, place, length) == 1);
-    CHECK(clop_wait(ring, CLOP_FOREVER, &event) == CLOP_OK);
+    OK(clop_wait(ring, CLOP_FOREVER, &event));
     CHECK(clop_get_detail(&event, 0, &detail) == CLOP_OK && detail.queue_wait > 0);
     CHECK(clop_release(event.buffer) == CLOP_OK && clop_deregister(ring) == CLOP_OK);
     CHECK(clop_close_transmitter(transmitter) == CLOP_OK && clop_close(device) == CLOP_OK);

@@ -1,9 +1,7 @@
-// What GPU CLOPs promise, checked with real kernels: `checks CARD KERNELS.ptx CHECK`.
+// What GPU CLOPs promise, checked with real kernels: `checks KERNELS.ptx CHECK`.
 // Each check has a process of its own, so that one failure hides no other.
 #include <dlfcn.h>
 #include <poll.h>
-
-#include <cstring>
 
 #include "rig.h"
 
@@ -200,15 +198,15 @@ static void a_graph_capture_survives_a_rings_whole_life() {
 }
 
 #define RUN(check) \
-    if (!strcmp(arguments[3], #check)) clear_digests(), check(), ran++
+    if (!strcmp(arguments[2], #check)) clear_digests(), check(), ran++
 
 int main(int count, char **arguments) {
-    EXPECT(count, 4);
+    EXPECT(count, 3);
     setbuf(stdout, nullptr);
     alarm(200);
     {
-        Card the_card(arguments[1]);
-        Cuda the_cuda(arguments[2]);
+        Card the_card;
+        Cuda the_cuda(arguments[1]);
         card = &the_card, cuda = &the_cuda;
         int ran = 0;
         RUN(kernels_find_every_record);

@@ -1,35 +1,18 @@
-// A live card on loopback, a sender that never outruns it, and the application's side of CUDA.
-// Programs take the card's command and the kernels' PTX as arguments.
+// A sender that never outruns the card, and the application's side of CUDA.
+// Programs run under a card with one channel on loopback, and take the kernels' PTX as an argument.
 #pragma once
-#include <arpa/inet.h>
-#include <clop.h>
 #include <cuda.h>
-#include <signal.h>
 #include <sys/mman.h>
-#include <sys/prctl.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
-#include <cstdio>
-#include <cstdlib>
 #include <fstream>
 #include <iterator>
 #include <string>
 #include <vector>
 
-#define EXPECT(found, wanted) expect((long long)(found), (long long)(wanted), #found, __LINE__)
-// CUDA_SUCCESS and CLOP_OK alike.
-#define OK(call) EXPECT(call, 0)
+#include "../check.h"
 
 using Bytes = std::vector<unsigned char>;
 constexpr uint64_t WAIT_TIMEOUT_NS = 30'000'000'000;
-
-inline void expect(long long found, long long wanted, const char *what, int line) {
-    if (found == wanted) return;
-    fprintf(stderr, "FAILED on line %d: %s is %lld, not %lld\n", line, what, found, wanted);
-    fprintf(stderr, "clop's latest error: %s\n", clop_last_error());
-    _exit(1); // Not `exit`, which would wait for a kernel at a closed gate.
-}
 
 inline clop_config describe(size_t buffers, size_t size, size_t max_records) {
     clop_config config{};
@@ -54,30 +37,9 @@ class Card {
   public:
     clop_device *device;
 
-    explicit Card(const char *command) {
-        address.sin_family = AF_INET, address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
-        socklen_t length = sizeof address;
-        int probe = socket(AF_INET, SOCK_DGRAM, 0);
-        OK(bind(probe, (sockaddr *)&address, length));
-        OK(getsockname(probe, (sockaddr *)&address, &length));
-        close(probe);
-
-        EXPECT(mkdtemp(folder) != nullptr, true);
-        std::string path = folder + std::string("/device");
-        std::string channel = "udp:127.0.0.1:" + std::to_string(ntohs(address.sin_port));
-        if ((process = fork()) == 0) {
-            prctl(PR_SET_PDEATHSIG, SIGTERM);
-            dup2(STDERR_FILENO, STDOUT_FILENO);
-            execl(command, command, "run", "--device", path.c_str(), "--channel", channel.c_str(),
-                  nullptr);
-            perror(command);
-            _exit(1);
-        }
-        while (access(path.c_str(), F_OK) != 0) {
-            EXPECT(waitpid(process, nullptr, WNOHANG), 0);
-            usleep(5000);
-        }
-        OK(clop_open(path.c_str(), &device));
+    Card() {
+        OK(clop_open(nullptr, &device));
+        address = address_of(device, 0);
         clop_config config = describe(4, 65536, 1);
         config.flags = CLOP_TAP;
         OK(clop_register(device, &config, &receipts));
@@ -86,9 +48,6 @@ class Card {
     ~Card() {
         OK(clop_deregister(receipts));
         OK(clop_close(device));
-        kill(process, SIGTERM);
-        waitpid(process, nullptr, 0);
-        rmdir(folder);
     }
 
     clop_ring *on_gpu(const clop_config &config) {
@@ -98,20 +57,14 @@ class Card {
     }
 
     // `await_receipt` must follow before the next.
-    void post(const Bytes &payload) {
-        auto to = (const sockaddr *)&address;
-        EXPECT(sendto(sender, payload.data(), payload.size(), 0, to, sizeof address), payload.size());
-    }
+    void post(const Bytes &payload) { send_to(address, payload.data(), payload.size()); }
 
     void await_receipt() { OK(clop_release(take(receipts).buffer)); }
 
     void send(const Bytes &payload) { post(payload), await_receipt(); }
 
   private:
-    char folder[32] = "/tmp/clop-gpu-XXXXXX";
     sockaddr_in address{};
-    int sender = socket(AF_INET, SOCK_DGRAM, 0);
-    pid_t process;
     clop_ring *receipts;
 };
 

@@ -1,4 +1,4 @@
-// What the copy to the GPU costs: `timings CARD KERNELS.ptx ROUNDS`.
+// What the copy to the GPU costs: `timings KERNELS.ptx ROUNDS`.
 #include <algorithm>
 
 #include "rig.h"
@@ -82,12 +82,12 @@ static double kernel_time(unsigned work) {
 }
 
 int main(int count, char **arguments) {
-    EXPECT(count, 4);
+    EXPECT(count, 3);
     setbuf(stdout, nullptr);
     alarm(400);
-    Card the_card(arguments[1]);
-    Cuda the_cuda(arguments[2]);
-    card = &the_card, cuda = &the_cuda, rounds = std::max(atoi(arguments[3]), 1);
+    Card the_card;
+    Cuda the_cuda(arguments[1]);
+    card = &the_card, cuda = &the_cuda, rounds = std::max(atoi(arguments[2]), 1);
 
     printf("timings on %s, in us, of %zu buffers each\n", cuda->name, rounds * BUFFERS);
     puts("          closing to event: host | GPU            | with a backlog");

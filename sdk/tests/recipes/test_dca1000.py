@@ -3,8 +3,8 @@
 import struct
 
 import numpy as np
-from rig import Datagram
-from traffic import SENDER, disorder, lose, play, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import disorder, lose, play, with_and_without_faults
 
 FRAMES, FRAME, PAYLOAD = 5, 786_432, 1456
 

@@ -3,8 +3,8 @@
 import struct
 
 import numpy as np
-from rig import Datagram
-from traffic import SENDER, disorder, lose, play, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import disorder, lose, play, with_and_without_faults
 
 PAYLOAD, MONO8 = 1364, 0x01080001
 BLOCK_IDS = [65533, 65534, 65535, 1, 2, 3]

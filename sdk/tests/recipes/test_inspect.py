@@ -5,8 +5,8 @@ import json
 from pathlib import Path
 
 import pytest
-from rig import CARD, ROOT, run, write_capture
-from traffic import real_capture
+from rig import CARD, ROOT, run, under_card, write_capture
+from traffic import real_path
 
 import clop
 
@@ -68,9 +68,9 @@ def stages_of(recipe: str, capture: Path) -> list[str]:
 
 def output(capture: Path, stages: list[str], folder: Path) -> list[bytes]:
     """The records, or the frames without their trailers, whatever the order of their sources."""
-    card = "run", "--device=device", f"--channel=pcap:{capture}", *(f"--stage={s}" for s in stages)
+    card = under_card(f"--channel=pcap:{capture}", *(f"--stage={stage}" for stage in stages))
     receiver = "recv", "--buffers=4", "--out=-", "--records=rows"
-    data, records = memoryview(run(CARD, *card, "--", CARD, *receiver, cwd=folder)), []
+    data, records = memoryview(run(*card, CARD, *receiver, cwd=folder)), []
     for row in map(json.loads, (folder / "rows").read_text().splitlines()):
         record, data = data[: row["length"]], data[row["length"] :]
         is_frame = stages[-1].startswith("assemble")
@@ -98,16 +98,16 @@ def test_it_is_unsure_of_traffic_that_is_far_out_of_order(recipe, tmp_path, monk
 
 
 @pytest.mark.parametrize(
-    ("name", "port", "stage", "is_sure"),
+    ("name", "stage", "is_sure"),
     [
-        ("vmm_example.pcapng", 6006, "reorder:key=u32be@0", True),
-        ("vmm_example_pad.pcapng", 6006, "reorder:key=u32be@0", True),
-        ("vmm_example_triggered_mode.pcapng", 6006, "reorder:key=u32be@0", True),
-        ("velodyne_hdl32.pcap", 2368, "sort:key=u32le@-6", False),
+        ("vmm_example.pcapng", "reorder:key=u32be@0", True),
+        ("vmm_example_pad.pcapng", "reorder:key=u32be@0", True),
+        ("vmm_example_triggered_mode.pcapng", "reorder:key=u32be@0", True),
+        ("velodyne_hdl32.pcap", "sort:key=u32le@-6", False),
         # It has a single frame, so only the slot shows.
-        ("ouster_OS-1-32-G_v2.1.1_1024x10.pcap", 7502, "reorder:key=u16le@8/16", False),
+        ("ouster_OS-1-32-G_v2.1.1_1024x10.pcap", "reorder:key=u16le@8/16", False),
     ],
 )
-def test_real_captures(name, port, stage, is_sure):
-    report = inspect(real_capture(name, port)[0])
+def test_real_captures(name, stage, is_sure):
+    report = inspect(real_path(name))
     assert (report["suggestion"][-1], not report["doubts"]) == (stage, is_sure)

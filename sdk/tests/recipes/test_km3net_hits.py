@@ -4,7 +4,6 @@ import struct
 
 import numpy as np
 from km3net_testdata import data_path
-from km3pipe.io.clb import CLBPump
 from rig import Datagram
 from traffic import arrays, disorder, lose, play, with_and_without_faults
 
@@ -24,6 +23,8 @@ def read(outcome):
 
 
 def test_real_datagrams(tmp_path):
+    from km3pipe.io.clb import CLBPump  # It takes seconds, which each worker would pay.
+
     path, sent, wanted = data_path("daq/clb.dqd"), [], []
     with open(path, "rb") as file:
         while length := int.from_bytes(file.read(4), "little"):

@@ -7,8 +7,8 @@ import numpy as np
 from astropy.time import Time
 from astropy.utils import iers
 from baseband import data, mark5b
-from rig import Datagram
-from traffic import SENDER, arrays, disorder, lose, play, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import arrays, disorder, lose, play, with_and_without_faults
 
 SIZE, SAMPLES, PER_SECOND = 10016, 5000, 6400
 STREAM = {"sample_rate": 32 * u.MHz, "nchan": 8, "bps": 2}

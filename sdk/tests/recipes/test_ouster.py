@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from ouster.sdk import core
-from rig import Datagram
-from traffic import SENDER, disorder, lose, play, real_capture, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import disorder, lose, play, real_capture, with_and_without_faults
 
 PORT = 7502
 # Each field's word in a pixel, lowest bit and mask.

@@ -5,8 +5,8 @@ import subprocess
 
 import numpy as np
 import pytest
-from rig import Datagram
-from traffic import SENDER, disorder, lose, play, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import disorder, lose, play, with_and_without_faults
 
 SAMPLES, FRAME = 48_000, 4096
 

@@ -5,8 +5,8 @@ import pytest
 import spead2
 import spead2.recv
 import spead2.send
-from rig import Datagram
-from traffic import SENDER, disorder, lose, play, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import disorder, lose, play, with_and_without_faults
 
 HEAPS, SHAPE, TIMESTAMP, VISIBILITIES = 20, (2048, 4, 2), 0x1600, 0x1800
 PACKET_SIZE = spead2.send.StreamConfig().max_packet_size

@@ -10,8 +10,8 @@ import pytest
 from astropy.time import Time
 from astropy.utils import iers
 from baseband import data, vdif
-from rig import Datagram
-from traffic import SENDER, arrays, disorder, lose, play, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import arrays, disorder, lose, play, with_and_without_faults
 
 THREADS, SIZE, SAMPLES, PER_SECOND, RATE = 8, 5032, 20000, 1600, 32 * u.MHz
 

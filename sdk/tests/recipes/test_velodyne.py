@@ -5,8 +5,8 @@ import struct
 import numpy as np
 import pytest
 import velodyne_decoder as velodyne
-from rig import Datagram
-from traffic import SENDER, arrays, disorder, lose, play, real_capture, with_and_without_faults
+from rig import SENDER, Datagram
+from traffic import arrays, disorder, lose, play, real_capture, with_and_without_faults
 
 PORT, HOUR = 2368, 3_600_000_000
 

@@ -4,8 +4,8 @@ import struct
 from fractions import Fraction
 
 import numpy as np
-from rig import Datagram, write_capture
-from traffic import SENDER, disorder, lose, play, tshark, with_and_without_faults
+from rig import SENDER, Datagram, write_capture
+from traffic import disorder, lose, play, tshark, with_and_without_faults
 
 RATE, SAMPLES, PACKETS, PORT = 30_720_000, 2048, 200, 4991
 # Just before a second ends, on a sample whose time in picoseconds is not whole.

@@ -6,16 +6,16 @@ import random
 import runpy
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import pytest
-from rig import CARD, ROOT, Datagram, run, write_capture
+from rig import CARD, DOC, ROOT, Datagram, run, under_card, write_capture
 
 import clop
 
-SENDER = ("10.0.0.1", 5000)
 arrays = SimpleNamespace(**runpy.run_path(str(ROOT / "recipes/arrays.py")))
 with_and_without_faults = pytest.mark.parametrize("seed", [None, 1, 2, 3])
 
@@ -47,11 +47,16 @@ def tshark(capture: Path, keep: str, *fields: str) -> list[list[str]]:
     return [line.split("\t") for line in printed.decode().splitlines()]
 
 
-def real_capture(name: str, port: int) -> tuple[Path, list[Datagram]]:
-    """One of the real captures, and its datagrams to `port` as tshark reads them."""
+def real_path(name: str) -> Path:
     if not os.environ.get("NANET_CAPTURES"):
         pytest.skip("NANET_CAPTURES names no folder of real captures")
-    path = Path(os.environ["NANET_CAPTURES"], name).resolve()
+    return Path(os.environ["NANET_CAPTURES"], name).resolve()
+
+
+@cache
+def real_capture(name: str, port: int) -> tuple[Path, list[Datagram]]:
+    """One of the real captures, and its datagrams to `port` as tshark reads them."""
+    path = real_path(name)
     fields = "frame.time_relative", "ip.src", "udp.srcport", "udp.payload"
     return path, [
         Datagram(round(float(time) * 1e6), (address, int(source)), port, bytes.fromhex(payload))
@@ -83,10 +88,10 @@ def play(recipe: str, traffic: Path | Iterable[Datagram], folder: Path) -> Outco
     """
     if not isinstance(traffic, Path):
         traffic = write_capture(folder / "traffic.pcap", traffic)
-    config = CARD.parents[1] / f"share/doc/nanet-emu/recipes/{recipe}.toml"
-    card = "run", "--device=device", f"--config={config}", f"--channel=pcap:{traffic}"
+    config = DOC / f"recipes/{recipe}.toml"
+    card = under_card(f"--config={config}", f"--channel=pcap:{traffic}", "--ledger=ledger")
     receiver = "recv", "--buffers=4", "--size=4096k", "--out=-", "--events=events", "--records=rows"
-    data = run(CARD, *card, "--ledger=ledger", "--", CARD, *receiver, cwd=folder)
+    data = run(*card, CARD, *receiver, cwd=folder)
 
     def lines(name: str) -> list[dict[str, int]]:
         return [json.loads(line) for line in (folder / name).read_text().splitlines()]

@@ -7,15 +7,14 @@ import socket
 import struct
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import hdf5plugin  # noqa: F401 (it registers filter 32008)
 import numpy as np
-from rig import CARD, PORT, Datagram, write_capture
+from rig import CARD, PORT, SENDER, Datagram, attempt, channel, under_card, until
 
 WRITER = CARD.with_name("nanet-write")
-SENDER = ("10.0.0.1", 5000)
 SLOTS, SHAPE = 4, (32, 64)
 ASSEMBLE = f"--stage=assemble:key=u64le@0,slot=u32le@8,slots={SLOTS},size=1024,skip=12"
 STAGES = [ASSEMBLE, "--stage=array:type=u16le,shape=32x64"]
@@ -47,8 +46,7 @@ def traffic(
 
 def replay(folder: Path, datagrams: Iterable[Datagram], *options: str) -> list[object]:
     """The command of a card, up to that of the writer."""
-    capture = write_capture(folder / "run.pcap", sorted(datagrams, key=lambda d: d.microseconds))
-    return [CARD, "run", "--device=device", f"--channel=pcap:{capture}", *options, "--"]
+    return under_card(channel(folder, sorted(datagrams, key=lambda d: d.microseconds)), *options)
 
 
 def on_a_small_disk(folder: Path, command: list[object]) -> list[object]:
@@ -61,30 +59,21 @@ def on_a_small_disk(folder: Path, command: list[object]) -> list[object]:
 def write(
     folder: Path, card: list[object], *options: str, status: int = 0, **environment: str
 ) -> subprocess.CompletedProcess[str]:
-    command = [*map(str, card), WRITER, "--memory=8M", *options]
-    environment = {**os.environ, **environment}
-    done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
-    assert done.returncode == status, done.stderr
+    done = attempt(*card, WRITER, "--memory=8M", *options, cwd=folder, status=status, **environment)
+    done.stdout = done.stdout.decode()
     return done
 
 
-def wait_until(condition: Callable[[], object]) -> None:
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline, "it did not happen"
-        time.sleep(0.01)
-
-
 @contextlib.contextmanager
-def running(folder: Path, *command: object, until: str) -> Iterator[subprocess.Popen[str]]:
-    """A process group whose log, in `folder / "log"`, has come to say `until`."""
+def running(folder: Path, *command: object, says: str) -> Iterator[subprocess.Popen[str]]:
+    """A process group whose log, in `folder / "log"`, has come to say that."""
     log = folder / "log"
     with log.open("w") as file:
         words = list(map(str, command))
         process = subprocess.Popen(words, cwd=folder, stderr=file, start_new_session=True)
     try:
-        wait_until(lambda: until in log.read_text() or process.poll() is not None)
-        assert until in log.read_text(), log.read_text()
+        until(lambda: says in log.read_text() or process.poll() is not None)
+        assert says in log.read_text(), log.read_text()
         yield process
     finally:
         with contextlib.suppress(ProcessLookupError):
@@ -93,7 +82,7 @@ def running(folder: Path, *command: object, until: str) -> Iterator[subprocess.P
 
 
 def ready(folder: Path, *command: object) -> contextlib.AbstractContextManager[subprocess.Popen]:
-    return running(folder, *command, until="ready for the instrument")
+    return running(folder, *command, says="ready for the instrument")
 
 
 class Sender:

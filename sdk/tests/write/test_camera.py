@@ -13,12 +13,12 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pytest
-from detector import WRITER, ready, running, wait_until
-from rig import CARD, run
+from detector import WRITER, ready, running
+from rig import DOC, run, started, under_card, until
 
 CAMERA, HOST, PORT = "198.18.0.2", "198.18.0.1", 50001
 CLIENT = "/usr/bin/python3", Path(__file__).with_name("aravis_client.py"), CAMERA
-RECIPE = CARD.parents[1] / "share/doc/nanet-emu/recipes/gige-vision.toml"
+RECIPE = DOC / "recipes/gige-vision.toml"
 IS_ROOT = os.geteuid() == 0
 
 
@@ -28,9 +28,9 @@ def ends(tmp_path):
     user = [] if IS_ROOT else ["--user", "--preserve-credentials"]
     hold = "--net", "sh", "-c", "echo made >&2; exec sleep 300"
     first = "unshare", *([] if IS_ROOT else ["--map-root-user"]), *hold
-    with running(tmp_path, *first, until="made") as one:
+    with running(tmp_path, *first, says="made") as one:
         host = ["nsenter", f"--target={one.pid}", *user, "--net"]
-        with running(tmp_path, *host, "unshare", *hold, until="made") as other:
+        with running(tmp_path, *host, "unshare", *hold, says="made") as other:
             camera = ["nsenter", f"--target={other.pid}", *user, "--net"]
             run(*host, *f"ip link add wire type veth peer name wire netns {other.pid}".split())
             for end, address in (host, HOST), (camera, CAMERA):
@@ -41,12 +41,9 @@ def ends(tmp_path):
 
 @contextlib.contextmanager
 def fake_camera(end):
-    with subprocess.Popen([*end, "arv-fake-gv-camera-0.8", "-i", CAMERA]) as process:
-        try:
-            wait_until(lambda: b":3956" in run(*end, "ss", "-uan"))
-            yield
-        finally:
-            process.kill()
+    with started(*end, "arv-fake-gv-camera-0.8", "-i", CAMERA):
+        until(lambda: b":3956" in run(*end, "ss", "-uan"))
+        yield
 
 
 def test_the_images_equal_those_of_aravis(ends, tmp_path):
@@ -59,14 +56,14 @@ def test_the_images_equal_those_of_aravis(ends, tmp_path):
     assert len({image.tobytes() for image in expected.values()}) == len(expected) >= 10
 
     channel = f"xdp:wire:{PORT}" if IS_ROOT else f"udp:{HOST}:{PORT}"
-    card = CARD, "run", "--device=device", f"--config={RECIPE}", f"--channel={channel}"
-    with fake_camera(camera), ready(tmp_path, *host, *card, "--", WRITER, "a.h5") as process:
+    card = under_card(f"--config={RECIPE}", f"--channel={channel}")
+    with fake_camera(camera), ready(tmp_path, *host, *card, WRITER, "a.h5") as process:
         point = [*host, *CLIENT, "point", HOST, str(PORT)]
         file = h5py.File(tmp_path / "a.h5", swmr=True)
         with file, subprocess.Popen(point, stdin=subprocess.PIPE):
             # This outlasts the heartbeat's timeout of 3 s, and the wrap of the block ids.
             arrival = file["entry/data/arrival"]
-            wait_until(lambda: arrival.refresh() or len(arrival) > 150)
+            until(lambda: arrival.refresh() or len(arrival) > 150)
         os.killpg(process.pid, signal.SIGINT)
         assert process.wait() == 0, (tmp_path / "log").read_text()
 

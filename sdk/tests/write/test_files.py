@@ -7,21 +7,10 @@ import h5py
 import hdf5plugin
 import numpy as np
 import pytest
-from detector import (
-    ASSEMBLE,
-    SENDER,
-    SHAPE,
-    STAGES,
-    image,
-    images,
-    payloads,
-    replay,
-    traffic,
-    write,
-)
+from detector import ASSEMBLE, SHAPE, STAGES, image, images, payloads, replay, traffic, write
 from nexusformat.nexus import nxload
 from PIL import Image
-from rig import CARD, DATAGRAMS, PORT, Datagram, run
+from rig import CARD, DATAGRAMS, DOC, PORT, SENDER, Datagram, numbered, run, under_card
 
 UNKNOWN = 2**64 - 1
 
@@ -37,10 +26,6 @@ def frames_of(ragged):
     ]
 
 
-def plain(records):
-    return [Datagram(n, SENDER, PORT, record) for n, record in enumerate(records)]
-
-
 @pytest.mark.parametrize("how", ["bitshuffle", "gzip", "none"])
 @pytest.mark.parametrize("dtype", ["u1", "i1", "<u2", ">i2", "<u4", ">f4", "<i8", "<f8"])
 def test_every_type_reads_back(how, dtype, tmp_path):
@@ -50,7 +35,7 @@ def test_every_type_reads_back(how, dtype, tmp_path):
     records = [noise, bytes(len(noise)), np.arange(count).astype(dtype).tobytes()]
     order = {"<": "le", "=": "le", ">": "be", "|": ""}[dtype.byteorder]
     stage = f"--stage=array:type={dtype.kind}{8 * dtype.itemsize}{order},shape={count}"
-    write(tmp_path, replay(tmp_path, plain(records), stage), "a.h5", f"--compress={how}")
+    write(tmp_path, replay(tmp_path, numbered(records), stage), "a.h5", f"--compress={how}")
     data = table(tmp_path / "a.h5")["data"]
     assert data.dtype == dtype.newbyteorder("<")
     assert [row.astype(dtype).tobytes() for row in data] == records
@@ -59,7 +44,9 @@ def test_every_type_reads_back(how, dtype, tmp_path):
 @pytest.mark.parametrize("count", [1, 7, 8, 4096, 4104])
 def test_bitshuffle_at_the_edges_of_a_block(count, tmp_path):
     samples = np.arange(1, count + 1, dtype="<u2")
-    card = replay(tmp_path, plain([samples.tobytes()]), f"--stage=array:type=u16le,shape={count}")
+    card = replay(
+        tmp_path, numbered([samples.tobytes()]), f"--stage=array:type=u16le,shape={count}"
+    )
     # With a plug-in at hand, the library would have it rewrite the filter's parameters.
     write(tmp_path, card, "a.h5", HDF5_PLUGIN_PATH=hdf5plugin.PLUGIN_PATH)
     assert np.array_equal(table(tmp_path / "a.h5")["data"], [samples])
@@ -93,7 +80,7 @@ def test_frames_with_holes_gaps_and_columns(tmp_path):
         assert ledger["datagrams"]["received"] == len(sent)
         assert ledger["stages"][0]["counters"]["missing_slots"] == 1
         (tmp_path / "card.toml").write_bytes(card["configuration"][()])
-    write(tmp_path, [CARD, "run", "--device=device", "--config=card.toml", "--"], "run_{n}.h5")
+    write(tmp_path, under_card("--config=card.toml"), "run_{n}.h5")
     assert np.array_equal(table(tmp_path / "run_2.h5")["data"], expected)
 
 
@@ -138,7 +125,7 @@ def test_frames_of_varying_length_keep_their_type_and_holes(tmp_path):
         if (key, at) != (1, 2000)
     ]
     stages = "assemble:key=u32be@0,at=u32be@4,bytes=u32be@8,skip=12", "array:type=i16le,shape=-1x2"
-    write(tmp_path, replay(tmp_path, plain(sent), *(f"--stage={own}" for own in stages)), "a.h5")
+    write(tmp_path, replay(tmp_path, numbered(sent), *(f"--stage={own}" for own in stages)), "a.h5")
     got = table(tmp_path / "a.h5")
     events[1][500:750] = 0
     assert [frame.tolist() for frame in frames_of(got)] == [event.tolist() for event in events]
@@ -158,7 +145,7 @@ def test_a_channel_of_another_shape_has_a_group_of_its_own(tmp_path):
             for n, shape in enumerate(["32x64", "2048", "32x64"])
         )
     )
-    card = [CARD, "run", "--device=device", "--config=card.toml", "--"]
+    card = under_card("--config=card.toml")
     write(tmp_path, card, "a.h5")
     first, second = table(tmp_path / "a.h5"), table(tmp_path / "a.h5", "data_2")
     assert np.array_equal(first["data"][first["channel"] == 0], images(range(5)))
@@ -254,9 +241,8 @@ def test_the_preview_is_the_last_frame_without_its_hot_pixel(tmp_path):
 
 def test_the_simulated_detector_fits_its_recipe(tmp_path):
     run(CARD, "gen", "--format=jungfrau", "--count=3", "--out=run.pcapng", cwd=tmp_path)
-    recipe = CARD.parents[1] / "share/doc/nanet-emu/recipes/jungfrau.toml"
-    card = CARD, "run", "--device=device", f"--config={recipe}", "--channel=pcap:run.pcapng", "--"
-    write(tmp_path, list(card), "a.h5")
+    card = under_card(f"--config={DOC}/recipes/jungfrau.toml", "--channel=pcap:run.pcapng")
+    write(tmp_path, card, "a.h5")
     got = table(tmp_path / "a.h5")
     assert got["data"].shape == (3, 1024, 1024) and got["key"].tolist() == [1, 2, 3]
     assert got["present"].all() and got["data"].min() > 0

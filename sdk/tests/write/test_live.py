@@ -4,7 +4,6 @@ import json
 import os
 import resource
 import signal
-import subprocess
 import time
 
 import h5py
@@ -21,10 +20,9 @@ from detector import (
     ready,
     replay,
     traffic,
-    wait_until,
     write,
 )
-from rig import CARD, run
+from rig import CARD, attempt, run, until
 
 
 def rows(path):
@@ -42,10 +40,8 @@ def checked_keys(path):
 
 
 @pytest.fixture
-def sender(start_card):
-    address = free_address()
-    start_card("--channel=udp:{}:{}".format(*address), *STAGES)
-    return Sender(address)
+def sender(start_live):
+    return Sender(start_live(*STAGES).address)
 
 
 def test_a_second_process_reads_each_frame_while_the_file_grows(sender, tmp_path):
@@ -55,12 +51,12 @@ def test_a_second_process_reads_each_frame_while_the_file_grows(sender, tmp_path
             # The last of these fills a chunk of `arrival` that was written in part before.
             for start, end in (0, 1), (1, 30), (30, 600):
                 sender.send(range(start, end))
-                wait_until(lambda end=end: arrival.refresh() or len(arrival) == end)
+                until(lambda end=end: arrival.refresh() or len(arrival) == end)
                 data.refresh()
                 assert np.array_equal(data[start:], images(range(start, end)))
             assert abs(arrival[-1] / 1e9 - time.time()) < 60
-            second = subprocess.run([WRITER, "a.h5"], cwd=tmp_path, capture_output=True)
-            assert second.returncode == 1 and b"reading or writing it" in second.stderr
+            second = attempt(WRITER, "a.h5", cwd=tmp_path, status=1)
+            assert "reading or writing it" in second.stderr
             writer.send_signal(signal.SIGTERM)
             assert writer.wait() == 0
         assert checked_keys(tmp_path / "a.h5") == list(range(600))
@@ -71,7 +67,7 @@ def test_records_of_varying_length_take_their_place_in_the_file_once(live, tmp_p
         sizes = set()
         for count in range(1, 5):
             live.send(bytes([count]) * count)
-            wait_until(lambda count=count: rows(tmp_path / "a.h5") == count)
+            until(lambda count=count: rows(tmp_path / "a.h5") == count)
             sizes.add((tmp_path / "a.h5").stat().st_size)
         writer.send_signal(signal.SIGINT)
         assert writer.wait() == 0 and max(sizes) - min(sizes) < 64 << 10
@@ -82,7 +78,7 @@ def test_records_of_varying_length_take_their_place_in_the_file_once(live, tmp_p
 def test_a_kill_under_traffic_costs_nothing_that_was_flushed(sender, tmp_path):
     with ready(tmp_path, WRITER, "a.h5", "--memory=8M") as writer:
         sender.send(range(300))
-        wait_until(lambda: rows(tmp_path / "a.h5") == 300)
+        until(lambda: rows(tmp_path / "a.h5") == 300)
         sender.send(range(300, 400))
         writer.kill()
     assert rows(tmp_path / "a.h5") >= 300
@@ -106,12 +102,11 @@ def test_ctrl_c_keeps_the_frame_that_the_card_still_holds(tmp_path):
         assert json.loads(file["entry/card/ledger"][()])["datagrams"]["received"] == 21
 
 
-def test_the_death_of_the_card_leaves_a_closed_file(start_card, tmp_path):
-    address = free_address()
-    card = start_card("--channel=udp:{}:{}".format(*address), *STAGES)
+def test_the_death_of_the_card_leaves_a_closed_file(start_live, tmp_path):
+    card = start_live(*STAGES)
     with ready(tmp_path, WRITER, "a.h5", "--memory=8M") as writer:
-        Sender(address).send(range(5))
-        wait_until(lambda: rows(tmp_path / "a.h5") == 5)
+        Sender(card.address).send(range(5))
+        until(lambda: rows(tmp_path / "a.h5") == 5)
         card.process.kill()
         assert writer.wait() == 1
     assert checked_keys(tmp_path / "a.h5") == list(range(5))
@@ -154,11 +149,11 @@ def test_a_full_ring_fails_the_run_and_its_frames_get_their_rows(sender, tmp_pat
     with ready(tmp_path, WRITER, "a.h5", "--memory=512k", "--fill-gaps") as writer:
         writer.send_signal(signal.SIGSTOP)
         sender.send(range(200))
-        wait_until(lambda: json.loads(run(CARD, "stats", "--json"))["records"]["emitted"] == 200)
+        until(lambda: json.loads(run(CARD, "stats", "--json"))["records"]["emitted"] == 200)
         writer.send_signal(signal.SIGCONT)
-        wait_until(lambda: rows(tmp_path / "a.h5") > 0)
+        until(lambda: rows(tmp_path / "a.h5") > 0)
         sender.send([200])
-        wait_until(lambda: rows(tmp_path / "a.h5") == 201)
+        until(lambda: rows(tmp_path / "a.h5") == 201)
         writer.send_signal(signal.SIGINT)
         assert writer.wait() == 3
     with h5py.File(tmp_path / "a.h5") as file:
@@ -181,7 +176,7 @@ def test_a_full_disk_fails_the_run_and_leaves_a_closed_file(how, tmp_path):
 def test_a_write_that_fails_inside_the_library_leaves_the_file_as_a_kill_does(sender, tmp_path):
     with ready(tmp_path, WRITER, "a.h5", "--memory=8M") as writer:
         sender.send(range(20))
-        wait_until(lambda: rows(tmp_path / "a.h5") == 20)
+        until(lambda: rows(tmp_path / "a.h5") == 20)
         limit = (tmp_path / "a.h5").stat().st_size + 20_000
         resource.prlimit(writer.pid, resource.RLIMIT_FSIZE, (limit, limit))
         sender.send(range(20, 100))

@@ -10,7 +10,6 @@ import h5py
 import numpy as np
 import pytest
 import zmq
-from conftest import free_address
 from detector import STAGES, WRITER, Sender, images, ready, replay, traffic, write
 from hdf5plugin import Bitshuffle
 from rig import CARD, run
@@ -46,9 +45,8 @@ def reader():
 
 
 @pytest.mark.parametrize("how", ["bitshuffle", "gzip"])
-def test_each_file_is_a_series(how, reader, start_card, tmp_path):
-    address = free_address()
-    start_card("--channel=udp:{}:{}".format(*address), *STAGES)
+def test_each_file_is_a_series(how, reader, start_live, tmp_path):
+    address = start_live(*STAGES).address
     options = "--memory=8M", "--frames=3", f"--compress={how}", "--stream=127.0.0.1:*"
     with ready(tmp_path, WRITER, "{n}.h5", *options) as writer:
         [port] = re.findall(r"streaming on tcp://127.0.0.1:(\d+)", (tmp_path / "log").read_text())

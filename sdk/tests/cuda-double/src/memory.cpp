@@ -47,7 +47,7 @@ enum Direction { IN, OUT };
 static CUresult copy(Direction direction, CUdeviceptr device, const void *host, size_t bytes,
                      CUstream stream, bool asynchronous) {
     if (!find(allocations, device, bytes)) return CUDA_ERROR_INVALID_VALUE;
-    return enqueue(stream, direction == IN && asynchronous ? Kind::copy_in : Kind::other, [=] {
+    return enqueue(stream, asynchronous ? Kind::copy_in : Kind::other, [=] {
         Lock lock(mutex);
         char *there = contents(allocations, device, bytes);
         if (!there) misuse("device memory was freed under a copy");
@@ -156,9 +156,4 @@ CUresult cuMemcpyDtoH(void *to, CUdeviceptr from, size_t bytes) {
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
     CALL_IN_CONTEXT;
     return copy(IN, to, from, bytes, stream, true);
-}
-
-CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {
-    CALL_IN_CONTEXT;
-    return copy(OUT, from, to, bytes, stream, true);
 }
