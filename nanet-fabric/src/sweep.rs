@@ -122,10 +122,7 @@ impl Trial {
             fabric.send(now as Time, route, self.size, ())?;
         }
         let throughput = arrived * packet_time / (receivers as f64 * (1.0 - WARM_UP) * end);
-        Ok(Point {
-            load: self.load,
-            throughput,
-            latency_ns: latencies / arrived / NANOSECOND as f64,
-        })
+        let latency_ns = latencies / arrived / NANOSECOND as f64;
+        Ok(Point { load: self.load, throughput, latency_ns })
     }
 }

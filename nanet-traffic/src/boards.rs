@@ -1,12 +1,13 @@
 //! Sends what simulated boards would, each from a port of its own.
 
+use std::io;
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
-use std::{io, thread};
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
 
 use nanet_sys::error::{Context, Result};
 
+use super::playback::wait_until;
 use super::saved::Planned;
 use super::{Outcome, connect};
 
@@ -20,12 +21,7 @@ pub fn send_boards(
         let boards = (0..na62::BOARDS).map(|_| connect(to)).collect::<io::Result<Vec<_>>>()?;
         let (start, mut outcome) = (Instant::now(), Outcome::default());
         for (at, board, bytes) in packets {
-            while let Some(wait) = Duration::from_nanos(at).checked_sub(start.elapsed())
-                && !stop.load(Ordering::Relaxed)
-            {
-                thread::sleep(wait.min(Duration::from_millis(50)));
-            }
-            if stop.load(Ordering::Relaxed) {
+            if wait_until(start, at as f64 / 1e9, stop).is_none() {
                 break;
             }
             let socket = &boards[usize::from(board)];

@@ -65,12 +65,12 @@ impl Generator {
             let error = Error::new(format!("a datagram cannot hold {} bytes", self.size));
             return Err(error.help(format!("the most is {MAX_PAYLOAD}")));
         }
-        if !(1..=MAX_FLOWS).contains(&self.flows) || !(1..=self.flows).contains(&self.threads) {
-            return Err(Error::new(format!(
-                "cannot send {} flows from {} threads",
-                self.flows, self.threads
-            ))
-            .help(format!("give 1 to {MAX_FLOWS} flows, and at least one for each thread")));
+        let Self { flows, threads, .. } = *self;
+        if !(1..=MAX_FLOWS).contains(&flows) || !(1..=flows).contains(&threads) {
+            let help = format!("give 1 to {MAX_FLOWS} flows, and at least one for each thread");
+            return Err(
+                Error::new(format!("cannot send {flows} flows from {threads} threads")).help(help)
+            );
         }
         Ok(())
     }
@@ -125,20 +125,12 @@ impl Generator {
                 continue;
             }
             // A short run still reaches every flow.
-            let fair = count.div_ceil(flows.len() as u64);
-            sent += flows[turn].send(
-                &mut bytes,
-                self.size,
-                (due.min(count) - sent).min(fair),
-                payload,
-            )?;
+            let wanted = (due.min(count) - sent).min(count.div_ceil(flows.len() as u64));
+            sent += flows[turn].send(&mut bytes, self.size, wanted, payload)?;
             turn = (turn + 1) % flows.len();
         }
-        Ok(Outcome {
-            sent,
-            elapsed: start.elapsed(),
-            refused: flows.iter().any(|flow| flow.refused),
-        })
+        let refused = flows.iter().any(|flow| flow.refused);
+        Ok(Outcome { sent, elapsed: start.elapsed(), refused })
     }
 }
 

@@ -110,7 +110,7 @@ impl<'a> Playback<'a> {
 }
 
 /// Sleeps until `due` seconds after `start`, and says how late it then is. `None` if told to stop.
-fn wait_until(start: Instant, due: f64, stop: &AtomicBool) -> Option<Duration> {
+pub(crate) fn wait_until(start: Instant, due: f64, stop: &AtomicBool) -> Option<Duration> {
     while !stop.load(Ordering::Relaxed) {
         let left = due - start.elapsed().as_secs_f64();
         if left <= 0.0 {

@@ -67,13 +67,8 @@ impl OrdinarySockets {
         let _ = setrlimit(Resource::Nofile, Rlimit { current: hard, maximum: hard });
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
         let most = limit.saturating_sub(OTHER_DESCRIPTORS).clamp(1, MAX_SOCKETS) as usize;
-        Self {
-            open: Vec::new(),
-            known: HashMap::new(),
-            ports: HashSet::new(),
-            most,
-            has_shared: false,
-        }
+        let (open, known, ports) = Default::default();
+        Self { open, known, ports, most, has_shared: false }
     }
 
     fn of(&mut self, sender: Sender, to: SocketAddr) -> io::Result<&UdpSocket> {

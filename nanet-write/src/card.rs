@@ -47,14 +47,8 @@ impl Card {
             (Kind::Slices, &[_, Some(size)]) => hits::columns(fields, size),
             _ => Ok(Vec::new()),
         });
-        Ok(Self {
-            device,
-            wanted,
-            hit_columns: hit_columns.collect::<Result<_>>()?,
-            formats,
-            tables,
-            ledger,
-        })
+        let hit_columns = hit_columns.collect::<Result<_>>()?;
+        Ok(Self { device, wanted, formats, hit_columns, tables, ledger })
     }
 
     pub fn table(&self, channel: u16) -> usize {

@@ -98,10 +98,6 @@ impl<'a> Writer<'a> {
         Ok(writer)
     }
 
-    pub fn path(&self) -> Option<&Path> {
-        self.open.as_ref().map(|open| &*open.path)
-    }
-
     pub fn write(&mut self, batch: &mut Batch) -> Result<()> {
         let buffer = batch.buffer.take().expect("a worker has packed it");
         let (event, details) = (buffer.event(), buffer.details().unwrap_or_default());
@@ -210,7 +206,8 @@ impl<'a> Writer<'a> {
 
     /// Gives the open file up if the library has failed. After any other error it can be closed.
     fn fail(&mut self, cause: Error) -> Error {
-        let error = cannot_write(self.path().unwrap_or(Path::new("")), &cause);
+        let error =
+            cannot_write(self.open.as_ref().map_or(Path::new(""), |open| &open.path), &cause);
         match self.open.take_if(|_| cause.is::<hdf5::Error>()) {
             Some(Open { path, .. }) => {
                 anyhow!("{error}. `h5clear -s --increment {}` opens what it has", path.display())

@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use anyhow::Result;
+use itertools::Itertools;
 
 use super::options::{Common, default_routing, progress_bar};
 use crate::draw;
@@ -21,8 +22,7 @@ pub fn main(Arguments { common, routing }: &Arguments, out: &mut impl Write) -> 
     let picture = common.claim_picture()?;
     let network = &common.network(common.seed)?;
     let routes = Routes::new(network, routing.unwrap_or(default_routing(network)))?;
-    let quoted: Vec<_> =
-        network.names.iter().map(serde_json::to_string).collect::<Result<_, _>>()?;
+    let quoted: Vec<_> = network.names.iter().map(serde_json::to_string).try_collect()?;
 
     let (hosts, mut paths, mut longest) = (network.hosts, vec![0_u32; network.channels()], 0);
     let (mut line, bar) = (String::new(), progress_bar(Some(hosts as u64))?);

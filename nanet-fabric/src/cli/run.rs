@@ -127,9 +127,8 @@ impl Report<'_> {
     /// The share of the run in which a channel was sending.
     fn load(&self, channel: Channel) -> f64 {
         let seconds = self.outcome.duration.max(1) as f64 / SECOND as f64;
-        8.0 * self.outcome.ports[channel].bytes as f64
-            / seconds
-            / self.network.cable(channel).rate as f64
+        let bits = 8.0 * self.outcome.ports[channel].bytes as f64;
+        bits / seconds / self.network.cable(channel).rate as f64
     }
 
     /// The packets that were delivered, and those that were dropped.

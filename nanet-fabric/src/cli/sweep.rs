@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use anyhow::{Result, ensure};
-use clap::ValueEnum;
+use itertools::iproduct;
 use nanet_engine::units::count;
 use serde_json::json;
 
@@ -56,17 +56,15 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
     let mut network = common.network(common.seed)?;
     let default = [default_routing(&network)];
     let routings = if arguments.routing.is_empty() { &default[..] } else { &arguments.routing };
-    let cases =
-        routings.iter().flat_map(|&own| arguments.multicast.iter().map(move |&way| (own, way)));
-    let cases: Vec<_> = cases.collect();
+    let cases = Vec::from_iter(iproduct!(routings, &arguments.multicast));
     let mut loads = arguments.loads.clone();
     loads.sort_by(f64::total_cmp);
 
     let zeros: Vec<_> = loads.iter().map(|&load| Point { load, ..Point::default() }).collect();
     let mut series: Vec<_> = (cases.iter())
         .map(|(routing, multicast)| match is_multicast {
-            true => (format!("{} {}", name(routing), name(multicast)), zeros.clone()),
-            false => (name(routing), zeros.clone()),
+            true => (format!("{routing} {multicast}"), zeros.clone()),
+            false => (routing.to_string(), zeros.clone()),
         })
         .collect();
     let bar = progress_bar(Some(*repeat as u64 * (cases.len() * loads.len()) as u64))?;
@@ -74,7 +72,7 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         if seed != common.seed {
             network = common.network(seed)?;
         }
-        for (&(routing, multicast), (_, means)) in cases.iter().zip(&mut series) {
+        for (&(&routing, &multicast), (_, means)) in cases.iter().zip(&mut series) {
             let routes = Routes::new(&network, routing)?;
             for mean in means {
                 let (size, packets, load) = (*size, *packets, mean.load);
@@ -98,7 +96,7 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         for Point { load, throughput, latency_ns } in points {
             if common.json {
                 let line = json!({
-                    "routing": name(&routing), "multicast": is_multicast.then(|| name(&multicast)),
+                    "routing": routing.to_string(), "multicast": is_multicast.then(|| multicast.to_string()),
                     "load": load, "throughput": throughput, "latency_ns": latency_ns,
                 });
                 writeln!(out, "{line}")?;
@@ -108,10 +106,6 @@ pub fn main(arguments: &Arguments, out: &mut impl Write) -> Result<()> {
         }
     }
     Ok(())
-}
-
-fn name(value: &impl ValueEnum) -> String {
-    value.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
 }
 
 fn load(text: &str) -> Result<f64> {

@@ -108,16 +108,8 @@ impl Wormhole {
             lowest_mark = lowest_mark.min(low);
             inputs.push(Input { buffer: ElasticBuffer::new(high, low), ..Input::default() });
         }
-        let outputs = vec![Output::default(); network.channels()];
-        Ok(Self {
-            design,
-            outputs,
-            inputs,
-            agenda: Agenda::new(),
-            lowest_mark,
-            next_rank: SERVED,
-            seed,
-        })
+        let (outputs, agenda) = (vec![Output::default(); network.channels()], Agenda::new());
+        Ok(Self { design, outputs, inputs, agenda, lowest_mark, next_rank: SERVED, seed })
     }
 
     /// Two packets that each hold an output that the other needs can only both finish if an input

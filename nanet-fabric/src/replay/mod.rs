@@ -59,8 +59,7 @@ impl Replay<'_> {
     ) -> Result<Outcome> {
         let mut capture = Capture::to_send(self.input, self.ports)?;
         let epoch = capture.peek()?.unwrap_or(0);
-        let mut receivers =
-            Receivers::new(self.network, self.input, self.output, self.policy, epoch)?;
+        let mut receivers = Receivers::new(self, epoch)?;
         let (mut outcome, mut clock, mut now) = (Outcome::default(), epoch, 0);
         while let Some((time, udp)) = capture.peek()?.zip(capture.take()) {
             let Some(payload) = udp.payload(&[]).and_then(|pieces| pieces.whole()) else {

@@ -1,16 +1,16 @@
 //! Writes what arrives, and measures how long it took.
 
+use std::io;
 use std::net::SocketAddr;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fs, io};
 
 use anyhow::{Result, anyhow, ensure};
 use nanet_capture::CaptureWriter;
-use nanet_output::Policy;
+use nanet_output::overwrites;
 
+use super::Replay;
 use crate::model::Delivery;
-use crate::topology::{Network, Node};
+use crate::topology::Node;
 use crate::units::{NANOSECOND, Time};
 
 /// In the name of the output, it stands for each receiver's own.
@@ -45,10 +45,7 @@ impl Received {
 }
 
 pub(super) struct Receivers<'a> {
-    network: &'a Network,
-    input: &'a Path,
-    output: Option<&'a str>,
-    policy: Policy,
+    replay: &'a Replay<'a>,
     /// A file for each host. One that they all share has the first place.
     files: Vec<Option<(PathBuf, CaptureWriter)>>,
     is_shared: bool,
@@ -59,27 +56,11 @@ pub(super) struct Receivers<'a> {
 }
 
 impl<'a> Receivers<'a> {
-    pub fn new(
-        network: &'a Network,
-        input: &'a Path,
-        output: Option<&'a str>,
-        policy: Policy,
-        epoch: u64,
-    ) -> Result<Self> {
-        let (files, hosts) =
-            ((0..network.hosts).map(|_| None).collect(), vec![None; network.hosts]);
-        let is_shared = output.is_some_and(|name| !name.contains(HOST));
-        let mut receivers = Self {
-            network,
-            input,
-            output,
-            policy,
-            files,
-            is_shared,
-            epoch,
-            hosts,
-            last_arrival: 0,
-        };
+    pub fn new(replay: &'a Replay<'a>, epoch: u64) -> Result<Self> {
+        let hosts = vec![None; replay.network.hosts];
+        let files = hosts.iter().map(|_| None).collect();
+        let is_shared = replay.output.is_some_and(|name| !name.contains(HOST));
+        let mut receivers = Self { replay, files, is_shared, epoch, hosts, last_arrival: 0 };
         if is_shared {
             receivers.file(0)?;
         }
@@ -110,13 +91,13 @@ impl<'a> Receivers<'a> {
     }
 
     fn file(&mut self, host: Node) -> Result<Option<&mut (PathBuf, CaptureWriter)>> {
-        if let (None, Some(output)) = (&self.files[host], self.output) {
+        if let (None, Some(output)) = (&self.files[host], self.replay.output) {
             // A host's name must not lead into another folder.
-            let name = self.network.names[host].replace('%', "%25").replace('/', "%2F");
+            let name = self.replay.network.names[host].replace('%', "%25").replace('/', "%2F");
             let name = name.strip_prefix('.').map_or(name.clone(), |rest| format!("%2E{rest}"));
             let path = PathBuf::from(output.replace(HOST, &name));
-            check_apart(self.input, &path)?;
-            let file = CaptureWriter::claim(&path, self.policy, 1, None)?;
+            check_apart(self.replay.input, &path)?;
+            let file = CaptureWriter::claim(&path, self.replay.policy, 1, None)?;
             self.files[host] = Some((path, file));
         }
         Ok(self.files[host].as_mut())
@@ -125,9 +106,8 @@ impl<'a> Receivers<'a> {
 
 /// Refuses to write over a file that is being read.
 pub fn check_apart(input: &Path, output: &Path) -> Result<()> {
-    let identity = |path| fs::metadata(path).ok().map(|file| (file.dev(), file.ino()));
     ensure!(
-        identity(output).is_none_or(|output| Some(output) != identity(input)),
+        !overwrites(output, input),
         "writing {} would destroy an input\nhelp: name another file",
         output.display()
     );

@@ -16,7 +16,8 @@ pub use self::route::Route;
 use self::turns::Turns;
 use crate::topology::{Channel, FatTree, Network, Node};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Routing {
     /// On a fat tree, with a LID of each host for each root, so that the source picks the path
     Mlid,

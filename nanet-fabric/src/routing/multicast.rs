@@ -7,7 +7,8 @@ use clap::ValueEnum;
 use super::{Route, Routes};
 use crate::topology::{Channel, Network, Node, Tree, reverse};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Multicast {
     /// Switches copy the packet along the unicast paths from its source to the members
     Cyclic,

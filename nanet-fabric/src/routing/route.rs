@@ -35,11 +35,8 @@ impl Route {
         let (mut hops, mut last) = (Vec::<Hop>::new(), Vec::<usize>::new());
         for path in paths {
             let is_shared = |&(&hop, &next): &(&usize, &Channel)| hops[hop].channel == next;
-            last.truncate(if copies {
-                last.iter().zip(&path).take_while(is_shared).count()
-            } else {
-                0
-            });
+            let shared = last.iter().zip(&path).take_while(is_shared).count();
+            last.truncate(if copies { shared } else { 0 });
             for &channel in &path[last.len()..] {
                 last.push(hops.len());
                 hops.push(Hop { channel, end: 0 });

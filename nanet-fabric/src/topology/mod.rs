@@ -4,12 +4,11 @@ mod cable_list;
 mod fat_tree;
 mod irregular;
 
+use std::collections::VecDeque;
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use petgraph::graph::{NodeIndex, UnGraph};
-use petgraph::visit::Bfs;
 
 pub use self::fat_tree::FatTree;
 use crate::keys;
@@ -44,7 +43,8 @@ pub struct Network {
     /// The channels that leave each node, in the order of its ports.
     pub ports: Vec<Vec<Channel>>,
     pub fat_tree: Option<FatTree>,
-    graph: UnGraph<(), Cable>,
+    /// Where each channel leads, and its cable.
+    channels: Vec<(Node, Cable)>,
 }
 
 /// A network before it is checked: the nodes' names, and the cables between their places.
@@ -96,23 +96,17 @@ impl Network {
             switches.len()
         );
 
-        let mut network = Self {
-            names: Vec::new(),
-            hosts: hosts.len(),
-            ports: vec![Vec::new(); names.len()],
-            fat_tree: None,
-            graph: UnGraph::default(),
-        };
-        let mut nodes = vec![NodeIndex::end(); names.len()];
-        for place in hosts.into_iter().chain(switches) {
-            nodes[place] = network.graph.add_node(());
-            network.names.push(names[place].clone());
+        let (mut nodes, order) = (vec![0; names.len()], [&hosts[..], &switches].concat());
+        (0..).zip(&order).for_each(|(node, &place)| nodes[place] = node);
+        let (mut ports, mut channels) = (vec![Vec::new(); names.len()], Vec::new());
+        for (from, to, cable) in
+            cables.into_iter().flat_map(|(a, b, own)| [(a, b, own), (b, a, own)])
+        {
+            ports[nodes[from]].push(channels.len());
+            channels.push((nodes[to], cable));
         }
-        for (a, b, cable) in cables {
-            let number = network.graph.add_edge(nodes[a], nodes[b], cable).index();
-            network.ports[nodes[a].index()].push(2 * number);
-            network.ports[nodes[b].index()].push(2 * number + 1);
-        }
+        let names = order.iter().map(|&place| names[place].clone()).collect();
+        let network = Self { names, hosts: hosts.len(), ports, fat_tree: None, channels };
         network.check_shape().map(|()| network)
     }
 
@@ -145,7 +139,7 @@ impl Network {
     }
 
     pub fn channels(&self) -> usize {
-        2 * self.graph.edge_count()
+        self.channels.len()
     }
 
     pub fn from(&self, channel: Channel) -> Node {
@@ -153,12 +147,11 @@ impl Network {
     }
 
     pub fn to(&self, channel: Channel) -> Node {
-        let edge = &self.graph.raw_edges()[channel / 2];
-        [edge.target(), edge.source()][channel % 2].index()
+        self.channels[channel].0
     }
 
     pub fn cable(&self, channel: Channel) -> Cable {
-        self.graph.raw_edges()[channel / 2].weight
+        self.channels[channel].1
     }
 
     pub fn is_host(&self, node: Node) -> bool {
@@ -185,16 +178,18 @@ impl Network {
 
     /// A breadth-first tree. Each node hangs from its lowest port that leads towards the root.
     pub fn tree_from(&self, root: Node) -> Tree {
-        let nodes = self.names.len();
-        let mut tree = Tree { levels: vec![usize::MAX; nodes], uplinks: vec![None; nodes] };
-        let mut search = Bfs::new(&self.graph, NodeIndex::new(root));
-        while let Some(node) = search.next(&self.graph).map(NodeIndex::index) {
-            let ports = self.ports[node].iter().copied();
-            let uplink = ports.min_by_key(|&channel| tree.levels[self.to(channel)]);
-            tree.uplinks[node] = uplink.filter(|_| node != root);
-            tree.levels[node] = tree.uplinks[node].map_or(0, |up| tree.levels[self.to(up)] + 1);
+        let (mut levels, mut queue) =
+            (vec![usize::MAX; self.names.len()], VecDeque::from([(root, 0)]));
+        while let Some((node, level)) = queue.pop_front() {
+            if levels[node] == usize::MAX {
+                levels[node] = level;
+                queue.extend(self.ports[node].iter().map(|&port| (self.to(port), level + 1)));
+            }
         }
-        tree
+        let uplink = |node: Node| {
+            self.ports[node].iter().copied().find(|&up| levels[self.to(up)] < levels[node])
+        };
+        Tree { uplinks: (0..levels.len()).map(uplink).collect(), levels }
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use nanet_fabric::model::{Design, Fabric, first_rank};
+use nanet_fabric::model::{Design, first_rank};
 use nanet_fabric::routing::{Routes, Routing};
 use nanet_fabric::topology::{Cable, Channel, Network};
 
@@ -51,15 +51,12 @@ fn clocked(
             links[route.channel(0)].source.extend(flits);
         }
         for (channel, link) in links.iter_mut().enumerate() {
-            match link.wire.pop_front_if(|&mut (at, _)| at == clock) {
-                Some((_, flit)) if network.is_host(network.to(channel)) => {
-                    arrivals.extend(flit.is_tail.then_some((
-                        now,
-                        network.to(channel),
-                        flit.packet,
-                    )));
+            let to = network.to(channel);
+            match link.wire.pop_front_if(|&mut (at, _)| at == clock).map(|(_, flit)| flit) {
+                Some(flit) if network.is_host(to) => {
+                    arrivals.extend(flit.is_tail.then_some((now, to, flit.packet)));
                 }
-                arrived => link.buffer.extend(arrived.map(|(_, flit)| flit)),
+                arrived => link.buffer.extend(arrived),
             }
             link.says_stop |= link.buffer.len() * FLIT > high;
         }
@@ -115,11 +112,7 @@ fn every_packet_arrives_when_it_does_in_a_clocked_model() {
 
         let buffer = high + (2 * delay + 2) * FLIT;
         let design = Design { buffer, arbitration: arbitration as u64 * CLOCK, ..WORMHOLE };
-        let (arrivals, _) = play(Fabric::new(&routes, design, 1).unwrap(), &packets).unwrap();
-        assert_eq!(
-            arrivals,
-            clocked(&network, &packets, [delay, arbitration, high]),
-            "seed {seed}"
-        );
+        let expected = clocked(&network, &packets, [delay, arbitration, high]);
+        assert_eq!(play(&routes, design, &packets).0, expected, "seed {seed}");
     }
 }

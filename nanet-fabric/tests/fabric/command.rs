@@ -7,6 +7,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use etherparse::{PacketBuilder, SlicedPacket, TransportSlice};
+use itertools::{Itertools, iproduct};
 use nanet_fabric::model::Fabric;
 use nanet_fabric::replay::{Placement, Replay};
 use nanet_fabric::routing::{Multicast, Routes, Routing};
@@ -29,15 +30,14 @@ impl Folder {
         let folder = Self(tempfile::tempdir().unwrap());
         let file = BufWriter::new(File::create(folder.0.path().join("in")).unwrap());
         let mut capture = PcapWriter::new(file).unwrap();
-        for (event, board) in (0..events).flat_map(|event| (0..boards).map(move |b| (event, b))) {
+        for (event, board) in iproduct!(0..events, 0..boards) {
             let headers =
                 PacketBuilder::ethernet2([2; 6], [4; 6]).ipv4([10, 0, 0, board], [10, 0, 1, 1], 64);
             let mut frame = Vec::new();
             headers.udp(board.into(), 6006).write(&mut frame, &[event as u8; PAYLOAD]).unwrap();
             let time = START + Duration::from_micros(100) * event;
-            capture
-                .write_packet(&PcapPacket::new(time, frame.len() as u32, frame).unwrap())
-                .unwrap();
+            let packet = PcapPacket::new(time, frame.len() as u32, frame).unwrap();
+            capture.write_packet(&packet).unwrap();
         }
         folder
     }
@@ -73,15 +73,9 @@ impl Folder {
             let Block::EnhancedPacket(packet) = block.unwrap().0 else { continue };
             let transport = SlicedPacket::from_ethernet(&packet.data).unwrap().transport;
             let Some(TransportSlice::Udp(udp)) = transport else { panic!("not UDP") };
-            assert_eq!(
-                (udp.destination_port(), udp.payload()),
-                (6006, &[udp.payload()[0]; PAYLOAD][..])
-            );
-            received.push((
-                (packet.timestamp - START).as_nanos(),
-                udp.source_port(),
-                udp.payload()[0],
-            ));
+            let (time, event) = ((packet.timestamp - START).as_nanos(), udp.payload()[0]);
+            assert_eq!((udp.destination_port(), udp.payload()), (6006, &[event; PAYLOAD][..]));
+            received.push((time, udp.source_port(), event));
         }
         received
     }
@@ -92,16 +86,11 @@ fn the_receiver_sees_each_datagram_at_its_time_and_the_skew_is_reported() {
     let folder = Folder::with_events(2, 3);
     let report =
         &folder.json("run --topology switch:ports=4 --switching tail-drop --in in --out out")[0];
-    let mut received = folder.received("out");
+    let received = folder.received("out");
     let times = Vec::from_iter(received.iter().map(|&(at, ..)| at));
     assert_eq!(times, [2112, 3112, 4112, 102_112, 103_112, 104_112]);
-    received.sort_by_key(|&(_, board, event)| (event, board));
-    assert!(
-        received
-            .iter()
-            .zip(0..)
-            .all(|(&(_, board, event), n)| (event as u16, board) == (n / 3, n % 3))
-    );
+    let sent = received.iter().map(|&(_, board, event)| (event, board));
+    assert!(sent.sorted().eq(iproduct!(0..2, 0..3)));
     let expected = json!([{
         "host": "h3", "address": "10.0.1.1", "packets": 6,
         "fastest_ns": 2112, "slowest_ns": 4112, "skew_ns": 2000, "hold_ns": 4000,
@@ -120,10 +109,7 @@ fn a_seed_gives_the_same_bytes_and_what_is_missing_was_counted() {
             let ports = report[0]["ports"].as_array().unwrap().iter();
             let dropped: u64 = ports.map(|port| port["dropped"].as_u64().unwrap()).sum();
             assert_eq!(folder.received("out").len() as u64 + dropped, 1200);
-            assert_eq!(
-                (dropped > 0, &report[0]["dropped"]),
-                (switching == "tail-drop", &json!(dropped))
-            );
+            assert!(report[0]["dropped"] == dropped && (dropped > 0) == (switching == "tail-drop"));
             folder.read("out")
         };
         assert!(run(1) == run(1) && run(1) != run(2));

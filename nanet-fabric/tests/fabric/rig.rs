@@ -34,10 +34,13 @@ pub type Sent = (Time, Rc<Route>, usize);
 /// When a packet arrived, where, and its place among those sent.
 pub type Arrival = (Time, Node, usize);
 
-pub fn play(
-    mut fabric: Fabric<'_, usize>,
-    packets: &[Sent],
-) -> Result<(Vec<Arrival>, Vec<PortCounts>)> {
+type Played = (Vec<Arrival>, Vec<PortCounts>);
+
+pub fn play(routes: &Routes<'_>, design: Design, packets: &[Sent]) -> Played {
+    try_play(Fabric::new(routes, design, 1).unwrap(), packets).unwrap()
+}
+
+pub fn try_play(mut fabric: Fabric<'_, usize>, packets: &[Sent]) -> Result<Played> {
     let mut arrivals = Vec::new();
     let mut receive = |delivery: Delivery<'_, usize>| {
         arrivals.push((delivery.at, delivery.host, *delivery.cargo));

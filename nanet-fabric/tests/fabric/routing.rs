@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::{Itertools, iproduct};
 use nanet_fabric::routing::{Group, Multicast, Route, Routes, Routing};
 use nanet_fabric::topology::{Channel, Network};
 
@@ -12,14 +13,13 @@ const TURN_MODELS: [Routing; 3] = [Routing::TreeTurn, Routing::LTurn, Routing::U
 /// Every pair's path, each checked to lead from the one host to the other.
 fn all_paths(routes: &Routes<'_>) -> Vec<Vec<Channel>> {
     let (network, hosts) = (routes.network, 0..routes.network.hosts);
-    let pairs = hosts.clone().flat_map(|from| hosts.clone().map(move |to| (from, to)));
     let path = |(from, to)| {
         let path: Vec<_> = routes.path(from, to).take(network.channels()).collect();
         assert_eq!((network.from(path[0]), network.to(path[path.len() - 1])), (from, to));
         assert!(path.windows(2).all(|turn| network.to(turn[0]) == network.from(turn[1])));
         path
     };
-    pairs.filter(|(from, to)| from != to).map(path).collect()
+    iproduct!(hosts.clone(), hosts).filter(|(from, to)| from != to).map(path).collect()
 }
 
 /// Removes the turns into channels that lead nowhere, until none is left or they form cycles.
@@ -36,7 +36,7 @@ fn has_cycle(paths: &[Vec<Channel>]) -> bool {
 }
 
 fn names(network: &Network, path: impl Iterator<Item = Channel>) -> String {
-    path.map(|channel| &*network.names[network.to(channel)]).collect::<Vec<_>>().join(" ")
+    path.map(|channel| &*network.names[network.to(channel)]).join(" ")
 }
 
 #[test]
@@ -92,9 +92,7 @@ fn no_turn_model_leaves_a_cycle_and_unrestricted_paths_are_caught() {
         let routes = Routes::new(&network, Routing::Shortest).unwrap();
         let (paths, cycle) = (all_paths(&routes), routes.dependency_cycle());
         assert_eq!(cycle.is_some(), has_cycle(&paths), "seed {seed}");
-        for (&from, &to) in
-            cycle.iter().flat_map(|cycle| cycle.iter().zip(cycle.iter().cycle().skip(1)))
-        {
+        for (&from, &to) in cycle.as_deref().unwrap_or_default().iter().circular_tuple_windows() {
             assert!(paths.iter().any(|path| path.windows(2).any(|turn| turn == [from, to])));
         }
         caught += usize::from(cycle.is_some());
@@ -131,15 +129,12 @@ fn cyclic_multicast_is_the_union_of_the_unicast_paths_and_one_tree_has_one_root(
     let (routes, members) = (Routes::new(&network, Routing::Mlid).unwrap(), vec![0, 3, 6, 7, 13]);
     let used = |scheme, source| {
         let route = Group::new(&network, members.clone(), scheme).route(&routes, source);
-        let mut used = channels(&route, route.first_hops().collect());
-        used.sort_unstable();
-        used
+        channels(&route, route.first_hops().collect()).into_iter().sorted().collect_vec()
     };
     for source in 0..16 {
         let paths =
             members.iter().filter(|&&to| to != source).flat_map(|&to| routes.path(source, to));
-        let mut all: Vec<_> = paths.collect();
-        all.sort_unstable();
+        let mut all = paths.sorted().collect_vec();
         assert_eq!(used(Multicast::Unicast, source), all);
         all.dedup();
         assert_eq!(used(Multicast::Cyclic, source), all);

@@ -7,13 +7,12 @@ use nanet_fabric::model::{Design, Fabric};
 use nanet_fabric::routing::{Group, Multicast, Routes, Routing};
 use nanet_fabric::sweep::{Pattern, Trial};
 
-use crate::rig::{CABLE, RING, Sent, TAIL_DROP, WORMHOLE, crowd, listed, network, play};
+use crate::rig::{CABLE, RING, Sent, TAIL_DROP, WORMHOLE, crowd, listed, network, play, try_play};
 
 const NS: u64 = 1000;
 
 fn arrival_times(routes: &Routes<'_>, design: Design, packets: &[Sent]) -> Vec<u64> {
-    let (arrivals, _) = play(Fabric::new(routes, design, 1).unwrap(), packets).unwrap();
-    arrivals.iter().map(|&(at, ..)| at).collect()
+    play(routes, design, packets).0.iter().map(|&(at, ..)| at).collect()
 }
 
 #[test]
@@ -25,11 +24,12 @@ fn an_idle_path_takes_what_its_formula_says() {
             let packet = [(0, Rc::new(routes.unicast(0, destination)), bytes as usize)];
             let common = bytes * NS + (switches + 1) * CABLE.delay + switches * 12 * NS;
             let roomy = Design { buffer: 9000, ..TAIL_DROP };
-            assert_eq!(
-                arrival_times(&routes, WORMHOLE, &packet),
-                [common + switches * bytes.min(64) * NS]
-            );
-            assert_eq!(arrival_times(&routes, roomy, &packet), [common + switches * bytes * NS]);
+            for (design, stored) in [(WORMHOLE, bytes.min(64)), (roomy, bytes)] {
+                assert_eq!(
+                    arrival_times(&routes, design, &packet),
+                    [common + switches * stored * NS]
+                );
+            }
         }
     }
 }
@@ -75,7 +75,7 @@ fn a_burst_loses_what_does_not_fit_the_buffer() {
     let burst: Vec<_> = (0..64).map(|board| (0, Rc::new(routes.unicast(board, 64)), 100)).collect();
     let survivors = |seed| {
         let (arrivals, ports) =
-            play(Fabric::new(&routes, TAIL_DROP, seed).unwrap(), &burst).unwrap();
+            try_play(Fabric::new(&routes, TAIL_DROP, seed).unwrap(), &burst).unwrap();
         assert_eq!((arrivals.len(), ports[network.uplink(64) ^ 1].dropped), (20, 44));
         arrivals
     };
@@ -87,7 +87,7 @@ fn an_arbiter_serves_its_inputs_in_turn() {
     let network = network("switch:ports=4");
     let routes = Routes::new(&network, Routing::UpDown).unwrap();
     let packets: Vec<_> = (0..30).map(|n| (0, Rc::new(routes.unicast(n / 10, 3)), 200)).collect();
-    let (arrivals, _) = play(Fabric::new(&routes, WORMHOLE, 1).unwrap(), &packets).unwrap();
+    let (arrivals, _) = play(&routes, WORMHOLE, &packets);
     for three in arrivals.windows(3) {
         assert_eq!(BTreeSet::from_iter(three.iter().map(|&(.., number)| number / 10)).len(), 3);
         assert_eq!(three[1].0 - three[0].0, (200 + 12) * NS);
@@ -107,8 +107,7 @@ fn flow_control_loses_nothing_and_tail_drop_counts_what_it_loses() {
         let packets =
             crowd(&routes, 3000, 7, |rng| (rng.below(99_999) as u64, 84 + rng.below(3000)));
         for design in [WORMHOLE, TAIL_DROP] {
-            let (arrivals, ports) =
-                play(Fabric::new(&routes, design, 1).unwrap(), &packets).unwrap();
+            let (arrivals, ports) = play(&routes, design, &packets);
             let dropped: u64 = ports.iter().map(|port| port.dropped).sum();
             let distinct = BTreeSet::from_iter(arrivals.iter().map(|&(.., number)| number)).len();
             assert_eq!((distinct, distinct as u64 + dropped), (arrivals.len(), 3000));
@@ -139,8 +138,7 @@ fn each_member_gets_each_multicast_packet_once_or_it_is_counted() {
             let all = (0..160).flat_map(|n| group.members.iter().map(move |&host| (host, n)));
             let expected: BTreeSet<_> = all.filter(|&(host, n)| host != n % 16).collect();
             for design in [WORMHOLE, TAIL_DROP] {
-                let (arrivals, ports) =
-                    play(Fabric::new(&routes, design, 1).unwrap(), &packets).unwrap();
+                let (arrivals, ports) = play(&routes, design, &packets);
                 let got: BTreeSet<_> = arrivals.iter().map(|&(_, host, n)| (host, n)).collect();
                 let dropped = ports.iter().map(|port| port.dropped as usize).sum::<usize>();
                 assert!(got.is_subset(&expected) && got.len() == arrivals.len());
@@ -158,7 +156,7 @@ fn routes_with_a_cycle_are_refused_and_do_deadlock() {
         let routes = Routes::new(&network, routing).unwrap();
         let packets: Vec<_> =
             (0..5).map(|n| (0, Rc::new(routes.unicast(n, (n + 2) % 5)), 9000)).collect();
-        let played = play(Fabric::unchecked(&routes, WORMHOLE, 1).unwrap(), &packets);
+        let played = try_play(Fabric::unchecked(&routes, WORMHOLE, 1).unwrap(), &packets);
         let is_accepted = Fabric::<()>::new(&routes, WORMHOLE, 1).is_ok();
         (is_accepted, played.ok().map(|(arrivals, _)| arrivals.len()))
     };

@@ -21,12 +21,12 @@ pub enum Chunks {
 }
 
 pub struct Column {
-    dataset: Dataset,
+    pub dataset: Dataset,
     /// The dataset's, with the number of rows first.
     shape: Vec<usize>,
     compression: Compression,
     sample_bytes: usize,
-    row_bytes: usize,
+    pub row_bytes: usize,
     chunk_rows: usize,
     /// The rows in whole chunks.
     closed: usize,
@@ -74,16 +74,8 @@ impl Column {
         })
     }
 
-    pub fn dataset(&self) -> &Dataset {
-        &self.dataset
-    }
-
     pub fn rows(&self) -> usize {
         self.closed + self.open.len() / self.row_bytes
-    }
-
-    pub fn row_bytes(&self) -> usize {
-        self.row_bytes
     }
 
     /// The most that a flush writes.

@@ -31,7 +31,7 @@ pub fn table(parent: &Group, name: &str, format: &Format, how: Compression) -> R
         add_trailer(&mut table, format)?;
     }
     let arrival = table.add_number("arrival", Unsigned(U8), |entry| entry.arrival)?;
-    attributes::set(arrival.dataset(), "units", "ns")?;
+    attributes::set(&arrival.dataset, "units", "ns")?;
     Ok(table)
 }
 
@@ -39,8 +39,7 @@ pub fn table(parent: &Group, name: &str, format: &Format, how: Compression) -> R
 fn add_ragged_data(table: &mut Table, format: &Format, how: Compression) -> Result<()> {
     let row: Option<Vec<_>> = format.shape.iter().skip(1).copied().collect();
     let data = (descriptor(format.dtype), &row.unwrap_or_default()[..], Chunks::Long(how));
-    let row_bytes =
-        table.add("data", data, |own, column| column.extend(own.samples()))?.row_bytes();
+    let row_bytes = table.add("data", data, |own, column| column.extend(own.samples()))?.row_bytes;
     let (length, mut end) =
         (move |entry: &Entry<'_>| (entry.samples().len() / row_bytes) as u64, 0);
     table.add_number("offset", Unsigned(U8), move |entry| {

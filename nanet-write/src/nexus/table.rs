@@ -65,7 +65,7 @@ impl Table {
 
     /// About what an entry adds to the file, and no less.
     pub fn bytes_for(&self, entry: &Entry<'_>) -> usize {
-        let values: usize = self.columns[1..].iter().map(|(column, _)| column.row_bytes()).sum();
+        let values: usize = self.columns[1..].iter().map(|(column, _)| column.row_bytes).sum();
         let holes = entry.record.frame().map_or(0, |frame| frame.holes().count());
         let sources = entry.slice().map_or(0, |slice| slice.sources().len());
         // The 64th is for the index of chunks, and for samples that grow when they are packed.

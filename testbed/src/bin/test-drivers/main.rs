@@ -67,7 +67,8 @@ fn main() -> Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let captures = load_captures(&rows)?;
+    let folder = rows.iter().any(|row| row.tests_captures()).then(captures_folder).flatten();
+    let captures = folder.map_or(Ok(Vec::new()), |folder| captures::load(&folder))?;
     let outcomes: Vec<_> = rows.iter().map(|&row| test(row, &arguments, &captures)).collect();
     print!("\n{}", table::render(&outcomes));
     if let Some(page) = &arguments.write {
@@ -80,13 +81,6 @@ fn main() -> Result<ExitCode> {
 
 fn allows<T: PartialEq>(filter: &[T], value: &T) -> bool {
     filter.is_empty() || filter.contains(value)
-}
-
-fn load_captures(rows: &[Row]) -> Result<Vec<Capture>> {
-    if !rows.iter().any(|row| row.tests_captures()) {
-        return Ok(Vec::new());
-    }
-    captures_folder().map_or(Ok(Vec::new()), |folder| captures::load(&folder))
 }
 
 fn test(row: Row, arguments: &Arguments, captures: &[Capture]) -> Outcome {

@@ -1,25 +1,29 @@
 //! The guests to test, and the modes that each must grant.
 
-use std::fmt::{self, Display};
-
 use clap::ValueEnum;
 use nanet_testbed::guest::Nic;
+use strum::Display;
 
 /// A series of Linux.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Display)]
 pub enum Kernel {
     #[value(name = "6.1")]
+    #[strum(to_string = "6.1")]
     V6_1,
     #[value(name = "6.12")]
+    #[strum(to_string = "6.12")]
     V6_12,
     #[value(name = "6.18")]
+    #[strum(to_string = "6.18")]
     V6_18,
     #[value(name = "7.3")]
+    #[strum(to_string = "7.3")]
     V7_3,
 }
 
 /// What the card is attached to: a NIC itself, or something that is stacked on one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum, Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Setup {
     Igb,
     Virtio,
@@ -35,7 +39,8 @@ pub enum Setup {
 }
 
 /// A value of `--xdp-mode`. The demanded ones go from the fastest to the slowest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, ValueEnum, Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Mode {
     Auto,
     ZeroCopy,
@@ -121,28 +126,5 @@ impl Setup {
             Self::E1000e => Nic::E1000e,
             Self::Vmxnet3 => Nic::Vmxnet3,
         }
-    }
-}
-
-/// Writes a value as the command line spells it.
-fn write_name(value: &impl ValueEnum, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-    out.pad(value.to_possible_value().ok_or(fmt::Error)?.get_name())
-}
-
-impl Display for Kernel {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, out)
-    }
-}
-
-impl Display for Setup {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, out)
-    }
-}
-
-impl Display for Mode {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write_name(self, out)
     }
 }

@@ -1,6 +1,7 @@
 //! The table of drivers, kernels and modes, in Markdown.
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 
 use crate::matrix::{Mode, Row};
 
@@ -8,10 +9,10 @@ const HEADER: &str = "| Interface | Linux | Default mode | At MTU 9000 | Can be 
                       |---|---|---|---|---|---|\n";
 
 /// What one guest has shown.
+#[derive(Default)]
 pub struct Outcome {
-    row: Row,
-    /// The kernel's version, without Debian's suffix.
-    version: String,
+    /// The first two cells: the interface, and the kernel's version without Debian's suffix.
+    guest: String,
     pub default_mode: Option<String>,
     pub jumbo_mode: Option<String>,
     pub granted: Vec<Mode>,
@@ -20,25 +21,19 @@ pub struct Outcome {
 
 impl Outcome {
     pub fn new(row: Row, release: &str) -> Self {
-        let version =
-            release.trim_end_matches("-amd64").split('+').next().unwrap_or(release).into();
-        let (granted, failures) = Default::default();
-        Self { row, version, default_mode: None, jumbo_mode: None, granted, failures }
+        let version = release.trim_end_matches("-amd64").split('+').next().unwrap_or(release);
+        Self { guest: format!("{} | {version}", row.setup), ..Self::default() }
     }
 
     fn line(&self) -> String {
-        let cells = [
-            self.row.setup.to_string(),
-            self.version.clone(),
-            self.default_mode.clone().unwrap_or_default(),
-            self.jumbo_mode.clone().unwrap_or_default(),
-            self.granted.iter().map(Mode::to_string).collect::<Vec<_>>().join(", "),
-            match self.failures.is_empty() {
-                true => "pass".into(),
-                false => format!("**fail**: {}", self.failures.join(", ")),
-            },
-        ];
-        format!("| {} |\n", cells.join(" | "))
+        let [default, jumbo] =
+            [&self.default_mode, &self.jumbo_mode].map(|own| own.clone().unwrap_or_default());
+        let verdict = match self.failures.is_empty() {
+            true => "pass".into(),
+            false => format!("**fail**: {}", self.failures.join(", ")),
+        };
+        let granted = self.granted.iter().join(", ");
+        format!("| {} | {default} | {jumbo} | {granted} | {verdict} |\n", self.guest)
     }
 }
 

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use etherparse::{LaxSlicedPacket, TransportSlice};
+use itertools::Itertools;
 use nanet_testbed::guest::TAP;
 use nanet_testbed::guest::protocol::{Arrivals, Request};
 use nanet_testbed::wait;
@@ -80,12 +81,9 @@ pub fn check(rig: &Rig, captures: &[Capture]) -> Result<()> {
     });
     for (mtu, captures) in [(STANDARD_MTU, standard), (JUMBO_MTU, jumbo)] {
         ensure!(!captures.is_empty(), "the manifest has no live capture for an MTU of {mtu}");
-        let mut ports: Vec<_> =
-            captures.iter().flat_map(|capture| &capture.ports).map(u16::to_string).collect();
-        ports.sort();
-        ports.dedup();
+        let ports = captures.iter().flat_map(|capture| &capture.ports).unique().join(",");
         rig.set_mtu(mtu)?;
-        let command = format!("nanet-emu run --promiscuous --channel xdp:eth0:{}", ports.join(","));
+        let command = format!("nanet-emu run --promiscuous --channel xdp:eth0:{ports}");
         let card = Card::start(rig, &command)?;
         card.step("mode", |card| match mtu {
             STANDARD_MTU => modes::reported_mode(card, Mode::Auto),

@@ -181,11 +181,15 @@ pub fn frame_memory(rig: &Rig) -> Result<()> {
         card.await_ready()?;
         card.step(&format!("pages of {page_kib} KiB"), |card| {
             let maps = rig.guest.read(&format!("/proc/{}/numa_maps", card.process.id))?;
-            let large: Vec<_> = (maps.lines().map(Mapping::parse))
-                .filter(|mapping| mapping.kib() >= LEAST_FRAME_KIB)
-                .collect();
-            let is_right = |map: &Mapping| map.pages_on[0] == 0 && map.page_kib == page_kib;
-            ensure!(!large.is_empty() && large.iter().all(is_right), "the frames are {large:?}");
+            let field = |line: &str, key: &str| -> u64 {
+                line.split(' ').find_map(|word| word.strip_prefix(key)?.parse().ok()).unwrap_or(0)
+            };
+            // The pages on each node, and their size.
+            let mapping = |line| ["N0=", "N1=", "kernelpagesize_kB="].map(|key| field(line, key));
+            let is_large = |&[on_0, on_1, kib]: &[u64; 3]| (on_0 + on_1) * kib >= LEAST_FRAME_KIB;
+            let large: Vec<_> = maps.lines().map(mapping).filter(is_large).collect();
+            let is_right = large.iter().all(|&[on_0, _, kib]| on_0 == 0 && kib == page_kib);
+            ensure!(!large.is_empty() && is_right, "the frames are not right:\n{maps}");
             card.register()?;
             traffic::probe(card)?;
             modes::reported_mode(card, Mode::Auto)?;
@@ -193,25 +197,4 @@ pub fn frame_memory(rig: &Rig) -> Result<()> {
         })?;
     }
     reserve_on_each_node(0)
-}
-
-/// A line of `/proc/PID/numa_maps`.
-#[derive(Debug)]
-struct Mapping {
-    /// By node.
-    pages_on: [u64; 2],
-    page_kib: u64,
-}
-
-impl Mapping {
-    fn parse(line: &str) -> Self {
-        let field = |key: &str| {
-            line.split(' ').find_map(|word| word.strip_prefix(key)?.parse().ok()).unwrap_or(0)
-        };
-        Self { pages_on: [field("N0="), field("N1=")], page_kib: field("kernelpagesize_kB=") }
-    }
-
-    fn kib(&self) -> u64 {
-        self.pages_on.iter().sum::<u64>() * self.page_kib
-    }
 }
