@@ -23,7 +23,7 @@ use std::process::ExitCode;
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, Subcommand, ValueEnum};
 use nanet_emu::stage::Catalog;
-use nanet_output::{Claim, Folder, Policy};
+use nanet_output::{Claim, Folder, Policy, is_dash};
 use nanet_sys::socket::socket_address;
 
 use crate::plan::Plan;
@@ -126,7 +126,7 @@ fn run(options: &Run) -> Result<()> {
     // Before minutes are spent on what could then not be saved.
     let policy = Policy::new(options.overwrite);
     let plots = Folder::create(&options.plots, policy)?;
-    let json_file = options.json.as_ref().filter(|path| path.as_os_str() != "-");
+    let json_file = options.json.as_ref().filter(|path| !is_dash(path));
     let json_file = json_file.map(|path| Claim::new(path, policy)).transpose()?;
 
     let mut report = measure(options)?;
@@ -171,7 +171,8 @@ fn measure(options: &Run) -> Result<Report> {
     let needs = "root, iproute2 and ethtool";
     match on_the_wire.into_iter().any(wants).then(|| Testbed::new(cpus)) {
         Some(Ok(testbed)) => {
-            report.host.describe_wire("veth", &testbed.granted_mode()?);
+            let channel = testbed.card(cpus.receiver, &[])?.ledger()?.channels.remove(0);
+            (report.host.driver, report.host.xdp_mode) = (Some("veth".into()), Some(channel.mode));
             if wants(Suite::Capacity) {
                 report.frames = throughput::frames::run(&testbed, plan)?;
                 report.capacity = throughput::capacity::run(&testbed, plan)?;

@@ -5,13 +5,11 @@
 
 use std::net::{SocketAddr, UdpSocket};
 use std::os::unix::process::CommandExt;
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{env, hint, io};
 
 use anyhow::{Context, Result, bail};
 use clop::{ClopConfig, Device, Poll, TransmitConfig};
-use hdrhistogram::Histogram;
 use nanet_testbed::card;
 use nanet_traffic::{Generator, Outcome, connect};
 
@@ -124,8 +122,7 @@ impl Peer {
     pub fn round_trips(&mut self, plan: &Plan) -> Result<Vec<Latency>> {
         let label = |_: &()| "round trips".into();
         let rounds = plan.interleave("latency", [()], label, |()| {
-            let mut samples = Samples { histogram: Histogram::new(3)?, sent: 0 };
-            let start = Instant::now();
+            let (mut samples, start) = (Samples::default(), Instant::now());
             while start.elapsed() < plan.scale(latency::TRIAL) {
                 let sent_at = clop::now();
                 samples.sent += 1;
@@ -135,7 +132,7 @@ impl Peer {
             }
             Ok(samples)
         })?;
-        rounds.iter().map(|((), rounds)| Latency::new("round-trip", "nanet-emu", rounds)).collect()
+        Ok(rounds.iter().map(|((), all)| Latency::new("round-trip", "nanet-emu", all)).collect())
     }
 
     fn ask_with_retries(&mut self, kind: u8, size: usize) -> Result<Vec<u8>> {
@@ -175,7 +172,7 @@ impl Peer {
 
 impl Subject for Peer {
     fn send(&mut self, rate: Option<u64>, duration: Duration) -> Result<Outcome> {
-        Ok(Generator { rate, duration, ..self.generator.clone() }.run(&AtomicBool::new(false))?)
+        Ok(Generator { rate, duration, ..self.generator.clone() }.run(&false.into())?)
     }
 
     fn read(&mut self) -> Result<Reading> {

@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::ops::RangeInclusive;
 
 use anyhow::Result;
+use itertools::iproduct;
 use na62::m2egp;
 use na62::sim::{Beam, Event};
 use rich_trigger::find::{Algorithm, Rings};
@@ -11,7 +12,7 @@ use rich_trigger::map::TubeMap;
 use rich_trigger::score::Score;
 
 use crate::plan::Plan;
-use crate::report::RingsRow;
+use crate::report::{RingsRow, median};
 
 struct Sample {
     name: &'static str,
@@ -34,10 +35,8 @@ pub fn run(plan: &Plan) -> Result<Vec<RingsRow>> {
         .collect();
 
     let map = TubeMap::generated();
-    let cases = Algorithm::ALL.into_iter().flat_map(|a| samples.iter().map(move |s| (a, s)));
-    let label = |(algorithm, sample): &(Algorithm, &Sample)| {
-        format!("{}, {}", algorithm.name(), sample.name)
-    };
+    let cases = iproduct!(Algorithm::ALL, &samples);
+    let label = |(algorithm, sample): &(_, &Sample)| format!("{algorithm}, {}", sample.name);
     let rounds = plan.interleave("rings", cases, label, |&(algorithm, sample)| {
         let start = clop::now();
         sample.rings(algorithm, &map).for_each(|rings| drop(black_box(rings)));
@@ -48,7 +47,16 @@ pub fn run(plan: &Plan) -> Result<Vec<RingsRow>> {
         for (event, rings) in sample.truth.iter().zip(sample.rings(algorithm, &map)) {
             score.add(&event.rings, &rings);
         }
-        RingsRow::new(algorithm.name(), sample.name, &score, rounds)
+        RingsRow {
+            algorithm: algorithm.to_string(),
+            sample: sample.name,
+            found_share: score.efficiency(),
+            reported: score.reported,
+            false_rings: score.false_rings,
+            radius_rms_mm: score.radius_resolution(),
+            event_us: median(&rounds, |&us| us),
+            rounds,
+        }
     });
     Ok(rows.collect())
 }

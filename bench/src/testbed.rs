@@ -3,11 +3,10 @@
 use std::fs;
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nanet_sys::cpu;
 use nanet_sys::thread::on_own_thread;
-use nanet_testbed::namespace::Namespace;
-use nanet_testbed::network::{End, Lab, Wire};
+use nanet_testbed::network::{Lab, Wire};
 
 use crate::process::{Card, Cpus};
 
@@ -38,8 +37,14 @@ impl Testbed {
         let _ = lab.detector.run(|| fs::write("/proc/sys/net/ipv6/conf/default/disable_ipv6", "1"));
         let (ordinary, jumbo) = (lab.wire(1, 1500)?, lab.wire(1, 9000)?);
         for Wire { card, detector } in [&ordinary, &jumbo] {
-            add_neighbour((&lab.card, card), (&lab.detector, detector))?;
-            add_neighbour((&lab.detector, detector), (&lab.card, card))?;
+            let ends = [(&lab.card, card), (&lab.detector, detector)];
+            for [(here, end), (there, peer)] in [ends, [ends[1], ends[0]]] {
+                let mac = end.query(here)?.mac.map(|byte| format!("{byte:02x}")).join(":");
+                let (address, device) = (end.ipv4, &peer.interface);
+                there.tool(&format!(
+                    "ip neigh add {address} lladdr {mac} dev {device} nud permanent"
+                ))?;
+            }
             let far = &detector.interface;
             // Otherwise veth would pass whole GSO packets to a socket, which no real wire does.
             lab.detector.tool(&format!("ethtool -K {far} tx-udp-segmentation off"))?;
@@ -82,7 +87,7 @@ impl Testbed {
 
     /// Does `work` on the sender's side of the wire, and on its core.
     pub fn as_sender<T: Send>(&self, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-        inside(&self.lab.detector, self.cpus.sender, work)
+        pinned(self.cpus.sender, || self.lab.detector.enter().map(|()| work())?)
     }
 
     /// Does `work` on the receiver's side, and on its core. A process that it starts stays there.
@@ -96,7 +101,7 @@ impl Testbed {
         cpu: usize,
         work: impl FnOnce() -> Result<T> + Send,
     ) -> Result<T> {
-        inside(&self.lab.card, cpu, work)
+        pinned(cpu, || self.lab.card.enter().map(|()| work())?)
     }
 
     /// A card on the ordinary wire. It polls on the receiver's core, and does all else on `cpu`.
@@ -105,36 +110,12 @@ impl Testbed {
         self.receiving(cpu, || Card::start(&channel, options, self.cpus))
     }
 
-    pub fn granted_mode(&self) -> Result<String> {
-        Ok(self.card(self.cpus.receiver, &[])?.ledger()?.channels.pop().context("no channel")?.mode)
-    }
-
     fn wire(&self, size: usize) -> &Wire {
         if size <= ORDINARY_PAYLOAD { &self.ordinary } else { &self.jumbo }
     }
 }
 
-/// Adds a permanent neighbour entry for one end of a wire to the namespace of the other.
-fn add_neighbour(
-    (namespace, end): (&Namespace, &End),
-    (peer_namespace, peer): (&Namespace, &End),
-) -> Result<()> {
-    let mac = end.query(namespace)?.mac.map(|byte| format!("{byte:02x}")).join(":");
-    let (address, device) = (end.ipv4, &peer.interface);
-    peer_namespace
-        .tool(&format!("ip neigh add {address} lladdr {mac} dev {device} nud permanent"))?;
-    Ok(())
-}
-
-fn inside<T: Send>(
-    namespace: &Namespace,
-    cpu: usize,
-    work: impl FnOnce() -> Result<T> + Send,
-) -> Result<T> {
-    pinned(cpu, || namespace.enter().map_err(Into::into).and_then(|()| work()))
-}
-
 /// Does `work` on a thread of its own, on one core. A process that it starts stays there.
 pub fn pinned<T: Send>(cpu: usize, work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    on_own_thread(|| cpu::pin(cpu).map_err(Into::into).and_then(|()| work()))
+    on_own_thread(|| cpu::pin(cpu).map(|()| work())?)
 }

@@ -2,9 +2,9 @@
 //! hold on a busy machine. Of a live run, only what no speed of the machine can change is checked.
 #![allow(clippy::unwrap_used)]
 
-use std::fs;
 use std::os::unix::fs::symlink;
 use std::process::{Command, Output};
+use std::{fs, thread};
 
 use nanet_testbed::process::Process;
 use nanet_testbed::wait;
@@ -72,7 +72,7 @@ fn outcomes(report: &Value) -> Value {
 }
 
 #[test]
-fn the_model_finds_the_limit_of_a_known_cost_and_a_baseline_notices_a_slowdown() {
+fn a_baseline_notices_a_slowdown_and_the_model_finds_the_limit_of_a_known_cost() {
     let (desk, options) = (Desk::new(), "--model --budget 20ms --trial 100ms");
     let mut report = desk.report(&format!("{options} -- nanet-bench spend 200"));
     assert_near(&report["highest_rate"], 5000.0);
@@ -86,10 +86,8 @@ fn the_model_finds_the_limit_of_a_known_cost_and_a_baseline_notices_a_slowdown()
     desk.fails(&slower, "the highest rate has fallen");
     assert_near(&desk.read("new").parse::<Value>().unwrap()["highest_rate"], 2500.0);
     for other in ["--size 100", "--format jungfrau", "--stage strip:bytes=1", "--profile nanet-1"] {
-        desk.fails(
-            &format!("{options} --baseline old {other} -- true"),
-            "then: --size 1024 --flows 1\n",
-        );
+        let line = format!("{options} --baseline old {other} -- true");
+        desk.fails(&line, "then: --size 1024 --flows 1\n");
     }
     desk.fails("--baseline old -- true", "give --budget 20ms, and add --model");
     desk.fails("--baseline bench-app.html -- true", "cannot read the baseline");
@@ -206,26 +204,31 @@ fn a_trigger_has_answers_and_a_trace_and_its_command_stays_text() {
 
 #[test]
 fn an_application_that_fails_gets_a_clear_error_and_leaves_nothing_behind() {
-    for mode in ["--model", "--budget 1ms"] {
-        for (script, cause) in [
-            (
-                "echo oops >&2; exit 7",
-                "at 2k datagrams a second: the application has failed, with exit status: 7\n  | oops",
-            ),
-            // The limit would end it, if all that it says went into a file.
-            ("ulimit -f 99; seq 999999 >&2; exit 7", "  | 999999\nhelp:"),
-            ("true", "has ended, and registered no CLOP"),
-            ("wait", "registered no CLOP and waited on it for 2s"),
-            ("nanet-bench spend 100000000", "taken and released no buffer for 2s"),
-            ("nanet-emu recv --out - | head -c 1; kill -ABRT $$", "SIGABRT"),
-        ] {
-            let (desk, script) =
-                (Desk::new(), format!("setsid sleep 100 & echo $! >pid; {script}"));
+    let cases = [
+        (
+            "echo oops >&2; exit 7",
+            "at 2k datagrams a second: the application has failed, with exit status: 7\n  | oops",
+        ),
+        // The limit would end it, if all that it says went into a file.
+        ("ulimit -f 99; seq 999999 >&2; exit 7", "  | 999999\nhelp:"),
+        ("true", "has ended, and registered no CLOP"),
+        ("wait", "registered no CLOP and waited on it for 2s"),
+        ("nanet-bench spend 100000000", "taken and released no buffer for 2s"),
+        ("nanet-emu recv --out - | head -c 1; kill -ABRT $$", "SIGABRT"),
+    ];
+    let check = |mode| {
+        for (script, cause) in cases {
+            let desk = Desk::new();
+            let script = format!("setsid sleep 100 & echo $! >pid; {script}");
             desk.fails(&format!("{mode} --patience 2s --rate 2k -- sh -c '{script}'"), cause);
             desk.assert_nothing_is_left();
             assert!(!desk.0.path().join("bench-app.html").exists());
         }
-    }
+    };
+    // Side by side, since most of it is waiting.
+    thread::scope(|scope| {
+        _ = ["--model", "--budget 1ms"].map(|mode| scope.spawn(move || check(mode)))
+    });
     Desk::new().fails("-- ./absent", "cannot run ./absent");
 }
 

@@ -29,19 +29,26 @@ pub use targets::TARGETS;
 /// The longest input, in bytes.
 pub const MAX_INPUT: usize = 4096;
 
+/// Panics if the code under test breaks a promise.
+type Check = fn(&[u8]);
+/// Makes an input that gets far.
+type Seed = fn(&mut Rng) -> Vec<u8>;
+
 /// One thing to fuzz.
 pub struct Target {
     /// As `scripts/fuzz` takes it.
     pub name: &'static str,
-    /// Panics if the code under test breaks a promise.
-    check: fn(&[u8]),
-    /// Makes an input that gets far.
-    seed: fn(&mut Rng) -> Vec<u8>,
+    check: Check,
+    seed: Seed,
     /// The most that a check may have allocated at once, its own bookkeeping included.
     heap_mib: u64,
 }
 
 impl Target {
+    const fn new(name: &'static str, check: Check, seed: Seed, heap_mib: u64) -> Self {
+        Self { name, check, seed, heap_mib }
+    }
+
     /// Panics on a finding.
     pub fn run(&self, input: &[u8]) {
         let input = &input[..input.len().min(MAX_INPUT)];

@@ -7,7 +7,8 @@ use std::hash::Hash;
 use fastrand::Rng;
 
 use crate::input::Choices;
-use crate::rig::play::{Datagram, MS, Outcome, US, play_on};
+use crate::rig::ClopSpec;
+use crate::rig::play::{Datagram, MS, Outcome, US, play_through, rig};
 
 const HOLD: u64 = MS;
 /// For the default grace and patience.
@@ -69,10 +70,23 @@ pub fn join_options(choices: &mut Choices<'_>) -> String {
     format!("ordered={}{sources}", choices.any::<bool>())
 }
 
-/// Plays the datagrams, and checks what all of these stages promise. An even number get a `hold`.
 pub fn play(stage: &str, sent: &[Datagram]) -> Outcome {
+    play_into(None, stage, sent)
+}
+
+/// Plays the datagrams, and checks what all of these stages promise. An even number get a `hold`.
+/// With a `buffer_size`, the CLOP takes just the stage's channels, so it can be written to ahead.
+pub fn play_into(buffer_size: Option<usize>, stage: &str, sent: &[Datagram]) -> Outcome {
     let hold = if sent.len().is_multiple_of(2) { format!(",hold={HOLD}ns") } else { String::new() };
-    let outcome = play_on(CHANNELS, &[&format!("{stage}{hold},memory=96k")], sent);
+    let memory = (96 << 10) + buffer_size.unwrap_or(0);
+    let (mut rig, mut reader) = rig(CHANNELS, &[&format!("{stage}{hold},memory={memory}")]);
+    if let Some(size) = buffer_size {
+        let mut spec = ClopSpec { timeout: 0, details: true, ..ClopSpec::new(2, size) };
+        spec.filter.channels.truncate(CHANNELS.into());
+        rig.engine.router.remove(0, 0);
+        (_, reader) = rig.register(&spec);
+    }
+    let outcome = play_through((rig, reader), sent);
     assert_eq!(outcome.ledger.received, sent.len() as u64, "{stage}");
     assert_eq!(outcome.ledger.emitted, outcome.records.len() as u64, "{stage}");
     assert!(

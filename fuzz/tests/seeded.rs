@@ -1,7 +1,7 @@
 //! Every target on its seeds and on fixed mutations of them, so that none can rot.
 
-use std::fs::File;
-use std::panic;
+use std::sync::Mutex;
+use std::{panic, thread};
 
 use fastrand::Rng;
 use nanet_fuzz::TARGETS;
@@ -23,20 +23,23 @@ fn mutate(rng: &mut Rng, seed: &[u8]) -> Vec<u8> {
 }
 
 #[test]
-fn every_target_holds_on_its_seeds_and_their_mutants() -> std::io::Result<()> {
-    // The reader of captures warns of each damaged file, past the test harness.
-    let stderr = rustix::io::dup(std::io::stderr())?;
-    rustix::stdio::dup2_stderr(File::create("/dev/null")?)?;
-    let finding = TARGETS.iter().find_map(|target| {
+fn every_target_holds_on_its_seeds_and_their_mutants() {
+    let mut cases = Vec::new();
+    for target in TARGETS {
         let mut rng = Rng::with_seed(0);
-        let mut inputs = target.seeds().flat_map(|seed| {
-            let mutants: Vec<_> = (0..MUTANTS_PER_SEED).map(|_| mutate(&mut rng, &seed)).collect();
-            [seed].into_iter().chain(mutants)
-        });
-        let input = inputs.find(|input| panic::catch_unwind(|| target.run(input)).is_err())?;
-        Some(format!("{} fails on b\"{}\"", target.name, input.escape_ascii()))
-    });
-    rustix::stdio::dup2_stderr(stderr)?;
-    assert!(finding.is_none(), "{}", finding.unwrap_or_default());
-    Ok(())
+        for seed in target.seeds() {
+            cases.extend((0..MUTANTS_PER_SEED).map(|_| (target, mutate(&mut rng, &seed))));
+            cases.push((target, seed));
+        }
+    }
+    let cases = Mutex::new(cases);
+    let next = || cases.lock().unwrap().pop();
+    let work = || {
+        while let Some((target, input)) = next() {
+            let holds = panic::catch_unwind(|| target.run(&input)).is_ok();
+            assert!(holds, "{} fails on b\"{}\"", target.name, input.escape_ascii());
+        }
+    };
+    let cores = thread::available_parallelism().unwrap().get();
+    thread::scope(|scope| (0..cores).for_each(|_| _ = scope.spawn(work)));
 }

@@ -67,10 +67,9 @@ impl Generator {
         }
         let Self { flows, threads, .. } = *self;
         if !(1..=MAX_FLOWS).contains(&flows) || !(1..=flows).contains(&threads) {
+            let error = Error::new(format!("cannot send {flows} flows from {threads} threads"));
             let help = format!("give 1 to {MAX_FLOWS} flows, and at least one for each thread");
-            return Err(
-                Error::new(format!("cannot send {flows} flows from {threads} threads")).help(help)
-            );
+            return Err(error.help(help));
         }
         Ok(())
     }

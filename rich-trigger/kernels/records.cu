@@ -7,7 +7,7 @@ struct alignas(HEADER) Header {
 };
 static_assert(sizeof(Header) == HEADER, "");
 
-// The event at byte `n` of the buffer has finding `n / HEADER`. See src/gpu/stream.rs.
+// The event at byte `n` of the buffer has finding `n / HEADER`. See src/gpu/layout.rs.
 struct Finding {
     // The event's bytes. Zero says that the rest of the record is no event.
     unsigned length;

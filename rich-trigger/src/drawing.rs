@@ -2,6 +2,8 @@
 
 use std::fmt::{self, Display, Formatter};
 
+use itertools::Itertools;
+
 use crate::find::{Hit, MAX_RINGS, Ring};
 use crate::map::TubeMap;
 
@@ -54,10 +56,8 @@ impl Backdrop {
         let tubes = || map.positions().iter().flatten();
         let area = tubes().fold(Area::EMPTY, |area, tube| area.covering(tube.x, tube.y, 0.0));
         // The two disks' tubes may coincide.
-        let mut dots: Vec<_> = tubes().map(|at| format!("M{:.0} {:.0}h0", at.x, -at.y)).collect();
-        dots.sort_unstable();
-        dots.dedup();
-        Self { area, tubes: dots.concat() }
+        let dots = tubes().map(|at| format!("M{:.0} {:.0}h0", at.x, -at.y));
+        Self { area, tubes: dots.sorted().dedup().collect() }
     }
 }
 
@@ -84,11 +84,8 @@ impl Display for Drawing<'_> {
             )?;
         }
         let caption = |line: usize| {
-            format!(
-                r#"x="{:.0}" y="{:.0}""#,
-                left + MARGIN,
-                top + height + LINE_HEIGHT * line as f32
-            )
+            let (x, y) = (left + MARGIN, top + height + LINE_HEIGHT * line as f32);
+            format!(r#"x="{x:.0}" y="{y:.0}""#)
         };
         writeln!(out, "<text {}>event {number}: {} hits</text>", caption(0), hits.len())?;
         for ((line, Ring { x, y, radius }), colour) in (1..).zip(rings).zip(RING_COLOURS) {

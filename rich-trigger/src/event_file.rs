@@ -1,30 +1,20 @@
 //! A file of M2EGP events, read one at a time.
 
 use std::io::Read;
+use std::iter;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use na62::m2egp::{self, Event};
 
-pub struct EventFile<R> {
-    source: R,
-    bytes: Vec<u8>,
-    number: u64,
-    offset: u64,
-}
-
-impl<R: Read> EventFile<R> {
-    pub fn new(source: R) -> Self {
-        Self { source, bytes: Vec::with_capacity(m2egp::ROOM), number: 0, offset: 0 }
-    }
-
-    /// The next event, or `None` at a clean end.
-    pub fn next_event(&mut self) -> Result<Option<Event<'_>>> {
-        let (number, offset) = (self.number, self.offset);
-        self.bytes.clear();
+/// Each event's bytes, up to a clean end.
+pub fn read(mut source: impl Read) -> impl Iterator<Item = Result<Vec<u8>>> {
+    let (mut number, mut offset) = (0_u64, 0);
+    let mut next = move || {
+        let mut bytes = Vec::new();
         // An event is as long as a whole number of headers.
-        while let Err(na62::Error::Truncated) = Event::parse(&self.bytes) {
-            let mut part = self.source.by_ref().take(m2egp::HEADER as u64);
-            match (part.read_to_end(&mut self.bytes)?, self.bytes.len()) {
+        while let Err(na62::Error::Truncated) = Event::parse(&bytes) {
+            let mut part = source.by_ref().take(m2egp::HEADER as u64);
+            match (part.read_to_end(&mut bytes)?, bytes.len()) {
                 (m2egp::HEADER, _) => {}
                 (_, 0) => return Ok(None),
                 (_, length) => bail!(
@@ -33,13 +23,13 @@ impl<R: Read> EventFile<R> {
                 ),
             }
         }
-        let Ok(event) = Event::parse(&self.bytes) else {
-            bail!(
-                "event {number}, at byte {offset}, lacks the 0xFFFF of an M2EGP header\n\
-                 help: give a file such as `nanet-emu recv --out` writes behind `--stage na62-rich`"
-            )
-        };
-        (self.number, self.offset) = (number + 1, offset + self.bytes.len() as u64);
-        Ok(Some(event))
-    }
+        ensure!(
+            Event::parse(&bytes).is_ok(),
+            "event {number}, at byte {offset}, lacks the 0xFFFF of an M2EGP header\n\
+             help: give a file such as `nanet-emu recv --out` writes behind `--stage na62-rich`"
+        );
+        (number, offset) = (number + 1, offset + bytes.len() as u64);
+        Ok(Some(bytes))
+    };
+    iter::from_fn(move || next().transpose()).fuse()
 }

@@ -1,6 +1,4 @@
-//! Writes the JSON trace format that Perfetto opens.
-
-use std::io::{self, Write};
+//! The JSON trace format that Perfetto opens.
 
 use serde_json::{Value, json};
 
@@ -14,13 +12,12 @@ pub struct Slice<const STEPS: usize> {
 }
 
 /// The slices are asynchronous ones, since they overlap, with one inside for each step.
-pub fn write<const STEPS: usize>(
-    mut out: impl Write,
+pub fn trace<const STEPS: usize>(
     process: &str,
     slices: impl Iterator<Item = Slice<STEPS>>,
-) -> io::Result<()> {
+) -> String {
     let process = json!({"ph": "M", "name": "process_name", "pid": 1, "args": {"name": process}});
-    write!(out, "{{\"traceEvents\":[\n{process}")?;
+    let mut text = format!("{{\"traceEvents\":[\n{process}");
     for (id, Slice { is_late, start: mut time, steps, facts }) in slices.enumerate() {
         let mut mark = |phase: &str, name: &str, time: u64, args: &Value| {
             let (id, microseconds) = (format!("{id:#x}"), time as f64 / 1000.0);
@@ -28,16 +25,16 @@ pub fn write<const STEPS: usize>(
                 "ph": phase, "name": name, "ts": microseconds, "args": args,
                 "cat": "buffer", "id": id, "pid": 1, "tid": 1,
             });
-            write!(out, ",\n{event}")
+            text += &format!(",\n{event}");
         };
         let (name, none) = (if is_late { "late" } else { "in time" }, json!({}));
-        mark("b", name, time, &facts)?;
+        mark("b", name, time, &facts);
         for (step, length) in steps.into_iter().filter(|&(_, length)| length > 0) {
-            mark("b", step, time, &none)?;
+            mark("b", step, time, &none);
             time = time.saturating_add(length);
-            mark("e", step, time, &none)?;
+            mark("e", step, time, &none);
         }
-        mark("e", name, time, &none)?;
+        mark("e", name, time, &none);
     }
-    writeln!(out, "\n]}}")
+    text + "\n]}\n"
 }

@@ -57,22 +57,19 @@ pub fn page(report: &Report) -> Result<String> {
         };
         let means = STEPS.map(|step| (step, trial.steps[step].mean_us));
         let width = |mean: f64| 100.0 * mean / trial.latency.mean_us.max(1e-3);
+        let bar =
+            |(step, mean)| format!("<span class={step} style='width: {:.1}%'></span>", width(mean));
         writeln!(
             page,
             "<tr class='{class}'><td>{}<td>{}<td>{}<td>{:.0}%<td>{}{}<td>{}<td><div class=bar>{}</div>",
             rate(trial.rate),
-            trial.outcome.text(),
+            trial.outcome,
             trial.lost,
             100.0 * trial.load,
             micros(trial.latency.p99_us),
             means.map(|(_, mean)| format!("<td>{}", micros(mean))).concat(),
             trial.answer.map(|own| micros(own.mean_us)).unwrap_or_default(),
-            means
-                .map(|(step, mean)| format!(
-                    "<span class={step} style='width: {:.1}%'></span>",
-                    width(mean)
-                ))
-                .concat(),
+            means.map(bar).concat(),
         )?;
     }
     Ok(page + "</table></div>\n</html>\n")

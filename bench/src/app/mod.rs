@@ -24,6 +24,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
+use itertools::{Itertools, chain};
 use nanet_emu::config::{Chain, Config, Profile, StageSpec, file_and_interface};
 use nanet_engine::units;
 use nanet_output::{Claim, Policy, is_dash, protect};
@@ -107,13 +108,13 @@ pub fn main(options: &Options) -> Result<()> {
         true => write!(io::stdout(), "{text}"),
         false => writeln!(io::stdout(), "{report}\nThe report is in {}", options.html.display()),
     };
-    let files = [(Some(html), html::page(&report)?.into_bytes()), (json, text.into_bytes())];
+    let files = [(Some(html), html::page(&report)?), (json, text)];
     let trace = trace.map(|file| report.trace().map(|trace| (Some(file), trace))).transpose()?;
     let saved = files.into_iter().chain(trace).filter_map(|(file, bytes)| Some(file?.write(bytes)));
     Vec::from_iter(saved).into_iter().collect::<Result<(), _>>()?;
-    printed.or_else(
-        |cause| if cause.kind() == io::ErrorKind::BrokenPipe { Ok(()) } else { Err(cause) },
-    )?;
+    if !printed.as_ref().is_err_and(|cause| cause.kind() == io::ErrorKind::BrokenPipe) {
+        printed?;
+    }
 
     let Some(old) = baseline else { return Ok(()) };
     let (new, least) = (report.figure.highest_rate, old.least(report.figure.noise));
@@ -137,9 +138,7 @@ impl Options {
             "there is no such rate\nhelp: give --rate from 1 to 1G"
         );
         ensure!(
-            [self.budget, self.trial, self.duration, self.patience]
-                .iter()
-                .all(|own| !own.is_zero()),
+            ![self.budget, self.trial, self.duration, self.patience].contains(&Duration::ZERO),
             "--budget, --trial, --duration and --patience cannot be 0\nhelp: give a time such as 1s"
         );
         ensure!(
@@ -222,14 +221,13 @@ fn describe(traffic: &str, Config { stages, chains, faults, profile, .. }: &Conf
     let chains = chains.iter().flat_map(|Chain { channels, stages }| {
         stages.iter().map(move |stage| format!("stage {} on {channels:?}", stage.text))
     });
-    let others = faults.iter().map(|own| format!("{own:?}"));
-    let others = others.chain(profile.map(|own| format!("profile {own:?}")));
-    Vec::from_iter([traffic.into()].into_iter().chain(stages).chain(chains).chain(others))
-        .join("; ")
+    let faults = faults.iter().map(|own| format!("{own:?}"));
+    let profile = profile.map(|own| format!("profile {own:?}"));
+    chain!([traffic.into()], stages, chains, faults, profile).join("; ")
 }
 
 fn show_progress(trial: &Trial) {
     let (p99, load) = (micros(trial.latency.p99_us), 100.0 * trial.load);
-    let (rate, outcome) = (rate(trial.rate), trial.outcome.text());
+    let (rate, outcome) = (rate(trial.rate), trial.outcome);
     let _ = writeln!(io::stderr(), "{rate:>6} a second: load {load:3.0}%, p99 {p99:>6}, {outcome}");
 }

@@ -56,18 +56,8 @@ mod tests {
     /// Buffers of one record, which close as it arrives.
     fn ring(buffers: usize, workers: u64, work: u64, times: impl Iterator<Item = u64>) -> Timeline {
         let work = Work { to_release: work, to_answer: Some(1), total: work };
-        let passage = |closed| {
-            let (arrived, written) = (closed, closed);
-            Passage {
-                records: 1,
-                fullness: 1.0,
-                arrived,
-                written,
-                closed,
-                work,
-                ..Passage::default()
-            }
-        };
+        let one = Passage { records: 1, fullness: 1.0, work, ..Passage::default() };
+        let passage = |at| Passage { arrived: at, written: at, closed: at, ..one };
         let clop = Clop { buffers, timeout: 0, workers: (0..workers).collect() };
         Timeline { clops: vec![clop], passages: times.map(passage).collect() }
     }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use itertools::Itertools;
 use nanet_engine::units::show_duration;
 use rich_trigger::perfetto::{self, Slice};
 use serde::{Deserialize, Serialize};
@@ -99,12 +100,10 @@ impl Report {
         }];
         // The pause after the warm-up may count as one restart.
         if in_stages.values().sum::<u64>() > 1 {
-            let counts =
-                Vec::from_iter(in_stages.iter().map(|(name, count)| format!("{count} {name}")));
+            let counts = in_stages.iter().map(|(name, count)| format!("{count} {name}")).join(", ");
             notes.push(format!(
-                "The stages counted {}, which is not held against the application. A few come of the \
-                 pause after the warm-up. A capture in a loop needs --advance for each counter and time.",
-                counts.join(", ")
+                "The stages counted {counts}, which is not held against the application. A few come of the \
+                 pause after the warm-up. A capture in a loop needs --advance for each counter and time."
             ));
         }
         notes
@@ -114,34 +113,27 @@ impl Report {
     pub fn findings(&self) -> Vec<(&'static str, String)> {
         let (shown, budget) = (self.shown(), micros(self.figure.budget_us));
         let goal = format!("no loss, and 99% of buffers released within {budget}");
+        let at = rate(shown.rate);
         let highest = match is_in_time(shown.outcome) {
-            true => format!("{} datagrams a second, with {goal}", rate(shown.rate)),
-            false => {
-                format!("none; {} datagrams a second came closest to {goal}", rate(shown.rate))
-            }
+            true => format!("{at} datagrams a second, with {goal}"),
+            false => format!("none; {at} datagrams a second came closest to {goal}"),
         };
+        let loss = self.loss_begins.map_or("not reached".into(), |at| format!("at {}", rate(at)));
         let steps = STEPS.map(|step| format!("{step} {}", micros(shown.steps[step].mean_us)));
         let answer = shown.answer.map(|own| format!("; answered after {}", micros(own.mean_us)));
-        let Trial { records_per_second: records, cores, workers, .. } = *shown;
+        let (Trial { cores, workers, .. }, records) = (shown, rate(shown.records_per_second));
+        let work =
+            format!("{records} records a second, for {cores:.2} cores in {workers} worker(s)");
         vec![
             ("highest rate", highest),
-            ("limit", self.limit.map_or("not tried", Outcome::text).into()),
-            (
-                "loss begins",
-                self.loss_begins.map_or("not reached".into(), |at| format!("at {}", rate(at))),
-            ),
-            (
-                "work",
-                format!(
-                    "{} records a second, for {cores:.2} cores in {workers} worker(s)",
-                    rate(records)
-                ),
-            ),
+            ("limit", self.limit.map_or("not tried".into(), |limit| limit.to_string())),
+            ("loss begins", loss),
+            ("work", work),
             ("mean times", steps.join(", ") + &answer.unwrap_or_default()),
         ]
     }
 
-    pub fn trace(&self) -> Result<Vec<u8>> {
+    pub fn trace(&self) -> Result<String> {
         let passages = &self.shown().passages;
         let origin = passages.iter().map(|own| own.arrived).min().context("no buffer to trace")?;
         let slices = passages.iter().map(|own| Slice::<4> {
@@ -153,9 +145,7 @@ impl Report {
                 "answer_us": own.answered.map(|at| at.saturating_sub(own.arrived) as f64 / 1e3),
             }),
         });
-        let mut trace = Vec::new();
-        perfetto::write(&mut trace, &self.command.join(" "), slices)?;
-        Ok(trace)
+        Ok(perfetto::trace(&self.command.join(" "), slices))
     }
 }
 

@@ -69,16 +69,8 @@ impl Rig<'_> {
     fn card(&self, folder: &Path, channels: impl Iterator<Item = Spec>) -> Config {
         let Config { stages, chains, faults, profile, wait_clients, .. } = self.config.clone();
         let (device, channels) = (Some(folder.join("device")), channels.map(Into::into).collect());
-        Config {
-            device,
-            channels,
-            stages,
-            chains,
-            faults,
-            profile,
-            wait_clients,
-            ..Config::default()
-        }
+        let own = Config { device, channels, ..Config::default() };
+        Config { stages, chains, faults, profile, wait_clients, ..own }
     }
 
     fn channels(&self) -> usize {

@@ -18,7 +18,7 @@ use nanet_emu::config::Config;
 use nanet_emu::stage::Catalog;
 use nanet_engine::counters::{self, Ledger, RecordLoss};
 use rustix::fs::{MemfdFlags, memfd_create};
-use rustix::process::{Pid, Signal, kill_process_group};
+use rustix::process::{Pid, Signal, WaitOptions, kill_process, kill_process_group, waitpid};
 
 const CHECK_INTERVAL: Duration = Duration::from_millis(5);
 /// How long an application that has released everything gets to exit, before it is killed.
@@ -170,14 +170,10 @@ impl<'a> Session<'a> {
         let _ = kill_process_group(Pid::from_child(&self.child), Signal::KILL);
         // It may have left its group.
         let _ = self.child.kill().and_then(|()| self.child.wait());
-        while let Some(orphan) = first_child() {
-            let killed = rustix::process::kill_process(orphan, Signal::KILL);
-            let reap =
-                |()| rustix::process::waitpid(Some(orphan), rustix::process::WaitOptions::empty());
-            if killed.and_then(reap).is_err() {
-                break;
-            }
-        }
+        while let Some(orphan) = first_child()
+            && kill_process(orphan, Signal::KILL).is_ok()
+            && waitpid(Some(orphan), WaitOptions::empty()).is_ok()
+        {}
     }
 }
 
@@ -198,8 +194,7 @@ fn tail(mut pipe: PipeReader) -> Vec<u8> {
 
 /// Orphans are given to the main thread.
 fn first_child() -> Option<Pid> {
-    let list =
-        std::fs::read_to_string(format!("/proc/self/task/{}/children", process::id())).ok()?;
+    let list = fs::read_to_string(format!("/proc/self/task/{}/children", process::id())).ok()?;
     Pid::from_raw(list.split_whitespace().next()?.parse().ok()?)
 }
 

@@ -105,7 +105,8 @@ impl Source {
     pub fn open(&self, config: &Config, trial: Duration) -> Result<Traffic> {
         let ports = Vec::from_iter(config.channels.iter().map(|channel| channel.spec.ports()));
         let (mut notes, mut advances) = (Vec::new(), self.advance.clone());
-        let (reel, passes) = match (&self.capture, self.format) {
+        let simulated = format!("the format {:?}", self.format);
+        let (reel, passes, description) = match (&self.capture, self.format) {
             (Some(name), _) => {
                 let (file, only) = file_and_interface(name, "".as_ref());
                 let takes_all = !self.port.is_empty() || ports.iter().any(Vec::is_empty);
@@ -128,7 +129,10 @@ impl Source {
                     notes
                         .push(format!("{left_out} damaged datagrams of the capture are left out."));
                 }
-                (reel, self.passes.unwrap_or(u64::MAX))
+                let length = units::show_exact_duration(reel.time(count - 1) - reel.time(0));
+                let bytes = reel.bytes();
+                let text = format!("a capture of {count} datagrams and {bytes} bytes in {length}");
+                (reel, self.passes.unwrap_or(u64::MAX), text)
             }
             (None, Format::Pattern) => {
                 ensure!(
@@ -136,12 +140,12 @@ impl Source {
                     "a datagram holds {MAX_PAYLOAD} bytes\nhelp: lower --size"
                 );
                 let round = (0..self.flows).map(|flow| (flow.into(), flow, vec![0; self.size]));
-                (generated(round), u64::MAX)
+                (generated(round), u64::MAX, format!("--size {} --flows {}", self.size, self.flows))
             }
             (None, Format::Jungfrau) => {
                 // The frame's number, and its time.
                 advances = vec!["u64le@0".parse()?, "u64le@24".parse()?];
-                (generated(jungfrau::frames(1).take(FRAMES).flatten()), u64::MAX)
+                (generated(jungfrau::frames(1).take(FRAMES).flatten()), u64::MAX, simulated)
             }
             (None, format) => {
                 let format =
@@ -150,7 +154,7 @@ impl Source {
                     ((BEAM_EVENTS * trial.as_secs_f64()) as u32).clamp(1000, MOST_BEAM_EVENTS);
                 let events = Beam::new(1).burst_events(count).events().take(count as usize);
                 let planned = |Packet { at, board, bytes, .. }| (at, board.into(), bytes);
-                (generated(Readout::new(format).packets(events).map(planned)), 1)
+                (generated(Readout::new(format).packets(events).map(planned)), 1, simulated)
             }
         };
         let most = reel.count().saturating_mul(passes);
@@ -166,16 +170,6 @@ impl Source {
         let channels = reel.sources().iter().map(channel).collect::<Result<_>>()?;
         let is_pattern = self.capture.is_none() && self.format == Format::Pattern;
         let reel = reel.looped(&advances)?;
-        let description = match (&self.capture, self.format) {
-            (Some(_), _) => {
-                let (count, bytes, length) =
-                    (reel.count(), reel.bytes(), reel.time(reel.count() - 1));
-                let length = units::show_exact_duration(length - reel.time(0));
-                format!("a capture of {count} datagrams and {bytes} bytes in {length}")
-            }
-            (None, Format::Pattern) => format!("--size {} --flows {}", self.size, self.flows),
-            (None, format) => format!("the format {format:?}"),
-        };
         let advances = self.advance.iter().map(|advance| format!(" --advance {}", advance.text));
         let description = description + &String::from_iter(advances);
         Ok(Traffic { reel, is_pattern, channels, most, description, notes })
@@ -211,13 +205,9 @@ impl Traffic {
             indices.end = indices.end.min(indices.start.saturating_add(most.max(count)));
         }
         let gaps = (reel.time(indices.end - 1) - reel.time(indices.start)) as f64 / self.mean_gap();
-        [
-            Stretch {
-                indices: indices.start - warm_up..indices.start,
-                seconds: warm_up as f64 / rate,
-            },
-            Stretch { indices, seconds: (gaps + 1.0) / rate },
-        ]
+        let before = indices.start - warm_up..indices.start;
+        let before = Stretch { indices: before, seconds: warm_up as f64 / rate };
+        [before, Stretch { indices, seconds: (gaps + 1.0) / rate }]
     }
 
     /// In the capture's nanoseconds.

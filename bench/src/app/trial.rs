@@ -29,16 +29,23 @@ pub struct Trial {
     pub passages: Vec<Passage>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::Display)]
 #[serde(rename_all = "snake_case")]
 pub enum Outcome {
     #[default]
+    #[strum(to_string = "in time")]
     InTime,
+    #[strum(to_string = "over the budget")]
     Late,
+    #[strum(to_string = "the backlog grows")]
     Behind,
+    #[strum(to_string = "the ring overflows")]
     Lost,
+    #[strum(to_string = "the profile's card is the limit")]
     Profile,
+    #[strum(to_string = "the emulator is the limit")]
     Card,
+    #[strum(to_string = "the sender is the limit")]
     Sender,
 }
 
@@ -46,18 +53,6 @@ impl Outcome {
     /// Whether the rate could go on for ever, if not within the budget.
     pub fn keeps_up(self) -> bool {
         matches!(self, Self::InTime | Self::Late)
-    }
-
-    pub fn text(self) -> &'static str {
-        match self {
-            Self::InTime => "in time",
-            Self::Late => "over the budget",
-            Self::Behind => "the backlog grows",
-            Self::Lost => "the ring overflows",
-            Self::Profile => "the profile's card is the limit",
-            Self::Card => "the emulator is the limit",
-            Self::Sender => "the sender is the limit",
-        }
     }
 }
 

@@ -4,11 +4,13 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nanet_engine::counters::Channel;
 use nanet_engine::units;
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger::Percentiles;
 
 use super::trial::{GATHERING, Network, Outcome, Priority, Trial};
+use super::verdict::Verdicts;
 use crate::process::Cpus;
 use crate::testbed::Testbed;
 
@@ -65,41 +67,34 @@ pub fn demo(&Demo { duration, rate, algorithm, priority, timeout }: &Demo) -> Re
     let priority = priority.or_else(|| Priority::highest().ok()).unwrap_or(Priority::Normal);
     let _ = writeln!(
         io::stderr(),
-        "simulating {duration:?} of beam, at {rate} events a second and {} priority",
-        priority.name()
+        "simulating {duration:?} of beam, at {rate} events a second and {priority} priority"
     );
     let trial = Trial { priority, gathering, rate: rate as u32, duration, seed: 62 };
     let Outcome { l0, trigger, ledger } =
         trial.run(algorithm, testbed.as_ref().map_or(Network::Loopback(cpus), Network::Wire))?;
 
     let percent = |count: u64, of: u64| (count as f64 / of.max(1) as f64 * 1e4).floor() / 100.0;
-    let latency = Percentiles::of(&l0.latency).map(|times| times.to_string()).unwrap_or_default();
+    let latency =
+        Percentiles::of(&l0.events.histogram).map(|times| times.to_string()).unwrap_or_default();
     let first_seen =
         if trigger.queueing.is_some() { "the link's queue" } else { "the card's poll" };
-    let channel = &ledger.channels[0];
+    let Channel { spec, mode, .. } = &ledger.channels[0];
+    let Verdicts { rate, right, wrong, out_of_order, in_time, .. } = l0;
+    let events = l0.events.sent;
     write!(
         io::stdout(),
-        "4 boards -> {spec} ({mode}) -> na62-rich -> CLOP -> rich-trigger ({name}) -> L0\n\
+        "4 boards -> {spec} ({mode}) -> na62-rich -> CLOP -> rich-trigger ({algorithm}) -> L0\n\
          \nThe card\n{ledger}\
          \nThe trigger, from {first_seen} until the answer is on the link\n{trigger}\n\
          \nL0, from the first fragment's send to receipt\n\
          events     {events} at {rate:.0} a second\n\
-         answers    {right} as the true hits give, {wrong} wrong, {disorder} out of order\n\
+         answers    {right} as the true hits give, {wrong} wrong, {out_of_order} out of order\n\
          truth      the number of rings in {count:.1}%, a ring's radius in {radius:.1}%\n\
          in time    {share:.2}% ({in_time}) within 1000 us\n\
          us          {latency}\n",
-        spec = channel.spec,
-        mode = channel.mode,
-        name = algorithm.name(),
-        events = l0.events,
-        rate = l0.rate,
-        right = l0.right,
-        wrong = l0.wrong,
-        disorder = l0.out_of_order,
-        count = percent(l0.true_count, l0.right),
-        radius = percent(l0.true_radius, l0.right),
-        share = percent(l0.in_time, l0.events),
-        in_time = l0.in_time,
+        count = percent(l0.true_count, right),
+        radius = percent(l0.true_radius, right),
+        share = percent(in_time, events),
     )?;
     ensure!(
         l0.is_explained(ledger.lost()),

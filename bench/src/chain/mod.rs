@@ -9,7 +9,7 @@ mod verdict;
 use std::time::Duration;
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
+use itertools::iproduct;
 use rich_trigger::find::Algorithm;
 use rich_trigger::trigger::{Percentiles, Report};
 
@@ -17,7 +17,7 @@ pub use self::demo::{Demo, demo};
 use self::trial::{GATHERING, Network, Outcome, Priority, Trial};
 use self::verdict::Verdicts;
 use crate::plan::Plan;
-use crate::report::{BARE_LOOP, ChainRow};
+use crate::report::{BARE_LOOP, ChainRow, Samples};
 use crate::testbed::Testbed;
 
 /// Events a second.
@@ -41,15 +41,11 @@ pub fn run(testbed: &Testbed, plan: &Plan) -> Result<Vec<ChainRow>> {
     }
     let rates = if plan.quick { &RATES[..1] } else { &RATES };
     let duration = plan.scale(TRIAL);
-    let cases = setups.into_iter().flat_map(|(algorithm, priority, gathering)| {
-        rates
-            .iter()
-            .map(move |&rate| (algorithm, Trial { priority, gathering, rate, duration, seed: 0 }))
+    let cases = iproduct!(setups, rates).map(|((algorithm, priority, gathering), &rate)| {
+        (algorithm, Trial { priority, gathering, rate, duration, seed: 0 })
     });
-
-    let label = |&(algorithm, trial): &(_, Trial)| {
-        let Trial { priority, rate, gathering, .. } = trial;
-        format!("{}, {} at {rate}, gathering {gathering:?}", name(algorithm), priority.name())
+    let label = |&(algorithm, Trial { priority, rate, gathering, .. }): &_| {
+        format!("{}, {priority} at {rate}, gathering {gathering:?}", name(algorithm))
     };
     let mut seed = 0;
     let rounds = plan.interleave("chain", cases, label, |&(algorithm, trial)| {
@@ -63,27 +59,26 @@ pub fn run(testbed: &Testbed, plan: &Plan) -> Result<Vec<ChainRow>> {
     if reports.any(|report| report.answered > 0 && report.queueing.is_none()) {
         plan.skip("the link's queue, in the trigger's own share: the kernel gives no times".into());
     }
-    rounds.iter().map(|((algorithm, trial), rounds)| row(*algorithm, trial, rounds)).collect()
+    Ok(rounds.iter().map(|((algorithm, trial), rounds)| row(*algorithm, trial, rounds)).collect())
 }
 
-fn name(algorithm: Option<Algorithm>) -> &'static str {
-    algorithm.map_or(BARE_LOOP, Algorithm::name)
+fn name(algorithm: Option<Algorithm>) -> String {
+    algorithm.map_or(BARE_LOOP.into(), |algorithm| algorithm.to_string())
 }
 
 fn row(
     algorithm: Option<Algorithm>,
     trial: &Trial,
     rounds: &[(Verdicts, Option<Report>)],
-) -> Result<ChainRow> {
+) -> ChainRow {
     let trigger_in_time: Option<u64> =
         rounds.iter().map(|(_, trigger)| Some(trigger.as_ref()?.in_time)).sum();
     let rounds = || rounds.iter().map(|(l0, _)| l0);
-    let mut latency = Histogram::new(3)?;
-    rounds().try_for_each(|round| latency.add(&round.latency))?;
-    let events = rounds().map(|round| round.events).sum();
-    Ok(ChainRow {
+    let Samples { histogram: latency, sent: events } =
+        Samples::together(rounds().map(|own| &own.events));
+    ChainRow {
         algorithm: name(algorithm),
-        priority: trial.priority.name(),
+        priority: trial.priority.to_string(),
         gathering_us: trial.gathering.as_micros() as u32,
         rate: trial.rate,
         sent_rate: rounds().map(|round| round.rate).fold(f64::INFINITY, f64::min),
@@ -95,6 +90,6 @@ fn row(
         latency: Percentiles::of(&latency),
         stalled_share: rounds().map(|round| round.stalled_share).sum::<f64>()
             / rounds().len() as f64,
-        rounds: rounds().map(|round| round.in_time as f64 / round.events as f64).collect(),
-    })
+        rounds: rounds().map(|round| round.in_time as f64 / round.events.sent as f64).collect(),
+    }
 }

@@ -29,7 +29,8 @@ const BUFFERS: [&str; 4] = ["--size", "4k", "--buffers", "1024"];
 pub const GATHERING: Duration = Duration::from_micros(30);
 
 /// How the boards, the card and the trigger are scheduled.
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Priority {
     /// Before all else on the machine
     RealTime,
@@ -66,13 +67,6 @@ impl Priority {
     /// Real-time priority, or why the kernel refuses it.
     pub fn highest() -> io::Result<Self> {
         on_own_thread(take_real_time_priority).map(|()| Self::RealTime)
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::RealTime => "real-time",
-            Self::Normal => "normal",
-        }
     }
 
     /// Runs `work` on a thread of this priority, which the processes that it starts inherit.
@@ -135,7 +129,7 @@ fn start_trigger(
     cpus: Cpus,
 ) -> Result<Piped> {
     let mut command = myself()?;
-    command.arg0(TRIGGER).args(["run", "--json", "--algorithm", algorithm.name()]);
+    command.arg0(TRIGGER).args(["run", "--json", "--algorithm", &algorithm.to_string()]);
     command.args(["--timeout", &format!("{}ns", gathering.as_nanos())]);
     command.args(BUFFERS).args(["--l0", &l0.to_string(), "--device"]).arg(card.path());
     let mut trigger = pinned(cpus.receiver, || Piped::spawn(&mut command))?;

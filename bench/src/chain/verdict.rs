@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use anyhow::Result;
-use hdrhistogram::Histogram;
 use na62::mgp;
 use na62::sim::Event;
 use rich_trigger::find::Algorithm;
@@ -12,12 +11,15 @@ use rich_trigger::score::TOLERANCE;
 use rich_trigger::trigger::Verdict;
 
 use super::detector::Detector;
+use crate::report::Samples;
 
 /// In nanoseconds.
 const BUDGET: u64 = 1_000_000;
 
+#[derive(Default)]
 pub struct Verdicts {
-    pub events: u64,
+    /// With the latency of each right answer, from the first fragment's send.
+    pub events: Samples,
     /// Events a second, as the boards in fact sent them.
     pub rate: f64,
     /// The share of that time for which the machine stalled the boards' and L0's thread.
@@ -36,8 +38,6 @@ pub struct Verdicts {
     pub true_radius: u64,
     /// The most events that had hits in any one packet.
     fullest_packet: u64,
-    /// Of the right answers, from the first fragment's send, in nanoseconds.
-    pub latency: Histogram<u64>,
 }
 
 impl Verdicts {
@@ -58,20 +58,17 @@ impl Verdicts {
         let by_time: HashMap<_, _> =
             answers.iter().rev().map(|a| (a.0.time, (a.0.id, a.1))).collect();
         let sending = detector.sent_at.last().zip(detector.sent_at.first()).map(|(b, a)| b - a);
+        let sending = sending.unwrap_or_default() as f64;
+        let disorder = answers.array_windows().filter(|[a, b]| a.0.time > b.0.time);
 
         let mut verdicts = Self {
-            events: sent_at.len() as u64,
-            rate: sent_at.len() as f64 * 1e9 / sending.unwrap_or_default() as f64,
-            stalled_share: detector.stalled as f64 / sending.unwrap_or_default() as f64,
-            right: 0,
-            in_time: 0,
+            events: Samples { sent: sent_at.len() as u64, ..Samples::default() },
+            rate: sent_at.len() as f64 * 1e9 / sending,
+            stalled_share: detector.stalled as f64 / sending,
             wrong: answers.len() as u64,
-            out_of_order: answers.array_windows().filter(|[a, b]| a.0.time > b.0.time).count()
-                as u64,
-            true_count: 0,
-            true_radius: 0,
+            out_of_order: disorder.count() as u64,
             fullest_packet,
-            latency: Histogram::new(3)?,
+            ..Self::default()
         };
         let map = TubeMap::generated();
         for event in events {
@@ -88,7 +85,7 @@ impl Verdicts {
     /// Whether the card's `losses` can account for every bad answer. Each loss spoils at most the
     /// events of one packet.
     pub fn is_explained(&self, losses: u64) -> bool {
-        let spoilt = (self.events - self.right).max(self.wrong);
+        let spoilt = (self.events.sent - self.right).max(self.wrong);
         self.out_of_order == 0 && spoilt <= losses * self.fullest_packet
     }
 
@@ -105,6 +102,6 @@ impl Verdicts {
         self.in_time += u64::from(latency <= BUDGET);
         self.true_count += u64::from(truth.rings.len() == usize::from(verdict.rings));
         self.true_radius += u64::from(truth.rings.iter().any(|ring| is_near(ring.radius)));
-        Ok(self.latency.record(latency)?)
+        Ok(self.events.histogram.record(latency)?)
     }
 }

@@ -13,7 +13,7 @@ use super::rings::Pool;
 use super::workloads::{DATAGRAMS_PER_SLICE, frames, hits};
 use crate::plan::Plan;
 use crate::process::Piped;
-use crate::report::{ArrayRound, ArrayRow};
+use crate::report::{ArrayRound, ArrayRow, median};
 
 #[derive(Clone, Copy)]
 enum Input {
@@ -66,7 +66,17 @@ pub fn run(plan: &Plan) -> Result<Vec<ArrayRow>> {
         Ok(ArrayRound { without_us, with_us, numpy_us: numpy_us.transpose()? })
     };
     let rounds = plan.interleave("arrays", cases, |case| case.0.into(), measure)?;
-    Ok(rounds.into_iter().map(|(case, rounds)| ArrayRow::new(case.0, rounds)).collect())
+    let added = |round: &ArrayRound| round.with_us - round.without_us;
+    let rows = rounds.into_iter().map(|((case, ..), rounds)| ArrayRow {
+        case,
+        without_us: median(&rounds, |round| round.without_us),
+        added_us: median(&rounds, added),
+        numpy_us: median(&rounds, |round| round.numpy_us),
+        ratio: median(&rounds, |round| round.with_us / round.without_us),
+        share_of_numpy: median(&rounds, |round| Some(added(round) / round.numpy_us?)),
+        rounds,
+    });
+    Ok(rows.collect())
 }
 
 /// A Python on this thread's core.

@@ -19,26 +19,13 @@ use nanet_engine::record::BATCH;
 use nanet_engine::router::Route;
 
 use super::rings::{SharedRing, release, with_reader};
-use super::workloads::Workload;
+use super::workloads::{Frame, Workload};
 use crate::bare::HEADERS;
 use crate::testbed::PORT;
 
 /// A trial that is ready to run for a given time. It returns the nanoseconds for each datagram.
 pub trait Timed: FnOnce(Duration) -> Result<f64> + Send {}
 impl<T: FnOnce(Duration) -> Result<f64> + Send> Timed for T {}
-
-/// A frame as AF_XDP would hand it over.
-struct Frame<'a> {
-    time: u64,
-    head: &'a [u8],
-    tail: Vec<&'a [u8]>,
-}
-
-impl<'a> Frame<'a> {
-    fn new((time, pieces): (u64, Vec<&'a [u8]>)) -> Self {
-        Self { time, head: pieces[0], tail: pieces[1..].into() }
-    }
-}
 
 pub struct Bench<'a> {
     workload: &'a Workload,
@@ -52,13 +39,13 @@ pub struct Bench<'a> {
 
 impl<'a> Bench<'a> {
     pub fn new(workload: &'a Workload, rings: &'a [SharedRing], reader_cpu: Option<usize>) -> Self {
-        let frames = workload.pieces(None).map(Frame::new).collect();
-        Self { workload, frames, rings, filters: &workload.filters, reader_cpu }
+        let (frames, filters) = (workload.in_pieces(None), &workload.filters);
+        Self { workload, frames, rings, filters, reader_cpu }
     }
 
     /// One channel's share of a workload that has a CLOP for each.
     pub fn of_channel(workload: &'a Workload, rings: &'a [SharedRing], channel: u16) -> Self {
-        let frames = workload.pieces(Some(channel)).map(Frame::new).collect();
+        let frames = workload.in_pieces(Some(channel));
         let own = channel.into()..usize::from(channel) + 1;
         let (rings, filters) = (&rings[own.clone()], &workload.filters[own]);
         Self { workload, frames, rings, filters, reader_cpu: None }

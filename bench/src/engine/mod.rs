@@ -16,7 +16,7 @@ use self::rings::Pool;
 use self::workloads::Workload;
 use crate::plan::Plan;
 use crate::process::Cpus;
-use crate::report::EngineRow;
+use crate::report::{EngineRow, median};
 use crate::testbed::pinned;
 
 const TRIAL: Duration = Duration::from_millis(60);
@@ -47,8 +47,18 @@ pub fn run(cpus: Cpus, plan: &Plan) -> Result<Vec<EngineRow>> {
         Ok((engine, bench.memcpy()?(trial)?))
     })?;
     let rows = rounds.iter().map(|((workload, reader), rounds)| {
+        let engine_ns = median(rounds, |round| round.0);
         let events = workload.events.map(|events| events as f64 / workload.frames() as f64);
-        EngineRow::new(&workload.name, workload.size(), reader.is_some(), events, rounds)
+        EngineRow {
+            workload: workload.name.clone(),
+            size: workload.size(),
+            reader: reader.is_some(),
+            engine_ns,
+            memcpy_ns: median(rounds, |round| round.1),
+            ratio: median(rounds, |round| round.0 / round.1),
+            events_per_second: events.map(|events| events * 1e9 / engine_ns),
+            rounds: rounds.iter().map(|round| round.0).collect(),
+        }
     });
     Ok(rows.collect())
 }

@@ -31,7 +31,7 @@ impl Pool {
     }
 }
 
-/// One CLOP's memory, faulted in on both sides, as after a registration.
+/// One CLOP's memory. Each side that touches the records has it faulted in, as after a registration.
 pub struct SharedRing {
     memfd: OwnedFd,
     layout: Layout,
@@ -50,7 +50,7 @@ impl SharedRing {
         let (near, far) = Doorbell::pair()?;
         let (writer, reader) =
             (Clop::prepare(&self.memfd, self.layout)?, Reader::map(&self.memfd, self.layout, far)?);
-        writer.prefault().and_then(|()| reader.prefault())?;
+        writer.prefault()?;
         Ok(((writer, near), reader))
     }
 }
@@ -62,6 +62,7 @@ pub fn release(readers: &mut [Reader]) {
 
 /// Does `work` while an application on `cpu` reads every byte of every buffer.
 pub fn with_reader<T>(readers: &mut [Reader], cpu: usize, work: impl FnOnce() -> T) -> Result<T> {
+    readers.iter().try_for_each(Reader::prefault)?;
     let done = AtomicBool::new(false);
     thread::scope(|scope| {
         let application = scope.spawn(|| {

@@ -25,6 +25,14 @@ const FRAME_RING: (usize, usize) = (60, 1088 << 10);
 
 type Datagram = (u64, u8, Vec<u8>);
 
+/// A frame as AF_XDP would hand it over.
+pub struct Frame<'a> {
+    pub time: u64,
+    pub head: &'a [u8],
+    pub tail: Vec<&'a [u8]>,
+}
+
+#[derive(Default)]
 pub struct Workload {
     pub name: String,
     pub stages: Vec<String>,
@@ -56,8 +64,10 @@ impl Workload {
         stages: &[&str],
         datagrams: impl Iterator<Item = Datagram>,
     ) -> Self {
-        let (mut bytes, mut frames, mut payload_bytes, mut frame) =
-            (Vec::new(), Vec::new(), 0, Vec::new());
+        let stages = stages.iter().map(|&stage| stage.into()).collect();
+        let (name, filters, mut frame) = (name.into(), vec![Filter::default()], Vec::new());
+        let mut workload = Self { name, stages, filters, ring: RING, ..Self::default() };
+        let Self { bytes, frames, payload_bytes, .. } = &mut workload;
         for (time, sender, payload) in datagrams {
             let channel = u16::from(sender % channels);
             let (source, destination) =
@@ -67,22 +77,9 @@ impl Workload {
             bytes.resize(bytes.len().next_multiple_of(64), 0);
             frames.push((time, channel, bytes.len()..bytes.len() + frame.len()));
             bytes.extend(&frame);
-            payload_bytes += payload.len();
+            *payload_bytes += payload.len();
         }
-        let (name, filters) = (name.into(), vec![Filter::default()]);
-        let stages = stages.iter().map(|&stage| stage.into()).collect();
-        Self {
-            name,
-            stages,
-            filters,
-            ring: RING,
-            is_about_scale: false,
-            has_two_threads: false,
-            events: None,
-            bytes,
-            frames,
-            payload_bytes,
-        }
+        workload
     }
 
     pub fn frames(&self) -> usize {
@@ -94,10 +91,13 @@ impl Workload {
         self.payload_bytes / self.frames.len()
     }
 
-    /// Each frame's time, and its pieces as AF_XDP would hand them over; or `only` one channel's.
-    pub fn pieces(&self, only: Option<u16>) -> impl Iterator<Item = (u64, Vec<&[u8]>)> {
-        let frames = self.frames.iter().filter(move |own| only.is_none_or(|only| only == own.1));
-        frames.map(|(time, _, place)| (*time, self.bytes[place.clone()].chunks(PIECE).collect()))
+    /// All frames, or `only` one channel's.
+    pub fn in_pieces(&self, only: Option<u16>) -> Vec<Frame<'_>> {
+        let frames = self.frames.iter().filter(|own| only.is_none_or(|only| only == own.1));
+        Vec::from_iter(frames.map(|(time, _, place)| {
+            let (head, tail) = self.bytes[place.clone()].split_at(place.len().min(PIECE));
+            Frame { time: *time, head, tail: tail.chunks(PIECE).collect() }
+        }))
     }
 }
 

@@ -85,12 +85,8 @@ pub fn relayed(sender: &Sender<'_>, probe: &mut dyn Probe) -> Result<Samples> {
     }
 
     let mailbox = Mailbox(AtomicU64::new(0));
-    beside(
-        sender.testbed,
-        probe,
-        |stamp| mailbox.0.store(stamp, Relaxed),
-        || inline(sender, &mut &mailbox),
-    )
+    let hand_over = |stamp| mailbox.0.store(stamp, Relaxed);
+    beside(sender.testbed, probe, hand_over, || inline(sender, &mut &mailbox))
 }
 
 /// The sender never waits. `probe` is polled on the other core, and the clock is read there.

@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clop::ClopConfig;
-use hdrhistogram::Histogram;
+use itertools::iproduct;
+use strum::Display;
 
 use self::arrangements::{SIZE, Sender, apart, inline, relayed};
 use self::probes::{CardProbe, SocketProbe};
@@ -22,15 +23,20 @@ use crate::testbed::Testbed;
 pub const TRIAL: Duration = Duration::from_millis(600);
 const BUFFER_TIMEOUT: Duration = Duration::from_micros(350);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Display)]
 enum Receiver {
+    #[strum(to_string = "nanet-emu {0}")]
     Card(&'static str),
+    #[strum(to_string = "af_xdp spin")]
     Xdp,
+    #[strum(to_string = "socket spin")]
     SpinningSocket,
+    #[strum(to_string = "socket block")]
     BlockingSocket,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Display)]
+#[strum(serialize_all = "kebab-case")]
 enum Arrangement {
     /// The sending thread is the application. A poller on the other core hands each datagram over.
     TwoParties,
@@ -42,29 +48,6 @@ enum Arrangement {
     OneThread,
     /// Not a latency: how long after its deadline a buffer closes.
     TimeoutLateness,
-}
-
-impl Arrangement {
-    fn name(self) -> &'static str {
-        match self {
-            Self::TwoParties => "two-parties",
-            Self::ThreeParties => "three-parties",
-            Self::Direct => "direct",
-            Self::OneThread => "one-thread",
-            Self::TimeoutLateness => "timeout-lateness",
-        }
-    }
-}
-
-impl Receiver {
-    fn name(self) -> String {
-        match self {
-            Self::Card(poll) => format!("nanet-emu {poll}"),
-            Self::Xdp => "af_xdp spin".into(),
-            Self::SpinningSocket => "socket spin".into(),
-            Self::BlockingSocket => "socket block".into(),
-        }
-    }
 }
 
 /// The rows, and the share of a core that an idle `adaptive` card takes.
@@ -82,26 +65,23 @@ pub fn run(testbed: &Testbed, plan: &Plan) -> Result<(Vec<Latency>, Option<f64>)
         (OneThread, &[Xdp, BlockingSocket]),
         (TimeoutLateness, &cards),
     ];
-    let cases =
-        groups.iter().flat_map(|&(how, receivers)| receivers.iter().map(move |&who| (how, who)));
-
-    let label = |(how, who): &(Arrangement, Receiver)| format!("{}, {}", who.name(), how.name());
-    let rounds = plan.interleave("latency", cases, label, |&(how, who)| {
+    let cases = groups.into_iter().flat_map(|(how, receivers)| iproduct!([how], receivers));
+    let label = |(how, who): &(_, _)| format!("{who}, {how}");
+    let rounds = plan.interleave("latency", cases, label, |&(how, &who)| {
         measure(testbed, how, who, plan.scale(TRIAL))
     })?;
-    let rows =
-        rounds.iter().map(|((how, who), rounds)| Latency::new(how.name(), &who.name(), rounds));
-    let mut rows = rows.collect::<Result<Vec<_>>>()?;
+    let rows = rounds.iter().map(|((how, who), rounds)| Latency::new(how, who, rounds));
+    let mut rows = Vec::from_iter(rows);
 
-    let name = Card(scrapes::POLL).name();
+    let name = Card(scrapes::POLL);
     let label = |_: &()| format!("{name}, {}", scrapes::ARRANGEMENTS.join(" and "));
     let pairs = plan.interleave("scrapes", [()], label, |()| {
         scrapes::measure(testbed, one_each().spin(Duration::MAX), plan.scale(3 * TRIAL))
     })?;
     for ((), pairs) in pairs {
-        let (alone, watched): (Vec<_>, Vec<_>) = pairs.into_iter().map(Into::into).unzip();
+        let (alone, watched): (Vec<_>, Vec<_>) = pairs.into_iter().unzip();
         for (how, rounds) in scrapes::ARRANGEMENTS.into_iter().zip([alone, watched]) {
-            rows.push(Latency::new(how, &name, &rounds)?);
+            rows.push(Latency::new(how, name, &rounds));
         }
     }
     let idle = plan.wants("idle").then(|| idle_cpu(testbed, plan.scale(2 * TRIAL))).transpose()?;
@@ -118,15 +98,11 @@ fn measure(
     let mut probe: Box<dyn probes::Probe> = match who {
         Receiver::Card(poll) => {
             let card = testbed.card(testbed.cpus.receiver, &["--poll", poll])?;
+            let probe = |config| card.device.register(config).map(CardProbe);
             return match how {
                 Arrangement::TimeoutLateness => lateness(&sender, &card.device, duration),
-                Arrangement::ThreeParties => {
-                    apart(&sender, &mut CardProbe(card.device.register(one_each())?))
-                }
-                _ => inline(
-                    &sender,
-                    &mut CardProbe(card.device.register(one_each().spin(Duration::MAX))?),
-                ),
+                Arrangement::ThreeParties => apart(&sender, &mut probe(one_each())?),
+                _ => inline(&sender, &mut probe(one_each().spin(Duration::MAX))?),
             };
         }
         Receiver::Xdp => {
@@ -150,16 +126,14 @@ fn one_each() -> ClopConfig {
 fn lateness(sender: &Sender<'_>, device: &clop::Device, duration: Duration) -> Result<Samples> {
     let mut ring = device.register(ClopConfig::new(8, 4096).timeout(BUFFER_TIMEOUT))?;
     sender.testbed.as_sender(|| {
-        let mut samples = Samples { histogram: Histogram::new(3)?, sent: 0 };
+        let mut samples = Samples::default();
         for _ in 0..duration.as_micros() / 500 {
             sender.send()?;
             samples.sent += 1;
             if let clop::Poll::Ready(buffer) = ring.wait_for(Duration::from_secs(1))? {
-                let event = buffer.event();
-                samples.histogram.record(
-                    (event.closed_at - event.first_arrival)
-                        .saturating_sub(BUFFER_TIMEOUT.as_nanos() as u64),
-                )?;
+                let waited = buffer.event().closed_at - buffer.event().first_arrival;
+                let late = waited.saturating_sub(BUFFER_TIMEOUT.as_nanos() as u64);
+                samples.histogram.record(late)?;
             }
         }
         Ok(samples)

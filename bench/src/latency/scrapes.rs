@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use anyhow::Result;
 use clop::ClopConfig;
-use hdrhistogram::Histogram;
 use nanet_sys::thread::join;
 
 use super::arrangements::{Sender, inline};
@@ -22,7 +21,11 @@ const INTERVAL: Duration = Duration::from_millis(100);
 
 /// The samples of each of [`ARRANGEMENTS`], over `duration` each. The scrapes run on the sender's
 /// core, which leaves the poll thread its own.
-pub fn measure(testbed: &Testbed, config: ClopConfig, duration: Duration) -> Result<[Samples; 2]> {
+pub fn measure(
+    testbed: &Testbed,
+    config: ClopConfig,
+    duration: Duration,
+) -> Result<(Samples, Samples)> {
     let sender = Sender::new(testbed, INTERVAL)?;
     let card = testbed.card(testbed.cpus.sender, &["--poll", POLL])?;
     let mut probe = CardProbe(card.device.register(config)?);
@@ -34,18 +37,14 @@ pub fn measure(testbed: &Testbed, config: ClopConfig, duration: Duration) -> Res
         card.ledger().map(drop)
     };
 
-    let empty = || Histogram::new(3).map(|histogram| Samples { histogram, sent: 0 });
-    let mut totals = [empty()?, empty()?];
+    let (mut alone, mut watched) = (Vec::new(), Vec::new());
     for _ in 0..duration.as_nanos().div_ceil(INTERVAL.as_nanos()) {
-        for (total, is_watched) in totals.iter_mut().zip([false, true]) {
-            let samples = thread::scope(|scope| {
-                let watcher = is_watched.then(|| scope.spawn(|| testbed.as_sender(scrape)));
-                let samples = inline(&sender, &mut probe);
-                watcher.map_or(Ok(()), join).and(samples)
-            })?;
-            total.histogram.add(samples.histogram)?;
-            total.sent += samples.sent;
-        }
+        alone.push(inline(&sender, &mut probe)?);
+        watched.push(thread::scope(|scope| {
+            let watcher = scope.spawn(|| testbed.as_sender(scrape));
+            let samples = inline(&sender, &mut probe);
+            join(watcher).and(samples)
+        })?);
     }
-    Ok(totals)
+    Ok((Samples::together(&alone), Samples::together(&watched)))
 }

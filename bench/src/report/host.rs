@@ -14,9 +14,9 @@ pub struct Host {
     pub cores: usize,
     /// Whether this program was built without optimisation, which makes its figures worthless.
     debug_build: bool,
-    driver: Option<String>,
+    pub driver: Option<String>,
     /// What the kernel granted the card.
-    xdp_mode: Option<String>,
+    pub xdp_mode: Option<String>,
 }
 
 impl Host {
@@ -39,19 +39,14 @@ impl Host {
             .and_then(|name| Some(Ethtool::new(&Netlink::open().ok()?, name).driver().ok()?.0));
         Self { driver, xdp_mode: Some(channel.mode.clone()), ..Self::here() }
     }
-
-    pub fn describe_wire(&mut self, driver: &str, mode: &str) {
-        (self.driver, self.xdp_mode) = (Some(driver.into()), Some(mode.into()));
-    }
 }
 
 impl fmt::Display for Host {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "Linux {}, {}, {} cores", self.kernel, self.cpu, self.cores)?;
-        self.driver
-            .iter()
-            .chain(&self.xdp_mode)
-            .try_for_each(|detail| write!(out, ", {detail}"))?;
+        for detail in self.driver.iter().chain(&self.xdp_mode) {
+            write!(out, ", {detail}")?;
+        }
         out.write_str(if self.debug_build { ". A DEBUG BUILD: use --release" } else { "" })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::iter;
 
-use super::summary::distinct;
+use itertools::Itertools;
 
 /// `header` has the columns' names, between `|`. Without rows it is empty.
 pub fn table(title: &str, header: &str, rows: impl Iterator<Item = Vec<String>>) -> String {
@@ -31,8 +31,8 @@ pub fn grid<Row: ToString, Column: ToString>(
 ) -> String {
     let cells = cells.map(|(row, column, text)| (row.to_string(), column.to_string(), text));
     let cells = Vec::from_iter(cells);
-    let columns = distinct(cells.iter().map(|cell| &*cell.1));
-    let rows = distinct(cells.iter().map(|cell| &*cell.0)).into_iter().map(|row| {
+    let columns = cells.iter().map(|cell| &*cell.1).unique().collect_vec();
+    let rows = cells.iter().map(|cell| &*cell.0).unique().map(|row| {
         let at = |column| cells.iter().find(|cell| (&*cell.0, &*cell.1) == (row, column));
         let texts = columns.iter().map(|&column| at(column).map_or("", |cell| &cell.2));
         iter::once(row).chain(texts).map(String::from).collect()
@@ -40,6 +40,6 @@ pub fn grid<Row: ToString, Column: ToString>(
     table(title, &format!("{corner}|{}", columns.join("|")), rows)
 }
 
-pub fn figure(value: impl Into<Option<f64>>, decimals: usize) -> String {
-    value.into().map_or("-".into(), |value| format!("{value:.decimals$}"))
+pub fn figure(value: f64, decimals: usize) -> String {
+    if value.is_nan() { "-".into() } else { format!("{value:.decimals$}") }
 }

@@ -5,12 +5,7 @@ mod host;
 mod markdown;
 mod plots;
 mod results;
-mod rows;
-mod summary;
 mod table;
-mod trigger;
 
 pub use self::host::Host;
-pub use self::results::Report;
-pub use self::rows::*;
-pub use self::trigger::{BARE_LOOP, ChainRow, RingsRow};
+pub use self::results::*;

@@ -4,9 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use super::headline::headline;
 use super::markdown::{figure, grid, table};
-use super::results::Report;
-use super::rows::Throughput;
-use super::trigger::ChainRow;
+use super::results::{ChainRow, Report, Throughput};
 
 impl Display for Report {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
@@ -47,7 +45,8 @@ impl Report {
         });
         text +=
             &throughput("CPU ns for each datagram, sender included (with empty polls)", |row| {
-                Some(format!("{} ({:.0})", figure(row.work_ns, 0), row.cpu_ns?))
+                let cell = format!("{} ({:.0})", figure(row.work_ns, 0), row.cpu_ns);
+                (!row.cpu_ns.is_nan()).then_some(cell)
             });
 
         let latency = self.latency.iter().map(|row| {
@@ -68,12 +67,11 @@ impl Report {
             let read = self.engine.iter().find(|other| {
                 other.reader && (&other.workload, other.size) == (&row.workload, row.size)
             });
-            let figures = [Some(row), read].into_iter().flat_map(|row| {
-                [
-                    figure(row.map(|row| row.engine_ns), 1),
-                    figure(row.map(|row| row.memcpy_ns), 1),
-                    figure(row.map(|row| row.ratio), 2),
-                ]
+            let figures = [Some(row), read].into_iter().flat_map(|row| match row {
+                Some(row) => {
+                    [figure(row.engine_ns, 1), figure(row.memcpy_ns, 1), figure(row.ratio, 2)]
+                }
+                None => ["-"; 3].map(String::from),
             });
             [row.workload.clone(), row.size.to_string()].into_iter().chain(figures).collect()
         });
@@ -94,11 +92,8 @@ impl Report {
         text += &table("Arrays and hits, us for each frame or slice (no wire)", header, arrays);
 
         let workers = self.workers.iter().map(|row| {
-            (
-                row.scheme,
-                row.task,
-                format!("{} ({})", figure(row.gb_per_s, 2), figure(row.ratio, 2)),
-            )
+            let cell = format!("{} ({})", figure(row.gb_per_s, 2), figure(row.ratio, 2));
+            (row.scheme, &row.task, cell)
         });
         text + &grid("A worker on each core, GB/s of input (ratio to map)", "", workers)
     }

@@ -1,6 +1,5 @@
 //! What a receiver could take from a faster wire: the time in which it drains a backlog.
 
-use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -10,15 +9,15 @@ use rustix::process::Signal;
 
 use super::peers::{Link, Peer, Program, Running, Setting, busy_time};
 use super::receivers::{Kind, STOPPED};
+use super::search::Subject;
 use super::streams::{self, CARD, RECVMMSG, cases, label};
 use crate::plan::Plan;
-use crate::report::CapacityRow;
+use crate::report::{CapacityRow, median};
 use crate::testbed::Offload::{Gro, NoChecksums};
 use crate::testbed::Testbed;
 
 /// Asking disturbs a receiver, so it is left alone for longer than most need.
 const DRAIN: Duration = Duration::from_millis(100);
-const SETTING: Setting = Setting { is_apart: true, frames: 262_144 };
 
 const RECORDING: Peer = Peer::card("nanet-emu-record", Link::Xdp, &["--record", "/dev/null"]);
 /// Those that only this suite has.
@@ -40,17 +39,24 @@ pub fn run(testbed: &Testbed, plan: &Plan) -> Result<Vec<CapacityRow>> {
     };
     // A backlog of larger ones would overrun the recorder.
     cases.retain(|&(size, peer)| peer != RECORDING || size <= 256);
+    let (frames, shrink) = if plan.quick { (1 << 15, 10) } else { (1 << 18, 1) };
+    let setting = Setting { is_apart: true, frames };
     let rounds = plan.interleave("capacity", cases, label, |&(size, peer)| {
-        let mut running = peer.start(testbed, size, SETTING, &plan.python)?;
-        let count = backlog(peer, size) / if plan.quick { 10 } else { 1 };
+        let mut running = peer.start(testbed, size, setting, &plan.python)?;
+        let count = backlog(peer, size) / shrink;
         // The first one faults in whatever memory the receiver had not touched yet.
         if !plan.quick {
             drain(&mut running, count)?;
         }
         drain(&mut running, count)
     })?;
-    let row = |((size, peer), rounds): ((_, Peer), _)| CapacityRow::new(peer.name, size, rounds);
-    Ok(rounds.into_iter().map(row).collect())
+    let rows = rounds.into_iter().map(|((size, peer), rounds)| CapacityRow {
+        receiver: peer.name,
+        size,
+        drain_ns: median(&rounds, |&ns| ns),
+        rounds,
+    });
+    Ok(rows.collect())
 }
 
 /// How many datagrams fit the receiver's frames, or its socket buffer of 64 MiB.
@@ -70,7 +76,7 @@ pub fn send_backlog(running: &Running<'_>, count: u64, payload: &Payload) -> Res
     let generator = Generator::new(running.testbed.target(running.size), running.size, count);
     running.poller().signal(Signal::STOP);
     thread::sleep(STOPPED);
-    let (outcome, now) = (generator.run_with(&AtomicBool::new(false), payload), Instant::now());
+    let (outcome, now) = (generator.run_with(&false.into(), payload), Instant::now());
     running.poller().signal(Signal::CONT);
     ensure!(outcome?.sent == count, "the backlog could not be sent in a minute");
     Ok(now)

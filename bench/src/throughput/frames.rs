@@ -7,7 +7,7 @@ use super::image::{self, BACKLOG, HEADER, SLOT, SLOTS};
 use super::peers::{Link, Peer, Program, Running, SPEAD_HEADER, Setting, write_spead_header};
 use super::receivers::Kind;
 use crate::plan::Plan;
-use crate::report::FramesRow;
+use crate::report::{FramesRow, median};
 use crate::testbed::Offload::Gro;
 use crate::testbed::Testbed;
 
@@ -45,7 +45,12 @@ pub fn run(testbed: &Testbed, plan: &Plan) -> Result<Vec<FramesRow>> {
         let bits = measured * BACKLOG * SLOTS * SLOT as u64 * 8;
         Ok(bits as f64 / 1e9 / seconds.sum::<Result<f64>>()?)
     })?;
-    Ok(rounds.into_iter().map(|(peer, rounds)| FramesRow::new(peer.name, rounds)).collect())
+    let row = |(peer, rounds): (Peer, Vec<_>)| FramesRow {
+        receiver: peer.name,
+        gbit_per_s: median(&rounds, |&rate| rate),
+        rounds,
+    };
+    Ok(rounds.into_iter().map(row).collect())
 }
 
 /// Sends backlog `number`. Returns the seconds until its last frame has been read, or stored.
@@ -72,10 +77,7 @@ fn drain(running: &mut Running<'_>, number: u64) -> Result<f64> {
         let start = send_backlog(running, end - first, &payload)?;
         for expected in expected {
             let said = running.receiver.read_after(": ")?;
-            ensure!(
-                said.starts_with(&expected),
-                "it said `{said}` of its frames, not `{expected}`"
-            );
+            ensure!(said.starts_with(&expected), "its frames are `{said}`, not `{expected}`");
         }
         Ok(start.elapsed().as_secs_f64())
     })

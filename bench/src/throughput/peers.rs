@@ -8,12 +8,12 @@ use std::{env, thread};
 use anyhow::{Context, Result};
 use nanet_engine::counters::Ledger;
 use nanet_testbed::process::Process;
-use nanet_traffic::{Payload, pattern};
+use nanet_traffic::{Generator, Outcome, Payload, pattern};
 use tempfile::TempDir;
 
 use super::image::{BACKLOG, SLOTS};
 use super::receivers::Kind;
-use super::search::Reading;
+use super::search::{Reading, Subject};
 use crate::bare::FRAMES;
 use crate::plan::Plan;
 use crate::process::{Card, Piped, cpu_time, myself};
@@ -119,7 +119,7 @@ impl Peer {
         let mut command = match self.program {
             Program::Own(kind) => {
                 let mut command = myself()?;
-                command.args(["receive", &kind.name(), interface, &frames, &size.to_string()]);
+                command.args(["receive", &kind.to_string(), interface, &frames, &size.to_string()]);
                 command
             }
             Program::Dpdk => testpmd(interface, cpu),
@@ -208,8 +208,17 @@ impl Running<'_> {
     pub fn ledger(&self) -> Result<Option<Ledger>> {
         self.card.as_ref().map(Card::ledger).transpose()
     }
+}
 
-    pub fn read(&mut self) -> Result<Reading> {
+impl Subject for Running<'_> {
+    fn send(&mut self, rate: Option<u64>, duration: Duration) -> Result<Outcome> {
+        let (testbed, payload) = (self.testbed, self.payload());
+        let generator = Generator::new(testbed.target(self.size), self.size, 1 << 32);
+        let generator = Generator { rate, duration, ..generator };
+        testbed.as_sender(|| Ok(generator.run_with(&false.into(), &*payload)?))
+    }
+
+    fn read(&mut self) -> Result<Reading> {
         let is_dpdk = self.peer.program == Program::Dpdk;
         self.receiver.write_line(if is_dpdk { "show port stats 0" } else { "" })?;
         let answer = self.receiver.read_after(if is_dpdk { "RX-packets:" } else { "totals:" })?;

@@ -7,7 +7,6 @@ use std::time::Duration;
 use std::{hint, process, thread};
 
 use anyhow::{Context, Result};
-use clap::ValueEnum;
 use clop::{ClopConfig, Device, Frame};
 use nanet_sys::datagrams::Datagrams;
 use nix::sys::socket::setsockopt;
@@ -38,7 +37,8 @@ pub struct Receive {
     size: usize,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     Consumer,
     FrameReader,
@@ -49,12 +49,6 @@ pub enum Kind {
     RecvmmsgGroCopy,
     RecvmmsgFrame,
     RecvmmsgFrames,
-}
-
-impl Kind {
-    pub fn name(self) -> String {
-        self.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
-    }
 }
 
 pub fn receive(&Receive { kind, ref interface, frames, size }: &Receive) -> Result<()> {
@@ -196,8 +190,7 @@ fn spin(mut poll: impl FnMut(&mut usize) -> bool) -> ! {
 fn answer_queries(busy: fn() -> u64) {
     thread::spawn(move || {
         let answer = |_| writeln!(io::stdout(), "totals: {} {}", RECEIVED.load(Relaxed), busy());
-        process::exit(
-            io::stdin().lines().try_for_each(|query| query.and_then(answer)).is_err().into(),
-        );
+        let answered = io::stdin().lines().try_for_each(|query| query.and_then(answer));
+        process::exit(answered.is_err().into());
     });
 }

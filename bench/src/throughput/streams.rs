@@ -1,14 +1,11 @@
 //! The zero-loss rate of each receiver, and the CPU that it takes.
 
-use std::sync::atomic::AtomicBool;
-use std::time::Duration;
-
 use anyhow::Result;
-use nanet_traffic::{Generator, Outcome};
+use itertools::iproduct;
 
-use super::peers::{Link, Peer, Program, Running, Setting};
+use super::peers::{Link, Peer, Program, Setting};
 use super::receivers::Kind;
-use super::search::{Reading, Subject, zero_loss};
+use super::search::zero_loss;
 use crate::plan::Plan;
 use crate::report::Throughput;
 use crate::testbed::Offload::Gro;
@@ -44,25 +41,12 @@ pub fn cases(
     plan: &Plan,
 ) -> Vec<(usize, Peer)> {
     let peers = Vec::from_iter(peers.filter(|peer| peer.is_at_hand(testbed, plan)));
-    let sizes = plan.sizes().iter().filter(|size| [64, 1472, 8972].contains(size));
-    let cases = sizes.flat_map(|&size| peers.iter().map(move |&peer| (size, peer)));
+    let sizes = plan.sizes().iter().copied().filter(|size| [64, 1472, 8972].contains(size));
     // DPDK's af_xdp driver takes no frames in several pieces.
-    cases.filter(|&(size, peer)| peer.program != Program::Dpdk || size <= 1472).collect()
+    let is_taken = |&(size, peer): &(_, Peer)| peer.program != Program::Dpdk || size <= 1472;
+    iproduct!(sizes, peers).filter(is_taken).collect()
 }
 
 pub fn label(&(size, peer): &(usize, Peer)) -> String {
     format!("{} at {size} bytes", peer.name)
-}
-
-impl Subject for Running<'_> {
-    fn send(&mut self, rate: Option<u64>, duration: Duration) -> Result<Outcome> {
-        let (testbed, payload) = (self.testbed, self.payload());
-        let generator = Generator::new(testbed.target(self.size), self.size, 1 << 32);
-        let generator = Generator { rate, duration, ..generator };
-        testbed.as_sender(|| Ok(generator.run_with(&AtomicBool::new(false), &*payload)?))
-    }
-
-    fn read(&mut self) -> Result<Reading> {
-        Running::read(self)
-    }
 }

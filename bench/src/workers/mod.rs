@@ -4,20 +4,21 @@ mod master;
 mod task;
 
 use std::path::Path;
-use std::sync::atomic::AtomicBool;
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use clop::{Buffer, ClopConfig, Ring, Workers};
+use itertools::{Itertools, iproduct};
 use nanet_testbed::wait;
 use nanet_traffic::saved;
+use strum::IntoEnumIterator;
 
 use self::master::{Input, Results};
 use self::task::{Digest, Task};
 use crate::plan::Plan;
 use crate::process::{Card, Cpus};
-use crate::report::WorkersRow;
+use crate::report::{WorkersRow, median};
 
 const DATAGRAM: usize = 8 << 10;
 const BUFFER: usize = 64 << 10;
@@ -43,8 +44,8 @@ pub fn run(cpus: Cpus, plan: &Plan) -> Result<Vec<WorkersRow>> {
     let capture = folder.path().join("run.pcapng");
     write_capture(&capture, bytes)?;
 
-    let cases = Task::ALL.into_iter().flat_map(|task| SCHEMES.map(|scheme| (task, scheme)));
-    let label = |(task, (scheme, _)): &(Task, (&str, _))| format!("{}: {scheme}", task.name());
+    let cases = iproduct!(Task::iter(), SCHEMES);
+    let label = |(task, (scheme, _)): &(Task, (&str, _))| format!("{task}: {scheme}");
     let results = plan.interleave("workers", cases, label, |&(task, (_, scheme))| {
         let (_card, mut ring) = filled_ring(&capture, bytes, cpus)?;
         let start = Instant::now();
@@ -55,14 +56,16 @@ pub fn run(cpus: Cpus, plan: &Plan) -> Result<Vec<WorkersRow>> {
         Ok((digest, bytes as f64 / start.elapsed().as_nanos() as f64))
     })?;
 
-    let rates = |rounds: &[(Digest, f64)]| Vec::from_iter(rounds.iter().map(|round| round.1));
-    let rows = results.iter().map(|((task, (name, _)), rounds)| {
-        let of_task = || results.iter().filter(|((other, _), _)| other == task);
+    let rows = results.iter().map(|&((task, (scheme, _)), ref rounds)| {
+        let of_task = || results.iter().filter(|((other, _), _)| *other == task);
         let mut digests = of_task().flat_map(|(_, rounds)| rounds).map(|round| round.0);
-        ensure!(digests.all(|digest| digest == rounds[0].0), "the schemes' results differ");
-        let map = of_task().find(|((_, (_, scheme)), _)| *scheme == Scheme::Map);
-        let map = map.map(|(_, rounds)| rates(rounds)).unwrap_or_default();
-        Ok(WorkersRow::new(task.name(), name, workers, rates(rounds), &map))
+        ensure!(digests.all_equal(), "the schemes' results differ");
+        let map = of_task().filter(|((_, (_, scheme)), _)| *scheme == Scheme::Map);
+        let pairs = rounds.iter().zip(map.flat_map(|(_, rounds)| rounds)).collect_vec();
+        let ratio = median(&pairs, |(own, map)| own.1 / map.1);
+        let (task, gb_per_s) = (task.to_string(), median(rounds, |round| round.1));
+        let rounds = rounds.iter().map(|round| round.1).collect();
+        Ok(WorkersRow { task, scheme, workers, gb_per_s, ratio, rounds })
     });
     rows.collect()
 }
@@ -74,8 +77,7 @@ fn write_capture(path: &Path, bytes: usize) -> Result<()> {
         random.fill(&mut payload);
         (time, 0, payload)
     });
-    let (policy, stop) = (nanet_output::Policy::default(), AtomicBool::new(false));
-    Ok(saved::save(path, policy, saved::CARD, datagrams, &stop).map(drop)?)
+    Ok(saved::save(path, Default::default(), saved::CARD, datagrams, &false.into()).map(drop)?)
 }
 
 /// A ring that holds the whole capture, so that the card takes no time from the workers.

@@ -1,6 +1,7 @@
 //! What the workers compute, and what is done with their results.
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, strum::Display, strum::EnumIter)]
+#[strum(serialize_all = "lowercase")]
 pub enum Task {
     /// Little work, and four times the input's bytes: moving the data is most of the cost.
     Expand,
@@ -11,16 +12,6 @@ pub enum Task {
 }
 
 impl Task {
-    pub const ALL: [Self; 3] = [Self::Expand, Self::Reduce, Self::Compute];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Expand => "expand",
-            Self::Reduce => "reduce",
-            Self::Compute => "compute",
-        }
-    }
-
     /// Replaces the contents of `output`. Not inlined, so that every scheme runs the same code.
     #[inline(never)]
     pub fn run(self, input: &[u8], output: &mut Vec<u32>) {

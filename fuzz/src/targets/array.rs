@@ -3,12 +3,9 @@
 
 use clop::{Array, Format, Frame};
 
-use crate::Target;
 use crate::input::Choices;
 use crate::rig::play::play_on;
-use crate::traffic::{self, seed};
-
-pub const TARGET: Target = Target { name: "array", check, seed, heap_mib: 48 };
+use crate::traffic;
 
 const LAYOUTS: [&str; 4] = [
     "slot=u8@2,slots=4,size=16",
@@ -17,7 +14,7 @@ const LAYOUTS: [&str; 4] = [
     "at=u8@2*16,last=u8@3<8,max=64",
 ];
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (layout, leader) = (choices.one_of(&LAYOUTS), choices.one_of(&["", "leader=u8@2>3"]));
     let columns = choices.one_of(&["", "column.a=u8@3", "column.a=u64le@-9,column.b=9/u8@2"]);

@@ -8,14 +8,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use nanet_capture::{Capture, CaptureWriter};
 
-use crate::Target;
 use crate::input::{MemoryFile, noise};
 use crate::packets::{self, ETHERNET, Format};
 use crate::pcapng::{COMMENT, FLAGS, OFFSET, PcapNg, RESOLUTION};
 use crate::wrappers;
-
-/// The reader's buffer, and all that reassembly may hold.
-pub const TARGET: Target = Target { name: "capture", check, seed, heap_mib: 32 };
 
 /// Up to here the datagrams are kept. A compressed input may hold far more.
 const MAX_KEPT_BYTES: usize = 1 << 20;
@@ -23,7 +19,7 @@ const MAX_KEPT_BYTES: usize = 1 << 20;
 /// Time, source, destination and payload.
 type Datagram = (u64, SocketAddr, SocketAddr, Vec<u8>);
 
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let mut all = vec![packets::ipv4(7, &noise(rng, 20)), packets::ipv6(8, &noise(rng, 20))];
     all.extend(packets::fragments(&all[rng.usize(..2)], 1, 16));
     let mirrored = wrappers::erspan(false, &packets::ethernet(&[], &all[0]));
@@ -99,7 +95,7 @@ fn is_plain(bytes: &[u8]) -> bool {
     matches!(bytes, [0x0a, ..] | [0xa1, 0xb2, ..] | [_, _, 0xb2, 0xa1, ..])
 }
 
-fn check(bytes: &[u8]) {
+pub fn check(bytes: &[u8]) {
     let (datagrams, jumped) = read(&MemoryFile::new(bytes));
     assert!(datagrams.is_sorted_by_key(|datagram| datagram.0));
     if datagrams.is_empty() || !is_plain(bytes) {

@@ -2,13 +2,11 @@
 
 use fastrand::Rng;
 use nanet_emu::config::Config;
+use nanet_emu::stage::Catalog;
 
-use crate::Target;
 use crate::input::MemoryFile;
 
-pub const TARGET: Target = Target { name: "configuration", check, seed, heap_mib: 4 };
-
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let keys = [
         "version = 1\npoll = 'spin'\nxdp_mode = 'native'\nframes = 4096\n",
         "cpus = '0-2,5'\nduration = '1.5s'\nrecord = 'a.pcapng'\n",
@@ -25,21 +23,16 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
     text.into()
 }
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     // These can hold a host name, which would be looked up, and an escape can spell them.
     let text = String::from_utf8_lossy(input);
     if ["udp:", "metrics", "\\"].iter().any(|word| text.contains(word)) {
         return;
     }
-    let config = match Config::load(&MemoryFile::new(input).path()) {
-        Ok(config) => config,
-        Err(error) => return assert!(error.to_string().contains("\nhelp: ")),
-    };
-    let plans = match config
-        .plan(&nanet_emu::stage::Catalog::default(), &[0, 1])
-        .map_err(nanet_emu::Error::from)
-    {
-        Ok(plans) => plans,
+    let planned = Config::load(&MemoryFile::new(input).path())
+        .and_then(|config| Ok((config.plan(&Catalog::default(), &[0, 1])?, config)));
+    let (plans, config) = match planned {
+        Ok(planned) => planned,
         Err(error) => return assert!(error.to_string().contains("\nhelp: "), "{error}"),
     };
     let mut served: Vec<_> = plans.iter().flat_map(|plan| plan.channels.iter()).collect();

@@ -10,12 +10,9 @@ use fastrand::Rng;
 use nanet_engine::rdma::{PageTable, Shortage};
 use rustix::net::{self, AddressFamily, SendFlags, SocketFlags, SocketType};
 
-use crate::Target;
 use crate::rig::{ClopSpec, Rig, drain};
 
-pub const TARGET: Target = Target { name: "control", check, seed, heap_mib: 2 };
-
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     // The message is also the record to match, so this fits but for one bit, which may be ignored.
     let bits = u64::from_be_bytes(*b"register") ^ 1 << rng.u8(..64);
     let pattern = Pattern { offset: 2, bits, ignore: rng.u64(..) };
@@ -45,7 +42,7 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
     serde_json::to_vec(&request).unwrap()
 }
 
-fn check(message: &[u8]) {
+pub fn check(message: &[u8]) {
     let (ours, theirs) =
         net::socketpair(AddressFamily::UNIX, SocketType::SEQPACKET, SocketFlags::CLOEXEC, None)
             .unwrap();

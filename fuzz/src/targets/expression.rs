@@ -3,11 +3,7 @@
 use fastrand::Rng;
 use nanet_engine::field::{Expression, Field, MAX_LENGTH, Operator};
 
-use crate::Target;
-
-pub const TARGET: Target = Target { name: "expression", check, seed, heap_mib: 1 };
-
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let texts = [
         "u32le@0[0:30]*25+u24le@4",
         "(u64be@-8 - 0x1c) / u8@3 % 7",
@@ -17,7 +13,7 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
     rng.choice(texts).unwrap().into()
 }
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     let expression: Expression = match text.parse() {
         Ok(expression) => expression,

@@ -4,13 +4,10 @@ use clop::{Frame, Merged, Slice};
 use fastrand::Rng;
 use na62::{CHANNELS_PER_BOARD, Time, m2egp, mep, mgp, mtp};
 
-use crate::Target;
 use crate::input::noise;
 use crate::rig::play::{keyed, play};
 
-pub const TARGET: Target = Target { name: "formats", check, seed, heap_mib: 1 };
-
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let (mut mep, mut mgp) = (mep::Writer::new(0x1C, 1, rng.u32(..)), mgp::Writer::new(2, 0));
     let (mut mtp, mut room) = (mtp::Writer::new(0x1C, 0), [0; m2egp::ROOM]);
     let (mut event, mut time) = (m2egp::Writer::new(&mut room), Time::default());
@@ -38,7 +35,7 @@ fn built_by(stage: &str) -> Vec<u8> {
     play(&[stage], &[keyed(0, 1, 5), keyed(0, 2, 5)]).data().concat()
 }
 
-fn check(bytes: &[u8]) {
+pub fn check(bytes: &[u8]) {
     mep::Packet::parse(bytes).into_iter().for_each(|packet| check_mep(packet, bytes.len()));
     mgp::Packet::parse(bytes).into_iter().for_each(|packet| check_mgp(packet, bytes.len()));
     mtp::Packet::parse(bytes).into_iter().for_each(check_mtp);

@@ -11,11 +11,9 @@ use nanet_engine::protocol::build::Headers;
 use nanet_engine::protocol::{self, Checksum, Fragment, Packet, UDP, Udp};
 
 use crate::input::noise;
-use crate::{Target, packets};
+use crate::packets;
 
-pub const TARGET: Target = Target { name: "frame", check, seed, heap_mib: 1 };
-
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let (payload, is_ipv6) = (noise(rng, 60), rng.bool());
     let mut packet = if is_ipv6 { packets::ipv6(7, &payload) } else { packets::ipv4(7, &payload) };
     if rng.u8(..4) == 0 {
@@ -30,7 +28,7 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
     packets::ethernet(&[0x88a8, 0x8100][rng.usize(..=2)..], &packet)
 }
 
-fn check(frame: &[u8]) {
+pub fn check(frame: &[u8]) {
     let ours = protocol::ethernet(frame);
     if let Some(plain) = protocol::plain_udp(frame) {
         let Packet::Udp(udp) = &ours else { panic!("only the short cut finds a datagram") };

@@ -2,16 +2,13 @@
 
 use clop::Slice;
 
-use crate::Target;
 use crate::input::Choices;
-use crate::traffic::{self, join_options, left_over, play, seed};
-
-pub const TARGET: Target = Target { name: "hits", check, seed, heap_mib: 48 };
+use crate::traffic::{self, join_options, left_over, play};
 
 /// A hit is its time after the datagram's base, and a byte that is zero if it is to be left out.
 const SIZE: usize = 3;
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let slice = choices.one_of(&[16, 1, 1000, 1 << 41]);
     let overlap = choices.one_of(&[0, 1, slice / 2, slice]);

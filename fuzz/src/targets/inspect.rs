@@ -7,14 +7,11 @@ use nanet_emu::inspect::{Inspection, Trial};
 use nanet_emu::stage::{Catalog, Meta, Record};
 use nanet_engine::field::Expression;
 
-use crate::Target;
 use crate::input::{Choices, noise};
-
-pub const TARGET: Target = Target { name: "inspect", check, seed, heap_mib: 128 };
 
 const DATAGRAMS: u64 = 150;
 
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     noise(rng, 250)
 }
 
@@ -28,7 +25,7 @@ struct Counter {
     period: u64,
 }
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let mut choices = Choices::new(input);
     let (senders, padding) = (choices.one_of(&[1, 2, 100]), choices.one_of(&[0, 100, 1000]));
     let mut counter = || Counter {

@@ -4,15 +4,9 @@ use std::collections::{HashMap, HashSet};
 
 use clop::{Frame, Merged};
 
-use crate::Target;
 use crate::input::Choices;
 use crate::rig::play::{Datagram, Outcome};
-use crate::traffic::{self, join_options, left_over, play, seed};
-
-pub const REORDER: Target = Target { name: "reorder", check: reorder, seed, heap_mib: 48 };
-pub const SORT: Target = Target { name: "sort", check: sort, ..REORDER };
-pub const MERGE: Target = Target { name: "merge", check: merge, ..REORDER };
-pub const ASSEMBLE: Target = Target { name: "assemble", check: assemble, ..REORDER };
+use crate::traffic::{self, join_options, left_over, play, play_into};
 
 /// A little-endian key at a record's start, and what tells sources apart.
 struct Keys {
@@ -40,12 +34,16 @@ impl Keys {
 }
 
 /// Each has a serial number after its key, and some are long enough to fill the stage's memory.
-fn datagrams(choices: &mut Choices<'_>) -> Vec<Datagram> {
+/// Most have the `usual` length.
+fn datagrams(choices: &mut Choices<'_>, usual: usize) -> Vec<Datagram> {
     let mut serial = 0_u16;
     traffic::datagrams(choices, |choices, _, key| {
         serial += 1;
         let mut data = [&key.to_le_bytes()[..], &serial.to_le_bytes()].concat();
-        data.resize(choices.one_of(&[10, 10, 10, 11, 16, 130, 1500, 9000]), serial as u8);
+        data.resize(
+            choices.one_of(&[usual, usual, usual, usual + 1, 16, 130, 1500, 9000]),
+            serial as u8,
+        );
         data
     })
 }
@@ -60,11 +58,11 @@ fn check_unchanged(sent: &[Datagram], outcome: &Outcome) {
     assert_eq!(left_over(went_in, came_out), dropped(outcome));
 }
 
-fn reorder(input: &[u8]) {
+pub fn reorder(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let keys = Keys::choose(choices);
     let window = choices.one_of(&[4, 1, 2, 20, 64]).min(1_u64 << (keys.bits - 2));
-    let sent = datagrams(choices);
+    let sent = datagrams(choices, 10);
     let outcome = play(&format!("reorder:{},window={window}", keys.options()), &sent);
     check_unchanged(&sent, &outcome);
 
@@ -84,10 +82,10 @@ fn reorder(input: &[u8]) {
     }
 }
 
-fn sort(input: &[u8]) {
+pub fn sort(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (keys, options) = (Keys::choose(choices), join_options(choices));
-    let sent = datagrams(choices);
+    let sent = datagrams(choices, 10);
     let outcome = play(&format!("sort:{},{options}", keys.options()), &sent);
     check_unchanged(&sent, &outcome);
 
@@ -98,12 +96,12 @@ fn sort(input: &[u8]) {
     }
 }
 
-fn merge(input: &[u8]) {
+pub fn merge(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (keys, options) = (Keys::choose(choices), join_options(choices));
     let (tolerance, parts) =
         (choices.one_of(&[0, 0, 1, 3, u64::MAX]), choices.one_of(&[1, 2, 3, usize::MAX]));
-    let sent = datagrams(choices);
+    let sent = datagrams(choices, 10);
     let count = if parts == usize::MAX { "any".into() } else { parts.to_string() };
     let stage = format!("merge:{},{options},tolerance={tolerance},parts={count}", keys.options());
     let outcome = play(&stage, &sent);
@@ -127,31 +125,32 @@ fn merge(input: &[u8]) {
     assert_eq!(incomplete, outcome.counter("incomplete"));
 }
 
-fn assemble(input: &[u8]) {
+pub fn assemble(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (keys, options) = (Keys::choose(choices), join_options(choices));
     let options =
         choices.one_of(&[&*options, &*options, "each=source", "each=source,step=0", "step=0"]);
-    let slots = choices.one_of(&[4, 1, 2, 12]);
-    let sent = datagrams(choices);
-    let stage =
-        format!("assemble:{},{options},slot=u8@8%{slots},slots={slots},size=10", keys.options());
-    let outcome = play(&stage, &sent);
+    // The last frames take over half a buffer, and so are drafted in the CLOP.
+    let (slots, size) = choices.one_of(&[(4, 10), (1, 10), (2, 10), (12, 10), (4, 4200)]);
+    let sent = datagrams(choices, size);
+    let layout = format!("slot=u8@8%{slots},slots={slots},size={size}");
+    let stage = format!("assemble:{},{options},{layout}", keys.options());
+    let outcome = play_into((size > 10).then_some(32 << 10), &stage, &sent);
 
     let (mut came_out, mut missing) = (Vec::new(), 0);
     for out in &outcome.records {
         let frame = Frame::parse(&out.data).unwrap();
-        for (slot, bytes) in frame.array().chunks(10).enumerate() {
+        for (slot, bytes) in frame.array().chunks(size).enumerate() {
             if frame.slot(slot).is_some() {
                 assert_eq!((keys.of(bytes), usize::from(bytes[8]) % slots), (frame.key(), slot));
                 came_out.push(bytes);
             } else {
-                assert_eq!(bytes, [0; 10]);
+                assert_eq!(bytes, vec![0; size]);
                 missing += u64::from(!out.is_stray);
             }
         }
     }
-    let went_in = sent.iter().map(|own| &own.data[..own.data.len().min(10)]);
+    let went_in = sent.iter().map(|own| &own.data[..own.data.len().min(size)]);
     assert_eq!(left_over(went_in, came_out), dropped(&outcome));
     assert_eq!(missing, outcome.counter("missing_slots"));
 }

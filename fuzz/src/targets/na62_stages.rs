@@ -1,15 +1,11 @@
 //! `na62-mep` and `na62-rich`: nothing is made up, and the counters cover all that is missing.
 
 use clop::Merged;
-use na62::{CHANNELS_PER_BOARD, RICH as RICH_ID, Time, m2egp, mep, mgp};
+use na62::{CHANNELS_PER_BOARD, RICH, Time, m2egp, mep, mgp};
 
-use crate::Target;
 use crate::input::Choices;
 use crate::rig::play::Outcome;
-use crate::traffic::{datagrams, join_options, left_over, play, seed};
-
-pub const MEP: Target = Target { name: "na62-mep", check: mep, seed, heap_mib: 16 };
-pub const RICH: Target = Target { name: "na62-rich", check: rich, ..MEP };
+use crate::traffic::{datagrams, join_options, left_over, play};
 
 /// The well-formed packets, and the single fragments, that were counted as dropped.
 fn dropped(outcome: &Outcome, malformed: usize) -> (u64, u64) {
@@ -19,11 +15,11 @@ fn dropped(outcome: &Outcome, malformed: usize) -> (u64, u64) {
     (all - count("malformed") - count("late_fragments"), count("late_fragments"))
 }
 
-fn mep(input: &[u8]) {
+pub fn mep(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let (options, mut serial) = (join_options(choices), 0);
     let sent = datagrams(choices, |choices, board, key| {
-        let mut writer = mep::Writer::new(RICH_ID + (board >> 8) as u8, board as u8, *key as u32);
+        let mut writer = mep::Writer::new(RICH + (board >> 8) as u8, board as u8, *key as u32);
         let (count, length, closes) = choices.one_of(&[
             (2, 4, false),
             (1, 0, false),
@@ -61,7 +57,7 @@ fn mep(input: &[u8]) {
     assert!((single + whole..=single + whole * u64::from(most)).contains(&lost), "{lost} lost");
 }
 
-fn rich(input: &[u8]) {
+pub fn rich(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let window = choices.one_of(&[0, 0, 1, 5, u32::MAX]);
     let mut counters = [0_u8; 4];

@@ -4,17 +4,14 @@ use std::collections::HashSet;
 
 use clop::Frame;
 
-use crate::Target;
 use crate::input::Choices;
-use crate::traffic::{self, join_options, play, seed};
-
-pub const TARGET: Target = Target { name: "offsets", check, seed, heap_mib: 48 };
+use crate::traffic::{self, join_options, play};
 
 /// A key of 16 bits, an offset, a length, and how many bytes follow before the payload.
 const HEADER: usize = 5;
 const MAX: u64 = 40;
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let choices = &mut Choices::new(input);
     let stream_bytes = choices.one_of(&[None, None, None, Some(16), Some(1), Some(7), Some(MAX)]);
     let layout = match (stream_bytes, choices.one_of(&["bytes=u8@3", "last=u8@3<8"])) {

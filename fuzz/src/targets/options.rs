@@ -8,12 +8,9 @@ use nanet_emu::config::{Fault, Spec};
 use nanet_emu::stage::Catalog;
 use nanet_engine::units;
 
-use crate::Target;
 use crate::rig::play::{Datagram, MS, play};
 
-pub const TARGET: Target = Target { name: "options", check, seed, heap_mib: 16 };
-
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let texts = [
         "1.5MiB",
         "200k",
@@ -46,7 +43,7 @@ fn seed(rng: &mut Rng) -> Vec<u8> {
     rng.choice(texts).unwrap().into()
 }
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let Ok(text) = str::from_utf8(input) else { return };
     check_units(text);
     if let Ok(Fault { drop, duplicate, reorder, corrupt, .. }) = text.parse() {

@@ -5,17 +5,13 @@ use fastrand::Rng;
 use nanet_engine::protocol::reassembly::Reassembly;
 use nanet_engine::protocol::{Addresses, Fragment, UDP};
 
-use crate::Target;
 use crate::input::{Choices, noise};
-
-/// 256 open datagrams, 16 remembered ones, and their lists of pieces.
-pub const TARGET: Target = Target { name: "reassembly", check, seed, heap_mib: 22 };
 
 const SECOND: u64 = 1_000_000_000;
 /// Each flood opens this many datagrams, so three push an honest one out.
 const FLOOD: usize = 100;
 
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     noise(rng, 300)
 }
 
@@ -43,20 +39,11 @@ fn addresses(source: u128) -> Addresses {
 }
 
 fn fragment(source: u128, id: u32, offset: usize, data: &[u8], is_last: bool) -> Fragment<'_> {
-    let addresses = addresses(source);
-    Fragment {
-        addresses,
-        ipv4_header: &[],
-        protocol: UDP,
-        id,
-        offset,
-        is_last,
-        length: data.len(),
-        data,
-    }
+    let (addresses, length) = (addresses(source), data.len());
+    Fragment { addresses, ipv4_header: &[], protocol: UDP, id, offset, is_last, length, data }
 }
 
-fn check(input: &[u8]) {
+pub fn check(input: &[u8]) {
     let (mut choices, mut reassembly) = (Choices::new(input), Reassembly::default());
     let mut honest = [0, 1, 2].map(|id| Honest::new(id, choices.one_of(&[9, 24, 61, 300, 2000])));
     let mut lies: Vec<(u32, usize, Vec<u8>)> = Vec::new();

@@ -5,15 +5,12 @@ use std::io::{Read, Write};
 use fastrand::Rng;
 use lz4_flex::frame::{BlockMode, FrameDecoder, FrameEncoder, FrameInfo};
 
-use crate::Target;
 use crate::input::noise;
 use crate::rig::play::{Datagram, Outcome, keyed, play};
 
-pub const TARGET: Target = Target { name: "strip-lz4", check, seed, heap_mib: 16 };
-
 const MAX: usize = 6000;
 
-fn seed(rng: &mut Rng) -> Vec<u8> {
+pub fn seed(rng: &mut Rng) -> Vec<u8> {
     let plain = noise(rng, 40).repeat(rng.usize(..20));
     if rng.u8(..4) == 0 {
         return lz4_flex::block::compress(&plain);
@@ -38,7 +35,7 @@ fn through(stages: &[&str], record: &[u8]) -> Option<Vec<u8>> {
     records.pop().map(|record| record.data)
 }
 
-fn check(record: &[u8]) {
+pub fn check(record: &[u8]) {
     let unpack = |format| format!("lz4-decompress:format={format},max={MAX}");
     match record.last().map_or(0, |last| last % 8) {
         1 => {

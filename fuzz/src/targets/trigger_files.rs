@@ -5,17 +5,11 @@ use std::fmt::Write;
 use fastrand::Rng;
 use na62::m2egp;
 use na62::sim::Beam;
-use rich_trigger::event_file::EventFile;
+use rich_trigger::event_file;
 use rich_trigger::find::Algorithm;
 use rich_trigger::map::TubeMap;
 
-use crate::Target;
-
-pub const MAP: Target = Target { name: "pmt-map", check: check_map, seed: seed_map, heap_mib: 2 };
-pub const EVENTS: Target =
-    Target { name: "events", check: check_events, seed: seed_events, heap_mib: 1 };
-
-fn seed_map(rng: &mut Rng) -> Vec<u8> {
+pub fn seed_map(rng: &mut Rng) -> Vec<u8> {
     let mut text = rng.choice(["", "\u{feff}", "A \"title\"\r\n\r\n", "# "]).unwrap().to_owned();
     text += "Channel;x_mm;y_mm;note\n";
     for row in 0..rng.u16(1..8) {
@@ -28,7 +22,7 @@ fn seed_map(rng: &mut Rng) -> Vec<u8> {
 }
 
 /// A refusal has a remedy, and a map that is accepted reads back from its plainest form.
-fn check_map(bytes: &[u8]) {
+pub fn check_map(bytes: &[u8]) {
     match TubeMap::parse(bytes) {
         Err(refusal) => assert!(format!("{refusal:#}").contains("\nhelp: "), "{refusal:#}"),
         Ok(map) => {
@@ -41,26 +35,23 @@ fn check_map(bytes: &[u8]) {
     }
 }
 
-fn seed_events(rng: &mut Rng) -> Vec<u8> {
+pub fn seed_events(rng: &mut Rng) -> Vec<u8> {
     let beam = Beam::new(rng.u64(..)).rings(0..=7).stray_hits(rng.f64() * 20.0);
     beam.events().take(rng.usize(1..4)).flat_map(|event| event.m2egp()).collect()
 }
 
 /// A file reads as the same bytes do in a buffer. Each id is accounted for, and each ring is finite.
-fn check_events(bytes: &[u8]) {
-    let (mut file, map) = (EventFile::new(bytes), TubeMap::generated());
+pub fn check_events(bytes: &[u8]) {
+    let (mut file, map) = (event_file::read(bytes), TubeMap::generated());
     for expected in m2egp::events(bytes) {
-        let Ok(expected) = expected else { return assert!(file.next_event().is_err()) };
-        assert_eq!(file.next_event().unwrap().unwrap().bytes(), expected.bytes());
+        let Ok(expected) = expected else { return assert!(file.next().unwrap().is_err()) };
+        assert_eq!(file.next().unwrap().unwrap(), expected.bytes());
         let located = map.locate(expected.hits());
         assert_eq!(located.hits.len() + located.unknown + located.repeated, expected.hits().len());
-        for ring in Algorithm::ALL.into_iter().flat_map(|algorithm| algorithm.rings(&located.hits))
-        {
-            assert!(
-                (ring.x + ring.y).is_finite() && (1.0..255.0).contains(&ring.radius),
-                "{ring:?}"
-            );
+        for ring in Algorithm::ALL.into_iter().flat_map(|how| how.rings(&located.hits)) {
+            let is_sound = (ring.x + ring.y).is_finite() && (1.0..255.0).contains(&ring.radius);
+            assert!(is_sound, "{ring:?}");
         }
     }
-    assert!(file.next_event().unwrap().is_none());
+    assert!(file.next().is_none());
 }

@@ -99,11 +99,10 @@ impl Network {
         let (mut nodes, order) = (vec![0; names.len()], [&hosts[..], &switches].concat());
         (0..).zip(&order).for_each(|(node, &place)| nodes[place] = node);
         let (mut ports, mut channels) = (vec![Vec::new(); names.len()], Vec::new());
-        for (from, to, cable) in
-            cables.into_iter().flat_map(|(a, b, own)| [(a, b, own), (b, a, own)])
-        {
-            ports[nodes[from]].push(channels.len());
-            channels.push((nodes[to], cable));
+        for (a, b, cable) in cables {
+            ports[nodes[a]].push(channels.len());
+            ports[nodes[b]].push(channels.len() + 1);
+            channels.extend([(nodes[b], cable), (nodes[a], cable)]);
         }
         let names = order.iter().map(|&place| names[place].clone()).collect();
         let network = Self { names, hosts: hosts.len(), ports, fat_tree: None, channels };

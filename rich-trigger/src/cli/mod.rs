@@ -1,18 +1,17 @@
 //! The `rich-trigger` command. Results go to stdout, and all else to stderr.
 
-mod kernels;
 mod rings;
 mod run;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 use crate::find::{Algorithm, RADII};
-use crate::gpu::Kernel;
+use crate::gpu::{Kernel, source};
 use crate::map::TubeMap;
 use crate::note;
 
@@ -31,7 +30,11 @@ enum Command {
     /// Print or draw the rings in a file of M2EGP events
     Rings(rings::Arguments),
     /// Print the CUDA kernels as PTX, for --ptx. This needs NVRTC, but no GPU
-    Kernels(kernels::Arguments),
+    Kernels {
+        /// Print their CUDA source instead, which needs no NVRTC
+        #[arg(long)]
+        source: bool,
+    },
 }
 
 #[derive(clap::Args)]
@@ -77,7 +80,7 @@ pub fn main() -> ExitCode {
     let outcome = match Cli::parse().command {
         Command::Run(arguments) => run::main(&arguments),
         Command::Rings(arguments) => rings::main(&arguments),
-        Command::Kernels(arguments) => kernels::main(&arguments),
+        Command::Kernels { source } => print_kernels(source),
     };
     // A reader that has seen enough, as `head` does, is no error.
     let is_closed_pipe = |error: &anyhow::Error| {
@@ -90,4 +93,9 @@ pub fn main() -> ExitCode {
         }
         _ => ExitCode::SUCCESS,
     }
+}
+
+fn print_kernels(as_source: bool) -> Result<()> {
+    let text = if as_source { source::cuda() } else { source::ptx()? };
+    io::stdout().write_all(text.as_bytes()).context("cannot write to stdout")
 }

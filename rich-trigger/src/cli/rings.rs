@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 use std::fs::File;
-use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::io::{self, BufReader, BufWriter, Write};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use super::Finding;
 use crate::drawing::{Backdrop, Drawing};
-use crate::event_file::EventFile;
+use crate::event_file;
 use crate::find::{Ring, Rings};
 use crate::gpu::Stream;
 use crate::map::Located;
@@ -67,7 +67,7 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let kernel = arguments.finding.kernel(&map)?;
     let create = |path| Folder::create(path, Policy::new(arguments.overwrite));
     let pictures = arguments.svg.as_deref().map(create).transpose()?;
-    let (mut events, backdrop) = (EventFile::new(BufReader::new(file)), Backdrop::new(&map));
+    let (mut events, backdrop) = (event_file::read(BufReader::new(file)), Backdrop::new(&map));
     // On an error, dropping it writes what was found until then.
     let mut out = BufWriter::new(io::stdout().lock());
     let mut unknown = 0;
@@ -86,11 +86,13 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         writeln!(out, "{text}").context("cannot write to stdout")
     };
 
-    let (count, most) =
-        (arguments.count.unwrap_or(u64::MAX), kernel.as_ref().map_or(1, |_| GPU_BATCH));
-    let (mut number, mut batch) = (0, Vec::new());
+    let count = arguments.count.unwrap_or(u64::MAX);
+    let (mut number, most) = (0, if kernel.is_some() { GPU_BATCH } else { 1 });
     while number < count {
-        let outcome = read_batch(&mut events, most.min(count - number), &mut batch);
+        // After an error, the events before it are still shown.
+        let mut batch = Vec::new();
+        let mut wanted = events.by_ref().take(most.min(count - number) as usize);
+        let outcome = wanted.try_for_each(|event| event.map(|bytes| batch.push(bytes)));
         let found = kernel.as_ref().map(|kernel| Stream::search_all(kernel, &batch)).transpose()?;
         let mut found = found.map(Vec::into_iter);
         for bytes in &batch {
@@ -99,7 +101,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
             show(number, Event::parse(bytes)?, rings.transpose()?)?;
             number += 1;
         }
-        if !outcome.with_context(|| format!("cannot read {path}"))? {
+        outcome.with_context(|| format!("cannot read {path}"))?;
+        if batch.is_empty() {
             if number == 0 {
                 note(format_args!("warning: {path} is empty"));
             }
@@ -111,20 +114,6 @@ pub fn main(arguments: &Arguments) -> Result<()> {
         note(format_args!("warning: hits left out, as the map does not have their ids: {unknown}"));
     }
     Ok(())
-}
-
-/// Reads up to `most` events, and says whether more may follow. An error leaves those before it.
-fn read_batch(
-    events: &mut EventFile<impl Read>,
-    most: u64,
-    batch: &mut Vec<Vec<u8>>,
-) -> Result<bool> {
-    batch.clear();
-    for _ in 0..most {
-        let Some(event) = events.next_event()? else { return Ok(false) };
-        batch.push(event.bytes().to_vec());
-    }
-    Ok(true)
 }
 
 impl Line {

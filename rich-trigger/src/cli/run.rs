@@ -92,13 +92,8 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let claim = |path| Claim::new(path, Policy::new(arguments.overwrite));
     let trace_file = arguments.trace.as_deref().map(claim).transpose()?;
     let mut trace = trace_file.as_ref().map(|_| Trace::default());
-    let outbox = Outbox::open(
-        &device,
-        arguments.l0_channel,
-        arguments.l0,
-        arguments.budget,
-        trace.as_mut(),
-    )?;
+    let &Arguments { l0, l0_channel, budget, .. } = arguments;
+    let outbox = Outbox::open(&device, l0_channel, l0, budget, trace.as_mut())?;
     let damage = || Damage::read(&device, &arguments.channel);
     let earlier = damage().unwrap_or_default();
 
@@ -113,18 +108,13 @@ pub fn main(arguments: &Arguments) -> Result<()> {
     let text = if arguments.json { serde_json::to_string(&report)? } else { report.to_string() };
     let printed = writeln!(io::stdout(), "{text}").context("cannot write to stdout");
     report.warnings().for_each(note);
-    let saved = trace_file.zip(trace).map_or(Ok(()), |(file, trace)| save(&trace, file));
+    let saved: Result<()> =
+        trace_file.zip(trace).map_or(Ok(()), |(file, trace)| Ok(file.write(trace.json())?));
     if let (Err(_), Err(error)) = (&outcome, &saved) {
         note(format_args!("error: {error:#}"));
     }
     // The report's error comes last, since a closed pipe is excused.
     outcome.and(saved).and(printed)
-}
-
-fn save(trace: &Trace, claim: Claim) -> Result<()> {
-    let mut json = Vec::new();
-    trace.write(&mut json)?;
-    Ok(claim.write(json)?)
 }
 
 impl Arguments {

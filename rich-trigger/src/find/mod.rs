@@ -29,20 +29,14 @@ pub const RADII: RangeInclusive<f32> = 70.0..=200.0;
 pub(crate) fn constants() -> String {
     const SMALLEST_RADIUS: f32 = *RADII.start();
     const LARGEST_RADIUS: f32 = *RADII.end();
-    let own = declare!(MAX_RINGS, SMALLEST_RADIUS, LARGEST_RADIUS);
-    [
-        own,
-        fit::constants(),
-        histogram::constants(),
-        almagest::constants(),
-        joint::constants(),
-        search::constants(),
-    ]
-    .concat()
+    let own = declare!(MAX_RINGS, SMALLEST_RADIUS, LARGEST_RADIUS) + &fit::constants();
+    let guessing = histogram::constants() + &almagest::constants();
+    [own, guessing, joint::constants(), search::constants()].concat()
 }
 
 /// How circles are guessed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Algorithm {
     /// Histograms of the hits' distances from a grid of centres
     Histogram,
@@ -65,18 +59,19 @@ pub struct Ring {
     pub radius: f32,
 }
 
+/// What was found in one event.
+#[derive(Debug, PartialEq)]
+pub struct Found {
+    pub time: na62::Time,
+    pub unknown_hits: usize,
+    pub rings: Rings,
+}
+
 pub type Hits = ArrayVec<Hit, { m2egp::MAX_HITS }>;
 pub type Rings = ArrayVec<Ring, MAX_RINGS>;
 
 impl Algorithm {
     pub const ALL: [Self; 2] = [Self::Histogram, Self::Almagest];
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Histogram => "histogram",
-            Self::Almagest => "almagest",
-        }
-    }
 
     /// Finds the rings, with the widest vectors that this processor has.
     pub fn rings(self, hits: &Hits) -> Rings {

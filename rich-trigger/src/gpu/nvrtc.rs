@@ -1,14 +1,13 @@
 //! NVIDIA's run-time compiler.
+#![allow(unsafe_code)]
 
-use std::ffi::{CString, c_char, c_int, c_void};
+use std::ffi::{CStr, CString, c_char, c_int, c_void};
 use std::ptr;
 
 use anyhow::{Context, Result, bail, ensure};
 
 /// The major versions that are looked for. The older suits more GPUs and more drivers.
 const VERSIONS: [c_int; 2] = [12, 13];
-/// Fused multiply-adds are off, since they round once where the CPU's code rounds twice.
-const OPTIONS: [&str; 2] = ["--std=c++17", "--fmad=false"];
 
 type Program = *mut c_void;
 
@@ -30,13 +29,12 @@ clop::__bind_library! {
     nvrtcDestroyProgram(program: *mut Program);
 }
 
-/// What is read back from a program. The texts end in a zero byte.
-#[derive(Clone, Copy)]
-enum Output {
-    Log,
-    Ptx,
-    Cubin,
-}
+/// What is read back from a program: the calls for its size and for its bytes. A text ends in a zero.
+type Output = (Getter<usize>, Getter<u8>);
+type Getter<T> = unsafe fn(&Nvrtc, Program, *mut T) -> Result<()>;
+const LOG: Output = (Nvrtc::nvrtcGetProgramLogSize, Nvrtc::nvrtcGetProgramLog);
+const PTX: Output = (Nvrtc::nvrtcGetPTXSize, Nvrtc::nvrtcGetPTX);
+const CUBIN: Output = (Nvrtc::nvrtcGetCUBINSize, Nvrtc::nvrtcGetCUBIN);
 
 impl Nvrtc {
     /// Loads a major version up to `newest`, since a driver runs nothing from a later NVRTC.
@@ -69,9 +67,9 @@ impl Nvrtc {
     pub fn image(&self, source: &str, architecture: c_int) -> Result<Vec<u8>> {
         match self.architectures()?.into_iter().filter(|&known| known <= architecture).max() {
             Some(known) if known == architecture => {
-                self.compile(source, &format!("sm_{known}"), Output::Cubin)
+                self.compile(source, &format!("sm_{known}"), CUBIN)
             }
-            Some(older) => self.compile(source, &format!("compute_{older}"), Output::Ptx),
+            Some(older) => self.compile(source, &format!("compute_{older}"), PTX),
             None => bail!(
                 "this NVRTC is too new for the GPU, an sm_{architecture}\n\
                  help: NVRTC 12 goes back to sm_50"
@@ -82,7 +80,7 @@ impl Nvrtc {
     /// PTX for every GPU that this NVRTC knows, and all later ones.
     pub fn ptx(&self, source: &str) -> Result<String> {
         let oldest = self.architectures()?.into_iter().min().context("NVRTC knows no GPU")?;
-        Ok(text(&self.compile(source, &format!("compute_{oldest}"), Output::Ptx)?))
+        Ok(text(&self.compile(source, &format!("compute_{oldest}"), PTX)?))
     }
 
     fn architectures(&self) -> Result<Vec<c_int>> {
@@ -97,17 +95,17 @@ impl Nvrtc {
     }
 
     fn compile(&self, source: &str, target: &str, output: Output) -> Result<Vec<u8>> {
-        let (source, option) = (CString::new(source)?, format!("--gpu-architecture={target}"));
-        let options = OPTIONS.into_iter().chain([option.as_str()]).map(CString::new);
-        let options = options.collect::<Result<Vec<_>, _>>()?;
-        let options: Vec<_> = options.iter().map(|option| option.as_ptr()).collect();
+        let source = CString::new(source)?;
+        let option = CString::new(format!("--gpu-architecture={target}"))?;
+        // Fused multiply-adds are off, since they round once where the CPU's code rounds twice.
+        let options = [c"--std=c++17", c"--fmad=false", &option].map(CStr::as_ptr);
         let (mut program, name, none) = (ptr::null_mut(), c"kernels.cu".as_ptr(), ptr::null());
         // SAFETY: the strings outlive the program, which is used only until it is destroyed.
         unsafe {
             self.nvrtcCreateProgram(&mut program, source.as_ptr(), name, 0, none, none)?;
             let count = options.len() as c_int;
             let compiled = self.nvrtcCompileProgram(program, count, options.as_ptr());
-            let log = self.read(program, Output::Log).unwrap_or_default();
+            let log = self.read(program, LOG).unwrap_or_default();
             let image = compiled.and_then(|()| self.read(program, output));
             let _ = self.nvrtcDestroyProgram(&mut program);
             image.or_else(|error| bail!("cannot compile for {target}: {error}\n{}", text(&log)))
@@ -116,13 +114,7 @@ impl Nvrtc {
 
     /// # Safety
     /// `program` must be live.
-    unsafe fn read(&self, program: Program, output: Output) -> Result<Vec<u8>> {
-        type Getter<T> = unsafe fn(&Nvrtc, Program, *mut T) -> Result<()>;
-        let (measure, get): (Getter<usize>, Getter<u8>) = match output {
-            Output::Log => (Self::nvrtcGetProgramLogSize, Self::nvrtcGetProgramLog),
-            Output::Ptx => (Self::nvrtcGetPTXSize, Self::nvrtcGetPTX),
-            Output::Cubin => (Self::nvrtcGetCUBINSize, Self::nvrtcGetCUBIN),
-        };
+    unsafe fn read(&self, program: Program, (measure, get): Output) -> Result<Vec<u8>> {
         let mut size = 0;
         // SAFETY: the first call says how many bytes the second stores.
         unsafe {

@@ -6,9 +6,9 @@ mod table;
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use na62::{BOARDS, CHANNELS_PER_BOARD};
+use na62::{BOARDS, CHANNELS_PER_BOARD, m2egp};
 
-use crate::find::{Hit, Hits};
+use crate::find::{Algorithm, Found, Hit, Hits};
 
 /// Hit ids are below this.
 pub const IDS: usize = BOARDS * CHANNELS_PER_BOARD as usize;
@@ -59,6 +59,12 @@ impl TubeMap {
     /// The position of each id, rising from 0.
     pub fn positions(&self) -> &[Option<Hit>] {
         &self.0
+    }
+
+    /// Finds an event's rings on this core.
+    pub fn search(&self, algorithm: Algorithm, event: m2egp::Event<'_>) -> Found {
+        let Located { hits, unknown, .. } = &self.locate(event.hits());
+        Found { time: event.time(), unknown_hits: *unknown, rings: algorithm.rings(hits) }
     }
 
     /// Looks up the ids of one M2EGP event. A tube counts once, however often it is named.

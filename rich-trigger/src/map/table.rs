@@ -3,6 +3,7 @@
 use std::iter;
 
 use anyhow::{Context, Result, bail, ensure};
+use itertools::Itertools;
 use nanet_table::{OPEN_QUOTATION, TOO_WIDE, Table, trim};
 
 use super::IDS;
@@ -82,22 +83,19 @@ fn find_header(text: &str) -> Result<Header<'_>> {
             nearest = Some((number, missing));
         }
     }
-    if let Some(found) = found {
-        return Ok(found);
-    }
     let cause = nearest.map_or("it has no header".into(), |(number, missing)| {
         format!("the header on line {number} lacks {}", missing.join(" and "))
     });
-    bail!(
+    found.context(format!(
         "{cause}\nhelp: save it as text, with the columns channel, x_mm and y_mm \
          separated by commas, semicolons or tabs"
-    )
+    ))
 }
 
 /// A column's name as [`COLUMNS`] spells it, be it written `X (mm)` or `x [mm]`.
 fn heading(text: &str) -> String {
     let words = text.split(|c: char| c.is_whitespace() || "\"_/()[]".contains(c));
-    words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_").to_ascii_lowercase()
+    words.filter(|word| !word.is_empty()).join("_").to_ascii_lowercase()
 }
 
 fn is_whole(text: &str) -> bool {

@@ -3,7 +3,7 @@
 use clop::{Detail, Event, Row};
 use na62::mtp::Primitive;
 
-use crate::find::Ring;
+use crate::find::{Found, Ring};
 
 /// What a primitive's id says. The experiment's own meaning of the id is not public.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,8 +69,11 @@ impl Answers {
         }));
     }
 
-    pub(super) fn push(&mut self, record: usize, time: na62::Time, rings: &[Ring]) {
-        let primitive = Primitive { id: Verdict::of(rings).id(), time };
+    /// `None` stands for the rest of a record that is malformed.
+    pub(super) fn push(&mut self, record: usize, found: Option<Found>) {
+        let Some(found) = &found else { return self.malformed += 1 };
+        self.unknown_hits += found.unknown_hits as u64;
+        let primitive = Primitive { id: Verdict::of(&found.rings).id(), time: found.time };
         self.list.push(Answer { primitive, origin: self.origins[record] });
     }
 }

@@ -1,8 +1,8 @@
 //! What the card's stages did to the events before the trigger saw them, from the card's ledger.
 
 use clop::Device;
+use nanet_engine::counters::{Ledger, Stage, count};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Damage {
@@ -18,20 +18,16 @@ impl Damage {
     /// The totals of the stages on `channels`, or on any if that is empty. `None` if the card has
     /// gone.
     pub fn read(device: &Device, channels: &[u16]) -> Option<Self> {
-        let ledger: Value = device.stats_json().ok()?.parse().ok()?;
-        let is_ours = |stage: &&Value| {
-            let mut own = stage["channels"].as_array().into_iter().flatten();
-            channels.is_empty() || own.any(|own| channels.iter().any(|&channel| *own == channel))
+        let ledger: Ledger = serde_json::from_str(&device.stats_json().ok()?).ok()?;
+        let is_ours = |stage: &&Stage| {
+            channels.is_empty() || stage.channels.iter().any(|own| channels.contains(own))
         };
-        let count = |value: &Value| value.as_u64().unwrap_or(0);
         let mut damage = Self::default();
-        for stage in ledger["stages"].as_array()?.iter().filter(is_ours) {
-            let drops = stage["dropped"].as_object()?.iter().filter(|(why, _)| *why != "duplicate");
-            damage.dropped += drops.map(|(_, dropped)| count(dropped)).sum::<u64>();
-            damage.incomplete +=
-                count(&stage["counters"]["incomplete"]) + count(&stage["counters"]["strays"]);
-            let [given, needed] = ["given_ns", "needed_ns"].map(|key| count(&stage["hold"][key]));
-            let needed = (needed > given).then(|| needed.div_ceil(1000));
+        for Stage { dropped, counters, hold, .. } in ledger.stages.iter().filter(is_ours) {
+            damage.dropped += dropped.values().sum::<u64>() - count(dropped, "duplicate");
+            damage.incomplete += count(counters, "incomplete") + count(counters, "strays");
+            let short = hold.as_ref().filter(|hold| hold.needed_ns > hold.given_ns);
+            let needed = short.map(|hold| hold.needed_ns.div_ceil(1000));
             damage.hold_needed_us = damage.hold_needed_us.max(needed);
         }
         Some(damage)

@@ -40,8 +40,6 @@ pub struct Outbox<'a> {
     groups: VecDeque<(Origin, u64)>,
     /// How many receipts have been read, which is the number of the first in `queued`.
     receipts: u64,
-    /// Whether the card's times are on this process's clock, as they are not under replay.
-    is_live: bool,
     budget: u64,
     records: u64,
     first_taken_at: Option<u64>,
@@ -58,6 +56,7 @@ impl<'a> Outbox<'a> {
         budget: Duration,
         trace: Option<&'a mut Trace>,
     ) -> Result<Self> {
+        let (budget_us, is_live) = (budget.as_secs_f64() * 1e6, device.is_live());
         Ok(Self {
             transmitter: device.transmitter(TransmitConfig::new(channel).slots(SLOTS))?,
             l0,
@@ -65,33 +64,31 @@ impl<'a> Outbox<'a> {
             queued: VecDeque::with_capacity(SLOTS),
             groups: VecDeque::new(),
             receipts: 0,
-            is_live: device.is_live(),
             budget: budget.as_nanos().try_into().unwrap_or(u64::MAX),
             records: 0,
             first_taken_at: None,
             timings: Timings::new()?,
-            report: Report { budget_us: budget.as_secs_f64() * 1e6, ..Report::default() },
+            report: Report { budget_us, is_live, ..Report::default() },
             trace,
         })
     }
 
     pub(super) fn send(&mut self, answers: &Answers) -> Result<()> {
-        let waiting =
-            if self.is_live { answers.taken_at.saturating_sub(answers.closed_at) } else { 0 };
-        let (computing, buffer) = (answers.computed_at - answers.taken_at, self.report.buffers);
+        let &Answers { closed_at, taken_at, computed_at, .. } = answers;
+        // Under replay, the card's times are not on this process's clock.
+        let waiting = if self.report.is_live { taken_at.saturating_sub(closed_at) } else { 0 };
+        let (computing, buffer) = (computed_at - taken_at, self.report.buffers);
         self.records += answers.origins.len() as u64;
         self.report.buffers += 1;
         self.report.events += answers.list.len() as u64;
         self.report.malformed += answers.malformed;
         self.report.unknown_hits += answers.unknown_hits;
-        let span = answers
-            .computed_at
-            .saturating_sub(*self.first_taken_at.get_or_insert(answers.taken_at));
+        let span = computed_at.saturating_sub(*self.first_taken_at.get_or_insert(taken_at));
         self.report.events_per_second = Some(self.report.events as f64 * 1e9 / span.max(1) as f64);
 
         for part in answers.list.chunks(ANSWERS_IN_A_PACKET) {
             let queued_at = self.queue(part).context("cannot send an answer")?;
-            let (sending, earlier) = (queued_at - answers.computed_at, self.groups.len());
+            let (sending, earlier) = (queued_at - computed_at, self.groups.len());
             let runs = part.chunk_by(|one, next| one.origin == next.origin);
             self.groups.extend(runs.map(|run| (run[0].origin, run.len() as u64)));
             self.queued.push_back(Queued {
@@ -153,15 +150,9 @@ impl<'a> Outbox<'a> {
         self.report.answered += events;
         self.report.in_time += events - late_events;
         if let Some(trace) = &mut self.trace {
-            let (&Queued { buffer, coarse_times, .. }, sent_at) = (packet, receipt.time);
-            trace.add(Passage {
-                buffer,
-                events,
-                late_events,
-                coarse_times,
-                steps: slowest,
-                sent_at,
-            });
+            let &Queued { buffer, coarse_times, .. } = packet;
+            let (steps, sent_at) = (slowest, receipt.time);
+            trace.add(Passage { buffer, events, late_events, coarse_times, steps, sent_at });
         }
     }
 
@@ -172,7 +163,6 @@ impl<'a> Outbox<'a> {
         self.read_receipts();
         self.report.lost = clop.lost;
         self.report.unread = clop.records.saturating_sub(self.records);
-        self.report.is_live = self.is_live;
         self.report.finish(&self.timings)
     }
 }

@@ -37,13 +37,7 @@ impl Processor for OnCpu<'_> {
         answers.start(&buffer.event(), buffer.side_table(), buffer.details());
         for (number, record) in buffer.records().enumerate() {
             for event in m2egp::events(record) {
-                let Ok(event) = event else {
-                    answers.malformed += 1;
-                    continue;
-                };
-                let located = self.map.locate(event.hits());
-                answers.unknown_hits += located.unknown as u64;
-                answers.push(number, event.time(), &self.algorithm.rings(&located.hits));
+                answers.push(number, event.ok().map(|own| self.map.search(self.algorithm, own)));
             }
         }
         Ok(())
@@ -65,14 +59,7 @@ impl Processor for OnGpu<'_> {
     }
 
     fn finish(&mut self, answers: &mut Answers) -> Result<()> {
-        for (record, found) in self.stream.finish()? {
-            let Some(found) = found else {
-                answers.malformed += 1;
-                continue;
-            };
-            answers.unknown_hits += found.unknown_hits as u64;
-            answers.push(record, found.time, &found.rings);
-        }
+        self.stream.finish()?.for_each(|(record, found)| answers.push(record, found));
         Ok(())
     }
 }

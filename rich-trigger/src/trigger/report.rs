@@ -103,17 +103,11 @@ impl Percentiles {
 }
 
 impl Report {
-    pub(super) fn finish(mut self, timings: &Timings) -> Self {
-        [
-            self.queueing,
-            self.gathering,
-            self.computing,
-            self.sending,
-            self.transmitting,
-            self.total,
-        ] = timings.histograms.each_ref().map(Percentiles::of);
-        self.late = timings.late.iter().map(|(&step, &events)| (step.into(), events)).collect();
-        self.with_damage(None)
+    pub(super) fn finish(self, timings: &Timings) -> Self {
+        let [queueing, gathering, computing, sending, transmitting, total] =
+            timings.histograms.each_ref().map(Percentiles::of);
+        let late = timings.late.iter().map(|(&step, &events)| (step.into(), events)).collect();
+        Self { queueing, gathering, computing, sending, transmitting, total, late, ..self }
     }
 
     /// Takes into account what the card did to the events.
@@ -130,24 +124,18 @@ impl Report {
 
     /// What went wrong, each with its remedy.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
+        let Self { malformed, lost, unknown_hits, .. } = *self;
+        let unsent = self.events - self.answered;
         let troubles = [
+            (malformed, "records that are not M2EGP events", "run the card with --stage na62-rich"),
             (
-                self.malformed,
-                "records that are not M2EGP events",
-                "run the card with --stage na62-rich",
-            ),
-            (
-                self.lost,
+                lost,
                 "events lost before their rings were sought",
                 "add --workers, or --buffers for bursts",
             ),
+            (unsent, "answers not sent", "the card's ledger gives the reason, under transmit"),
             (
-                self.events - self.answered,
-                "answers not sent",
-                "the card's ledger gives the reason, under transmit",
-            ),
-            (
-                self.unknown_hits,
+                unknown_hits,
                 "hits whose ids are not in the map",
                 "give the detector's own with --pmt-map",
             ),

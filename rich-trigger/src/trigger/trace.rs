@@ -1,7 +1,6 @@
 //! Each buffer's way from the wire to its answer, for a trace.
 
 use std::collections::VecDeque;
-use std::io::{self, Write};
 
 use serde_json::json;
 
@@ -13,6 +12,7 @@ use crate::perfetto::{self, Slice};
 const KEPT: usize = 10_000;
 
 /// One packet of answers.
+#[derive(Default)]
 pub(super) struct Passage {
     /// Counts the buffers from 0, in the order of taking.
     pub buffer: u64,
@@ -47,7 +47,7 @@ impl Trace {
         kept.push_back(passage);
     }
 
-    pub fn write(&self, out: impl Write) -> io::Result<()> {
+    pub fn json(&self) -> String {
         let slices = self.late.iter().chain(&self.in_time).map(|passage| {
             let &Passage { buffer, events, late_events, coarse_times, steps, sent_at } = passage;
             let facts = json!({
@@ -59,7 +59,7 @@ impl Trace {
             let start = sent_at.saturating_sub(steps.total());
             Slice { is_late: late_events > 0, start, steps: steps.named(), facts }
         });
-        perfetto::write(out, "rich-trigger", slices)
+        perfetto::trace("rich-trigger", slices)
     }
 }
 
@@ -71,15 +71,7 @@ mod tests {
     fn an_early_late_packet_outlasts_any_number_of_good_ones() {
         let mut trace = Trace::default();
         for buffer in 0..3 * KEPT as u64 {
-            let (late_events, steps) = (u64::from(buffer == 5), Steps::default());
-            trace.add(Passage {
-                buffer,
-                events: 1,
-                late_events,
-                coarse_times: [0; 2],
-                steps,
-                sent_at: 0,
-            });
+            trace.add(Passage { buffer, late_events: (buffer == 5).into(), ..Passage::default() });
         }
         let buffers = |kept: &VecDeque<Passage>| Vec::from_iter(kept.iter().map(|own| own.buffer));
         assert_eq!(buffers(&trace.late), [5]);

@@ -17,16 +17,12 @@ pub fn command(folder: &Path, line: &str) -> Command {
     command
 }
 
-pub fn start(folder: &Path, line: &str) -> Child {
-    spawn(&mut command(folder, line))
-}
-
-fn spawn(command: &mut Command) -> Child {
+pub fn spawn(command: &mut Command) -> Child {
     command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap()
 }
 
 pub fn run(folder: &Path, line: &str) -> Exit {
-    Exit::of(start(folder, line))
+    Exit::from(&mut command(folder, line))
 }
 
 impl From<&mut Command> for Exit {

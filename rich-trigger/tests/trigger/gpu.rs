@@ -10,12 +10,12 @@ use std::{env, fs, thread};
 use na62::sim::{Beam, Event};
 use na62::{Time, m2egp};
 use rich_trigger::find::Algorithm;
-use rich_trigger::gpu::{Found, Kernel, Nvrtc, Stream};
+use rich_trigger::gpu::{Kernel, Nvrtc, Stream};
 use rich_trigger::map::{IDS, TubeMap};
 use tempfile::TempDir;
 
-use crate::command::{Exit, command, run};
-use crate::rings::{event_at, event_of, folder_with};
+use crate::command::{Exit, command, run, spawn};
+use crate::rings::{event_at, event_of, file_of, folder_with};
 use crate::run::{Rig, counts, events, expected};
 
 const ROOT: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/..");
@@ -35,12 +35,24 @@ static CUDA: LazyLock<Option<Cuda>> = LazyLock::new(|| {
     };
     let double = Path::new(env!("CARGO_TARGET_TMPDIR")).join("rich-trigger-cuda");
     fs::create_dir_all(&double).unwrap();
-    for (name, line) in [("kernels.cu", "kernels --source"), ("ptx", "kernels")] {
+    let print = |line, name| {
         let printed = Exit::from(command(&double, line).env("LD_LIBRARY_PATH", &nvrtc));
         fs::write(double.join(name), printed.expect(0, "").stdout).unwrap();
+    };
+    // Each compiler takes seconds, so their work is kept until one of its sources changes.
+    let sources = format!("{ROOT}/sdk/tests/cuda-double");
+    let mut list = Command::new("find");
+    list.args([env!("CARGO_BIN_EXE_rich-trigger"), &sources]).arg(&nvrtc);
+    let stamp = Exit::from(list.args(["-type", "f", "-printf", "%p %T@\\n"])).expect(0, "").stdout;
+    if !fs::read_to_string(double.join("stamp")).is_ok_and(|old| old == stamp) {
+        thread::scope(|scope| {
+            scope.spawn(|| print("kernels", "ptx"));
+            print("kernels --source", "kernels.cu");
+            let mut build = Command::new(format!("{sources}/build"));
+            Exit::from(build.arg(&double).arg(double.join("kernels.cu"))).expect(0, "");
+        });
+        fs::write(double.join("stamp"), stamp).unwrap();
     }
-    let mut build = Command::new(format!("{ROOT}/sdk/tests/cuda-double/build"));
-    Exit::from(build.arg(&double).arg(double.join("kernels.cu"))).expect(0, "");
     Some(Cuda { libraries: env::join_paths([double.as_os_str(), &nvrtc]).unwrap(), double })
 });
 
@@ -70,10 +82,6 @@ fn with_cuda_in_this_process(test: impl FnOnce(&Path)) {
     again.env("LD_LIBRARY_PATH", &cuda.libraries);
     again.env("RICH_TRIGGER_TEST_PTX", cuda.double.join("ptx"));
     assert!(Exit::from(&mut again).expect(0, "").stdout.contains(" 1 passed"));
-}
-
-fn file_of(count: usize) -> Vec<u8> {
-    events(count).iter().flat_map(Event::m2egp).collect()
 }
 
 /// Simulated events, then odd ones, then records that are not one whole event.
@@ -110,11 +118,7 @@ fn the_kernels_give_the_same_bits_as_the_cpu() {
     with_cuda_in_this_process(|ptx| {
         let (map, records) = (TubeMap::generated(), records());
         for algorithm in Algorithm::ALL {
-            let on_cpu = |event: m2egp::Event<'_>| {
-                let located = map.locate(event.hits());
-                let rings = algorithm.rings(&located.hits);
-                Found { time: event.time(), unknown_hits: located.unknown, rings }
-            };
+            let on_cpu = |event| map.search(algorithm, event);
             let events = records.iter().flat_map(|record| m2egp::events(record));
             let expected: Vec<_> = events.map(|event| event.ok().map(on_cpu)).collect();
             assert!(
@@ -170,13 +174,16 @@ fn nvrtc_compiles_the_kernel_of_the_librarys_example() {
 #[test]
 fn rings_compiles_for_the_gpu_that_is_there_and_prints_what_the_cpu_does() {
     let Some(cuda) = &*CUDA else { return };
-    let folder = folder_with(&file_of(30));
+    let folder = folder_with(&file_of(&events(30)));
     // No NVRTC knows the last, which gets PTX.
-    for (architecture, algorithm) in [("61", "almagest"), ("90", "histogram"), ("990", "almagest")]
-    {
+    let cases = [("61", "almagest"), ("90", "histogram"), ("990", "almagest")];
+    let compilers = cases.map(|(architecture, algorithm)| {
         let line = format!("rings events --json --algorithm {algorithm}");
         let mut on_gpu = cuda.command(folder.path(), &format!("{line} --gpu"));
-        let on_gpu = Exit::from(on_gpu.env("CUDA_DOUBLE_ARCHITECTURE", architecture)).expect(0, "");
+        (line, spawn(on_gpu.env("CUDA_DOUBLE_ARCHITECTURE", architecture)))
+    });
+    for (line, on_gpu) in compilers {
+        let on_gpu = Exit::of(on_gpu).expect(0, "");
         assert!(on_gpu.stdout.contains("radius"), "no ring was found");
         assert_eq!(on_gpu.lines(), run(folder.path(), &line).lines());
     }
@@ -186,8 +193,8 @@ fn rings_compiles_for_the_gpu_that_is_there_and_prints_what_the_cpu_does() {
 fn rings_stops_where_the_cpu_does() {
     let Some(cuda) = &*CUDA else { return };
     // More than a batch, and cut off.
-    let empty = event_of(&[]);
-    let folder = folder_with(&[file_of(20), empty.repeat(4060), file_of(40), vec![0; 5]].concat());
+    let [first, last] = [20, 40].map(|count| file_of(&events(count)));
+    let folder = folder_with(&[first, event_of(&[]).repeat(4060), last, vec![0; 5]].concat());
     for (line, code) in [("events", 1), ("events --count 4100", 0), ("/dev/null", 0)] {
         let on_cpu = run(folder.path(), &format!("rings {line}")).expect(code, "");
         let mut on_gpu = cuda.precompiled(folder.path(), &format!("rings {line} --gpu 1"));
@@ -205,8 +212,7 @@ fn run_answers_as_the_cpu_does_and_in_order() {
         (Algorithm::Histogram, ""),
     ] {
         let rig = Rig::replaying(&events);
-        let name = algorithm.name();
-        let line = format!("run --gpu --l0 198.18.0.9:9 --json --algorithm {name} {options}");
+        let line = format!("run --gpu --l0 198.18.0.9:9 --json --algorithm {algorithm} {options}");
         let exit = Exit::from(&mut cuda.precompiled(rig.folder.path(), &line)).expect(0, "");
         assert_eq!(counts(&exit.lines()[0], ["events", "answered", "lost"]), [600, 600, 0]);
         assert!(rig.answers() == expected(algorithm, &events), "{options}");
@@ -275,7 +281,7 @@ fn refusal(command: &mut Command, words: &str) {
 #[test]
 fn whichever_call_fails_is_named_and_nothing_leaks() {
     let Some(cuda) = &*CUDA else { return };
-    let folder = folder_with(&file_of(1));
+    let folder = folder_with(&file_of(&events(1)));
     let calls = "cuInit cuCtxPushCurrent_v2 cuModuleLoadData cuModuleGetFunction cuMemAlloc_v2 \
                  cuMemcpyHtoD_v2 cuCtxSynchronize cuMemHostAlloc cuMemHostGetDevicePointer_v2 \
                  cuStreamCreate cuLaunchKernel cuStreamSynchronize";
@@ -289,7 +295,7 @@ fn whichever_call_fails_is_named_and_nothing_leaks() {
 #[test]
 fn what_is_missing_is_an_error_and_no_fall_back() {
     let Some(cuda) = &*CUDA else { return };
-    let (folder, broken) = (folder_with(&file_of(1)), TempDir::new().unwrap());
+    let (folder, broken) = (folder_with(&file_of(&events(1))), TempDir::new().unwrap());
     // These hide any that the machine has.
     for name in ["libnvrtc.so.12", "libnvrtc.so.13"] {
         fs::write(broken.path().join(name), "").unwrap();

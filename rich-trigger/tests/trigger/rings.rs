@@ -15,6 +15,10 @@ pub fn folder_with(events: &[u8]) -> TempDir {
     folder
 }
 
+pub fn file_of(events: &[Event]) -> Vec<u8> {
+    events.iter().flat_map(Event::m2egp).collect()
+}
+
 fn bright_events(count: usize) -> Vec<Event> {
     Beam::new(3).rings(1..=1).ring_hits(25.0).events().take(count).collect()
 }
@@ -37,7 +41,7 @@ pub fn event_of(ids: &[u16]) -> Vec<u8> {
 #[test]
 fn json_has_each_events_rings_where_the_map_puts_them() {
     let events = bright_events(20);
-    let folder = folder_with(&events.iter().flat_map(Event::m2egp).collect::<Vec<_>>());
+    let folder = folder_with(&file_of(&events));
     let shifted = (0..2048).filter_map(|id| {
         tube_position(id).map(|[x, y]| format!("{id};{};{y}\n", x - 150.0).replace('.', ","))
     });
@@ -103,7 +107,7 @@ fn other_files_are_refused_by_name() {
 #[test]
 fn a_picture_has_each_hit_and_ring_with_y_upwards() {
     let events = bright_events(3);
-    let folder = folder_with(&events.iter().flat_map(Event::m2egp).collect::<Vec<_>>());
+    let folder = folder_with(&file_of(&events));
     let text = run(folder.path(), "rings events --svg new/pictures --count 2").expect(0, "").stdout;
     assert!(text.contains("event 1: ") && !text.contains("event 2"), "{text}");
     assert_eq!(fs::read_dir(folder.path().join("new/pictures")).unwrap().count(), 2);

@@ -3,7 +3,6 @@
 use std::net::{SocketAddr, UdpSocket};
 use std::os::unix::fs::symlink;
 use std::process::{Child, Stdio};
-use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
@@ -13,8 +12,7 @@ use na62::sim::{Beam, Event, Format, Readout};
 use nanet_emu::card::{Card, OpenCard};
 use nanet_emu::config::{Channel, Config, Spec};
 use nanet_emu::stage::Catalog;
-use nanet_traffic::saved::Planned;
-use nanet_traffic::saved::save;
+use nanet_traffic::saved;
 use rich_trigger::find::Algorithm;
 use rich_trigger::map::TubeMap;
 use rich_trigger::trigger::Verdict;
@@ -22,7 +20,9 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 
-use crate::command::{Exit, command, run, start};
+use crate::command::{Exit, command, run, spawn};
+
+const ANY_PORT: &str = "udp:127.0.0.1:0";
 
 /// A card, with its device in a folder of its own.
 pub struct Rig<C = Card> {
@@ -33,20 +33,24 @@ pub struct Rig<C = Card> {
 impl Rig<clop_testing::Card> {
     /// Replays the boards' packets of `events`.
     pub fn replaying(events: &[Event]) -> Self {
-        let packets = Readout::new(Format::Mgp).packets(events.to_vec());
-        let packets = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
-        Self::replaying_through(vec!["na62-rich".into()], packets)
+        Self::replaying_through("na62-rich", Readout::new(Format::Mgp), events)
+    }
+
+    fn replaying_through(stage: &str, readout: Readout, events: &[Event]) -> Self {
+        let packets = readout.packets(events.to_vec());
+        let datagrams = packets.map(|packet| Datagram::new(packet.bytes).at(packet.at));
+        Self::playing(CardConfig::new().stage(stage), datagrams)
     }
 
     /// The same for records that reach the trigger as they are.
     pub fn replaying_records(records: impl IntoIterator<Item = Vec<u8>>) -> Self {
-        Self::replaying_through(Vec::new(), records.into_iter().map(|bytes| (0, 0, bytes)))
+        Self::playing(CardConfig::new(), records.into_iter().map(|own| Datagram::new(own).at(0)))
     }
 
-    fn replaying_through(stages: Vec<String>, packets: impl Iterator<Item = Planned>) -> Self {
-        let config = stages.into_iter().fold(CardConfig::new().replay(true), CardConfig::stage);
-        let (card, folder) = (clop_testing::Card::start(config).unwrap(), TempDir::new().unwrap());
-        card.play(packets.map(|(at, _, bytes)| Datagram::new(bytes).at(at))).unwrap();
+    fn playing(config: CardConfig, datagrams: impl Iterator<Item = Datagram>) -> Self {
+        let (card, folder) =
+            (clop_testing::Card::start(config.replay(true)).unwrap(), TempDir::new().unwrap());
+        card.play(datagrams).unwrap();
         card.end().unwrap();
         symlink(card.path(), folder.path().join("device")).unwrap();
         Self { card, folder }
@@ -59,12 +63,15 @@ impl Rig<clop_testing::Card> {
 }
 
 impl Rig {
-    fn new(folder: TempDir, channel: &str, config: Config) -> Self {
-        Self::with_channels(folder, vec![channel.parse::<Spec>().unwrap().into()], config)
-    }
-
-    fn with_channels(folder: TempDir, channels: Vec<Channel>, config: Config) -> Self {
-        let config = Config { channels, device: Some(folder.path().join("device")), ..config };
+    /// Each channel has a poll thread of its own.
+    fn new(folder: TempDir, specs: &[&str]) -> Self {
+        let channel = |(spec, n): (&&str, _)| Channel {
+            thread: Some(n),
+            ..spec.parse::<Spec>().unwrap().into()
+        };
+        let channels = specs.iter().zip(0..).map(channel).collect();
+        let config =
+            Config { channels, device: Some(folder.path().join("device")), ..Config::default() };
         // On a thread of its own, since a card takes its thread's capabilities away.
         let open = move || OpenCard::open(&config, &Catalog::default(), None)?.serve();
         Self { card: thread::spawn(open).join().unwrap().unwrap(), folder }
@@ -72,11 +79,16 @@ impl Rig {
 
     /// A live card without a stage, the trigger on it, and the card's address.
     fn live(options: &str) -> (Self, Child, SocketAddr) {
-        let rig = Self::new(tempfile::tempdir().unwrap(), "udp:127.0.0.1:0", Config::default());
-        let trigger = start(rig.folder.path(), &format!("run --json {options}"));
-        rig.await_ledger(|ledger| !ledger.clops.is_empty());
+        let rig = Self::new(tempfile::tempdir().unwrap(), &[ANY_PORT]);
+        let trigger = rig.start_trigger(options, 1);
         let spec = rig.card.ledger().unwrap().channels.remove(0).spec;
         (rig, trigger, spec.trim_start_matches("udp:").parse().unwrap())
+    }
+
+    fn start_trigger(&self, options: &str, clops: usize) -> Child {
+        let trigger = spawn(&mut command(self.folder.path(), &format!("run --json {options}")));
+        self.await_ledger(|ledger| ledger.clops.len() == clops);
+        trigger
     }
 
     fn await_ledger(&self, holds: impl Fn(&nanet_engine::counters::Ledger) -> bool) {
@@ -120,8 +132,7 @@ fn every_event_is_answered_in_order_whatever_the_workers_and_buffers() {
         (Algorithm::Histogram, "--workers 4 --size 64k --timeout 1s"),
     ] {
         let rig = Rig::replaying(&events);
-        let line =
-            format!("run --l0 198.18.0.9:9 --json --algorithm {} {options}", algorithm.name());
+        let line = format!("run --l0 198.18.0.9:9 --json --algorithm {algorithm} {options}");
         let report = &run(rig.folder.path(), &line).expect(0, "").lines()[0];
         assert_eq!(counts(report, ["events", "answered", "lost"]), [5000, 5000, 0]);
         assert!(rig.answers() == expected(algorithm, &events), "{options}");
@@ -146,9 +157,8 @@ fn events_that_too_short_a_hold_destroyed_are_reported_with_a_hold_that_saves_th
     let events: Vec<_> = Beam::new(1).rate(5000.0).events().take(5000).collect();
     let replay = |hold: u64| {
         let skew = [0, 200, 400, 600].map(Duration::from_micros);
-        let packets = Readout::new(Format::Mgp).skew(skew).packets(events.clone());
-        let packets = packets.map(|packet| (packet.at, packet.board.into(), packet.bytes));
-        let rig = Rig::replaying_through(vec![format!("na62-rich:hold={hold}us")], packets);
+        let readout = Readout::new(Format::Mgp).skew(skew);
+        let rig = Rig::replaying_through(&format!("na62-rich:hold={hold}us"), readout, &events);
         let line = "run --l0 198.18.0.9:9 --json --budget 1h --algorithm histogram";
         (run(rig.folder.path(), line), rig)
     };
@@ -202,12 +212,9 @@ fn a_hangup_ends_it_with_its_report() {
 
 #[test]
 fn events_from_several_poll_threads_are_all_answered() {
-    let channel = |thread| Channel { thread, .."udp:127.0.0.1:0".parse::<Spec>().unwrap().into() };
-    let channels = vec![channel(Some(0)), channel(Some(1))];
-    let rig = Rig::with_channels(tempfile::tempdir().unwrap(), channels, Config::default());
+    let rig = Rig::new(tempfile::tempdir().unwrap(), &[ANY_PORT; 2]);
     let ((l0, l0_address), events) = (socket(), events(4));
-    let trigger = start(rig.folder.path(), &format!("run --json --l0 {l0_address} --workers 2"));
-    rig.await_ledger(|ledger| ledger.clops.len() == 2);
+    let trigger = rig.start_trigger(&format!("--l0 {l0_address} --workers 2"), 2);
 
     let (channels, mut payload) = (rig.card.ledger().unwrap().channels, [0; 1500]);
     let mut answers = Vec::new();
@@ -283,19 +290,13 @@ fn a_trace_keeps_the_old_one_and_is_written_even_if_the_report_cannot_be() {
 #[test]
 fn a_failed_link_ends_the_run_with_its_cause() {
     let folder = tempfile::tempdir().unwrap();
-    let (file, to) = (folder.path().join("boards"), "198.18.0.1:58913".parse().unwrap());
-    save(
-        &file,
-        Default::default(),
-        to,
-        [(0, 0, events(1)[0].m2egp())].into_iter(),
-        &AtomicBool::new(false),
-    )
-    .unwrap();
+    let (file, datagrams) = (folder.path().join("boards"), [(0, 0, events(1)[0].m2egp())]);
+    saved::save(&file, Default::default(), saved::CARD, datagrams.into_iter(), &false.into())
+        .unwrap();
     // A packet block whose length is impossible.
     let damage = [6, 0x7f7f_7f7c].map(u32::to_ne_bytes).concat();
     fs::write(&file, [fs::read(&file).unwrap(), damage, vec![0; 1 << 20]].concat()).unwrap();
-    let rig = Rig::new(folder, &format!("pcap:{}", file.display()), Config::default());
+    let rig = Rig::new(folder, &[&format!("pcap:{}", file.display())]);
     run(rig.folder.path(), "run --l0 198.18.0.9:9").expect(1, "boards is damaged");
 }
 

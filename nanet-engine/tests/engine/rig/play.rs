@@ -91,9 +91,12 @@ pub fn play(stages: &[&str], datagrams: &[Datagram]) -> Outcome {
     play_on(channels, stages, datagrams)
 }
 
-/// Ends with a flush, at the time of the last datagram.
 pub fn play_on(channels: u16, stages: &[&str], datagrams: &[Datagram]) -> Outcome {
-    let (mut rig, mut reader) = rig(channels, stages);
+    play_through(rig(channels, stages), datagrams)
+}
+
+/// Ends with a flush, at the time of the last datagram.
+pub fn play_through((mut rig, mut reader): (Rig, Reader), datagrams: &[Datagram]) -> Outcome {
     let mut records = Vec::new();
     let mut run_to = |rig: &mut Rig, time| {
         loop {

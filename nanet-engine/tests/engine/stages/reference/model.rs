@@ -365,7 +365,8 @@ impl Model {
             if went_on > record.at + patience / 2 {
                 let all = self.sources.iter().flat_map(Source::in_order);
                 let first = all.filter(|own| own.key == record.key).map(|own| own.at).min();
-                self.sources[record.source].trails_by = first.map(|at| record.at.saturating_sub(at));
+                self.sources[record.source].trails_by =
+                    first.map(|at| record.at.saturating_sub(at));
             }
             self.sources[record.source].start_afresh();
             self.release_strays(records);
