@@ -10,18 +10,20 @@ use nanet_traffic::pattern;
 use super::figures::{FILTERED, FRAMES, HOLES};
 use super::setup::{Role, Setup};
 use crate::harness::{eventually, next};
+use crate::network::ring_for_bursts;
 
 /// The header is a kind, a module, a slot, the module's sequence number and the frame's number.
 /// Both numbers wrap. The holds never end, so the outcome does not depend on the machine's pace.
 pub const STAGES: [&str; 3] = [
     "filter:keep=u8@0==1",
-    "reorder:key=u16be@3,stream=u8@1,window=16,hold=24h,memory=256k",
-    "assemble:key=u16be@5,stream=u8@1,slot=u8@2,slots=16,size=256,skip=7,\
-     sources=4,ordered=true,hold=24h,memory=512k",
+    "reorder:key=u16be@3,stream=u8@1,window=16,hold=24h,memory=1M",
+    "assemble:key=u16be@5,stream=u8@1,slot=u8@2,slots=16,size=1024,skip=7,\
+     sources=4,ordered=true,hold=24h,memory=2M",
 ];
 const MODULES: u64 = 4;
 const SLOTS_EACH: u64 = 4;
-const SIZE: usize = 256;
+/// A frame then takes over half a buffer, and so is drafted in the CLOP.
+const SIZE: usize = 1024;
 /// Far more frames than the stages hold back.
 const IN_FLIGHT: usize = 24;
 
@@ -37,7 +39,8 @@ pub struct Frames<'a> {
 
 impl<'a> Frames<'a> {
     pub fn open(setup: &'a Setup) -> Self {
-        let (socket, ring) = (setup.socket_to(Role::Frames), setup.ring(Role::Frames, false));
+        let config = ring_for_bursts(Role::Frames as u16).buffers(128).size(20 << 10);
+        let (socket, ring) = (setup.socket_to(Role::Frames), setup.card.register(config));
         Self { setup, socket, ring, frames: 0, awaited: VecDeque::new(), sent: 0 }
     }
 
