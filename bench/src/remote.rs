@@ -45,6 +45,9 @@ pub fn serve(options: &Serve) -> Result<()> {
     let device = env::temp_dir().join(format!("nanet-bench-{}", std::process::id()));
     let mut card = myself()?;
     card.arg0(CARD).args(["run", "--channel", &options.channel]).args(&options.card);
+    // The search for the highest rate overloads it on purpose.
+    let has_rule = options.card.iter().any(|option| option.ends_with("-loss"));
+    card.args((!has_rule).then_some("--allow-loss"));
     card.env("NANET_DEVICE", device).arg("--").arg(env::current_exe()?).arg("answer");
     Err(card.exec().into())
 }

@@ -10,6 +10,7 @@ use nanet_testbed::card;
 use nanet_testbed::network::Lab;
 use nanet_testbed::process::Process;
 use nanet_testbed::skip::is_root;
+use nanet_traffic::Generator;
 use rustix::process::Signal;
 use serde_json::Value;
 
@@ -108,6 +109,11 @@ fn a_peer_is_measured_across_two_namespaces() {
     let mut serve = lab.card.run(start).unwrap().unwrap();
 
     let (_, report) = lab.detector.run(|| quick_run(&format!("--peer {address}:7"))).unwrap();
+    // A loss, however fast the card is.
+    serve.signal(Signal::STOP);
+    let flood = Generator::new((address, 7).into(), 64, 40_000);
+    lab.detector.run(|| flood.run(&false.into())).unwrap().unwrap();
+    serve.signal(Signal::CONT);
     serve.signal(Signal::TERM);
     assert_eq!(serve.await_exit().unwrap(), Some(0), "{}", serve.stderr());
     assert_eq!([&report["peer"]["driver"], &report["peer"]["xdp_mode"]], ["veth", "native-copy"]);
