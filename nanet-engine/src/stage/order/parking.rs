@@ -188,7 +188,7 @@ impl Order {
     ) -> bool {
         let (part, Signs { novelty, fits, has_paused, .. }) = (&cx.store[id], signs);
         let (index, source) = (part.source(), &mut core.sources.all[part.source()]);
-        if part.is_copy && self.tally.fallen == 0 && !source.track.repeats_run(part.hash) {
+        if part.is_copy && !source.track.repeats_run(part.hash) && self.tally.fallen == 0 {
             core.set_aside(id, cx);
             return false;
         }
@@ -258,8 +258,10 @@ impl Order {
             if is_new_fall && self.tally.fallen == 0 {
                 self.run.fallen = index;
             }
+            // The copies just before one that falls are of the same run.
+            let since = if part.is_copy { source.track.copies.since } else { time };
             self.change(index, core, |track| {
-                (track.fall, track.behind_since) = (fall, track.behind_since.or(Some(time)));
+                (track.fall, track.behind_since) = (fall, track.behind_since.or(Some(since)));
             });
         } else if let Novelty::New(count) = signs.novelty {
             duplicates::remember_part(&mut source.track, part, count, rules, &mut core.seen);

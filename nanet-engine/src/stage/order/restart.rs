@@ -6,7 +6,7 @@ use super::state::{Core, Order, Run};
 use super::store::Arrivals;
 use super::track::{Presence, Tally, Track};
 use super::tree::Tree;
-use super::{Context, Id, Keyed, Part, Rules, Source};
+use super::{Context, Id, Keyed, Part, Rules, Source, Sources};
 
 impl Order {
     /// Ends the run if every awaited source has been parked for the grace, or is sure to stay so.
@@ -54,8 +54,7 @@ impl Order {
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let (index, &Part { since, is_copy, .. }) = (cx.store[id].source(), &cx.store[id]);
-        let has_fallen = core.sources.all[index].track.behind_since.is_some_and(|at| at <= since);
-        if (has_fallen || !is_copy) && self.are_most_parked(index, since, core) {
+        if !is_mere_copy(&cx.store[id], &core.sources) && self.are_most_parked(index, since, core) {
             for index in self.members(&core.sources) {
                 let track = &core.sources.all[index].track;
                 if track.is_awaited() && track.heard < since {
@@ -111,6 +110,13 @@ impl Order {
     }
 
     fn begin_run<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
+        let mut next = self.arrivals.oldest;
+        while let Some(id) = next.filter(|_| next != self.backlog) {
+            next = Arrivals::after(id, &cx.store);
+            if is_mere_copy(&cx.store[id], &core.sources) {
+                self.discard(id, "duplicate", core, cx);
+            }
+        }
         let are_keys_new = self.run.is_firm || self.tally.fallen > 0;
         for index in self.members(&core.sources) {
             let (number, source) = (core.next_track(), &mut core.sources.all[index]);
@@ -131,6 +137,11 @@ impl Order {
         self.timing.newest.0 = 0;
         (self.run, self.backlog, self.timing.probe) = (Run::default(), self.arrivals.oldest, None);
     }
+}
+
+/// Whether a part is a late copy, and of no run that its source has begun since.
+fn is_mere_copy(part: &Part, sources: &Sources) -> bool {
+    part.is_copy && sources.all[part.source()].track.behind_since.is_none_or(|at| at > part.since)
 }
 
 fn free_nodes(tree: &mut Tree, cx: &mut Context) {

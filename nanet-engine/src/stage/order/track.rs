@@ -46,6 +46,15 @@ impl Fall {
     }
 }
 
+/// A source's latest row of late copies.
+#[derive(Clone, Copy, Default)]
+pub struct Copies {
+    pub since: u64,
+    count: u64,
+    /// How many records it had sent in order before them.
+    after: u64,
+}
+
 pub struct Track {
     /// Tells its records from all others that have been [seen](super::seen).
     pub number: u32,
@@ -65,9 +74,9 @@ pub struct Track {
     former: Position,
     /// No position and slot above this can be a repeat.
     pub ceiling: (Position, u32),
-    /// The hash of its first record. Its late copies in a row, and its `count` when they came.
+    /// The hash of its first record.
     pub first: u64,
-    copies: (u64, u64),
+    pub copies: Copies,
     /// Since when its records have been parked.
     pub behind_since: Option<u64>,
     /// The first and last key of its latest packet, parked or not.
@@ -97,7 +106,7 @@ impl Default for Track {
             level: LOWEST,
             ceiling: (LOWEST, 0),
             first: 0,
-            copies: (0, 0),
+            copies: Copies::default(),
             behind_since: None,
             packet: [LOWEST; 2],
             fall: None,
@@ -129,9 +138,11 @@ impl Track {
     /// Notes a late copy. Returns whether the source seems to be sending its run again: from the
     /// first record or, if that is lost, most of it.
     pub fn repeats_run(&mut self, hash: u64) -> bool {
-        let before = if self.copies.1 == self.count { self.copies.0 } else { 0 };
-        self.copies = (before + 1, self.count);
-        hash == self.first || 2 * self.copies.0 > self.count
+        if self.copies.count == 0 || self.copies.after != self.count {
+            self.copies = Copies { since: self.heard, count: 0, after: self.count };
+        }
+        self.copies.count += 1;
+        hash == self.first || 2 * self.copies.count > self.count
     }
 
     /// Notes a record that is not parked.

@@ -152,10 +152,13 @@ fn a_copy_that_comes_after_the_grace_is_a_duplicate_and_splits_nothing() {
 
 #[test]
 fn a_second_path_may_be_more_than_a_grace_behind() {
-    let both = |key: u32| [0, 300].map(|lag| keyed((u64::from(key) + lag) * MS, 0, key));
-    let outcome = play(&["reorder:by=none"], &in_time_order((0..2000).flat_map(both)));
-    assert!(outcome.records.iter().map(|out| key_of(&out.data)).eq(0..2000));
-    assert_eq!(outcome.dropped(), [("duplicate", 2000)]);
+    let both = |n: u32| {
+        let (run, at) = (n / 2000, u64::from(n + n / 2000 * 400) * MS);
+        [0, 300 * MS].map(|lag| tagged(at + lag, 0, n % 2000, run as u8))
+    };
+    let outcome = play(&["reorder:by=none"], &in_time_order((0..4000).flat_map(both)));
+    assert!(outcome.records.iter().map(|out| key_of(&out.data)).eq((0..2000).chain(0..2000)));
+    assert_eq!((outcome.dropped(), outcome.counter("restarts")), (vec![("duplicate", 4000)], 1));
 }
 
 #[test]

@@ -141,6 +141,9 @@ impl Model {
             self.drop("duplicate");
         } else if age.is_some_and(|age| age < patience) {
             let fate = if has_fall || source.repeats_run(record) { Fate::Fell } else { Fate::Copy };
+            if fate == Fate::Fell {
+                source.park_copies();
+            }
             self.copies.push(record);
             self.hold(record, fate, has_paused);
         } else if twin.is_some() && complete == Complete::EverySource && is_current && !has_paused {
@@ -348,7 +351,7 @@ impl Model {
         let is_copy = self.copies.contains(&record);
         if 2 * heard.clone().filter(is_parked).count() > heard.count()
             && (!lags || self.sources.iter().filter(is_parked).count() >= others + trails as usize)
-            && (!is_copy || own.parked_since().is_some_and(|at| at <= record.at))
+            && !self.is_mere_copy(record)
         {
             self.stop_awaiting(|source| source.heard < Some(record.at));
             return self.restart();
@@ -384,6 +387,9 @@ impl Model {
                 self.release(key);
             }
         }
+        let copies = self.copies.iter().copied().filter(|&own| self.is_mere_copy(own));
+        let copies = Vec::from_iter(copies);
+        self.remove(|own, _| copies.contains(&own)).iter().for_each(|_| self.drop("duplicate"));
         let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         for source in &mut self.sources {
             source.overdue.take_if(|_| has_fall || !self.run.is_floor_doubtful);
@@ -442,6 +448,11 @@ impl Model {
     fn stop_awaiting(&mut self, test: impl Fn(&Source) -> bool) {
         let awaited = self.sources.iter_mut().filter(|own| own.standing == Standing::Awaited);
         awaited.filter(|source| test(source)).for_each(|source| source.standing = Standing::Away);
+    }
+
+    fn is_mere_copy(&self, record: Record) -> bool {
+        let since = self.sources[record.source].parked_since();
+        self.copies.contains(&record) && since.is_none_or(|at| at > record.at)
     }
 
     fn is_beyond_window(&self, key: i64) -> bool {

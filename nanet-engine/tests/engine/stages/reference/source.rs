@@ -99,6 +99,12 @@ impl Source {
         run.first().is_none_or(|first| first.serial == copy.serial) || 2 * (copies + 1) > run.len()
     }
 
+    /// It has been parked since the first of the copies that it has just sent.
+    pub fn park_copies(&mut self) {
+        let row = self.history.iter_mut().rev().take_while(|own| own.1 != Fate::InOrder);
+        row.filter(|own| own.1 == Fate::Copy).for_each(|own| own.1 = Fate::Behind);
+    }
+
     fn first_parked(&self) -> Option<Record> {
         let is_parked = |own: &&(Record, Fate)| matches!(own.1, Fate::Behind | Fate::Fell);
         self.out_of_order().iter().find(is_parked).map(|own| own.0)
