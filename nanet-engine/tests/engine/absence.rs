@@ -149,8 +149,7 @@ fn finish_hands_over_at_the_next_record_even_while_a_replay_waits() {
 
 #[test]
 fn a_stalled_application_has_the_rings_bytes_and_not_its_timeouts_to_come_back_in() {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, mut reader) = rig.register(&on_channel(0, 8));
+    let (mut rig, mut reader) = Rig::live(&on_channel(0, 8));
     for number in 0..1000_u32 {
         rig.send(0, &number.to_be_bytes());
         rig.engine.advance(rig.engine.now() + MS);

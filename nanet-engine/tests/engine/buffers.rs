@@ -1,22 +1,16 @@
 //! The rules of a CLOP, one by one.
 
 use clop_abi::layout::{Ending, PAGE};
-use clop_abi::reader::{Next, Reader};
+use clop_abi::reader::Next;
 use clop_abi::ring::Reason;
 use nanet_engine::rdma::Shortage;
 use nanet_engine::units::NEVER;
 
 use crate::rig::{ClopSpec, Rig, drain, records};
 
-fn live(spec: &ClopSpec) -> (Rig, Reader) {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, reader) = rig.register(spec);
-    (rig, reader)
-}
-
 #[test]
 fn the_timeout_runs_from_the_first_write_and_a_trickle_does_not_postpone_it() {
-    let (mut rig, mut reader) = live(&ClopSpec { timeout: 100, ..ClopSpec::new(2, 64) });
+    let (mut rig, mut reader) = Rig::live(&ClopSpec { timeout: 100, ..ClopSpec::new(2, 64) });
     for time in [1000, 1050, 1099] {
         rig.engine.advance(time);
         rig.send(0, b"x");
@@ -34,7 +28,7 @@ fn the_timeout_runs_from_the_first_write_and_a_trickle_does_not_postpone_it() {
 
 #[test]
 fn a_held_buffer_blocks_the_ring_although_later_ones_are_free() {
-    let (mut rig, mut reader) = live(&ClopSpec::new(2, 1));
+    let (mut rig, mut reader) = Rig::live(&ClopSpec::new(2, 1));
     rig.send(0, b"a");
     rig.send(0, b"b");
     let held = reader.take().unwrap();
@@ -52,7 +46,7 @@ fn a_held_buffer_blocks_the_ring_although_later_ones_are_free() {
 
 #[test]
 fn a_record_larger_than_a_buffer_costs_only_itself() {
-    let (mut rig, mut reader) = live(&ClopSpec::new(2, 8));
+    let (mut rig, mut reader) = Rig::live(&ClopSpec::new(2, 8));
     for record in [&b"abc"[..], &[0; 9], b"", b"def"] {
         rig.send(0, record);
     }
@@ -147,7 +141,7 @@ fn a_batch_of_short_records_also_follows_permuted_pages() {
 
 #[test]
 fn long_records_streamed_into_a_large_ring_arrive_whole() {
-    let (mut rig, mut reader) = live(&ClopSpec::new(400, 64 << 10));
+    let (mut rig, mut reader) = Rig::live(&ClopSpec::new(400, 64 << 10));
     let mut random = fastrand::Rng::with_seed(2);
     let record = |_| (0..random.usize(1000..9000)).map(|_| random.u8(..)).collect();
     let sent: Vec<Vec<u8>> = (0..200).map(record).collect();
@@ -158,8 +152,7 @@ fn long_records_streamed_into_a_large_ring_arrive_whole() {
 
 #[test]
 fn occupancy_follows_releases_and_latency_is_taken_for_each_buffer() {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, mut reader) = rig.register(&ClopSpec::new(3, 2));
+    let (mut rig, mut reader) = Rig::live(&ClopSpec::new(3, 2));
     for gathering in 1..=100 {
         let start = rig.engine.now();
         rig.send(0, b"a");
@@ -184,8 +177,7 @@ fn occupancy_follows_releases_and_latency_is_taken_for_each_buffer() {
 
 #[test]
 fn a_latency_on_a_bound_is_within_it_and_one_beyond_them_all_is_still_summed() {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, _reader) = rig.register(&ClopSpec::new(8, 2));
+    let (mut rig, _reader) = Rig::live(&ClopSpec::new(8, 2));
     let latencies = [0, 1_000_000, 1_000_001, 60_000_000_000];
     for latency in latencies {
         rig.send(0, b"a");

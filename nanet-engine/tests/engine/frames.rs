@@ -33,8 +33,7 @@ pub fn frame(ipv6: bool, port: u16, payload: &[u8]) -> Vec<u8> {
 
 /// The records that come of a frame in pieces, and the reasons for any loss.
 fn receive(pieces: &[&[u8]]) -> (Vec<Vec<u8>>, Counts) {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, mut reader) = rig.register(&ClopSpec::new(1, 1 << 14));
+    let (mut rig, mut reader) = Rig::live(&ClopSpec::new(1, 1 << 14));
     let (ports, mut is_fragment) = (PortMap::new([(PLAIN, 0), (VERIFIED, CHANNELS - 1)]), false);
     rig.engine.receive(|intake| is_fragment = !intake.frame(&ports, pieces[0], &pieces[1..]));
     rig.engine.end(Ending::Complete);
@@ -138,8 +137,7 @@ fn the_longest_payload_of_ones_does_not_overflow_the_sum() {
 /// Such batches, into such a ring, are summed while they are copied.
 #[test]
 fn of_a_backlog_into_a_large_ring_just_the_damaged_are_dropped() {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, mut reader) = rig.register(&ClopSpec::new(300, 64 << 10));
+    let (mut rig, mut reader) = Rig::live(&ClopSpec::new(300, 64 << 10));
     let (ports, mut random) =
         (PortMap::new([(VERIFIED, CHANNELS - 1)]), fastrand::Rng::with_seed(1));
     let (mut frames, mut intact) = (Vec::new(), Vec::new());

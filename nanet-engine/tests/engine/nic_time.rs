@@ -47,8 +47,7 @@ fn staged(stages: &[&str]) -> Rig {
 
 #[test]
 fn a_timestamp_lasts_until_the_next_or_the_end_of_the_batch_and_leaves_arrival_alone() {
-    let mut rig = Rig::new(Shortage::Drop);
-    let (_, mut reader) = rig.register(&with_details(2, 100));
+    let (mut rig, mut reader) = Rig::live(&with_details(2, 100));
     let mut tap = ClopSpec::new(2, 100);
     tap.filter.tap = true;
     let (_, mut tap) = rig.register(&tap);

@@ -51,6 +51,13 @@ impl Rig {
         Self::with_stages(shortage, &[])
     }
 
+    /// A live card without stages, and the reader of its one CLOP.
+    pub fn live(spec: &ClopSpec) -> (Self, Reader) {
+        let mut rig = Self::new(Shortage::Drop);
+        let (_, reader) = rig.register(spec);
+        (rig, reader)
+    }
+
     /// One chain over all channels. The last channel has its checksums verified.
     pub fn with_stages(shortage: Shortage, stages: &[&str]) -> Self {
         let channels: ChannelSet = (0..CHANNELS).collect();
@@ -87,6 +94,10 @@ impl Rig {
 
     pub fn send(&mut self, channel: u16, data: &[u8]) {
         self.send_batch([(channel, data)]);
+    }
+
+    pub fn send_from(&mut self, sender: u16, data: &[u8]) {
+        self.engine.receive(|intake| intake.payload(0, play::address(sender).into(), data.into()));
     }
 
     pub fn send_batch<'a>(&mut self, batch: impl IntoIterator<Item = (u16, &'a [u8])>) {

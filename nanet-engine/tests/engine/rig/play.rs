@@ -24,6 +24,12 @@ pub struct Datagram {
     pub data: Vec<u8>,
 }
 
+impl Datagram {
+    pub fn new(at: u64, sender: u16, data: impl Into<Vec<u8>>) -> Self {
+        Self { at, channel: 0, sender, data: data.into() }
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Emitted {
     /// When the chain emitted it.
@@ -58,7 +64,12 @@ impl Outcome {
     }
 
     pub fn counter(&self, name: &str) -> u64 {
-        self.ledger.counters.get(name).copied().unwrap_or(0)
+        counters::count(&self.ledger.counters, name)
+    }
+
+    /// What it dropped for one reason.
+    pub fn drops(&self, reason: &str) -> u64 {
+        counters::count(&self.ledger.dropped, reason)
     }
 
     pub fn longest_wait(&self) -> u64 {
@@ -84,6 +95,15 @@ pub fn rig(channels: u16, stages: &[&str]) -> (Rig, Reader) {
 
 pub fn refusal(stage: &str) -> String {
     Catalog::default().chain([0].into_iter().collect(), &[stage]).err().unwrap().to_string()
+}
+
+/// Checks that the refusal of `stage` with each of these options has those words.
+#[track_caller]
+pub fn assert_refused(stage: &str, cases: &[(&str, &str)]) {
+    for (options, words) in cases {
+        let message = refusal(&format!("{stage}{options}"));
+        assert!(message.contains(words), "{options}: {message}");
+    }
 }
 
 pub fn play(stages: &[&str], datagrams: &[Datagram]) -> Outcome {
@@ -145,12 +165,12 @@ pub fn play_through((mut rig, mut reader): (Rig, Reader), datagrams: &[Datagram]
 
 /// A datagram that starts with a 32-bit big-endian key, and then names its sender.
 pub fn keyed(at: u64, sender: u16, key: u32) -> Datagram {
-    Datagram {
-        at,
-        channel: 0,
-        sender,
-        data: [&key.to_be_bytes()[..], &sender.to_be_bytes()].concat(),
-    }
+    Datagram::new(at, sender, [&key.to_be_bytes()[..], &sender.to_be_bytes()].concat())
+}
+
+/// One sender's datagrams, a microsecond apart.
+pub fn datagrams(payloads: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Vec<Datagram> {
+    (0..).zip(payloads).map(|(n, data)| Datagram::new(n * US, 1, data.as_ref())).collect()
 }
 
 pub fn key_of(data: &[u8]) -> u32 {

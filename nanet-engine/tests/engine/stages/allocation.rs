@@ -7,7 +7,7 @@ use nanet_engine::rdma::Shortage;
 use super::any_input::erratic_traffic;
 use super::rich::traffic;
 use crate::rig::Rig;
-use crate::rig::play::{self, Datagram, MS, US, address, jitter, keyed};
+use crate::rig::play::{self, Datagram, MS, US, jitter, keyed};
 
 /// Plays the same burst six times, and watches the last three.
 fn assert_steady(stages: &[&str], burst: &[Datagram]) {
@@ -18,8 +18,7 @@ fn assert_steady(stages: &[&str], burst: &[Datagram]) {
                 while reader.take().is_some() {}
             }
             while reader.take().is_some() {}
-            rig.engine
-                .receive(|intake| intake.payload(0, address(*sender).into(), data[..].into()));
+            rig.send_from(*sender, data);
         }
     };
     (0..3).for_each(|round| play(&mut rig, round));
@@ -100,8 +99,7 @@ fn nor_does_an_ordering_stage_on_traffic_that_it_has_never_seen() {
         let allocations = allocation_counter::measure(|| {
             for Datagram { at, sender, data, .. } in &sent {
                 rig.engine.advance(*at);
-                rig.engine
-                    .receive(|intake| intake.payload(0, address(*sender).into(), data[..].into()));
+                rig.send_from(*sender, data);
             }
             while !rig.engine.flush_stages() {}
         });
@@ -115,7 +113,7 @@ fn the_poll_threads_part_of_a_report_allocates_no_more_for_many_sources() {
     let allocations = [2, 4096].map(|sources| {
         let (mut rig, _reader) = play::rig(1, &["reorder"]);
         for Datagram { sender, data, .. } in (0..sources).map(|sender| keyed(0, sender, 0)) {
-            rig.engine.receive(|intake| intake.payload(0, address(sender).into(), data[..].into()));
+            rig.send_from(sender, &data);
         }
         let mut ledger = rig.ledger();
         assert_eq!(ledger.stages.pop().unwrap().sources.len(), usize::from(sources));

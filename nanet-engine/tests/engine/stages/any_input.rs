@@ -64,7 +64,7 @@ pub fn erratic_traffic(rng: &mut Rng, stage: &str, uniform: Option<u8>) -> Vec<D
 /// The counters say how many were dropped but not which, so they bound the loss. If all sizes are
 /// equal, the bounds meet.
 fn assert_accounted(outcome: &Outcome, packets: &[Vec<u64>], delivered: u64) {
-    let dropped = |reason| outcome.ledger.dropped.get(reason).copied().unwrap_or(0);
+    let dropped = |reason| outcome.drops(reason);
     assert_eq!(dropped("malformed"), outcome.ledger.received - packets.len() as u64);
     let late = dropped("late_fragments");
     let whole = outcome.ledger.dropped.values().sum::<u64>() - dropped("malformed") - late;

@@ -5,17 +5,12 @@ use fastrand::Rng;
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, Outcome, US, play, refusal};
+use crate::rig::play::{Datagram, Outcome, assert_refused, datagrams, play};
 
 fn noise(seed: u64, length: usize) -> Vec<u8> {
     let mut bytes = vec![0; length];
     Rng::with_seed(seed).fill(&mut bytes);
     bytes
-}
-
-fn datagrams(all: impl IntoIterator<Item = Vec<u8>>) -> Vec<Datagram> {
-    let datagram = |(data, n)| Datagram { at: n * US, channel: 0, sender: 1, data };
-    all.into_iter().zip(0..).map(datagram).collect()
 }
 
 /// Frame 7 in payloads of `size` bytes, each after its key and its slot.
@@ -217,7 +212,7 @@ fn samples_in_the_last_slot_are_no_padding_but_a_footer_is() {
 
 #[test]
 fn bad_options_are_refused_with_the_remedy() {
-    for (options, remedy) in [
+    let cases = [
         ("shape=4", "add type=TYPE"),
         ("type=u16", "write u16le or u16be"),
         ("type=u33le", "1 to 32 or 64 bits"),
@@ -228,10 +223,8 @@ fn bad_options_are_refused_with_the_remedy() {
         ("type=u64le,shape=1024x1024x128", "at most 512MiB"),
         ("type=u8,shape=2x3x4,axes=1x0", "as in 2x1x0"),
         ("type=u8,shape=2x3,axes=1x1", "as in 1x0"),
-    ] {
-        let message = refusal(&format!("array:{options}"));
-        assert!(message.contains(remedy), "{message}");
-    }
+    ];
+    assert_refused("array:", &cases);
     for (stages, cause) in [
         (
             [&by_slot(4, 6), "array:type=u16le,shape=13"],

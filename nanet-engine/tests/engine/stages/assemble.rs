@@ -3,7 +3,9 @@ use fastrand::Rng;
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, MS, Outcome, US, assert_same, jitter, keyed, play, refusal};
+use crate::rig::play::{
+    Datagram, MS, Outcome, US, assert_refused, assert_same, jitter, keyed, play,
+};
 
 const SPEC: &str = "assemble:key=u32be@0,slot=u16be@6,skip=8,size=4,hold=1ms";
 
@@ -72,7 +74,7 @@ proptest! {
         let holes = model.iter().flat_map(|frame| &frame.1).filter(|slot| slot.is_none()).count();
         assert_eq!(outcome.counter("missing_slots"), holes as u64);
         assert_eq!(outcome.ledger.dropped.values().sum::<u64>(), copies);
-        assert_eq!(outcome.ledger.dropped.get("duplicate").unwrap_or(&0), &copies);
+        assert_eq!(outcome.drops("duplicate"), copies);
     }
 }
 
@@ -184,15 +186,13 @@ fn a_divided_time_gives_slices() {
 
 #[test]
 fn bad_options_are_refused_with_the_remedy() {
-    for (options, remedy) in [
+    let cases = [
         ("slots=2,size=8", "add slot=FIELD"),
         ("slot=u8@4,size=8", "add slots=N"),
         ("slot=u8@4,slots=2", "add size=N"),
         ("slot=u8@4,slots=0,size=8", "from 1 to 1048576"),
         ("slot=u8@4,slots=1024,size=1MiB", "at most 512MiB"),
         ("slot=u8@4,slots=128,size=8192,memory=1MiB", "or leave it out"),
-    ] {
-        let message = refusal(&format!("assemble:{options}"));
-        assert!(message.contains(remedy), "{message}");
-    }
+    ];
+    assert_refused("assemble:", &cases);
 }

@@ -5,7 +5,7 @@ use fastrand::Rng;
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, MS, Outcome, US, jitter, play, refusal};
+use crate::rig::play::{Datagram, MS, Outcome, US, assert_refused, jitter, play};
 
 const PARTS: u8 = 5;
 const LAYOUTS: [&str; 4] = [
@@ -103,15 +103,13 @@ fn a_streams_frame_takes_them_from_its_first_datagram_that_is_not_cut() {
 #[test]
 fn bad_options_are_refused_with_the_remedy() {
     let many = String::from_iter((0..17).map(|n| format!("column.c{n}=1,")));
-    for (options, remedy) in [
+    let cases = [
         ("column.a/b=1", "use letters"),
         ("column.=1", "use letters"),
         ("column.1a=1", "use letters"),
         ("column=1", "column.NAME"),
         (&many, "at most 16"),
         ("leader=u8@0", "give `key`"),
-    ] {
-        let message = refusal(&format!("assemble:at=u32be@0,bytes=8,{options}"));
-        assert!(message.contains(remedy), "{message}");
-    }
+    ];
+    assert_refused("assemble:at=u32be@0,bytes=8,", &cases);
 }

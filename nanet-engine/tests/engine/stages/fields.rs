@@ -4,14 +4,10 @@ use nanet_engine::field::Expression;
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, US, assert_same, keyed, play, refusal};
+use crate::rig::play::{assert_same, datagrams, play, refusal};
 
 fn value(text: &str, data: &[u8]) -> Option<i128> {
     text.parse::<Expression>().unwrap().evaluate(data)
-}
-
-fn in_a_row(data: impl IntoIterator<Item = Vec<u8>>) -> Vec<Datagram> {
-    data.into_iter().zip(0..).map(|(data, n)| Datagram { data, ..keyed(n * US, 1, 0) }).collect()
 }
 
 proptest! {
@@ -76,7 +72,8 @@ fn a_wrong_expression_has_a_caret_under_the_place() {
 
 #[test]
 fn what_a_filter_leaves_out_is_no_loss() {
-    let outcome = play(&["filter:keep=u8@0==1"], &in_a_row([vec![1, 5], vec![2], vec![], vec![1]]));
+    let outcome =
+        play(&["filter:keep=u8@0==1"], &datagrams([vec![1, 5], vec![2], vec![], vec![1]]));
     assert_eq!(outcome.data(), [vec![1, 5], vec![1]]);
     assert_eq!((outcome.counter("filtered"), outcome.dropped()), (1, vec![("malformed", 1)]));
 }
@@ -90,7 +87,7 @@ fn declared_keys_wrap_without_a_gap() {
         ("key=u8@1*25+u8@0", |n| vec![(n % 25) as u8, (n / 25) as u8]),
     ];
     for (key, write) in forms {
-        let sent = in_a_row((0..1000).map(|n| write(n ^ 1)));
+        let sent = datagrams((0..1000).map(|n| write(n ^ 1)));
         let outcome = play(&[&format!("reorder:{key},window=2")], &sent);
         assert_same(&outcome.data(), &Vec::from_iter((0..1000).map(write)));
         assert!(outcome.ledger.counters.is_empty(), "{key}");
@@ -100,7 +97,7 @@ fn declared_keys_wrap_without_a_gap() {
 #[test]
 fn each_stream_of_a_sender_is_a_source() {
     let sent = (0..200_u8).flat_map(|n| [vec![0, n], vec![1, n.wrapping_add(100)]]);
-    let sent = in_a_row(sent.filter(|data| data != &[1, 150]));
+    let sent = datagrams(sent.filter(|data| data != &[1, 150]));
     let outcome = play(&["reorder:key=u8@1,stream=u8@0"], &sent);
     let missing = |n| outcome.ledger.sources[&format!("10.0.0.1:1 stream {n}")]["missing"];
     assert_eq!((outcome.in_order().len(), [0, 1].map(missing)), (399, [0, 1]));

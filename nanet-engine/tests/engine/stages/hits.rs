@@ -9,7 +9,7 @@ use proptest::prelude::*;
 
 use super::progress::in_time_order;
 use crate::cases;
-use crate::rig::play::{Datagram, Emitted, MS, Outcome, US, address, assert_same, play, refusal};
+use crate::rig::play::{Datagram, Emitted, MS, Outcome, US, assert_refused, assert_same, play};
 use crate::rig::{self, ClopSpec, Rig};
 
 const HITS: &str = "hits:skip=8,size=12,time=u64le@0,base=u64le@0,by=flow";
@@ -231,7 +231,7 @@ fn a_live_card_keeps_the_rest_of_a_slice_until_there_is_room() {
     let (_, mut reader) = rig.register(&ClopSpec { timeout: 0, ..ClopSpec::new(4, 8 << 10) });
     for Datagram { at, data, .. } in send(rng, &hits, (100, 0), |_, _| {}) {
         rig.engine.advance(at);
-        rig.engine.receive(|intake| intake.payload(0, address(0).into(), data[..].into()));
+        rig.send_from(0, &data);
     }
     let mut got = Vec::new();
     for time in 21..2000 {
@@ -293,12 +293,7 @@ fn a_time_may_wrap_inside_a_datagram() {
 fn a_return_to_zero_during_a_silence_is_a_restart() {
     for (silence, restarts) in [(MS, 0), (10_000 * MS, 1)] {
         let sent = [(0, 50_000_u16), (MS, 51_000), (silence + MS, 3), (silence + 2 * MS, 2000)];
-        let sent = sent.map(|(at, time)| Datagram {
-            at,
-            channel: 0,
-            sender: 0,
-            data: time.to_be_bytes().into(),
-        });
+        let sent = sent.map(|(at, time)| Datagram::new(at, 0, time.to_be_bytes()));
         let outcome = play(&["hits:size=2,time=u16be@0,slice=1000,overlap=10"], &sent);
         assert_eq!((outcome.records.len(), outcome.counter("restarts")), (4, restarts));
         assert_eq!(outcome.records[2].starts_run, restarts > 0);
@@ -332,7 +327,7 @@ fn count_keep_and_stream_pick_the_hits_and_the_rest_is_counted() {
 
 #[test]
 fn bad_options_are_refused() {
-    for (options, cause) in [
+    let cases = [
         ("time=u8@0,slice=1", "`size` is missing"),
         ("size=4,slice=1", "`time` is missing"),
         ("size=4,time=u8@0", "`slice` is missing"),
@@ -342,8 +337,6 @@ fn bad_options_are_refused() {
         ("size=4,time=u8@0,slice=9,overlap=10", "overlap"),
         ("size=4,time=u8@0,slice=9,wrap=35", "wraps at 35"),
         ("size=4,time=u8@0,slice=9,memory=64k", "has no room"),
-    ] {
-        let said = refusal(&format!("hits:{options}"));
-        assert!(said.contains(cause), "{said}");
-    }
+    ];
+    assert_refused("hits:", &cases);
 }

@@ -1,16 +1,6 @@
 //! Datagrams of several lengths: `length` in an expression, and `take` in `assemble`.
 
-use crate::rig::play::{Datagram, US, play, refusal};
-
-fn datagrams(payloads: &[&[u8]]) -> Vec<Datagram> {
-    let datagram = |(n, data): (u64, &&[u8])| Datagram {
-        at: n * US,
-        channel: 0,
-        sender: 1,
-        data: data.to_vec(),
-    };
-    (0..).zip(payloads).map(datagram).collect()
-}
+use crate::rig::play::{datagrams, play, refusal};
 
 /// The arrays of two slots of 3 bytes, and what was dropped.
 fn assemble(take: &str, payloads: &[&[u8]]) -> (Vec<Vec<u8>>, u64) {
@@ -23,7 +13,7 @@ fn assemble(take: &str, payloads: &[&[u8]]) -> (Vec<Vec<u8>>, u64) {
 
 #[test]
 fn length_guards_a_field_that_short_datagrams_lack() {
-    let sent = datagrams(&[&[], &[7], &[0, 7], &[0, 8], &[0, 7, 0]]);
+    let sent = datagrams([&[][..], &[7], &[0, 7], &[0, 8], &[0, 7, 0]]);
     let outcome = play(&["filter:keep=length==2 && u8@1==7"], &sent);
     assert_eq!(outcome.data(), [[0, 7]]);
     assert_eq!((outcome.counter("filtered"), outcome.dropped()), (4, vec![]));
@@ -31,7 +21,7 @@ fn length_guards_a_field_that_short_datagrams_lack() {
 
 #[test]
 fn length_is_no_constant() {
-    let outcome = play(&["filter:keep=6/length==3"], &datagrams(&[&[], &[1], &[1, 2]]));
+    let outcome = play(&["filter:keep=6/length==3"], &datagrams([&[][..], &[1], &[1, 2]]));
     assert_eq!((outcome.data(), outcome.dropped()), (vec![vec![1, 2]], vec![("malformed", 1)]));
     assert!(refusal("reorder:wrap=length+16").contains("is not a number"));
 }

@@ -7,11 +7,7 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInf
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, keyed, play, refusal};
-
-fn datagrams(payloads: &[Vec<u8>]) -> Vec<Datagram> {
-    payloads.iter().map(|data| Datagram { data: data.clone(), ..keyed(0, 1, 0) }).collect()
-}
+use crate::rig::play::{datagrams, play, refusal};
 
 /// From empty to several blocks long, and from noise to very repetitive.
 fn payloads(seed: u64) -> Vec<Vec<u8>> {
@@ -33,7 +29,7 @@ proptest! {
         let outcome = play(&[&format!("strip:bytes={bytes}")], &datagrams(&payloads));
         let model: Vec<_> = payloads.iter().filter_map(|payload| payload.get(bytes..)).collect();
         assert_eq!(outcome.data(), model);
-        assert_eq!(*outcome.ledger.dropped.get("malformed").unwrap_or(&0), 5 - model.len() as u64);
+        assert_eq!(outcome.drops("malformed"), 5 - model.len() as u64);
     }
 
     #[test]
@@ -80,13 +76,13 @@ proptest! {
         let outcome = play(&[&stages[0], &stages[1]], &datagrams(&payloads));
         let model: Vec<_> = payloads.into_iter().filter(|payload| payload.len() <= max).collect();
         assert!(outcome.data() == model);
-        assert_eq!(*outcome.ledger.dropped.get("too_large").unwrap_or(&0), 5 - model.len() as u64);
+        assert_eq!(outcome.drops("too_large"), 5 - model.len() as u64);
     }
 }
 
 #[test]
 fn repetition_shrinks_and_limits_are_named() {
-    let outcome = play(&["lz4-compress:max=9000"], &datagrams(&[vec![7; 9000], vec![7; 9001]]));
+    let outcome = play(&["lz4-compress:max=9000"], &datagrams([vec![7; 9000], vec![7; 9001]]));
     assert!(outcome.records[0].data.len() < 100);
     assert_eq!(outcome.dropped(), [("too_large", 1)]);
     assert!(refusal("lz4-decompress:max=1GiB").contains("4MiB"));

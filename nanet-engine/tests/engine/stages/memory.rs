@@ -11,7 +11,7 @@ use nanet_engine::engine::Engine;
 use nanet_engine::rdma::Shortage;
 use nanet_engine::stage::{Budget, Catalog};
 
-use crate::rig::play::{MS, US, address};
+use crate::rig::play::{MS, US};
 use crate::rig::{ClopSpec, Rig};
 
 const MIB: usize = 1 << 20;
@@ -32,7 +32,7 @@ fn send(rig: &mut Rig, at: u64, sender: u16, key: u32) {
     let mut data = [0; 8000];
     data[..4].copy_from_slice(&key.to_be_bytes());
     rig.engine.advance(at);
-    rig.engine.receive(|intake| intake.payload(0, address(sender).into(), data[..].into()));
+    rig.send_from(sender, &data);
 }
 
 /// What the stage holds and has emitted, and how often it has run out of memory.

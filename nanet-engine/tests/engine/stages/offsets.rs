@@ -8,7 +8,9 @@ use fastrand::Rng;
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, MS, Outcome, US, assert_same, jitter, play, refusal};
+use crate::rig::play::{
+    Datagram, MS, Outcome, US, assert_refused, assert_same, jitter, play, refusal,
+};
 
 const EVENTS: &str = "assemble:key=u32be@0,at=u32be@4,skip=12,bytes=u32be@8";
 const MARKED: &str = "assemble:key=u32be@0,at=u32be@4,skip=12,last=u32be@8==1";
@@ -236,7 +238,7 @@ fn a_later_stage_gets_the_whole_record() {
 
 #[test]
 fn bad_options_are_refused_with_the_remedy() {
-    for (options, remedy) in [
+    let cases = [
         ("key=u8@0,at=u8@1", "add bytes="),
         ("key=u8@0,at=u8@1,bytes=8,last=u8@2", "keep one"),
         ("key=u8@0,at=u8@1,bytes=8,slots=2", "keep one"),
@@ -255,10 +257,8 @@ fn bad_options_are_refused_with_the_remedy() {
         ("at=u8@1,last=u8@2", "add key=FIELD"),
         ("at=0,bytes=8", "add key=FIELD"),
         ("at=u8@1,bytes=7,wrap=256", "a multiple of `bytes`"),
-    ] {
-        let message = refusal(&format!("assemble:{options}"));
-        assert!(message.contains(remedy), "{options}: {message}");
-    }
+    ];
+    assert_refused("assemble:", &cases);
 }
 
 #[test]

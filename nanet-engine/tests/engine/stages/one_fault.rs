@@ -8,7 +8,7 @@ use na62::{Time, m2egp, mep, mgp};
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, Emitted, MS, US, assert_same, jitter, key_of, keyed, play};
+use crate::rig::play::{Datagram, Emitted, MS, US, assert_same, jitter, key_of, play};
 
 const EVENTS: u32 = 600;
 const START: u64 = 5 * MS;
@@ -64,7 +64,8 @@ impl Fault {
     }
 }
 
-fn write(stage: &str, source: u8, count: usize, key: u32) -> Vec<u8> {
+/// A datagram in the format of `stage`, which its source sends after `count` others.
+pub fn write(stage: &str, source: u8, count: usize, key: u32) -> Vec<u8> {
     match stage {
         "na62-mep" => {
             let mut writer = mep::Writer::new(0x1C, source, key);
@@ -81,7 +82,7 @@ fn write(stage: &str, source: u8, count: usize, key: u32) -> Vec<u8> {
 }
 
 /// A record's key, and the sources that have a part in it.
-fn read(stage: &str, out: &Emitted) -> (u32, BTreeSet<u8>) {
+pub fn read(stage: &str, out: &Emitted) -> (u32, BTreeSet<u8>) {
     match stage {
         "reorder" | "sort" => (key_of(&out.data), [out.data[4]].into()),
         "assemble" => {
@@ -115,9 +116,8 @@ fn check(seed: u64, stage: &str, ordered: bool, boards: u8, faulty: u8, fault: F
         if source == INTRUDER {
             sent = vec![(rng.u64(..10 * MS), rng.u32(..))];
         }
-        datagrams.extend(sent.iter().enumerate().map(|(count, &(at, key))| Datagram {
-            data: write(stage, source, count, key),
-            ..keyed(at, source.into(), 0)
+        datagrams.extend(sent.iter().enumerate().map(|(count, &(at, key))| {
+            Datagram::new(at, source.into(), write(stage, source, count, key))
         }));
     }
     let options = match stage {

@@ -6,13 +6,13 @@ use na62::{Time, m2egp, mgp};
 use proptest::prelude::*;
 
 use crate::cases;
-use crate::rig::play::{Datagram, MS, Outcome, US, assert_same, jitter, keyed, play};
+use crate::rig::play::{Datagram, MS, Outcome, US, assert_same, jitter, play};
 
 /// Four boards on one channel and one port, with up to 500 us between them.
 pub fn traffic(rng: &mut Rng, format: Format, events: &[Event]) -> Vec<Datagram> {
     let skew = [(); 4].map(|()| Duration::from_micros(rng.u64(..500)));
     let packets = Readout::new(format).skew(skew).packets(events.to_vec());
-    packets.map(|packet| Datagram { data: packet.bytes, ..keyed(packet.at, 1, 0) }).collect()
+    packets.map(|packet| Datagram::new(packet.at, 1, packet.bytes)).collect()
 }
 
 fn truth(events: &[Event]) -> Vec<Vec<u8>> {
@@ -85,7 +85,7 @@ proptest! {
                 // Packets that share a tick keep the order that they came in.
                 time += 256;
                 let data = writer.bytes().to_vec();
-                datagrams.push(Datagram { data, ..keyed(u64::from(packet) * 20 * US, 1, 0) });
+                datagrams.push(Datagram::new(u64::from(packet) * 20 * US, 1, data));
             }
         }
         let spec = format!("na62-rich:window={window},hold=1ms");
@@ -172,7 +172,7 @@ fn a_lost_packet_is_counted_and_a_long_event_is_cut() {
     let packet = |counter: u8| {
         let mut writer = mgp::Writer::new(0, counter);
         writer.push(Time { coarse: counter.into(), fine: 0 }, &[7; 256]).unwrap();
-        Datagram { data: writer.bytes().to_vec(), ..keyed(0, 1, 0) }
+        Datagram::new(0, 1, writer.bytes())
     };
     let outcome = play(&["na62-rich"], &[0, 1, 4].map(packet));
     assert_eq!(

@@ -1,10 +1,9 @@
 //! A source whose keys only rise loses nothing, whatever its gaps.
 
 use fastrand::Rng;
-use na62::{Time, m2egp, mep, mgp};
 use proptest::prelude::*;
 
-use super::merge::read;
+use super::one_fault::{read, write};
 use crate::cases;
 use crate::rig::play::{Datagram, US, assert_same, key_of, keyed, play};
 
@@ -34,20 +33,6 @@ fn reordered(spec: &str, step: u64, keys: &[u32]) -> (Vec<(u32, u32)>, Vec<u32>)
     let (strays, out): (Vec<_>, Vec<_>) = outcome.records.iter().partition(|out| out.is_stray);
     let out = out.iter().map(|out| (key_of(&out.data), out.missing_before));
     (out.collect(), strays.iter().map(|out| key_of(&out.data)).collect())
-}
-
-fn packet(stage: &str, source: u8, counter: u8, key: u32) -> Vec<u8> {
-    if stage == "na62-mep" {
-        let mut writer = mep::Writer::new(0x1C, source, key);
-        writer.push(0, false, &[]).unwrap();
-        writer.bytes().to_vec()
-    } else if stage == "na62-rich" {
-        let mut writer = mgp::Writer::new(source, counter);
-        writer.push(Time { coarse: key, fine: 0 }, &[1]).unwrap();
-        writer.bytes().to_vec()
-    } else {
-        key.to_be_bytes().to_vec()
-    }
 }
 
 proptest! {
@@ -84,7 +69,7 @@ proptest! {
             let sure = rng.u8(..sources);
             for source in (0..sources).filter(|&source| source == sure || rng.bool()) {
                 let counter = &mut counters[usize::from(source)];
-                let data = packet(&stage, source, *counter, key);
+                let data = write(&stage, source, (*counter).into(), key);
                 *counter = counter.wrapping_add(1);
                 let at = n * step * US + skew * u64::from(source);
                 datagrams.push(Datagram { data, ..keyed(at, source.into(), 0) });
@@ -98,11 +83,7 @@ proptest! {
         let stated = if stage == "na62-rich" { String::new() } else { format!("sources={sources},ordered={ordered}") };
         let outcome = play(&[&format!("{stage}:hold=1ms,{stated}")], &datagrams);
         assert_eq!((outcome.dropped(), outcome.counter("restarts")), (vec![("malformed", 1)], 0));
-        let mut out = Vec::from_iter(outcome.records.iter().map(|out| match &stage[..] {
-            "sort" => key_of(&out.data),
-            "na62-rich" => m2egp::Event::parse(&out.data).unwrap().time().coarse,
-            _ => read(&out.data).0 as u32,
-        }));
+        let mut out = Vec::from_iter(outcome.records.iter().map(|out| read(&stage, out).0));
         if stage == "sort" {
             assert_eq!(out.len(), datagrams.len() - 1);
             out.dedup();
