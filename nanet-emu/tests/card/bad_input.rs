@@ -87,15 +87,11 @@ fn a_configuration_reads_the_same_with_crlf_or_a_byte_order_mark() {
 }
 
 #[test]
-fn without_privilege_an_xdp_channel_says_what_it_needs() {
+fn the_documented_capabilities_are_asked_for_and_suffice_and_a_low_memlock_limit_is_explained() {
     let Some(bench) = Bench::new(1, 1500) else { return };
     let exit = bench.on_card(|| Exit::of(&mut Place::new().as_nobody("run --channel xdp:card0:7")));
     exit.failed_with("run it with sudo, or grant CAP_NET_ADMIN");
-}
 
-#[test]
-fn the_documented_capabilities_suffice_and_a_low_memlock_limit_is_explained() {
-    let Some(bench) = Bench::new(1, 1500) else { return };
     let limited = |place: &Place, kib: usize, arguments: &str| {
         let capabilities = "+net_admin,+net_raw,+bpf,+perfmon";
         place.install();

@@ -2,11 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
-use serde_json::{Value, json};
+use serde_json::json;
 
 use crate::harness::{Bench, PORT, large_clop, next};
 use crate::packets::{Format, ethernet, ipv4, ipv6, plain};
-use crate::replay::replay_with;
+use crate::replay::{column, replay_with};
 
 #[test]
 fn every_live_link_gives_the_address_that_a_datagram_was_sent_to() {
@@ -30,10 +30,6 @@ fn every_live_link_gives_the_address_that_a_datagram_was_sent_to() {
     }
 }
 
-fn columns<const N: usize>(records: &[Value], keys: [&str; N]) -> Value {
-    records.iter().map(|row| keys.iter().map(|key| row[key].clone()).collect::<Value>()).collect()
-}
-
 #[test]
 fn a_replay_gives_the_captures_destinations_with_or_without_a_stage() {
     let frames = [ipv4(7, b"0000"), ipv6(8, b"0001")].map(|packet| ethernet(&[], &packet));
@@ -41,7 +37,7 @@ fn a_replay_gives_the_captures_destinations_with_or_without_a_stage() {
         let options = format!("--channel pcap:0 {stage}");
         let records = replay_with(&[&Format::PLAIN.save(&frames)], &options, "").records;
         let ipv6 = "[fcfc:fcfc:fcfc:fcfc:fcfc:fcfc:fcfc:fcfc]:8";
-        assert_eq!(columns(&records, ["destination"]), json!([["10.0.0.2:7"], [ipv6]]));
+        assert_eq!(column(&records, "destination"), json!(["10.0.0.2:7", ipv6]));
     }
 }
 

@@ -1,12 +1,10 @@
 //! What the operator is told of gaps, and of the sources that cause them.
 
-use std::net::Ipv4Addr;
-
 use nanet_engine::counters::{LAG, Ledger, SILENCE, State};
 use nanet_engine::units::show_duration;
 
 use crate::harness::{Bench, Card, ProcessExt, large_clop, scrape};
-use crate::packets::{Format, ethernet, ipv4, readdressed};
+use crate::packets::{Format, ethernet, ipv4, udp};
 use crate::replay::{Replayed, replay_with};
 
 /// A datagram's time in milliseconds, the last byte of its sender's address, its key and its slot.
@@ -16,9 +14,8 @@ fn capture(sent: impl IntoIterator<Item = Sent>) -> Vec<u8> {
     let mut sent: Vec<_> = sent.into_iter().collect();
     sent.sort();
     let frame = |&(_, sender, key, slot): &Sent| {
-        let packet = ipv4(7, &[&key.to_be_bytes()[..], &[slot]].concat());
-        let [from, to] = [sender, 100].map(|host| Ipv4Addr::new(10, 0, 0, host));
-        ethernet(&[], &readdressed(&packet, from, to))
+        let payload = [&key.to_be_bytes()[..], &[slot]].concat();
+        ethernet(&[], &udp(([10, 0, 0, sender], 1234), ([10, 0, 0, 100], 7), &payload))
     };
     let frames: Vec<_> = sent.iter().map(frame).collect();
     Format::PLAIN.save_timed(sent.iter().map(|(time, ..)| time * 1_000_000).zip(&frames))

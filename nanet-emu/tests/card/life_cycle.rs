@@ -194,14 +194,6 @@ fn the_card_exits_with_its_commands_status_and_stops_after_its_duration() {
 }
 
 #[test]
-fn when_the_card_stops_its_command_sees_the_end_of_the_stream() {
-    let (mut card, _) = Card::on_loopback("-- nanet-emu recv");
-    card.until("recv registers", |ledger| ledger.clops.len() == 1);
-    card.stop();
-    assert!(card.process.stdout().starts_with("received 0 records"));
-}
-
-#[test]
 fn under_sudo_the_command_runs_as_the_invoking_user_who_owns_the_device() {
     if !is_root() {
         return;

@@ -1,27 +1,29 @@
 //! Frames and capture files, made by hand.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 
 use etherparse::{Ipv4Header, PacketBuilder};
 
 pub const ETHERNET: u32 = 1;
 
-pub fn ipv4(port: u16, payload: &[u8]) -> Vec<u8> {
-    let mut packet = Vec::new();
-    PacketBuilder::ipv4([10, 0, 0, 1], [10, 0, 0, 2], 9)
-        .udp(1234, port)
-        .write(&mut packet, payload)
-        .unwrap();
+/// A datagram as an IP packet, with right checksums.
+pub fn udp(from: impl Into<SocketAddr>, to: impl Into<SocketAddr>, payload: &[u8]) -> Vec<u8> {
+    let (from, to, mut packet) = (from.into(), to.into(), Vec::new());
+    let headers = match (from.ip(), to.ip()) {
+        (IpAddr::V4(from), IpAddr::V4(to)) => PacketBuilder::ipv4(from.octets(), to.octets(), 9),
+        (IpAddr::V6(from), IpAddr::V6(to)) => PacketBuilder::ipv6(from.octets(), to.octets(), 9),
+        _ => panic!("{from} cannot send to {to}"),
+    };
+    headers.udp(from.port(), to.port()).write(&mut packet, payload).unwrap();
     packet
 }
 
+pub fn ipv4(port: u16, payload: &[u8]) -> Vec<u8> {
+    udp(([10, 0, 0, 1], 1234), ([10, 0, 0, 2], port), payload)
+}
+
 pub fn ipv6(port: u16, payload: &[u8]) -> Vec<u8> {
-    let mut packet = Vec::new();
-    PacketBuilder::ipv6([0xfd; 16], [0xfc; 16], 9)
-        .udp(1234, port)
-        .write(&mut packet, payload)
-        .unwrap();
-    packet
+    udp(([0xfd_u8; 16], 1234), ([0xfc_u8; 16], port), payload)
 }
 
 /// The same IPv4 packet, with no-operation options.

@@ -3,13 +3,12 @@
 use std::net::IpAddr;
 use std::os::fd::AsFd;
 
-use etherparse::PacketBuilder;
 use nanet_ebpf::xsk::{Binding, Memory, Xsk};
 use nanet_ebpf::{Counters, Destinations, Frames, Steering};
 use nanet_engine::protocol::{self, Packet};
 
 use crate::harness::Bench;
-use crate::packets::{ethernet, fragments, ipv4, ipv6, with_extension, with_options};
+use crate::packets::{ethernet, fragments, ipv4, ipv6, udp, with_extension, with_options};
 
 const OURS: u16 = 7;
 const CHANNEL: u16 = 3;
@@ -191,17 +190,7 @@ fn a_channel_that_names_groups_gets_only_those_from_their_sources() {
             ("fd00::2", "ff35::1", false),
             ("fd00::2", "fd00::3", true),
         ] {
-            let builder = match (address(source), address(destination)) {
-                (IpAddr::V4(from), IpAddr::V4(to)) => {
-                    PacketBuilder::ipv4(from.octets(), to.octets(), 9)
-                }
-                (IpAddr::V6(from), IpAddr::V6(to)) => {
-                    PacketBuilder::ipv6(from.octets(), to.octets(), 9)
-                }
-                _ => unreachable!(),
-            };
-            let mut packet = Vec::new();
-            builder.udp(1234, OURS).write(&mut packet, b"").unwrap();
+            let packet = udp((address(source), 1234), (address(destination), OURS), b"");
             let frame = ethernet(&[0x8100], &packet);
             assert_eq!(program.redirects(&frame), is_taken, "{source} to {destination}");
         }

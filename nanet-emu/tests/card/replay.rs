@@ -50,7 +50,7 @@ fn frames(payloads: &[&[u8]]) -> Vec<Vec<u8>> {
     payloads.iter().map(|payload| plain(payload)).collect()
 }
 
-fn column(lines: &[Value], field: &str) -> Value {
+pub fn column(lines: &[Value], field: &str) -> Value {
     lines.iter().map(|line| line[field].clone()).collect()
 }
 
@@ -170,18 +170,6 @@ fn a_loss_that_looks_like_a_repeated_fragment_is_still_counted() {
 fn a_capture_with_nothing_for_its_ports_lists_those_that_it_has() {
     let file = Format::PLAIN.save(&[6006, 53, 6006].map(|port| ethernet(&[], &ipv4(port, b"x"))));
     replay(&file).exit.logged("its UDP ports are 6006 (2 datagrams), 53 (1 datagrams)");
-}
-
-#[test]
-fn captures_are_interleaved_on_a_clock_that_never_runs_backwards() {
-    let save = |times: [u64; 3], payloads: &[&[u8]]| {
-        Format::PLAIN.save_timed(times.map(|t| t * 1000).into_iter().zip(&frames(payloads)))
-    };
-    let files = [save([1, 5, 3], &[b"a", b"d", b"e"]), save([2, 4, 6], &[b"b", b"c", b"f"])];
-    let replayed = replay_with(&[&files[0], &files[1]], "--channel pcap:0 --channel pcap:1", "");
-    assert_eq!(replayed.data, b"abcdef");
-    assert_eq!(column(&replayed.records, "channel"), json!([0, 1, 1, 0, 0, 1]));
-    assert_eq!(column(&replayed.records, "arrival"), json!([1000, 2000, 4000, 5000, 5000, 6000]));
 }
 
 #[test]

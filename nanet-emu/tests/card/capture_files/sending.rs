@@ -3,11 +3,9 @@
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 
-use nanet_engine::protocol::build::Headers;
-
 use super::{MILLISECOND, SECOND};
 use crate::harness::{Bench, Exit, PORT, Place, ProcessExt, receive, spawn};
-use crate::packets::{ETHERNET, Format, plain};
+use crate::packets::{ETHERNET, Format, ethernet, plain, udp};
 use crate::pcapng::PcapNg;
 
 /// Sends `file`, which `name` calls `in`, to a socket on loopback.
@@ -15,13 +13,6 @@ pub fn over_loopback(name: &str, file: &[u8]) -> (Exit, UdpSocket) {
     let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
     let line = format!("replay {name} --to {}", socket.local_addr().unwrap());
     (Place::with("in", file).run(&line).succeeded(), socket)
-}
-
-fn frame(source: SocketAddr, destination: impl Into<SocketAddr>, payload: &[u8]) -> Vec<u8> {
-    let (mut frame, destination) = (Vec::new(), destination.into());
-    Headers { source_mac: [2; 6], destination_mac: [2; 6], source, destination }
-        .build(payload, &mut frame);
-    frame
 }
 
 #[test]
@@ -54,8 +45,10 @@ fn it_keeps_the_captures_addresses_and_ports() {
         ("198.18.0.78:4000", card.ipv4.into(), vec![2; 5000]),
         ("[2001:2::77]:65535", card.ipv6.into(), vec![3; 5000]),
     ]
-    .map(|(source, address, payload)| (source.parse().unwrap(), address, payload));
-    let frames = datagrams.each_ref().map(|(from, to, payload)| frame(*from, (*to, PORT), payload));
+    .map(|(source, address, payload)| (source.parse::<SocketAddr>().unwrap(), address, payload));
+    let frames = datagrams
+        .each_ref()
+        .map(|(from, to, payload)| ethernet(&[], &udp(*from, (*to, PORT), payload)));
     let place = Place::with("in", Format::PLAIN.save(&frames));
     let replay = |options: &str| {
         bench.on_detector(|| place.run(&format!("replay in --keep-addresses {options}")))
@@ -89,7 +82,7 @@ fn each_sender_has_a_port_of_its_own_and_the_same_one_each_time() {
     let sink = bench.bind("127.0.0.1:0");
     let ports_of = |boards: &[u16]| {
         let frames = boards.iter().map(|board| board.to_be_bytes()).map(|[high, low]| {
-            frame(([10, 1, high, low], 6006).into(), ([10, 0, 0, 1], 7), &[high, low])
+            ethernet(&[], &udp(([10, 1, high, low], 6006), ([10, 0, 0, 1], 7), &[high, low]))
         });
         let place = Place::with("in", Format::PLAIN.save(&Vec::from_iter(frames)));
         let line = format!("replay in --rate 2k --to {}", sink.local_addr().unwrap());

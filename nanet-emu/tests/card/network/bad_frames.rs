@@ -4,14 +4,15 @@ use std::net::IpAddr;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use clop::Ring;
-use etherparse::PacketBuilder;
 use nanet_engine::protocol::{self, Packet};
 use nanet_testbed::network::Wire;
 use nix::sys::socket::{self, AddressFamily, MsgFlags, SockFlag, SockType};
 
 use super::{Stream, ring_for_bursts};
 use crate::harness::{Bench, Card, take};
-use crate::packets::{ethernet, fragments, ipv4, ipv6, readdressed, with_extension, with_options};
+use crate::packets::{
+    ethernet, fragments, ipv4, ipv6, readdressed, udp, with_extension, with_options,
+};
 
 /// A packet socket on the detector's end.
 pub struct RawWire {
@@ -55,13 +56,9 @@ impl RawWire {
 
     /// The frames of a datagram from the detector to the card's MAC address, with right checksums.
     pub fn datagram(&self, to: IpAddr, port: u16, id: u16, payload: &[u8]) -> Vec<Vec<u8>> {
-        let from = &self.wire.detector;
-        let headers = match to {
-            IpAddr::V4(to) => PacketBuilder::ipv4(from.ipv4.octets(), to.octets(), 9),
-            IpAddr::V6(to) => PacketBuilder::ipv6(from.ipv6.octets(), to.octets(), 9),
-        };
-        let mut packet = Vec::new();
-        headers.udp(1234, port).write(&mut packet, payload).unwrap();
+        let end = &self.wire.detector;
+        let from = if to.is_ipv4() { IpAddr::from(end.ipv4) } else { end.ipv6.into() };
+        let packet = udp((from, 1234), (to, port), payload);
         let packets = match packet.len() <= self.mtu {
             true => vec![packet],
             false => fragments(&packet, id, (self.mtu - 48) / 8 * 8),
