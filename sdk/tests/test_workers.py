@@ -15,6 +15,7 @@ import clop
 
 EXAMPLES = Path(os.environ["CLOP_BUILD"], "examples")
 FRAMES, WIDTH, HEIGHT = 30, 320, 240
+FFMPEG = "ffmpeg", "-nostdin", "-v", "error"
 
 
 def test_the_occupancy_is_that_of_the_events(tmp_path):
@@ -43,22 +44,28 @@ def pictures(ppm: bytes) -> np.ndarray:
     return files[:, header.size :].astype(np.int16)
 
 
+@pytest.fixture(scope="module")
+def film(tmp_path_factory):
+    """Its file, and its pictures as ffmpeg decodes them."""
+    # Noise makes each frame unlike all others, and several packets long. The colours are blurred,
+    # since JPEG leaves it to each decoder how to enlarge them.
+    effects = "format=yuv444p,boxblur=0:0:12:3,noise=c0s=40:c0f=t"
+    source = f"testsrc=size={WIDTH}x{HEIGHT},{effects}"
+    movie = tmp_path_factory.mktemp("film") / "movie.avi"
+    encoder = "-pix_fmt", "yuvj420p", "-c:v", "mjpeg", "-huffman", "default", "-q:v", 5
+    run(*FFMPEG, "-f", "lavfi", "-i", source, "-frames:v", FRAMES, *encoder, movie)
+    exactly = "-sws_flags", "bilinear+accurate_rnd+full_chroma_int"
+    ppm = run(*FFMPEG, "-i", movie, *exactly, "-c:v", "ppm", "-f", "image2pipe", "-")
+    return movie, pictures(ppm)
+
+
 @pytest.mark.parametrize(
     "faults",
     [[], ["--fault=reorder=20%"], ["--fault=drop=3%"]],
     ids=["clean", "reordered", "lossy"],
 )
-def test_the_camera_gives_ffmpegs_frames_in_order(start_live, tmp_path, faults):
-    # Noise makes each frame unlike all others, and several packets long. The colours are blurred,
-    # since JPEG leaves it to each decoder how to enlarge them.
-    effects = "format=yuv444p,boxblur=0:0:12:3,noise=c0s=40:c0f=t"
-    source = f"testsrc=size={WIDTH}x{HEIGHT},{effects}"
-    ffmpeg, movie = ("ffmpeg", "-nostdin", "-v", "error"), tmp_path / "movie.avi"
-    encoder = "-pix_fmt", "yuvj420p", "-c:v", "mjpeg", "-huffman", "default", "-q:v", 5
-    run(*ffmpeg, "-f", "lavfi", "-i", source, "-frames:v", FRAMES, *encoder, movie)
-    exactly = "-sws_flags", "bilinear+accurate_rnd+full_chroma_int"
-    theirs = pictures(run(*ffmpeg, "-i", movie, *exactly, "-c:v", "ppm", "-f", "image2pipe", "-"))
-
+def test_the_camera_gives_ffmpegs_frames_in_order(film, start_live, tmp_path, faults):
+    movie, theirs = film
     card = start_live("--stage=merge:key=u32be@4,parts=any,hold=1h", *faults)
     with (
         (tmp_path / "frames").open("wb") as frames,
@@ -67,7 +74,7 @@ def test_the_camera_gives_ffmpegs_frames_in_order(start_live, tmp_path, faults):
         try:
             until(lambda: clop.Device().stats()["clops"])
             rtp = "-rtpflags", "skip_rtcp", "-f", "rtp", "rtp://{}:{}".format(*card.address)
-            run(*ffmpeg, "-re", "-i", movie, "-c", "copy", *rtp)
+            run(*FFMPEG, "-re", "-i", movie, "-c", "copy", *rtp)
         finally:
             card.process.terminate()
         left_out = len(re.findall(b"packets are missing", camera.stderr.read()))

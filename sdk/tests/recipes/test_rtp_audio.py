@@ -11,8 +11,11 @@ from traffic import disorder, lose, play, with_and_without_faults
 SAMPLES, FRAME = 48_000, 4096
 
 
-def ffmpeg(samples: np.ndarray, folder) -> list[bytes]:
-    """Its output is a socket that keeps each write apart, so no network is needed."""
+@pytest.fixture(scope="module")
+def sound(tmp_path_factory):
+    """Samples, and ffmpeg's packets. A socket keeps each write apart, so no network is needed."""
+    folder = tmp_path_factory.mktemp("sound")
+    samples = np.random.default_rng(0).integers(-1 << 23, 1 << 23, (SAMPLES, 2), np.int32)
     (samples << 8).tofile(folder / "in.raw")
     command = "ffmpeg -nostdin -v error -f s32le -ar 48000 -ac 2 -i in.raw -c:a pcm_s24be"
     command += " -f rtp -packetsize 1400 -sdp_file sdp pipe:1"
@@ -21,14 +24,13 @@ def ffmpeg(samples: np.ndarray, folder) -> list[bytes]:
         theirs.close()
         packets = list(iter(lambda: ours.recv(2000), b""))
     assert process.returncode == 0
-    return packets
+    return samples, packets
 
 
 @pytest.mark.parametrize("start", [123_456, (1 << 32) - 20_000], ids=["plain", "wrap"])
 @with_and_without_faults
-def test_samples_are_those_that_ffmpeg_was_given(seed, start, tmp_path):
-    samples = np.random.default_rng(0).integers(-1 << 23, 1 << 23, (SAMPLES, 2), np.int32)
-    packets, places = ffmpeg(samples, tmp_path), {}
+def test_samples_are_those_that_ffmpeg_was_given(sound, seed, start, tmp_path):
+    (samples, packets), places = sound, {}
     control = [Datagram(0, SENDER, 5004, packet) for packet in packets if packet[1] == 200]
     data = [packet for packet in packets if packet[1] != 200]
     for packet in data:
