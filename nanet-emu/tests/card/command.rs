@@ -9,7 +9,7 @@ use clop::ClopConfig;
 use nanet_testbed::process::Process;
 use rustix::process::{Pid, Signal, kill_process_group};
 
-use crate::harness::{Card, Place, ProcessExt, side_by_side, take, until};
+use crate::harness::{Card, Place, ProcessExt, is_root, side_by_side, take, until};
 
 /// A card whose script has registered.
 fn start(options: &str, script: &str) -> (Card, UdpSocket) {
@@ -103,14 +103,30 @@ fn what_the_commands_shell_was_running_is_waited_for_and_its_failure_counts() {
 }
 
 #[test]
-fn the_command_of_a_killed_card_ends_with_its_children_but_not_while_it_writes() {
-    let hangs = "sleep 100 & echo $! > pid; nanet-emu recv; wait";
-    let writes =
-        "echo $$ > pid; nanet-emu recv; for n in 1 2 3 4 5 6 7; do sleep 1; echo $n >> out; done";
-    let cards = [hangs, writes].map(|script| start("", script).0);
-    cards.iter().for_each(|card| signal_group(card, Signal::KILL));
-    cards.iter().for_each(await_end_of_pid);
-    assert_eq!(cards[1].place.read("out"), b"1\n2\n3\n4\n5\n6\n7\n");
+fn a_card_that_is_process_1_does_not_wait_for_its_commands_helper() {
+    if !is_root() {
+        return;
+    }
+    let card =
+        "timeout -s KILL 20 unshare --pid --kill-child nanet-emu run --channel udp:127.0.0.1:0";
+    Place::new().shell(&format!("{card} -- sh -c 'sleep 100 & sleep 0.1'")).succeeded();
+}
+
+#[test]
+fn what_kills_the_cards_group_kills_the_commands() {
+    for signal in [Signal::KILL, Signal::QUIT] {
+        let (card, _) = start("", "sleep 100 & echo $! > pid; nanet-emu recv; wait");
+        signal_group(&card, signal);
+        await_end_of_pid(&card);
+    }
+}
+
+#[test]
+fn the_command_of_a_card_that_alone_is_killed_finishes_its_work() {
+    let (mut card, _) = start("", "echo $$ > pid; nanet-emu recv; sleep 1; echo saved > out");
+    card.kill();
+    await_end_of_pid(&card);
+    assert_eq!(card.place.read("out"), b"saved\n");
 }
 
 #[test]

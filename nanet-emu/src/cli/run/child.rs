@@ -42,6 +42,8 @@ pub struct Child {
     process: process::Child,
     terminal: Option<Terminal>,
     _guard: Option<Guard>,
+    /// Whether the card has told its group to end.
+    is_signalled: bool,
     /// The first failure among the processes of its group that have outlived their parents.
     orphans_failure: Option<u8>,
     /// When the card began to wait for it, and the flag of a second signal.
@@ -87,24 +89,28 @@ impl Child {
             privilege::spawn(&mut command, invoker).map_err(|cause| cannot_run(program, cause))?;
         let group = Pid::from_child(&process);
         let guard = Guard::spawn(group, invoker).inspect_err(|cause| {
-            warn!("cannot run /bin/sh, so if the card is killed its command stays: {cause}");
+            warn!("cannot run /bin/sh, so a kill of the card's group spares its command: {cause}");
         });
         Ok(Self {
             process,
             terminal: Terminal::open(group),
             _guard: guard.ok(),
+            is_signalled: false,
             orphans_failure: None,
             awaited_since: None,
             second_signal: None,
         })
     }
 
-    /// Its exit status, once it has ended with all that the card has adopted of its group.
-    /// Call it often.
+    /// Its exit status, once it has ended. After the card's signal, so must all that the card has
+    /// adopted of its group. Call it often.
     pub fn status(&mut self) -> Option<u8> {
         self.terminal.iter().for_each(Terminal::attend);
         let status = shell_status(self.process.try_wait().ok()??);
-        while let Ok(orphan) = waitpgid(Pid::from_child(&self.process), WaitOptions::NOHANG) {
+        // A card that is process 1 also adopts helpers, which nothing has asked to end.
+        while self.is_signalled
+            && let Ok(orphan) = waitpgid(Pid::from_child(&self.process), WaitOptions::NOHANG)
+        {
             let status = shell_status(ExitStatus::from_raw(orphan?.1.as_raw()));
             self.orphans_failure = self.orphans_failure.or(failure(status));
         }
@@ -149,6 +155,7 @@ impl Child {
             warn!("the command is still running after the end of the stream; sending it {name}");
             // A shell dies of the signal at once. The card then adopts what that was running.
             let _ = set_child_subreaper(Some(getpid()));
+            self.is_signalled = true;
             self.signal(signal);
             self.signal(Signal::CONT);
             // One that lives on has a handler, and is putting its files in order.

@@ -1,48 +1,48 @@
-//! Ends the command of a card that has been killed, if it does not end by itself.
+//! Lets what kills the card's process group kill the command's group too.
 //!
-//! A parent-death signal would reach only the command's first process, and would reach it at once,
-//! while it may still be saving its last buffers. So a process of its own waits for the card's death.
+//! If the card alone dies, its command is left to save its last buffers, which a parent-death
+//! signal would cut short. A sentinel in the card's group tells the two cases apart.
 
-use std::io;
+use std::io::{self, PipeWriter, Write};
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 
 use nanet_sys::privilege::{self, Invoker};
 use rustix::process::Pid;
 
-/// Its input ends with the card. The group `$1` then has as long as it goes on writing.
-const SCRIPT: &str = r#"read -r _
-group=$1
-written() {
-    grep -ls "^NSpgid:.$group\b" /proc/[0-9]*/status | sed 's/status$/io/' |
-        xargs -r grep -hs '^wchar: [1-9]'
-}
-await_idle_seconds() {
-    idle=0 now=$(written)
-    while kill -0 "-$group" || exit; [ $idle -lt $1 ]; do
-        sleep 1
-        before=$now now=$(written)
-        if [ "$now" = "$before" ]; then idle=$((idle + 1)); else idle=0; fi
-    done
-}
-await_idle_seconds 5; kill -TERM "-$group"; kill -CONT "-$group"
-await_idle_seconds 60; kill -KILL "-$group""#;
+/// Its input ends with the card. It outlives the signals that only stop the card.
+const SENTINEL: &str = "trap '' INT TERM HUP; read -r _; echo spared";
+/// Its input ends without a word only if both the card and the sentinel have died.
+const GUARD: &str = r#"read -r _ || kill -KILL "-$1""#;
 
 /// Dropping it calls the watch off.
-pub struct Guard(Child);
+pub struct Guard {
+    to_guard: PipeWriter,
+    shells: [Child; 2],
+}
 
 impl Guard {
-    /// It runs as the command does, in a third process group, which no signal to the others reaches.
+    /// Both shells run as the command does. The guard has a third process group.
     pub fn spawn(command_group: Pid, invoker: Option<Invoker>) -> io::Result<Self> {
-        let mut shell = Command::new("/bin/sh");
-        shell.args(["-c", SCRIPT, "nanet-guard", &command_group.to_string()]).process_group(0);
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
-        privilege::spawn(&mut shell, invoker).map(Self)
+        let shell = |script| {
+            let mut shell = Command::new("/bin/sh");
+            shell.args(["-c", script, "nanet-guard", &command_group.to_string()]);
+            shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null());
+            shell
+        };
+        let (guards_input, to_guard) = io::pipe()?;
+        let sentinel = privilege::spawn(shell(SENTINEL).stdout(to_guard.try_clone()?), invoker)?;
+        let guard = privilege::spawn(shell(GUARD).stdin(guards_input).process_group(0), invoker)?;
+        Ok(Self { to_guard, shells: [guard, sentinel] })
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
+        // The card may not be allowed to kill them. They then end by themselves.
+        let _ = self.to_guard.write_all(b"spared\n");
+        for shell in &mut self.shells {
+            let _ = shell.kill().and_then(|()| shell.wait());
+        }
     }
 }
