@@ -188,7 +188,10 @@ impl Order {
     ) -> bool {
         let (part, Signs { novelty, fits, has_paused, .. }) = (&cx.store[id], signs);
         let (index, source) = (part.source(), &mut core.sources.all[part.source()]);
-        if part.is_copy && !source.track.repeats_run(part.hash) && self.tally.fallen == 0 {
+        if part.is_copy
+            && !source.track.repeats_run(part.hash, has_paused)
+            && self.tally.fallen == 0
+        {
             core.set_aside(id, cx);
             return false;
         }
@@ -258,8 +261,9 @@ impl Order {
             if is_new_fall && self.tally.fallen == 0 {
                 self.run.fallen = index;
             }
-            // The copies just before one that falls are of the same run.
-            let since = if part.is_copy { source.track.copies.since } else { time };
+            // The copies just before a record that falls are of the same run.
+            let follows = falls && (part.is_copy || !signs.has_paused);
+            let since = source.track.copying_since().filter(|_| follows).unwrap_or(time);
             self.change(index, core, |track| {
                 (track.fall, track.behind_since) = (fall, track.behind_since.or(Some(since)));
             });

@@ -6,7 +6,7 @@ use super::state::{Core, Order, Run};
 use super::store::Arrivals;
 use super::track::{Presence, Tally, Track};
 use super::tree::Tree;
-use super::{Context, Id, Keyed, Part, Rules, Source, Sources};
+use super::{Context, Id, Keyed, Rules, Source};
 
 impl Order {
     /// Ends the run if every awaited source has been parked for the grace, or is sure to stay so.
@@ -50,11 +50,12 @@ impl Order {
     }
 
     /// Decides on a parked part whose patience is over. The run ends if most sources are parked.
-    /// Otherwise a copy is a duplicate. Any other is late, or a stray if its source is still parked.
+    /// Otherwise the part is late or a duplicate, or a stray if its source is still parked.
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
-        let (index, &Part { since, is_copy, .. }) = (cx.store[id].source(), &cx.store[id]);
-        if !is_mere_copy(&cx.store[id], &core.sources) && self.are_most_parked(index, since, core) {
+        let (index, since) = (cx.store[id].source(), cx.store[id].since);
+        let is_mere_copy = core.is_mere_copy(&cx.store[id]);
+        if !is_mere_copy && self.are_most_parked(index, since, core) {
             for index in self.members(&core.sources) {
                 let track = &core.sources.all[index].track;
                 if track.is_awaited() && track.heard < since {
@@ -68,11 +69,9 @@ impl Order {
         // No `hold` helps a source that has started again by itself.
         source.lag.has_restarted |= source.track.fall.is_some();
         source.lag.confirm();
-        if is_copy {
-            return self.discard(id, "duplicate", core, cx);
-        }
         match cx.store[id].node {
             Some(node) => cx.store.take(node, &mut source.parked, &mut core.parts),
+            None if is_mere_copy => return self.discard(id, "duplicate", core, cx),
             None => core.parts.push(id),
         }
         if let Some(behind_since) = source.track.behind_since {
@@ -86,9 +85,10 @@ impl Order {
             });
             return self.emit_stray(core, cx);
         }
-        source.displaced += core.parts.len() as u64;
         while let Some(id) = core.parts.pop() {
-            self.discard(id, "late", core, cx);
+            let is_copy = cx.store[id].is_copy;
+            core.sources.all[index].displaced += u64::from(!is_copy);
+            self.discard(id, if is_copy { "duplicate" } else { "late" }, core, cx);
         }
     }
 
@@ -113,7 +113,7 @@ impl Order {
         let mut next = self.arrivals.oldest;
         while let Some(id) = next.filter(|_| next != self.backlog) {
             next = Arrivals::after(id, &cx.store);
-            if is_mere_copy(&cx.store[id], &core.sources) {
+            if core.is_mere_copy(&cx.store[id]) {
                 self.discard(id, "duplicate", core, cx);
             }
         }
@@ -137,11 +137,6 @@ impl Order {
         self.timing.newest.0 = 0;
         (self.run, self.backlog, self.timing.probe) = (Run::default(), self.arrivals.oldest, None);
     }
-}
-
-/// Whether a part is a late copy, and of no run that its source has begun since.
-fn is_mere_copy(part: &Part, sources: &Sources) -> bool {
-    part.is_copy && sources.all[part.source()].track.behind_since.is_none_or(|at| at > part.since)
 }
 
 fn free_nodes(tree: &mut Tree, cx: &mut Context) {

@@ -71,10 +71,16 @@ impl<K: Keyed> Core<K> {
     pub fn set_aside(&mut self, id: Id, cx: &mut Context) {
         let (position, source) = (cx.store[id].position, cx.store[id].source());
         cx.store[id].node = None;
-        if K::GROUP == Group::Frame && !cx.store[id].is_copy {
+        if K::GROUP == Group::Frame && !self.is_mere_copy(&cx.store[id]) {
             let node = self.sources.all[source].parked.entry(position, None, &mut cx.store.nodes);
             cx.store.link(node, id);
         }
+    }
+
+    /// Whether a part is a late copy, and of no run that its source has begun since.
+    pub fn is_mere_copy(&self, part: &Part) -> bool {
+        let behind_since = self.sources.all[part.source()].track.behind_since;
+        part.is_copy && behind_since.is_none_or(|at| at > part.since)
     }
 
     pub fn next_track(&mut self) -> u32 {

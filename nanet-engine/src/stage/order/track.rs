@@ -4,6 +4,10 @@ use super::key::{HIGHEST, LOWEST};
 use super::rules::{MAX_WINDOW, TICKS};
 use super::{Position, Progress, Rules};
 
+/// More copies than this after a pause may be new records: their counter may have gone round in
+/// the pause, and their payloads be constant.
+const FEW_COPIES: u64 = 8;
+
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Presence {
     Awaited,
@@ -48,11 +52,12 @@ impl Fall {
 
 /// A source's latest row of late copies.
 #[derive(Clone, Copy, Default)]
-pub struct Copies {
-    pub since: u64,
+struct Copies {
+    since: u64,
     count: u64,
     /// How many records it had sent in order before them.
     after: u64,
+    is_after_pause: bool,
 }
 
 pub struct Track {
@@ -76,7 +81,7 @@ pub struct Track {
     pub ceiling: (Position, u32),
     /// The hash of its first record.
     pub first: u64,
-    pub copies: Copies,
+    copies: Copies,
     /// Since when its records have been parked.
     pub behind_since: Option<u64>,
     /// The first and last key of its latest packet, parked or not.
@@ -135,14 +140,20 @@ impl Track {
         *self = Self { number, presence, heard, former, is_known, ..Self::default() };
     }
 
-    /// Notes a late copy. Returns whether the source seems to be sending its run again: from the
-    /// first record or, if that is lost, most of it.
-    pub fn repeats_run(&mut self, hash: u64) -> bool {
-        if self.copies.count == 0 || self.copies.after != self.count {
-            self.copies = Copies { since: self.heard, count: 0, after: self.count };
+    /// Notes a late copy. Returns whether those in a row may be a run: they begin with its first
+    /// record, are most of its run, or are more than a few after a pause.
+    pub fn repeats_run(&mut self, hash: u64, has_paused: bool) -> bool {
+        if self.copying_since().is_none() || hash == self.first && has_paused {
+            self.copies = Copies { since: self.heard, after: self.count, ..Copies::default() };
         }
-        self.copies.count += 1;
-        hash == self.first || 2 * self.copies.count > self.count
+        let Copies { count, is_after_pause, .. } = &mut self.copies;
+        (*count, *is_after_pause) = (*count + 1, *is_after_pause || has_paused);
+        hash == self.first || 2 * *count > self.count || *is_after_pause && *count > FEW_COPIES
+    }
+
+    /// When its row of copies began, unless a record in order has ended that.
+    pub fn copying_since(&self) -> Option<u64> {
+        (self.copies.count > 0 && self.copies.after == self.count).then_some(self.copies.since)
     }
 
     /// Notes a record that is not parked.

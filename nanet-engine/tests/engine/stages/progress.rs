@@ -174,6 +174,41 @@ fn an_identical_run_is_a_run_whichever_datagram_is_lost() {
 }
 
 #[test]
+fn records_that_only_look_like_copies_are_delivered() {
+    let run = |start: u64, keys: std::ops::Range<u32>, changes_at: u32| {
+        keys.map(move |key| {
+            tagged(start * MS + u64::from(key) * US, 1, key, (key >= changes_at).into())
+        })
+    };
+    // A counter goes nearly round in an outage, under a constant payload.
+    let lapped = (0..300).chain(500..900).map(|n| Datagram::new(n * MS, 1, [0, 0, 0, n as u8]));
+    // A new run loses its first record, and differs only later.
+    let alike = |changes_at| run(0, 0..100, 100).chain(run(200, 1..100, changes_at)).collect();
+    // A late copy comes between two identical runs.
+    let between = run(0, 0..100, 0).chain(run(100, 99..100, 0)).chain(run(300, 0..100, 0));
+    for (sent, copies) in
+        [(lapped.collect(), 0), (alike(5), 0), (alike(30), 0), (Vec::from_iter(between), 1)]
+    {
+        let outcome = play(&["reorder:key=u8@3"], &sent);
+        assert_eq!(
+            (outcome.in_order().len(), outcome.drops("duplicate")),
+            (sent.len() - copies, copies as u64)
+        );
+        assert_eq!(outcome.counter("restarts"), 1);
+    }
+}
+
+#[test]
+fn a_source_that_repeats_its_run_alone_sends_strays() {
+    let all = |key: u32| {
+        (0..3).map(move |n| keyed(u64::from(key) * 10 * MS, n, if n == 2 { key % 50 } else { key }))
+    };
+    let sent = (0..300).flat_map(all).filter(|own| own.sender < 2 || own.at < 1000 * MS);
+    let outcome = play(&["merge:by=flow"], &Vec::from_iter(sent));
+    assert_eq!((outcome.counter("strays"), outcome.dropped()), (50, vec![]));
+}
+
+#[test]
 fn any_number_of_parts_go_when_their_sources_have_moved_on() {
     let mut rng = Rng::with_seed(1);
     let counts = Vec::from_iter((0..200).map(|_| [rng.u8(1..40), rng.u8(1..40)]));

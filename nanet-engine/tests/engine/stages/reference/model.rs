@@ -140,12 +140,9 @@ impl Model {
         if age.is_some_and(|age| age < grace) {
             self.drop("duplicate");
         } else if age.is_some_and(|age| age < patience) {
-            let fate = if has_fall || source.repeats_run(record) { Fate::Fell } else { Fate::Copy };
-            if fate == Fate::Fell {
-                source.park_copies();
-            }
+            let falls = source.repeats_run(record, has_paused) || has_fall;
             self.copies.push(record);
-            self.hold(record, fate, has_paused);
+            self.hold(record, if falls { Fate::Fell } else { Fate::Copy }, has_paused);
         } else if twin.is_some() && complete == Complete::EverySource && is_current && !has_paused {
             self.drop("extra_parts");
         } else {
@@ -190,6 +187,11 @@ impl Model {
     fn hold(&mut self, record: Record, fate: Fate, has_paused: bool) {
         let source = &mut self.sources[record.source];
         let (is_new, had_fallen) = (source.latest().is_none(), !source.fall().is_empty());
+        match fate {
+            Fate::InOrder => source.row.clear(),
+            Fate::Fell if !has_paused || self.copies.contains(&record) => source.park_copies(),
+            _ => {}
+        }
         match fate {
             Fate::FillsGap => self.run.gap = 0..0,
             _ => source.history.push((record, fate)),
@@ -348,16 +350,16 @@ impl Model {
         let others = self.awaited().filter(|(_, source)| !is_parked(source)).count();
         let went_on = self.run.went_on.unwrap_or(0);
         let trails = own.trails_by.is_some_and(|lag| record.at <= went_on + lag + grace);
-        let is_copy = self.copies.contains(&record);
+        let is_copy = self.mere_copies().contains(&record);
         if 2 * heard.clone().filter(is_parked).count() > heard.count()
             && (!lags || self.sources.iter().filter(is_parked).count() >= others + trails as usize)
-            && !self.is_mere_copy(record)
+            && !is_copy
         {
             self.stop_awaiting(|source| source.heard < Some(record.at));
             return self.restart();
         }
         // The parts of a frame stay together.
-        let (is_frame, copies) = (self.makes_frames() && !is_copy, self.copies.clone());
+        let (is_frame, copies) = (self.makes_frames() && !is_copy, self.mere_copies());
         let records = self.remove(|own, is_parked| {
             let is_of_frame = is_frame && (own.source, own.key) == (record.source, record.key);
             is_parked && (own == record || is_of_frame && !copies.contains(&own))
@@ -387,8 +389,7 @@ impl Model {
                 self.release(key);
             }
         }
-        let copies = self.copies.iter().copied().filter(|&own| self.is_mere_copy(own));
-        let copies = Vec::from_iter(copies);
+        let copies = self.mere_copies();
         self.remove(|own, _| copies.contains(&own)).iter().for_each(|_| self.drop("duplicate"));
         let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         for source in &mut self.sources {
@@ -450,9 +451,10 @@ impl Model {
         awaited.filter(|source| test(source)).for_each(|source| source.standing = Standing::Away);
     }
 
-    fn is_mere_copy(&self, record: Record) -> bool {
-        let since = self.sources[record.source].parked_since();
-        self.copies.contains(&record) && since.is_none_or(|at| at > record.at)
+    /// Those that are of no run that their source has begun since.
+    fn mere_copies(&self) -> Vec<Record> {
+        let since = |own: &Record| self.sources[own.source].parked_since();
+        self.copies.iter().copied().filter(|own| since(own).is_none_or(|at| at > own.at)).collect()
     }
 
     fn is_beyond_window(&self, key: i64) -> bool {

@@ -41,6 +41,8 @@ pub struct Source {
     pub is_known: bool,
     /// Its lag, once that has made strays while the others went on.
     pub trails_by: Option<u64>,
+    /// Its late copies since it was last in order, each with whether it came after a pause.
+    pub row: Vec<(Record, bool)>,
     pub history: Vec<(Record, Fate)>,
 }
 
@@ -92,17 +94,25 @@ impl Source {
         self.history.rsplit(|&(_, fate)| fate == Fate::InOrder).next().unwrap()
     }
 
-    /// Whether this copy is of its first record, or with those just before it repeats most of its run.
-    pub fn repeats_run(&self, copy: Record) -> bool {
-        let copies = self.out_of_order().iter().filter(|(_, fate)| *fate == Fate::Copy).count();
+    /// Whether the copies in a row begin with its first record, are most of its run, or are more
+    /// than eight after a pause.
+    pub fn repeats_run(&mut self, copy: Record, has_paused: bool) -> bool {
         let run = self.in_order();
-        run.first().is_none_or(|first| first.serial == copy.serial) || 2 * (copies + 1) > run.len()
+        let is_first = run.first().is_none_or(|first| first.serial == copy.serial);
+        self.row.retain(|_| !(is_first && has_paused));
+        self.row.push((copy, has_paused));
+        is_first
+            || 2 * self.row.len() > run.len()
+            || self.row.len() > 8 && self.row.iter().any(|own| own.1)
     }
 
-    /// It has been parked since the first of the copies that it has just sent.
+    /// It has been parked since the first of the copies in a row.
     pub fn park_copies(&mut self) {
-        let row = self.history.iter_mut().rev().take_while(|own| own.1 != Fate::InOrder);
-        row.filter(|own| own.1 == Fate::Copy).for_each(|own| own.1 = Fate::Behind);
+        for (record, fate) in &mut self.history {
+            if *fate == Fate::Copy && self.row.iter().any(|own| own.0 == *record) {
+                *fate = Fate::Behind;
+            }
+        }
     }
 
     fn first_parked(&self) -> Option<Record> {
@@ -139,7 +149,7 @@ impl Source {
     pub fn start_run(&mut self) {
         self.former = self.in_order().iter().map(|record| record.key).max();
         self.is_known |= self.former.is_some();
-        self.history.clear();
+        (self.history, self.row) = Default::default();
     }
 
     /// Forgets all, but since when it has been parked.
