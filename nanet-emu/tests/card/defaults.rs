@@ -89,7 +89,8 @@ fn buffers_that_only_the_copying_thread_took_are_unread() {
 
 #[test]
 fn what_arrives_while_the_command_starts_is_kept_for_it() {
-    let script = "until [ -e go ]; do sleep 0.01; done; exec nanet-emu recv --size 64 --out out";
+    let script =
+        "until [ -e go ]; do sleep 0.01; done; exec nanet-emu recv --buffers 2 --size 64 --out out";
     let (mut card, socket) = Card::with_script("", script);
     (0..200_u32).for_each(|number| drop(socket.send(&number.to_be_bytes())));
     card.until("they wait", |ledger| ledger.records.pending == 200);

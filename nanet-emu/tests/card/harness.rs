@@ -579,7 +579,8 @@ pub fn take(ring: &mut Ring, count: usize) -> Vec<Vec<u8>> {
     records
 }
 
-/// A CLOP with room for all that a test sends, and a short timeout.
+/// A CLOP with room for all that a test sends, and a short timeout. It has over 16 MiB, so that a
+/// backlog is written with non-temporal stores, as in a default ring.
 pub fn large_clop() -> ClopConfig {
-    ClopConfig::new(256, 64 << 10).timeout(Duration::from_millis(2))
+    ClopConfig::new(257, 64 << 10).timeout(Duration::from_millis(2))
 }

@@ -185,7 +185,7 @@ fn the_card_exits_with_its_commands_status_and_stops_after_its_duration() {
     let place = Place::new();
     let run =
         |options, script| place.run_script(&format!("--channel udp:127.0.0.1:0 {options}"), script);
-    assert_eq!(run("", "test -S \"$NANET_DEVICE\" && exit 42").code, Some(42));
+    assert_eq!(run("--device other", "test -S \"$NANET_DEVICE\" && exit 42").code, Some(42));
     assert_eq!(run("", "kill -SEGV $$").code, Some(139));
     let start = Instant::now();
     run("--duration 1s", "exec sleep 100").succeeded();
@@ -202,7 +202,7 @@ fn under_sudo_the_command_runs_as_the_invoking_user_who_owns_the_device() {
     place.install();
     let script = "id -u; id -g; stat -c '%u %a' \"$NANET_DEVICE\"
                   nanet-emu stats >/dev/null && echo served && exec sleep 100";
-    let mut run = place.emu("run --channel udp:127.0.0.1:0 -- sh -c");
+    let mut run = place.emu("run --device other --channel udp:127.0.0.1:0 -- sh -c");
     let mut card =
         spawn(run.arg(script).envs(["SUDO_UID", "SUDO_GID"].map(|id| (id, NOBODY.to_string()))));
     until("the command is served", || card.stdout().contains("served"));

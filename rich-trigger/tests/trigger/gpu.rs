@@ -42,7 +42,7 @@ static CUDA: LazyLock<Option<Cuda>> = LazyLock::new(|| {
     // Each compiler takes seconds, so their work is kept until one of its sources changes.
     let sources = format!("{ROOT}/sdk/tests/cuda-double");
     let mut list = Command::new("find");
-    list.args([env!("CARGO_BIN_EXE_rich-trigger"), &sources]).arg(&nvrtc);
+    list.args(["-L", env!("CARGO_BIN_EXE_rich-trigger"), &sources]).arg(&nvrtc);
     let stamp = Exit::from(list.args(["-type", "f", "-printf", "%p %T@\\n"])).expect(0, "").stdout;
     if !fs::read_to_string(double.join("stamp")).is_ok_and(|old| old == stamp) {
         thread::scope(|scope| {
