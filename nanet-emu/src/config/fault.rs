@@ -3,7 +3,7 @@
 use nanet_engine::impair::Fault;
 
 use super::Config;
-use super::conflict::Conflict;
+use crate::error::{Error, Result};
 
 impl Config {
     /// A channel's own faults, or else those for all.
@@ -12,13 +12,13 @@ impl Config {
         find(Some(channel)).or_else(|| find(None)).copied()
     }
 
-    pub(super) fn check_faults(&self) -> Result<(), Conflict> {
+    pub(super) fn check_faults(&self) -> Result<()> {
         for (position, &Fault { channel, .. }) in self.faults.iter().enumerate() {
-            if let Some(channel) = channel.filter(|&own| usize::from(own) >= self.channels.len()) {
-                return Err(Conflict::NoSuchChannel { by: "a fault", channel });
-            }
+            channel.map_or(Ok(()), |channel| self.check_exists(channel, "a fault"))?;
             if self.faults[..position].iter().any(|earlier| earlier.channel == channel) {
-                return Err(Conflict::FaultsTwice(channel));
+                let whose = channel.map_or("all channels".into(), |n| format!("channel {n}"));
+                return Err(Error::new(format!("faults for {whose} are given twice"))
+                    .help("join them with a comma, as in drop=0.01,delay=1ms"));
             }
         }
         Ok(())

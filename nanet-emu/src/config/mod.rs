@@ -1,6 +1,5 @@
 //! What the operator asks of the card, from a file and the command line.
 
-mod conflict;
 mod fault;
 mod file;
 mod multicast;
@@ -21,12 +20,12 @@ use serde::Deserialize;
 #[cfg(feature = "cli")]
 use {nanet_engine::units, nanet_sys::socket::socket_address};
 
-pub use self::conflict::{Conflict, MAX_CLIENTS};
 pub use self::multicast::Membership;
-pub use self::plan::ThreadPlan;
+pub use self::plan::{MAX_CLIENTS, ThreadPlan};
 pub use self::profile::Profile;
 pub use self::spec::{Spec, file_and_interface};
 pub use self::stage::StageSpec;
+use crate::error::{Error, Result};
 
 // Each field is a key of the configuration file and, unless skipped, an option of `run`, whose help
 // is the field's comment. docs/reference/configuration.md explains them.
@@ -239,6 +238,15 @@ impl Config {
     /// The channels with their numbers.
     pub fn numbered(&self) -> impl Iterator<Item = (u16, &Channel)> + Clone {
         (0..).zip(&self.channels)
+    }
+
+    /// Fails unless the `channel` that is named `by` something exists.
+    fn check_exists(&self, channel: u16, by: &str) -> Result<()> {
+        if usize::from(channel) >= self.channels.len() {
+            return Err(Error::new(format!("{by} names channel {channel}, which is not there"))
+                .help("channels are numbered from 0, in the order given"));
+        }
+        Ok(())
     }
 }
 

@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 
 use nanet_engine::channels::ChannelSet;
 
-use super::conflict::{Conflict, MAX_CLIENTS, MAX_STAGES};
 use super::{Channel, Config, Spec, StageSpec};
+use crate::error::{Error, Result};
 use crate::stage::Catalog;
+
+/// The most connections to the device.
+pub const MAX_CLIENTS: usize = 256;
+/// The most stages in a chain. Each calls the next, on a poll thread's stack.
+const MAX_STAGES: usize = 64;
 
 /// What one poll thread owns.
 #[derive(Debug, PartialEq)]
@@ -18,7 +23,7 @@ pub struct ThreadPlan {
 
 impl Config {
     /// One plan for each thread. `allowed` are the CPUs that this process may use, the best last.
-    pub fn plan(&self, catalog: &Catalog, allowed: &[usize]) -> Result<Vec<ThreadPlan>, Conflict> {
+    pub fn plan(&self, catalog: &Catalog, allowed: &[usize]) -> Result<Vec<ThreadPlan>> {
         self.check_channels()?;
         self.check_faults()?;
         self.check_profile()?;
@@ -43,31 +48,31 @@ impl Config {
         chains: &[(ChannelSet, &[StageSpec])],
         may_copy: bool,
         allowed: &[usize],
-    ) -> Result<Vec<ThreadPlan>, Conflict> {
+    ) -> Result<Vec<ThreadPlan>> {
         let (copied, chains): (Vec<_>, Vec<_>) =
             chains.iter().copied().partition(|chain| may_copy && chain.0 == self.unchained());
         let thread_of = self.assign_threads(&chains);
         self.check_interfaces(&thread_of)?;
-        let mut threads: BTreeMap<usize, Vec<u16>> = BTreeMap::new();
+        let mut threads = BTreeMap::<_, ChannelSet>::new();
         for (number, thread) in (0..).zip(thread_of) {
-            threads.entry(thread).or_default().push(number);
+            threads.entry(thread).or_default().insert(number);
         }
         if self.is_replay() && threads.len() > 1 {
-            return Err(Conflict::ReplayOnThreads);
+            return Err(Error::new("a replay has one clock, so it cannot have several threads")
+                .help("remove the `thread` keys"));
         }
         let cpus = self.pick_cpus(threads.len(), allowed)?;
         let mut plans: Vec<_> = (threads.into_values().zip(cpus))
-            .map(|(channels, cpu)| ThreadPlan {
-                cpu,
-                channels: channels.into_iter().collect(),
-                chains: vec![],
-            })
+            .map(|(channels, cpu)| ThreadPlan { cpu, channels, chains: vec![] })
             .collect();
         for (channels, stages) in chains {
-            let plan = plans.iter_mut().find(|plan| channels.is_within(plan.channels));
-            plan.ok_or(Conflict::ChainAcrossThreads(channels))?
-                .chains
-                .push((channels, stages.to_vec()));
+            let Some(plan) = plans.iter_mut().find(|plan| channels.is_within(plan.channels)) else {
+                let error = Error::new(format!(
+                    "channels {channels} share a stage chain, but not a thread"
+                ));
+                return Err(error.help("give them one `thread`, or each thread a [[chain]]"));
+            };
+            plan.chains.push((channels, stages.to_vec()));
         }
         for (channels, stages) in copied {
             for plan in plans.iter_mut().filter(|plan| plan.channels.overlaps(channels)) {
@@ -77,24 +82,32 @@ impl Config {
         Ok(plans)
     }
 
-    fn check_channels(&self) -> Result<(), Conflict> {
+    fn check_channels(&self) -> Result<()> {
         let live = self.channels.iter().any(|channel| !matches!(channel.spec, Spec::Pcap { .. }));
         let is_promiscuous_socket =
             |own: &Channel| own.promiscuous && own.spec.interface().is_none();
         if self.channels.is_empty() {
-            Err(Conflict::NoChannel)
+            Err(Error::new("the card has no channel")
+                .help("add one, such as `--channel udp:127.0.0.1:58913`"))
         } else if self.channels.len() > ChannelSet::CAPACITY {
-            Err(Conflict::TooManyChannels)
+            Err(Error::new(format!("a card has at most {} channels", ChannelSet::CAPACITY))
+                .help("give one channel several ports"))
         } else if live && self.is_replay() {
-            Err(Conflict::ReplayBesideLive)
+            let cause =
+                "pcap channels run on the capture's clock, so they do not mix with live ones";
+            Err(Error::new(cause).help("run two cards"))
         } else if live && self.transmit_capture.is_some() {
-            Err(Conflict::LiveTransmitCapture)
+            Err(Error::new("live channels send to the wire, not to a capture")
+                .help("leave --transmit-capture out"))
         } else if live && (self.from.or(self.until).is_some() || self.max_gap.is_some()) {
-            Err(Conflict::LiveExcerpt)
+            Err(Error::new("--from, --until and --max-gap are for pcap channels")
+                .help("leave them out; --duration ends a live run"))
         } else if self.channels.iter().any(is_promiscuous_socket) {
-            Err(Conflict::PromiscuousSocket)
+            Err(Error::new("only an xdp channel can take frames for another MAC address")
+                .help("use an xdp channel, or leave `promiscuous` out"))
         } else if self.wait_clients > Some(MAX_CLIENTS) {
-            Err(Conflict::TooManyClients)
+            Err(Error::new(format!("a card has at most {MAX_CLIENTS} clients to wait for"))
+                .help("lower --wait-clients"))
         } else {
             Ok(())
         }
@@ -124,18 +137,24 @@ impl Config {
         threads.into_iter().flatten().collect()
     }
 
-    fn check_interfaces(&self, thread_of: &[usize]) -> Result<(), Conflict> {
+    fn check_interfaces(&self, thread_of: &[usize]) -> Result<()> {
         for (second, later) in self.channels.iter().enumerate() {
             let Some(interface) = later.spec.interface() else { continue };
             let earlier = self.channels[..second].iter().enumerate();
             for (first, earlier) in earlier.filter(|(_, own)| own.spec.shares_a_queue(&later.spec))
             {
-                let (interface, ports) = (interface.into(), earlier.spec.ports());
+                let (both, ports) =
+                    (format!("channels {first} and {second}"), earlier.spec.ports());
                 if thread_of[first] != thread_of[second] {
-                    return Err(Conflict::QueueAcrossThreads { first, second, interface });
+                    let example = format!("xdp:{interface}@0-1:PORT");
+                    let cause = format!("{both} share {interface}, but not a thread");
+                    let help = format!("give them one `thread`, or queues of their own: {example}");
+                    return Err(Error::new(cause).help(help));
                 }
-                if let Some(&port) = later.spec.ports().iter().find(|port| ports.contains(port)) {
-                    return Err(Conflict::PortTakenTwice { first, second, interface, port });
+                if let Some(port) = later.spec.ports().iter().find(|port| ports.contains(port)) {
+                    let help = "keep one, or give them different queues; a second reader can register a tap";
+                    return Err(Error::new(format!("{both} both take port {port} of {interface}"))
+                        .help(help));
                 }
             }
         }
@@ -143,27 +162,27 @@ impl Config {
     }
 
     /// By default the last CPUs, since the first takes most of a host's housekeeping.
-    fn pick_cpus(&self, threads: usize, allowed: &[usize]) -> Result<Vec<usize>, Conflict> {
+    fn pick_cpus(&self, threads: usize, allowed: &[usize]) -> Result<Vec<usize>> {
         let cpus = self.cpus.as_deref().unwrap_or_default();
-        if cpus.is_empty() {
-            return Ok(allowed.iter().rev().copied().cycle().take(threads).collect());
+        match cpus.len() {
+            0 => Ok(allowed.iter().rev().copied().cycle().take(threads).collect()),
+            few if few < threads => {
+                Err(Error::new(format!("there are {threads} poll threads, but CPUs for {few}"))
+                    .help("list one CPU for each thread"))
+            }
+            _ => Ok(cpus[..threads].to_vec()),
         }
-        if cpus.len() < threads {
-            return Err(Conflict::TooFewCpus { threads, cpus: cpus.len() });
-        }
-        Ok(cpus[..threads].to_vec())
     }
 
-    fn all_chains(&self) -> Result<Vec<(ChannelSet, &[StageSpec])>, Conflict> {
+    fn all_chains(&self) -> Result<Vec<(ChannelSet, &[StageSpec])>> {
         let mut chains: Vec<(ChannelSet, _)> = Vec::new();
         let mut taken = Vec::new();
         for chain in &self.chains {
             for &channel in &chain.channels {
-                if usize::from(channel) >= self.channels.len() {
-                    return Err(Conflict::NoSuchChannel { by: "a [[chain]]", channel });
-                }
+                self.check_exists(channel, "a [[chain]]")?;
                 if taken.contains(&channel) {
-                    return Err(Conflict::ChainedTwice(channel));
+                    let cause = format!("channel {channel} is named twice in [[chain]] tables");
+                    return Err(Error::new(cause).help("a channel feeds one chain: keep one"));
                 }
                 taken.push(channel);
             }
@@ -174,7 +193,8 @@ impl Config {
             !channels.is_empty() && stages.iter().any(|stage| stage.text != "pass")
         });
         if chains.iter().any(|(_, stages)| stages.len() > MAX_STAGES) {
-            return Err(Conflict::TooManyStages);
+            return Err(Error::new(format!("a chain has at most {MAX_STAGES} stages"))
+                .help("leave some out"));
         }
         Ok(chains)
     }
@@ -183,9 +203,8 @@ impl Config {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::error::Error;
 
-    fn plan(keys: &str, channels: &[(&str, usize)]) -> Result<Vec<ThreadPlan>, Conflict> {
+    fn plan(keys: &str, channels: &[(&str, usize)]) -> Result<Vec<ThreadPlan>> {
         let channel =
             |(spec, thread): &(&str, usize)| format!("{{spec = '{spec}', thread = {thread}}}");
         let channels: Vec<_> = channels.iter().map(channel).collect();
@@ -256,7 +275,7 @@ mod tests {
             ("chain = [{channels = [2], stages = []}]", &apart, "channel 2, which is not there"),
             ("chain = [{channels = [0, 0], stages = []}]", &apart, "named twice"),
         ] {
-            let message = Error::from(plan(keys, channels).unwrap_err()).to_string();
+            let message = plan(keys, channels).unwrap_err().to_string();
             assert!(message.contains(cause) && message.contains("help:"), "{message}");
         }
     }

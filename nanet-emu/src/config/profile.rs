@@ -4,7 +4,7 @@ use nanet_engine::impair::Rates;
 use serde::Deserialize;
 
 use super::Config;
-use super::conflict::Conflict;
+use crate::error::{Error, Result};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
 #[cfg_attr(feature = "cli", derive(clap::ValueEnum))]
@@ -49,14 +49,12 @@ impl Profile {
 }
 
 impl Config {
-    pub(super) fn check_profile(&self) -> Result<(), Conflict> {
+    pub(super) fn check_profile(&self) -> Result<()> {
+        let given = self.channels.len();
         match self.profile.map(Profile::card) {
-            Some(Hardware { name, channels, .. }) if self.channels.len() > channels => {
-                Err(Conflict::BeyondProfile {
-                    card: name,
-                    has: channels,
-                    given: self.channels.len(),
-                })
+            Some(Hardware { name, channels, .. }) if given > channels => {
+                Err(Error::new(format!("{name} has {channels} channel(s), and {given} are given"))
+                    .help("give one channel several ports, or leave --profile out"))
             }
             _ => Ok(()),
         }

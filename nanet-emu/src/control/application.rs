@@ -9,10 +9,13 @@ use rustix::io::Errno;
 use rustix::process::{Pid, PidfdFlags, pidfd_open};
 
 use super::quota::{Quota, Share};
-use super::refusal::{MAX_CLIENTS_EACH, MAX_RINGS_EACH, Refusal};
 use super::shortage::ShortageLog;
 use crate::config::MAX_CLIENTS;
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+
+// One process may take only a part of the card, so that one which leaks keeps nobody else out.
+const MAX_CLIENTS_EACH: usize = 64;
+const MAX_RINGS_EACH: usize = 512;
 
 pub struct Application {
     /// 0 in a pid namespace that the card cannot see into. Each connection then stands alone.
@@ -39,8 +42,11 @@ impl Application {
         self.pidfd.as_ref().map(AsFd::as_fd)
     }
 
-    pub fn admit_ring(&self) -> Result<Share, Refusal> {
-        self.rings.take(1).ok_or(Refusal::OwnRings)
+    pub fn admit_ring(&self) -> Result<Share> {
+        self.rings.take(1).ok_or_else(|| {
+            Error::new(format!("an application can have at most {MAX_RINGS_EACH} rings"))
+                .help("deregister some")
+        })
     }
 }
 
@@ -61,10 +67,15 @@ impl ClientSlots {
     }
 
     pub fn take(&mut self, socket: impl AsFd, shortages: &ShortageLog) -> Result<ClientSlot> {
-        let of_all = self.all.take(1).ok_or(Refusal::Clients)?;
+        let of_all = self.all.take(1).ok_or_else(|| {
+            Error::new(format!("the card has its limit of {MAX_CLIENTS} clients")).help("close one")
+        })?;
         let pid = getsockopt(&socket, PeerCredentials).cannot("tell who is connecting")?.pid();
         let application = self.application(pid, shortages)?;
-        let of_its_own = application.connections.take(1).ok_or(Refusal::OwnClients)?;
+        let of_its_own = application.connections.take(1).ok_or_else(|| {
+            Error::new(format!("this process has its limit of {MAX_CLIENTS_EACH} clients"))
+                .help("close one: a single device can register all its CLOPs")
+        })?;
         Ok(ClientSlot { application, _shares: [of_all, of_its_own] })
     }
 

@@ -101,7 +101,7 @@ impl<'a> Client<'a> {
             }
             _ => "a connection must begin with hello".into(),
         };
-        Err(self.dismiss(&Error::new(refusal).help(SAME_RELEASE)))
+        Err(self.dismiss(Error::new(refusal).help(SAME_RELEASE)))
     }
 
     fn answer(&mut self, request: Request) -> Result<()> {
@@ -201,13 +201,8 @@ impl<'a> Client<'a> {
     ) -> Result<Ring<'a>> {
         let of_its_own = self.application.admit_ring()?;
         let (id, [of_all, memory]) = self.shared.admit(bytes)?;
-        Ok(Ring {
-            id,
-            channels,
-            thread,
-            is_send_queue: false,
-            _shares: [of_its_own, of_all, memory],
-        })
+        let _shares = [of_its_own, of_all, memory];
+        Ok(Ring { id, channels, thread, is_send_queue: false, _shares })
     }
 
     /// Lets the client map `memfd`, and seals it. Returns its address there and our end of the
@@ -248,7 +243,7 @@ impl<'a> Client<'a> {
             Err(cause) if cause.kind() == io::ErrorKind::Unsupported => Ok(Err(Error::new(cause))),
             Err(cause) if cause.kind() == io::ErrorKind::InvalidData => {
                 let error = Error::new(format!("the card cannot read that message: {cause}"));
-                Err(self.dismiss(&error.help("let only the clop library write to the device")))
+                Err(self.dismiss(error.help("let only the clop library write to the device")))
             }
             Err(cause) => Err(cause),
         }
@@ -261,13 +256,11 @@ impl<'a> Client<'a> {
         let timeout = timeout.and_then(|timeout| Timespec::try_from(timeout).ok());
         if retry_on_intr(|| poll(&mut watched, timeout.as_ref()))? == 0 {
             let error = Error::new("the card has waited too long for a hello");
-            return Err(
-                self.dismiss(&error.help("open the device again, and do not pause in that"))
-            );
+            return Err(self.dismiss(error.help("open the device again, and do not pause in that")));
         }
         if exit.is_some() && !watched[1].revents().is_empty() {
             let error = Error::new("the process that opened this device has exited");
-            return Err(self.dismiss(&error.help("a forked child opens the device anew")));
+            return Err(self.dismiss(error.help("a forked child opens the device anew")));
         }
         Ok(())
     }
@@ -282,8 +275,8 @@ impl<'a> Client<'a> {
     }
 
     /// Tells the client why its connection ends here.
-    fn dismiss(&self, why: &Error) -> io::Error {
-        super::dismiss(self.socket, why);
+    fn dismiss(&self, why: Error) -> io::Error {
+        super::dismiss(self.socket, &why);
         io::ErrorKind::InvalidData.into()
     }
 }

@@ -9,7 +9,8 @@ use std::{io, process, thread};
 
 use clop_abi::{control, device, syscall};
 use nanet_sys::output::Access;
-use rustix::fs::Mode;
+use nix::fcntl::AT_FDCWD;
+use nix::sys::stat::{FchmodatFlags, Mode, fchmod, fchmodat};
 use rustix::io::Errno;
 use rustix::net::{self, SocketAddrUnix};
 
@@ -125,17 +126,11 @@ fn listen(path: &Path, access: Access) -> io::Result<OwnedFd> {
     let listener = control::socket()?;
     syscall::refuse_descriptors(&listener);
     // The name takes the socket's own mode, so it is never open to others.
-    rustix::fs::fchmod(&listener, Mode::RUSR | Mode::WUSR)?;
+    fchmod(&listener, Mode::from_bits_truncate(0o600))?;
     net::bind(&listener, &SocketAddrUnix::new(path)?)?;
     std::os::unix::fs::lchown(path, access.owner, access.group)?;
     if access.group.is_some() {
-        use nix::sys::stat::{FchmodatFlags, Mode, fchmodat};
-        fchmodat(
-            nix::fcntl::AT_FDCWD,
-            path,
-            Mode::from_bits_truncate(0o660),
-            FchmodatFlags::NoFollowSymlink,
-        )?;
+        fchmodat(AT_FDCWD, path, Mode::from_bits_truncate(0o660), FchmodatFlags::NoFollowSymlink)?;
     }
     net::listen(&listener, 128)?;
     Ok(listener)

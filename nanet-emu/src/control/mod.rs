@@ -7,7 +7,6 @@ mod application;
 mod client;
 mod device;
 mod quota;
-mod refusal;
 mod ring_ids;
 mod shared;
 mod shortage;

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// An amount of something, to be shared out.
 #[derive(Clone, Debug)]
 pub struct Quota {
-    limit: usize,
+    pub limit: usize,
     used: Arc<AtomicUsize>,
 }
 
@@ -21,10 +21,6 @@ pub struct Share {
 impl Quota {
     pub fn new(limit: usize) -> Self {
         Self { limit, used: Arc::default() }
-    }
-
-    pub fn limit(&self) -> usize {
-        self.limit
     }
 
     pub fn used(&self) -> usize {

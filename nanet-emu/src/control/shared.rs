@@ -6,15 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use clop_abi::control::Reply;
 use nanet_engine::channels::ChannelSet;
+use nanet_engine::units::show_size;
 
 use super::quota::{Quota, Share};
-use super::refusal::{MAX_RINGS, Refusal};
 use super::ring_ids::{RingId, RingIds};
 use super::shortage::ShortageLog;
 use super::welcome::welcome;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::monitor::LedgerReader;
 use crate::poll::{DataPath, PollHandle};
+
+const MAX_RINGS: usize = 1024;
 
 pub struct SharedState {
     pub data_path: Arc<DataPath>,
@@ -53,10 +55,6 @@ impl SharedState {
         })
     }
 
-    fn channel_count(&self) -> u16 {
-        self.data_path.threads().iter().flat_map(|thread| thread.channels().iter()).count() as u16
-    }
-
     /// Notes that an application has started. It counts as present while it keeps the share.
     pub fn start(&self) -> Result<Option<Share>> {
         let present = self.started.take(1);
@@ -75,23 +73,41 @@ impl SharedState {
     }
 
     /// The channels that an application means, and the one thread that has them all.
-    pub(super) fn locate(&self, wanted: &[u16]) -> Result<(ChannelSet, &PollHandle), Refusal> {
-        let (count, threads) = (self.channel_count(), self.data_path.threads());
+    pub(super) fn locate(&self, wanted: &[u16]) -> Result<(ChannelSet, &PollHandle)> {
+        let threads = self.data_path.threads();
+        let count = threads.iter().flat_map(|thread| thread.channels().iter()).count() as u16;
         if let Some(&channel) = wanted.iter().find(|&&channel| channel >= count) {
-            return Err(Refusal::NoSuchChannel { channel, count });
+            return Err(Error::new(format!("the card has no channel {channel}"))
+                .help(format!("its channels are numbered from 0 to {}", count - 1)));
         }
         let channels: ChannelSet =
             (0..count).filter(|n| wanted.is_empty() || wanted.contains(n)).collect();
-        let thread = threads.iter().find(|thread| channels.is_within(thread.channels()));
-        let threads = threads.iter().map(PollHandle::channels).collect();
-        Ok((channels, thread.ok_or(Refusal::SeveralThreads { channels, threads })?))
+        if let Some(thread) = threads.iter().find(|thread| channels.is_within(thread.channels())) {
+            return Ok((channels, thread));
+        }
+        let groups =
+            Vec::from_iter(threads.iter().map(|own| own.channels().to_string())).join(" and ");
+        let cause =
+            format!("channels {channels} are on several poll threads, and a CLOP has one writer");
+        Err(Error::new(cause)
+            .help(format!("with memory of your own, register once for each of {groups}")))
     }
 
     /// An id for a new ring of `needed` bytes, and its shares of the limits.
-    pub(super) fn admit(&self, needed: usize) -> Result<(RingId<'_>, [Share; 2]), Refusal> {
-        let ring = self.rings.take(1).ok_or(Refusal::Rings)?;
-        let (used, limit) = (self.memory.used(), self.memory.limit());
-        let memory = self.memory.take(needed).ok_or(Refusal::Memory { needed, used, limit })?;
+    pub(super) fn admit(&self, needed: usize) -> Result<(RingId<'_>, [Share; 2])> {
+        let ring = self.rings.take(1).ok_or_else(|| {
+            Error::new(format!("the card has its limit of {MAX_RINGS} rings"))
+                .help("deregister some")
+        })?;
+        let memory = self.memory.take(needed).ok_or_else(|| {
+            let [needed, limit, used] =
+                [needed, self.memory.limit, self.memory.used()].map(show_size);
+            Error::new(format!(
+                "the ring needs {needed}, and the card shares at most {limit}, half of this \
+                 machine's memory, of which {used} are in use"
+            ))
+            .help("ask for fewer or smaller buffers, or fewer records in each")
+        })?;
         Ok((self.ids.take(), [ring, memory]))
     }
 }

@@ -1,9 +1,10 @@
 //! What the application and the operator are told when the host has run out of something.
 
 use std::io;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
+use clop::binding::lock;
 use log::warn;
 use nanet_sys::shortage;
 use rustix::io::Errno;
@@ -30,12 +31,10 @@ impl ShortageLog {
     }
 
     pub fn log(&self, error: Error) -> Error {
-        let is_due = {
-            let mut told = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-            told.take_if(|told| told.elapsed() >= WARNING_INTERVAL);
-            told.is_none() && told.replace(Instant::now()).is_none()
-        };
-        if is_due {
+        let mut told = lock(&self.0);
+        if told.is_none_or(|told| told.elapsed() >= WARNING_INTERVAL) {
+            *told = Some(Instant::now());
+            drop(told);
             warn!("a client was refused: {error}");
         }
         error
