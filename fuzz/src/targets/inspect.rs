@@ -76,8 +76,8 @@ pub fn check(input: &[u8]) {
         field.expression.parse::<Expression>().unwrap();
     }
     // A caret would mark an expression that does not parse.
-    assert!(!report.doubts.concat().contains('^'), "{report}");
-    if let Err(error) = catalog.chain(channels, &report.suggestion) {
+    assert!(!report.suggestion.doubts.concat().contains('^'), "{report}");
+    if let Err(error) = catalog.chain(channels, &report.suggestion.stages) {
         panic!("{error}");
     }
 }

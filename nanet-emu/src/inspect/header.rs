@@ -30,11 +30,14 @@ pub enum Role {
     Rising,
 }
 
+#[derive(Serialize)]
 pub struct Finding {
+    pub expression: String,
     pub role: Role,
     /// Of a field that stands still, only the range is of use.
+    #[serde(flatten)]
     pub motion: Motion,
-    pub rate: Option<f64>,
+    pub per_second: Option<f64>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -215,9 +218,10 @@ impl<'a> Header<'a> {
         self.add(role, motion, None);
     }
 
-    fn add(&mut self, role: Role, motion: Motion, rate: Option<f64>) {
+    fn add(&mut self, role: Role, motion: Motion, per_second: Option<f64>) {
         self.bytes[place(motion.field)].fill(Byte::Taken);
-        self.findings.push(Finding { role, motion, rate });
+        let expression = motion.field.to_string();
+        self.findings.push(Finding { expression, role, motion, per_second });
     }
 
     /// `None` unless they are all in the head, or all in the tail.

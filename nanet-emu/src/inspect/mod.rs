@@ -20,7 +20,7 @@ use self::header::Header;
 pub use self::report::Report;
 use self::report::{Traffic, Watched};
 use self::sample::{Datagram, FlowId, Format};
-use self::suggest::{Suggestion, suggest};
+use self::suggest::suggest;
 pub use self::trial::Trial;
 use crate::stage::Record;
 
@@ -93,9 +93,8 @@ impl Inspection {
         {
             let header = Header::of(&format);
             advice.get_or_insert_with(|| suggest(&header, &rest));
-            formats.push(report::Format::of(&header));
+            formats.push(report::Format::of(header));
         }
-        let Suggestion { stages: suggestion, doubts, left_out } = advice.unwrap_or_default();
 
         let mut flows = Vec::from_iter(self.flows);
         flows.sort_by_key(|(id, flow)| (Reverse(flow.traffic.bytes), *id));
@@ -112,9 +111,7 @@ impl Inspection {
             formats,
             fields: self.fields.into_iter().map(|own| own.1).collect(),
             trial: self.trial.map(Trial::finish),
-            suggestion,
-            left_out,
-            doubts,
+            suggestion: advice.unwrap_or_default(),
         }
     }
 }

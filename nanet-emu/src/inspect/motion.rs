@@ -1,26 +1,33 @@
 //! How a field's value changes from one datagram of a flow to the next.
 
 use nanet_engine::field::Field;
+use serde::Serialize;
 
 use super::sample::{Pair, is_share};
 
 /// Counts of pairs of datagrams, by what the field did.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize)]
 pub struct Motion {
+    #[serde(skip)]
     pub field: Field,
     pub lowest: u64,
     pub highest: u64,
     /// The median rise.
     pub step: u64,
-    pairs: usize,
+    #[serde(skip)]
+    pub pairs: usize,
+    #[serde(skip)]
     pub moves: usize,
     /// Moves upwards, by less than half of the field's range. They may pass through zero.
+    #[serde(skip)]
     rises: usize,
     /// Rises by `step`.
+    #[serde(skip)]
     pub steps: usize,
     /// Rises through zero.
     pub wraps: usize,
     /// Other falls, to the lowest value.
+    #[serde(rename = "restarts")]
     pub returns: usize,
 }
 

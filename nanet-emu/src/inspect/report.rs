@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::header::{Finding, Header, Role};
 use super::motion::Motion;
 use super::sample::HEAD;
+use super::suggest::Suggestion;
 use super::tally::Tally;
 use super::trial::{Fate, Outcome, StageResult};
 
@@ -27,9 +28,8 @@ pub struct Report {
     pub formats: Vec<Format>,
     pub fields: Vec<Watched>,
     pub trial: Option<Outcome>,
-    pub suggestion: Vec<String>,
-    pub left_out: usize,
-    pub doubts: Vec<String>,
+    #[serde(flatten)]
+    pub suggestion: Suggestion,
 }
 
 #[derive(Default, Serialize)]
@@ -58,22 +58,7 @@ pub struct Format {
     pub longest: usize,
     /// Of the first datagrams of one flow, in hex.
     pub first_bytes: Vec<String>,
-    pub fields: Vec<HeaderField>,
-}
-
-#[derive(Serialize)]
-pub struct HeaderField {
-    pub expression: String,
-    pub role: Role,
-    pub lowest: u64,
-    pub highest: u64,
-    pub step: u64,
-    pub wraps: usize,
-    pub restarts: usize,
-    pub per_second: Option<f64>,
-    /// For how many datagrams it keeps a value, on average.
-    #[serde(skip)]
-    stays: usize,
+    pub fields: Vec<Finding>,
 }
 
 /// An expression that the user asked about.
@@ -89,32 +74,15 @@ pub struct Watched {
 }
 
 impl Format {
-    pub fn of(Header { format, findings, .. }: &Header<'_>) -> Self {
+    pub fn of(Header { format, findings, .. }: Header<'_>) -> Self {
         let own = format.datagrams.iter().filter(|own| own.flow == format.datagrams[0].flow);
         let hex = |ends: &[u8]| ends.iter().take(HEAD).map(|byte| format!("{byte:02x}")).collect();
-        let field = |&Finding { role, motion, rate }: &Finding| {
-            let Motion { field, lowest, highest, step, moves, wraps, returns: restarts, .. } =
-                motion;
-            let (expression, stays) =
-                (field.to_string(), (format.pairs.len() + moves / 2) / moves.max(1));
-            HeaderField {
-                expression,
-                role,
-                lowest,
-                highest,
-                step,
-                wraps,
-                restarts,
-                per_second: rate,
-                stays,
-            }
-        };
         Self {
             datagrams: format.datagrams.len(),
             shortest: format.shortest,
             longest: format.longest,
             first_bytes: own.take(EXAMPLES).map(|own| hex(&own.ends)).collect(),
-            fields: findings.iter().map(field).collect(),
+            fields: findings,
         }
     }
 }
@@ -134,17 +102,12 @@ impl Display for Report {
             writeln!(out, "  and {} datagrams of other flows", self.all.datagrams - listed)?;
         }
         for (number, format) in (1..).zip(&self.formats) {
-            write!(
-                out,
-                "\nformat {number}: {} of the first {} datagrams{format}",
-                format.datagrams, self.sampled
-            )?;
+            let (count, sampled) = (format.datagrams, self.sampled);
+            write!(out, "\nformat {number}: {count} of the first {sampled} datagrams{format}")?;
         }
         for Watched { name, first, values, steps, unreadable } in &self.fields {
-            writeln!(
-                out,
-                "\nfield {name}\n  first   {first:?}\n  values  {values}\n  steps   {steps}"
-            )?;
+            writeln!(out, "\nfield {name}\n  first   {first:?}")?;
+            writeln!(out, "  values  {values}\n  steps   {steps}")?;
             if *unreadable > 0 {
                 writeln!(out, "  no value in {unreadable} datagrams")?;
             }
@@ -158,16 +121,12 @@ impl Display for Report {
         }
 
         writeln!(out)?;
-        self.doubts.iter().try_for_each(|doubt| writeln!(out, "unsure: {doubt}"))?;
-        if self.left_out > 0 {
-            writeln!(
-                out,
-                "the filter leaves out {} datagrams that are not of format 1",
-                self.left_out
-            )?;
+        let Suggestion { stages, left_out, doubts } = &self.suggestion;
+        doubts.iter().try_for_each(|doubt| writeln!(out, "unsure: {doubt}"))?;
+        if *left_out > 0 {
+            writeln!(out, "the filter leaves out {left_out} datagrams that are not of format 1")?;
         }
-        let options: Vec<_> =
-            self.suggestion.iter().map(|own| format!("--stage '{own}'")).collect();
+        let options: Vec<_> = stages.iter().map(|own| format!("--stage '{own}'")).collect();
         match options.is_empty() {
             true => writeln!(out, "no stage to suggest"),
             false => writeln!(out, "try: {}", options.join(" ")),
@@ -182,13 +141,8 @@ impl Display for Traffic {
         if duration_ns > 0 {
             let rate = (datagrams - 1) as f64 * 1e9 / duration_ns as f64;
             let bits = rate * 8.0 * bytes as f64 / datagrams as f64;
-            write!(
-                out,
-                " in {}: {}pps, {}bit/s",
-                show_duration(duration_ns),
-                scaled(rate),
-                scaled(bits)
-            )?;
+            let time = show_duration(duration_ns);
+            write!(out, " in {time}: {}pps, {}bit/s", scaled(rate), scaled(bits))?;
         }
         write!(out, "; lengths {lengths}")
     }
@@ -212,9 +166,10 @@ impl Display for Format {
     }
 }
 
-impl Display for HeaderField {
+impl Display for Finding {
     fn fmt(&self, out: &mut Formatter<'_>) -> fmt::Result {
-        let Self { role, lowest, highest, step, wraps, restarts, per_second, stays, .. } = *self;
+        let Self { role, per_second, .. } = *self;
+        let Motion { lowest, highest, step, pairs, moves, wraps, returns, .. } = self.motion;
         match role {
             Role::Constant => return write!(out, "is always {lowest:#x}"),
             Role::Sender => return write!(out, "names the sender: {lowest} to {highest}"),
@@ -225,10 +180,11 @@ impl Display for HeaderField {
             }
         }
         write!(out, ", from {lowest} to {highest}")?;
-        if stays > 1 {
+        // For how many datagrams it keeps a value, on average.
+        if let stays @ 2.. = (pairs + moves / 2) / moves.max(1) {
             write!(out, ", once in about {stays} datagrams")?;
         }
-        [(wraps, "wraps"), (restarts, "starts again")].iter().try_for_each(|own| match own {
+        [(wraps, "wraps"), (returns, "starts again")].iter().try_for_each(|own| match own {
             (0, _) => Ok(()),
             (1, what) => write!(out, "; {what} once"),
             (times, what) => write!(out, "; {what} {times} times"),
@@ -246,10 +202,9 @@ impl Display for StageResult {
             "  {name} turned {received} records, {before}, into {emitted} records, {after}"
         )?;
         for (counts, kind) in [(&ledger.dropped, "dropped as "), (&ledger.counters, "")] {
-            counts
-                .iter()
-                .filter(|own| *own.1 > 0)
-                .try_for_each(|(name, count)| writeln!(out, "    {count} {kind}{name}"))?;
+            for (name, count) in counts.iter().filter(|own| *own.1 > 0) {
+                writeln!(out, "    {count} {kind}{name}")?;
+            }
         }
         for own in &ledger.warnings {
             writeln!(out, "    warning: {} {}\n    help: {}", own.source, own.message, own.help)?;

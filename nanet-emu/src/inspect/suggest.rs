@@ -7,6 +7,7 @@ use std::cmp::Reverse;
 
 use nanet_engine::field::Field;
 use rustc_hash::FxHashSet;
+use serde::Serialize;
 
 use super::header::{Header, Role, field, place};
 use super::motion::Motion;
@@ -16,12 +17,13 @@ use crate::stage::Catalog;
 /// Fewer pairs of datagrams than this can show a pattern by chance.
 const FEW_PAIRS: usize = 16;
 
-#[derive(Default)]
+#[derive(Default, Serialize)]
 pub struct Suggestion {
+    #[serde(rename = "suggestion")]
     pub stages: Vec<String>,
-    pub doubts: Vec<String>,
     /// How many of the sample's datagrams its `filter` leaves out.
     pub left_out: usize,
+    pub doubts: Vec<String>,
 }
 
 /// `others` are the sample's datagrams of other formats.
@@ -34,7 +36,7 @@ pub fn suggest(header: &Header<'_>, others: &[&Datagram]) -> Suggestion {
         None => adviser.sequence(),
     };
     if header.format.pairs.len() < FEW_PAIRS {
-        adviser.doubt("there are too few datagrams from one sender: look at more".into());
+        adviser.doubt("there are too few datagrams from one sender: look at more");
     }
     let Some(stage) = stage else { return adviser.advice };
     // A step or a frame may be beyond a stage's limits.
@@ -55,8 +57,8 @@ struct Adviser<'a> {
 }
 
 impl<'a> Adviser<'a> {
-    fn doubt(&mut self, why: String) {
-        self.advice.doubts.push(why);
+    fn doubt(&mut self, why: impl Into<String>) {
+        self.advice.doubts.push(why.into());
     }
 
     fn with_role(&self, role: Role) -> impl Iterator<Item = Motion> + use<'a> {
@@ -80,13 +82,10 @@ impl<'a> Adviser<'a> {
             // After a frame of one datagram, the place stands still.
             let starts =
                 |[before, after]: &&Pair<'_>| after.read(place.field) <= before.read(place.field);
+            let moves_at_starts = || self.format.pairs.iter().filter(moves).filter(starts).count();
             3 * key.moves <= 2 * place.moves
                 && is_share(self.falls(*place).filter(moves).count(), 80, falls)
-                && is_share(
-                    self.format.pairs.iter().filter(moves).filter(starts).count(),
-                    80,
-                    key.moves,
-                )
+                && is_share(moves_at_starts(), 80, key.moves)
         });
         keys.min_by_key(|key| (Reverse(key.counts()), key.step))
     }
@@ -129,7 +128,7 @@ impl<'a> Adviser<'a> {
         let (flows, frames) = (format.distinct(|own| own.flow), lasts.clone().count());
         let are_equal = lasts.collect::<FxHashSet<_>>().len() <= flows + frames / 4;
         if frames < 2 * flows {
-            self.doubt("fewer than two frames end here: look at more".into());
+            self.doubt("fewer than two frames end here: look at more");
         }
 
         // Senders fill one frame together if they have the same keys, and places of their own.
@@ -158,9 +157,7 @@ impl<'a> Adviser<'a> {
             slot = format!("{}*{slots}+{slot}", index(&id));
             (slots, each) = (slots.saturating_mul(id.period()), "");
         } else if are_apart {
-            self.doubt(
-                "no field gives each sender a part of one frame, so each makes its own".into(),
-            );
+            self.doubt("no field gives each sender a part of one frame, so each makes its own");
         }
         let skip = skip.unwrap_or_else(|| self.header_length([place, key]));
         let size = format.longest - skip;
@@ -192,19 +189,13 @@ impl<'a> Adviser<'a> {
         let end = |&[last, _]: &Pair<'a>| (last, last.read(at.field).saturating_add(payload(last)));
         let ends: Vec<_> = self.falls(*at).map(end).collect();
         let longest = ends.iter().map(|own| own.1).max()?;
+        let of_longest = ends.iter().filter(|own| own.1 == longest).count();
         let bytes = match self.field_equal_to(&ends, 80) {
             Some(bytes) if longest > 512 << 10 => {
                 format!("{bytes},max={}", longest.saturating_mul(2))
             }
             Some(bytes) => bytes.to_string(),
-            None if is_share(
-                ends.iter().filter(|own| own.1 == longest).count(),
-                80,
-                ends.len(),
-            ) =>
-            {
-                longest.to_string()
-            }
+            None if is_share(of_longest, 80, ends.len()) => longest.to_string(),
             None => return None,
         };
         let skip = length.map_or(skip.to_string(), |length| format!("length-{length}"));
@@ -234,7 +225,7 @@ impl<'a> Adviser<'a> {
         let lengths = round.into_iter().chain(is_plain.then_some(least + quiet));
         let mut lengths = lengths.filter(|own| (least..=least + quiet).contains(own));
         lengths.find(|&own| own < self.format.longest && own <= self.format.shortest).unwrap_or_else(|| {
-            self.doubt("the header's end does not show, so frames keep it: add its length to `skip`, and take it from `size`".into());
+            self.doubt("the header's end does not show, so frames keep it: add its length to `skip`, and take it from `size`");
             0
         })
     }
@@ -248,7 +239,7 @@ impl<'a> Adviser<'a> {
                 .with_role(Role::Time)
                 .min_by_key(|own| (own.returns + own.wraps, Reverse(own.moves)));
             self.doubt(
-                "no field counts the datagrams: there is none, or they are far out of order".into(),
+                "no field counts the datagrams: there is none, or they are far out of order",
             );
             return clock.map(|clock| format!("sort:key={}", clock.field));
         };

@@ -113,10 +113,11 @@ impl Trial {
     }
 
     fn results(&self) -> Vec<StageResult> {
-        let channels = vec![counters::Channel::default(); ChannelSet::CAPACITY];
+        let last = self.engine.channels().iter().last().unwrap_or(0);
+        let channels = vec![counters::Channel::default(); usize::from(last) + 1];
         let mut ledger = Ledger { channels, ..Ledger::default() };
         self.engine.report(&mut ledger);
-        let bytes = |probe: &counters::Stage| probe.counters.get(BYTES).copied().unwrap_or(0);
+        let bytes = |probe: &counters::Stage| counters::count(&probe.counters, BYTES);
         let result = |[before, stage, after]: &[counters::Stage; 3]| StageResult {
             received_bytes: bytes(before),
             emitted_bytes: bytes(after),
