@@ -7,13 +7,14 @@ use std::time::{Duration, Instant};
 
 use crossbeam_channel::{Receiver, Sender};
 use libc::{SIGINT, SIGTERM};
+use nanet_engine::counters::Ledger;
 use nanet_engine::units;
 use ratatui::DefaultTerminal;
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyModifiers};
 
 use super::{DeviceArgument, flag_set_by};
 use crate::error::{Context, Error, Result};
-use crate::monitor::top::{Sample, View};
+use crate::monitor::top::View;
 
 /// How soon a signal or a new sample is noticed.
 const CHECK_INTERVAL: Duration = Duration::from_millis(50);
@@ -45,7 +46,7 @@ pub fn main(arguments: Arguments) -> Result<()> {
 }
 
 /// Sends a sample at each interval, or `None` while there is no card.
-fn watch(arguments: &Arguments, device: clop::Device, samples: &Sender<Option<Sample>>) {
+fn watch(arguments: &Arguments, device: clop::Device, samples: &Sender<Option<(Ledger, Instant)>>) {
     let mut device = Some(device);
     loop {
         let json = device.as_ref().and_then(|device| device.stats_json().ok());
@@ -53,7 +54,7 @@ fn watch(arguments: &Arguments, device: clop::Device, samples: &Sender<Option<Sa
         if ledger.is_none() {
             device = arguments.device.open().ok();
         }
-        if samples.send(ledger.map(|ledger| Sample { ledger, time: Instant::now() })).is_err() {
+        if samples.send(ledger.map(|ledger| (ledger, Instant::now()))).is_err() {
             return;
         }
         thread::sleep(arguments.interval.max(CHECK_INTERVAL));
@@ -62,7 +63,7 @@ fn watch(arguments: &Arguments, device: clop::Device, samples: &Sender<Option<Sa
 
 fn show(
     screen: &mut DefaultTerminal,
-    samples: &Receiver<Option<Sample>>,
+    samples: &Receiver<Option<(Ledger, Instant)>>,
     silence_timeout: Duration,
     stop: &AtomicBool,
 ) -> io::Result<()> {
@@ -81,15 +82,13 @@ fn show(
         if event::poll(CHECK_INTERVAL)? {
             has_changed = true;
             let Event::Key(key) = event::read()? else { continue };
+            let page = usize::from(screen.size()?.height) / 2;
             match key.code {
                 KeyCode::Char('q') | KeyCode::Esc => break,
                 KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => break,
                 KeyCode::Char('s') => view.shows_all_sources ^= true,
-                KeyCode::PageDown => view.scroll += usize::from(screen.size()?.height) / 2,
-                KeyCode::PageUp => {
-                    view.scroll =
-                        view.scroll.saturating_sub(usize::from(screen.size()?.height) / 2);
-                }
+                KeyCode::PageDown => view.scroll += page,
+                KeyCode::PageUp => view.scroll = view.scroll.saturating_sub(page),
                 KeyCode::Down => view.scroll += 1,
                 KeyCode::Up => view.scroll = view.scroll.saturating_sub(1),
                 _ => {}

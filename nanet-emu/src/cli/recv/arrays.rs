@@ -2,15 +2,14 @@
 
 use clop::{Array, Dtype, Format, Frame};
 
-use super::file::Output;
 use super::npy::{self, Row};
 use crate::error::Result;
 
 /// The `.npy` files. Each gets a row for each record, so that their rows correspond.
 pub struct Arrays {
-    pub data: Option<(Output, npy::Array)>,
-    pub mask: Option<(Output, npy::Array)>,
-    pub keys: Option<(Output, npy::Array)>,
+    pub data: Option<npy::Array>,
+    pub mask: Option<npy::Array>,
+    pub keys: Option<npy::Array>,
     /// Records that are in none of the files, since one had no place for them.
     pub left_out: u64,
     /// Slots that did not come, and are zeros in `data`.
@@ -18,7 +17,7 @@ pub struct Arrays {
 }
 
 impl Arrays {
-    pub fn files(&mut self) -> impl Iterator<Item = &mut (Output, npy::Array)> {
+    pub fn files(&mut self) -> impl Iterator<Item = &mut npy::Array> {
         [&mut self.data, &mut self.mask, &mut self.keys].into_iter().flatten()
     }
 
@@ -27,32 +26,20 @@ impl Arrays {
         let (array, frame) = read(format, record);
         let present = frame.filter(|_| mask.is_some()).map(|frame| slots_present(&frame));
         let key = frame.map(|frame| frame.key().to_le_bytes());
-        let rows = [
-            (data, Some(array)),
-            (
-                mask,
-                present.as_ref().map(|bytes| Row {
-                    element: "|b1",
-                    shape: vec![bytes.len()],
-                    bytes,
-                }),
-            ),
-            (keys, key.as_ref().map(|bytes| Row { element: "<u8", shape: Vec::new(), bytes })),
-        ];
+        let present =
+            present.as_ref().map(|bytes| Row { element: "|b1", shape: vec![bytes.len()], bytes });
+        let key = key.as_ref().map(|bytes| Row { element: "<u8", shape: Vec::new(), bytes });
+        let rows = [(data, Some(array)), (mask, present), (keys, key)];
         let fits = rows.iter().all(|(file, row)| {
-            file.iter().all(|(_, own)| row.as_ref().is_some_and(|row| own.takes(row)))
+            file.iter().all(|own| row.as_ref().is_some_and(|row| own.takes(row)))
         });
         if !fits {
             *left_out += 1;
             return Ok(());
         }
         *holes += frame.map_or(0, |frame| frame.missing());
-        for (file, row) in rows {
-            if let Some(((output, array), row)) = file.as_mut().zip(row) {
-                output.write(|file| array.append(file, row))?;
-            }
-        }
-        Ok(())
+        let mut wanted = rows.into_iter().filter_map(|(file, row)| file.as_mut().zip(row));
+        wanted.try_for_each(|(file, row)| file.append(row))
     }
 }
 

@@ -1,6 +1,5 @@
 //! Saves a raw tap's datagrams as pcapng.
 
-use std::io;
 use std::net::Ipv4Addr;
 
 use clop::{Buffer, Device};
@@ -9,7 +8,8 @@ use nanet_engine::protocol::build::Checksum;
 use nanet_sys::output::{Access, Policy};
 
 use super::arguments::Arguments;
-use crate::error::{Context, Error, Result};
+use super::file::written;
+use crate::error::{Error, Result};
 
 pub struct CaptureFile {
     writer: CaptureWriter,
@@ -42,28 +42,21 @@ impl CaptureFile {
             // The card may have let damage through, and a right checksum would hide that.
             self.writer.write_on(interface, time, row.sender(), to, payload, Checksum::Absent)
         });
-        self.explain(outcome)
+        written(outcome, self.writer.path())
     }
 
     pub fn flush(&mut self) -> Result<()> {
-        let outcome = self.writer.flush();
-        self.explain(outcome)
+        written(self.writer.flush(), self.writer.path())
     }
 
     /// Fails if the tap has `lost` any datagrams, since the file cannot show that.
     pub fn finish(&mut self, lost: u64) -> Result<()> {
-        let outcome = self.writer.finish();
-        self.explain(outcome)?;
+        written(self.writer.finish(), self.writer.path())?;
         if lost > 0 {
             let error =
                 Error::new(format!("{} lacks {lost} datagrams", self.writer.path().display()));
             return Err(error.help("give more or larger --buffers, or write to a faster disk"));
         }
         Ok(())
-    }
-
-    fn explain(&self, outcome: io::Result<()>) -> Result<()> {
-        (outcome.cannot(format_args!("write to {}", self.writer.path().display())))
-            .map_err(|error| error.help("make room, or name another file"))
     }
 }

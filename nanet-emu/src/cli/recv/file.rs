@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, BufWriter};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use nanet_sys::output::{self, Claim};
 
@@ -24,7 +24,12 @@ impl Output {
         &mut self,
         write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
     ) -> Result<()> {
-        (write(&mut self.file).cannot(format_args!("write to {}", self.path.display())))
-            .map_err(|error| error.help("make room, or name another file"))
+        written(write(&mut self.file), &self.path)
     }
+}
+
+/// Explains a write to `path` that failed.
+pub fn written(outcome: io::Result<()>, path: &Path) -> Result<()> {
+    (outcome.cannot(format_args!("write to {}", path.display())))
+        .map_err(|error| error.help("make room, or name another file"))
 }

@@ -45,7 +45,7 @@ impl Outputs {
         let [out, mask, keys, events, records] = claims;
         let create = |claim: Option<Claim>| claim.map(Output::create).transpose();
         let array = |claim, element| {
-            create(claim).map(|file| file.map(|file| (file, npy::Array::new(element))))
+            create(claim).map(|file| file.map(|file| npy::Array::new(file, element)))
         };
         let is_npy = |path: &PathBuf| path.extension().is_some_and(|suffix| suffix == "npy");
         let (raw, npy) =
@@ -124,16 +124,14 @@ impl Outputs {
     }
 
     fn files(&mut self) -> impl Iterator<Item = &mut Output> {
-        let arrays = self.arrays.files().map(|(output, _)| output);
+        let arrays = self.arrays.files().map(|array| &mut array.output);
         [&mut self.data, &mut self.events, &mut self.records].into_iter().flatten().chain(arrays)
     }
 
     pub fn flush(&mut self) -> Result<()> {
         self.flushed = Instant::now();
         self.capture.iter_mut().try_for_each(CaptureFile::flush)?;
-        for (output, array) in self.arrays.files() {
-            output.write(|file| array.update_header(file))?;
-        }
+        self.arrays.files().try_for_each(npy::Array::update_header)?;
         self.files().try_for_each(|output| output.write(Write::flush))
     }
 
@@ -153,9 +151,8 @@ impl Outputs {
         if lost > 0 {
             print_aside("help: the card's log names each loss, with its remedy");
         }
-        if let Arrays { data: Some((array, _)), mask: None, holes: count @ 1.., .. } = &self.arrays
-        {
-            let name = array.path.display();
+        if let Arrays { data: Some(array), mask: None, holes: count @ 1.., .. } = &self.arrays {
+            let name = array.output.path.display();
             warn!(
                 "{count} slots never came, and are zeros in {name}\nhelp: --mask FILE.npy says which"
             );

@@ -7,8 +7,8 @@ use nanet_engine::units::{self, show_size};
 use nanet_sys::{cpu, privilege};
 use rustix::thread::CapabilitySet;
 
-use super::Finding;
 use super::kernel::Kernel;
+use super::{Finding, fail, ok, warn};
 use crate::error::Result;
 use crate::link::udp::RECEIVE_BUFFER;
 use crate::link::xdp::memory;
@@ -65,35 +65,32 @@ impl Facts {
     /// `packet_memory` is what the interface needs locked, if one was named.
     pub fn findings(&self, packet_memory: Option<usize>) -> Vec<Finding> {
         let one_queue = memory::by_default(&Nic::default(), Mode::Copy, 1).bytes();
-        let memlock = self.memlock(packet_memory.unwrap_or(one_queue));
-        vec![self.kernel(), self.capabilities(), memlock, self.sockets(), self.isolation()]
+        vec![
+            self.kernel().on("kernel"),
+            self.capabilities().on("capabilities"),
+            self.memlock(packet_memory.unwrap_or(one_queue)).on("memlock"),
+            self.sockets().on("sockets"),
+            self.isolation().on("isolation"),
+        ]
     }
 
     fn kernel(&self) -> Finding {
         let name = format!("Linux {}", self.release);
         match &self.kernel {
-            Kernel::Unknown => {
-                Finding::ok("kernel", format!("{name}; with sudo, doctor tries its XDP"))
-            }
-            Kernel::Lacks(what) => {
-                Finding::fail("kernel", format!("{name} lacks {what}"), NEWER_KERNEL)
-            }
-            Kernel::Works { multi_buffer: false } => Finding::warn(
-                "kernel",
+            Kernel::Unknown => ok(format!("{name}; with sudo, doctor tries its XDP")),
+            Kernel::Lacks(what) => fail(format!("{name} lacks {what}"), NEWER_KERNEL),
+            Kernel::Works { multi_buffer: false } => warn(
                 format!("{name} has AF_XDP, but not for jumbo frames, which came with 6.6"),
                 NEWER_KERNEL,
             ),
-            Kernel::Works { .. } => {
-                Finding::ok("kernel", format!("{name} has AF_XDP, for jumbo frames too"))
-            }
+            Kernel::Works { .. } => ok(format!("{name} has AF_XDP, for jumbo frames too")),
         }
     }
 
     fn capabilities(&self) -> Finding {
         let program = shell_word(&self.program);
         if self.has_privilege_from_file {
-            return Finding::warn(
-                "capabilities",
+            return warn(
                 "this program's file grants privilege to all who can run it, so plug-ins are refused",
                 format!(
                     "sudo chmod ug-s {program} && sudo setcap -r {program}  # then use sudo, or the systemd unit"
@@ -101,11 +98,10 @@ impl Facts {
             );
         }
         if self.missing_capabilities.is_empty() {
-            return Finding::ok("capabilities", "enough for an xdp channel");
+            return ok("enough for an xdp channel");
         }
         let missing = self.missing_capabilities.join(", ");
-        Finding::fail(
-            "capabilities",
+        fail(
             format!("an xdp channel needs sudo, or {missing}; udp and pcap channels need neither"),
             format!(
                 "sudo {program} doctor  # and start the card with sudo too, or as the systemd unit"
@@ -116,41 +112,34 @@ impl Facts {
     fn memlock(&self, needed: usize) -> Finding {
         let size = show_size(needed);
         match self.memlock {
-            Some(limit) if limit < needed => Finding::warn(
-                "memlock",
+            Some(limit) if limit < needed => warn(
                 format!("the limit is {}, and packet memory wants {size}", show_size(limit)),
                 format!("sudo prlimit --pid $$ --memlock={needed}"),
             ),
-            _ => Finding::ok("memlock", format!("{size} of packet memory can be locked")),
+            _ => ok(format!("{size} of packet memory can be locked")),
         }
     }
 
     fn sockets(&self) -> Finding {
         // The kernel grants twice what is asked.
         match self.rmem_max {
-            Some(limit) if limit < SMALL_BUFFER / 2 => Finding::warn(
-                "sockets",
+            Some(limit) if limit < SMALL_BUFFER / 2 => warn(
                 format!(
                     "net.core.rmem_max is {}, so a burst can overrun a udp channel",
                     show_size(limit)
                 ),
                 format!("sudo sysctl net.core.rmem_max={RECEIVE_BUFFER}"),
             ),
-            _ => Finding::ok("sockets", "a udp channel can have a large buffer"),
+            _ => ok("a udp channel can have a large buffer"),
         }
     }
 
     fn isolation(&self) -> Finding {
         let cpu = self.last_cpu;
         match self.isolated.last() {
-            Some(isolated) => {
-                Finding::ok("isolation", format!("CPU {isolated} is isolated: give it to --cpus"))
-            }
-            None if cpu == 0 => {
-                Finding::ok("isolation", "there is no CPU to spare: keep --poll adaptive")
-            }
-            None => Finding::warn(
-                "isolation",
+            Some(isolated) => ok(format!("CPU {isolated} is isolated: give it to --cpus")),
+            None if cpu == 0 => ok("there is no CPU to spare: keep --poll adaptive"),
+            None => warn(
                 "no CPU is isolated, so other work can pause a poll thread",
                 format!(
                     "echo 'GRUB_CMDLINE_LINUX=\"$GRUB_CMDLINE_LINUX isolcpus={cpu} nohz_full={cpu}\"' | \

@@ -3,7 +3,7 @@
 use nanet_sys::ethtool::{Channels, Ethtool};
 use nanet_sys::netlink::{Interface, Netlink};
 
-use super::Finding;
+use super::{Finding, fail, ok, warn};
 use crate::error::{Context, Result};
 use crate::link::xdp::memory;
 use crate::link::xdp::mode::{Mode, Obstacle, copy_mtu, shell_word};
@@ -41,12 +41,12 @@ impl Facts {
     pub fn findings(&self, has_multi_buffer: Option<bool>) -> Vec<Finding> {
         let name = &shell_word(self.nic.name());
         let mut findings = vec![
-            self.link(name),
-            self.mode(name),
-            self.queues(name),
-            self.mtu(name, has_multi_buffer),
+            self.link(name).on("link"),
+            self.mode(name).on("mode"),
+            self.queues(name).on("queues"),
+            self.mtu(name, has_multi_buffer).on("mtu"),
         ];
-        findings.extend(self.spread(name));
+        findings.extend(self.spread(name).map(|own| own.on("hashing")));
         findings
     }
 
@@ -61,30 +61,25 @@ impl Facts {
 
     fn link(&self, name: &str) -> Finding {
         match self.nic.interface {
-            Interface { is_ethernet: false, .. } => Finding::fail(
-                "link",
+            Interface { is_ethernet: false, .. } => fail(
                 format!("{name} is not Ethernet, so it can carry only a udp channel"),
                 "nanet-emu run --channel udp:0.0.0.0:58913",
             ),
-            Interface { is_up: false, .. } => Finding::fail(
-                "link",
-                format!("{name} is down"),
-                format!("sudo ip link set dev {name} up"),
-            ),
-            Interface { xdp_program: id @ 1.., is_xdp_generic, .. } => Finding::fail(
-                "link",
+            Interface { is_up: false, .. } => {
+                fail(format!("{name} is down"), format!("sudo ip link set dev {name} up"))
+            }
+            Interface { xdp_program: id @ 1.., is_xdp_generic, .. } => fail(
                 format!("{name} has XDP program {id}; if that is a running card's, stop the card"),
                 format!(
                     "sudo ip link set dev {name} {} off",
                     if is_xdp_generic { "xdpgeneric" } else { "xdpdrv" }
                 ),
             ),
-            Interface { is_running: false, .. } => Finding::warn(
-                "link",
+            Interface { is_running: false, .. } => warn(
                 format!("{name} has no carrier: see to the cable and the far end"),
                 format!("ethtool {name}"),
             ),
-            _ => Finding::ok("link", format!("{name} is up, and has no XDP program")),
+            _ => ok(format!("{name} is up, and has no XDP program")),
         }
     }
 
@@ -93,32 +88,30 @@ impl Facts {
         let trial = format!("sudo nanet-emu run --duration 1s --channel xdp:{name}:58913");
         match self.forecast() {
             (mode, Some(Obstacle { cause, command: Some(command), .. })) => {
-                Finding::warn("mode", format!("{mode}: {cause}"), format!("sudo {command}"))
+                warn(format!("{mode}: {cause}"), format!("sudo {command}"))
             }
             (mode @ Mode::Generic, Some(Obstacle { cause, .. })) => {
-                Finding::warn("mode", format!("{mode}, the slowest: {cause}"), trial)
+                warn(format!("{mode}, the slowest: {cause}"), trial)
             }
-            (mode, Some(Obstacle { cause, .. })) => Finding::ok("mode", format!("{mode}: {cause}")),
-            _ if support.is_none() => Finding::warn(
-                "mode",
+            (mode, Some(Obstacle { cause, .. })) => ok(format!("{mode}: {cause}")),
+            _ if support.is_none() => warn(
                 format!("this kernel does not tell what XDP {driver} has; a short run does"),
                 trial,
             ),
-            (mode, None) => Finding::ok("mode", format!("{mode}, with {driver}")),
+            (mode, None) => ok(format!("{mode}, with {driver}")),
         }
     }
 
     fn queues(&self, name: &str) -> Finding {
         let queues = self.nic.queues;
         match self.channels.filter(|_| queues as usize > memory::FEW_QUEUES) {
-            None => Finding::ok("queues", format!("{queues} in use")),
+            None => ok(format!("{queues} in use")),
             Some(Channels { combined, .. }) => {
                 let kind = if combined > 0 { "combined" } else { "rx" };
                 // With fewer than its peer sends on, a veth loses native XDP.
                 let first =
                     if self.nic.driver == "veth" { "; lower the peer's tx first" } else { "" };
-                Finding::warn(
-                    "queues",
+                warn(
                     format!("{queues} share the packet memory, so each has fewer frames{first}"),
                     format!("sudo ethtool -L {name} {kind} {}", memory::FEW_QUEUES),
                 )
@@ -129,11 +122,8 @@ impl Facts {
     /// Whether one sender's flows can reach several queues, and so several threads.
     fn spread(&self, name: &str) -> Option<Finding> {
         Some(match self.hashes_udp_ports.filter(|_| self.nic.queues > 1)? {
-            true => {
-                Finding::ok("hashing", "UDP flows are spread over the queues by address and port")
-            }
-            false => Finding::warn(
-                "hashing",
+            true => ok("UDP flows are spread over the queues by address and port"),
+            false => warn(
                 "UDP is spread by address alone, so all of a sender's flows share one queue",
                 format!("sudo ethtool -N {name} rx-flow-hash udp4 sdfn"),
             ),
@@ -143,20 +133,18 @@ impl Facts {
     fn mtu(&self, name: &str, has_multi_buffer: Option<bool>) -> Finding {
         let (mtu, one_frame) = (self.nic.interface.mtu, copy_mtu(4096));
         match has_multi_buffer {
-            Some(false) if mtu > one_frame => Finding::warn(
-                "mtu",
+            Some(false) if mtu > one_frame => warn(
                 format!(
                     "{mtu}, but beyond {one_frame} frames take the slow way, through the kernel"
                 ),
                 format!("sudo ip link set dev {name} mtu {one_frame}"),
             ),
-            None if mtu > one_frame => Finding::ok(
-                "mtu",
-                format!("{mtu}: with sudo, doctor can tell how jumbo frames come"),
-            ),
+            None if mtu > one_frame => {
+                ok(format!("{mtu}: with sudo, doctor can tell how jumbo frames come"))
+            }
             _ => {
                 let payload = mtu.min(u16::MAX.into()).saturating_sub(HEADERS);
-                Finding::ok("mtu", format!("{mtu}: payloads of up to {payload} bytes reach AF_XDP"))
+                ok(format!("{mtu}: payloads of up to {payload} bytes reach AF_XDP"))
             }
         }
     }

@@ -8,12 +8,14 @@ use std::fmt::{self, Display};
 
 use crate::error::Result;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
 pub enum Verdict {
     Ok,
     /// The card runs, but slower, or loses data sooner.
     Warn,
     /// An xdp channel would not work.
+    #[strum(serialize = "FAIL")]
     Fail,
 }
 
@@ -36,28 +38,27 @@ pub fn examine(name: Option<&str>) -> Result<Vec<Finding>> {
     Ok(findings)
 }
 
+fn ok(text: impl Display) -> Finding {
+    Finding { verdict: Verdict::Ok, topic: "", text: text.to_string(), remedy: None }
+}
+
+fn warn(text: impl Display, remedy: impl Display) -> Finding {
+    Finding { verdict: Verdict::Warn, remedy: Some(remedy.to_string()), ..ok(text) }
+}
+
+fn fail(text: impl Display, remedy: impl Display) -> Finding {
+    Finding { verdict: Verdict::Fail, ..warn(text, remedy) }
+}
+
 impl Finding {
-    fn ok(topic: &'static str, text: impl Display) -> Self {
-        Self { verdict: Verdict::Ok, topic, text: text.to_string(), remedy: None }
-    }
-
-    fn warn(topic: &'static str, text: impl Display, remedy: impl Display) -> Self {
-        Self { verdict: Verdict::Warn, remedy: Some(remedy.to_string()), ..Self::ok(topic, text) }
-    }
-
-    fn fail(topic: &'static str, text: impl Display, remedy: impl Display) -> Self {
-        Self { verdict: Verdict::Fail, ..Self::warn(topic, text, remedy) }
+    fn on(self, topic: &'static str) -> Self {
+        Self { topic, ..self }
     }
 }
 
 impl Display for Finding {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let verdict = match self.verdict {
-            Verdict::Ok => "ok",
-            Verdict::Warn => "warn",
-            Verdict::Fail => "FAIL",
-        };
-        writeln!(out, "{verdict:<4}  {:<12}  {}", self.topic, self.text)?;
+        writeln!(out, "{:<4}  {:<12}  {}", self.verdict, self.topic, self.text)?;
         self.remedy.iter().try_for_each(|remedy| writeln!(out, "{:20}$ {remedy}", ""))
     }
 }

@@ -61,13 +61,10 @@ fn accept(listener: &TcpListener, page: &Page) {
     thread::scope(|scope| {
         let mut clients: VecDeque<Weak<TcpStream>> = VecDeque::new();
         while await_connection(listener) {
-            let client = match listener.accept() {
-                Ok((client, _)) => Arc::new(client),
+            let Ok(client) = listener.accept().map(|(client, _)| Arc::new(client)) else {
                 // Out of descriptors or memory.
-                Err(_) => {
-                    back_off();
-                    continue;
-                }
+                back_off();
+                continue;
             };
             clients.retain(|client| client.strong_count() > 0);
             if clients.len() == MAX_CLIENTS {

@@ -31,7 +31,7 @@ impl View {
         let is_cut_off = channels.clone().any(|channel| channel.state >= State::Down);
         let costly: Vec<_> = self.reasons().into_values().filter(|own| own.costs_data).collect();
         let is_losing = is_cut_off || costly.iter().any(|reason| reason.grown > 0);
-        let headline = match (is_losing, costly.is_empty(), self.interval()) {
+        let headline = match (is_losing, costly.is_empty(), &self.earlier) {
             _ if self.latest.channels.is_empty() => return Vec::new(),
             (true, ..) => Line::from("LOSING DATA NOW").red().reversed(),
             (_, false, Some(_)) => Line::from("no loss now, but some earlier").yellow(),
@@ -97,16 +97,14 @@ fn reasons(ledger: &Ledger) -> BTreeMap<String, Reason> {
                 Reason { total: reason.total.saturating_add(count), grown: 0, advice, costs_data };
         }
     };
-    let mut families: Vec<(_, _, Advice)> = vec![
-        ("datagram", &ledger.datagrams.dropped, DatagramLoss::advice),
-        ("record", &ledger.records.dropped, RecordLoss::advice),
-        ("transmit", &ledger.transmit.dropped, SendLoss::advice),
+    let families: [(_, _, Advice); 4] = [
+        ("datagram", Some(&ledger.datagrams.dropped), DatagramLoss::advice),
+        ("record", Some(&ledger.records.dropped), RecordLoss::advice),
+        ("transmit", Some(&ledger.transmit.dropped), SendLoss::advice),
+        ("recording", ledger.recording.as_ref().map(|own| &own.dropped), RecordingLoss::advice),
     ];
-    if let Some(recording) = &ledger.recording {
-        families.push(("recording", &recording.dropped, RecordingLoss::advice));
-    }
     for (family, counts, advice) in families {
-        for (name, &count) in counts {
+        for (name, &count) in counts.into_iter().flatten() {
             add(family, name, count, advice(name).unwrap_or_default(), true);
         }
     }

@@ -12,17 +12,13 @@ use ratatui::style::Stylize;
 use ratatui::text::Line;
 use ratatui::widgets::Paragraph;
 
-pub struct Sample {
-    pub ledger: Ledger,
-    pub time: Instant,
-}
-
 #[derive(Default)]
 pub struct View {
     latest: Ledger,
-    /// The two latest samples' times, and the earlier one's ledger.
+    /// When that came, if its card is still there.
     time: Option<Instant>,
-    earlier: Option<(Instant, Ledger)>,
+    /// The sample before it, and by how many seconds.
+    earlier: Option<(f64, Ledger)>,
     trouble: Option<&'static str>,
     pub scroll: usize,
     pub shows_all_sources: bool,
@@ -30,14 +26,15 @@ pub struct View {
 
 impl View {
     /// Without a sample the last totals stay, and the rates go: the next card is another one.
-    pub fn update(&mut self, sample: Option<Sample>) {
-        let Some(Sample { ledger, time }) = sample else {
+    pub fn update(&mut self, sample: Option<(Ledger, Instant)>) {
+        let Some((ledger, time)) = sample else {
             (self.time, self.earlier) = (None, None);
             self.trouble = Some("the card has gone; waiting for another");
             return;
         };
         let earlier = std::mem::replace(&mut self.latest, ledger);
-        (self.earlier, self.trouble) = (self.time.replace(time).map(|time| (time, earlier)), None);
+        let seconds = self.time.replace(time).map(|then| (time - then).as_secs_f64().max(1e-9));
+        (self.earlier, self.trouble) = (seconds.zip(Some(earlier)), None);
     }
 
     pub fn fall_silent(&mut self) {
@@ -71,25 +68,18 @@ impl View {
         frame.render_widget(Paragraph::new(shown), body);
     }
 
-    /// How much a count has grown since the earlier sample, and in how many seconds.
-    fn growth(&self, count: impl Fn(&Ledger) -> Option<u64>) -> Option<(f64, f64)> {
-        let (time, earlier) = self.earlier.as_ref()?;
-        let grown = count(&self.latest)?.saturating_sub(count(earlier).unwrap_or(0));
-        Some((grown as f64, self.time?.duration_since(*time).as_secs_f64().max(1e-9)))
-    }
-
-    /// The seconds between the two samples.
-    fn interval(&self) -> Option<f64> {
-        self.growth(|_| Some(0)).map(|(_, seconds)| seconds)
+    /// How much a count has grown since the earlier sample.
+    fn growth(&self, count: impl Fn(&Ledger) -> Option<u64>) -> Option<u64> {
+        Some(count(&self.latest)?.saturating_sub(count(&self.earlier.as_ref()?.1).unwrap_or(0)))
     }
 
     /// The rate of a count that has `grown` between the two samples.
     fn per_second(&self, grown: u64) -> String {
-        self.interval().map_or("-".into(), |seconds| short(grown as f64 / seconds))
+        self.earlier.as_ref().map_or("-".into(), |(seconds, _)| short(grown as f64 / seconds))
     }
 
     fn rate(&self, count: impl Fn(&Ledger) -> Option<u64>) -> String {
-        self.growth(count).map_or("-".into(), |(grown, seconds)| short(grown / seconds))
+        self.growth(count).map_or("-".into(), |grown| self.per_second(grown))
     }
 
     fn channels(&self) -> Vec<Line<'static>> {
@@ -119,17 +109,8 @@ impl View {
             let latency = format!("{p50:>7} {p99:>7} {p999:>7} {max:>7}");
             format!("{id:<7} {occupied:>10} {buffers:>10} {records:>9} {latency} {pid:>8}")
         };
-        let header = row([
-            "clop",
-            "occupied",
-            "buffers/s",
-            "records/s",
-            "p50",
-            "p99",
-            "p99.9",
-            "max",
-            "pid",
-        ]);
+        let header =
+            ["clop", "occupied", "buffers/s", "records/s", "p50", "p99", "p99.9", "max", "pid"];
         let rows = self.latest.clops.iter().map(|clop| {
             let rate = |count: fn(&Clop) -> u64| {
                 self.rate(|ledger| ledger.clops.iter().find(|own| own.id == clop.id).map(count))
@@ -147,7 +128,7 @@ impl View {
             ]));
             if clop.occupied == clop.buffers { line.red() } else { line }
         });
-        let mut lines = table(header, rows, "no application has registered");
+        let mut lines = table(row(header), rows, "no application has registered");
         if !self.latest.clops.is_empty() {
             let legend = "latency: a buffer's first arrival to its closing, since registration";
             lines.push(Line::from(legend).dim());
@@ -162,12 +143,11 @@ impl View {
         let rows = self.latest.threads.iter().enumerate().map(|(index, thread)| {
             let hits = |ledger: &Ledger| Some(ledger.threads.get(index)?.tlb_hits);
             let misses = |ledger: &Ledger| Some(ledger.threads.get(index)?.tlb_misses);
-            let share = match self.growth(hits).zip(self.growth(misses)) {
-                Some(((hits, _), (misses, _))) if hits + misses > 0.0 => {
-                    format!("{:.1}%", 100.0 * hits / (hits + misses))
-                }
-                _ => "-".into(),
-            };
+            let share =
+                match [self.growth(hits), self.growth(misses)].map(|own| own.unwrap_or(0) as f64) {
+                    [0.0, 0.0] => "-".into(),
+                    [hits, misses] => format!("{:.1}%", 100.0 * hits / (hits + misses)),
+                };
             let cpu = thread.cpu.to_string();
             Line::from(row([&index.to_string(), &share, &self.rate(misses), &cpu, &thread.poll]))
         });
@@ -220,7 +200,7 @@ mod tests {
     use super::*;
 
     /// A card that has had the same traffic for this many seconds.
-    fn sample(start: Instant, seconds: u64) -> Option<Sample> {
+    fn sample(start: Instant, seconds: u64) -> Option<(Ledger, Instant)> {
         let [received, accepted, bytes, tlb_hits, tlb_misses] =
             [200_000, 150_000, 125_000_000, 30, 10].map(|rate| rate * seconds);
         let latency_ns = Latency {
@@ -249,7 +229,7 @@ mod tests {
             ..Default::default()
         };
         ledger.add_dropped(DatagramLoss::RingFull, received - accepted);
-        Some(Sample { ledger, time: start + Duration::from_secs(seconds) })
+        Some((ledger, start + Duration::from_secs(seconds)))
     }
 
     fn words(view: &mut View, width: u16, height: u16) -> String {
@@ -294,7 +274,7 @@ mod tests {
         for second in 1..=samples {
             let mut ledger = Ledger { channels: vec![Channel::default()], ..Ledger::default() };
             fill(second, &mut ledger);
-            view.update(Some(Sample { ledger, time: start + Duration::from_secs(second) }));
+            view.update(Some((ledger, start + Duration::from_secs(second))));
         }
         view
     }

@@ -34,27 +34,15 @@ struct Harm {
 }
 
 impl Harm {
-    fn of(stage: &Stage, name: &str) -> Self {
-        let own = |counter| stage.sources.get(name).map_or(0, |counts| count(counts, counter));
+    /// What it has suffered since an `earlier` reading of its stage, or else in all.
+    fn of(stage: &Stage, name: &str, earlier: Option<&Stage>) -> Self {
+        let grown =
+            |read: &dyn Fn(&Stage) -> u64| read(stage).saturating_sub(earlier.map_or(0, read));
+        let own = |counter| grown(&|at| at.sources.get(name).map_or(0, |own| count(own, counter)));
         let [received, missing, absent, displaced] =
             ["received", "missing", "absent", "displaced"].map(own);
-        Self {
-            received,
-            missing,
-            absent,
-            displaced,
-            incomplete: count(&stage.counters, "incomplete"),
-        }
-    }
-
-    fn since(self, earlier: Self) -> Self {
-        Self {
-            received: self.received.saturating_sub(earlier.received),
-            missing: self.missing.saturating_sub(earlier.missing),
-            absent: self.absent.saturating_sub(earlier.absent),
-            displaced: self.displaced.saturating_sub(earlier.displaced),
-            incomplete: self.incomplete.saturating_sub(earlier.incomplete),
-        }
+        let incomplete = grown(&|at| count(&at.counters, "incomplete"));
+        Self { received, missing, absent, displaced, incomplete }
     }
 
     /// Senders that take turns at whole frames are absent without any harm.
@@ -96,8 +84,8 @@ impl View {
         for (position, stage) in self.latest.stages.iter().enumerate() {
             let earlier = self.earlier.as_ref().and_then(|(_, ledger)| ledger.stages.get(position));
             rows.extend(stage.sources.iter().map(|(name, counts)| {
-                let total = Harm::of(stage, name);
-                let grown = earlier.map(|earlier| total.since(Harm::of(earlier, name)));
+                let total = Harm::of(stage, name, None);
+                let grown = earlier.map(|earlier| Harm::of(stage, name, Some(earlier)));
                 Source { name, stage, counts, total, grown: grown.unwrap_or_default() }
             }));
         }
@@ -116,35 +104,22 @@ impl View {
             let gaps = format!("{missing:>7} {absent:>6} {displaced:>9}");
             printable(&format!("{name:<width$} {rate:>10} {gaps} {lag:>6} {silence:>6}  {stage}"))
         };
-        let header = row([
-            "source",
-            "received/s",
-            "missing",
-            "absent",
-            "displaced",
-            "lag",
-            "silent",
-            "stage",
-        ]);
+        let header =
+            ["source", "received/s", "missing", "absent", "displaced", "lag", "silent", "stage"];
         let rows = shown.iter().map(|Source { name, stage, counts, grown, .. }| {
             let cell = |counter: &str| match counts.get(counter) {
                 None => "-".into(),
                 Some(&value) if value > 0 && counter.ends_with("_ns") => time(value),
                 Some(&value) => short(value as f64),
             };
-            let line = Line::from(row([
-                name,
-                &self.per_second(grown.received),
-                &cell("missing"),
-                &cell("absent"),
-                &cell("displaced"),
-                &cell(LAG),
-                &cell(SILENCE),
-                &stage.name,
-            ]));
+            let [missing, absent, displaced, lag, silence] =
+                &["missing", "absent", "displaced", LAG, SILENCE].map(cell);
+            let rate = &self.per_second(grown.received);
+            let cells = [*name, rate, missing, absent, displaced, lag, silence, &stage.name];
+            let line = Line::from(row(cells));
             if grown.size() > 0 { line.red() } else { line }
         });
-        let mut lines = table(header, rows, "");
+        let mut lines = table(row(header), rows, "");
         if let more @ 1.. = sources.len() - shown.len() {
             lines
                 .push(Line::from(format!("and {more} more that fare no worse: s shows all")).dim());
