@@ -19,6 +19,7 @@ use super::filter::{LeftOut, PortFilter, Selection};
 use super::sequence::Sequence;
 
 /// A capture, read one datagram ahead.
+#[derive(Default)]
 pub struct Capture {
     path: PathBuf,
     /// Whether it is read to be sent, and is no channel of a card.
@@ -53,7 +54,7 @@ pub struct Capture {
 }
 
 /// Which part of a set a packet is in, and how many come before it there.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
     part: usize,
     packet: u64,
@@ -98,22 +99,12 @@ impl Capture {
     pub(super) fn unassigned(path: &Path, mut sequence: Sequence) -> Result<Self> {
         Ok(Self {
             path: path.into(),
-            is_to_send: false,
-            selections: Vec::new(),
-            channels: ChannelSet::default(),
-            fed: ChannelSet::default(),
-            filters: FxHashMap::default(),
             left_out: vec![LeftOut::default(); ChannelSet::CAPACITY],
             ignored: vec![LeftOut::default(); ChannelSet::CAPACITY],
-            overshoot: None,
             file: sequence.open_next()?.map(TimedFile::new),
             position: Position { part: sequence.passed, packet: 0 },
             sequence,
-            handed_over_at: None,
-            next: KeptUdp::default(),
-            found: None,
-            now: 0,
-            mended: 0,
+            ..Self::default()
         })
     }
 

@@ -152,7 +152,12 @@ impl Recorder {
             if let Ok(mut recorder) = recorder.recv()
                 && let Err(cause) = recorder.write_until_stopped()
             {
-                recorder.shared.fail(recorder.file.path(), &cause.to_string());
+                error!(
+                    "the recording to {} has stopped: {cause}\n\
+                     help: the card goes on, and what was written can be replayed; make room for the next",
+                    recorder.file.path().display()
+                );
+                let _ = recorder.shared.error.set(cause.to_string());
             }
         })?;
         Ok(Standby { recorder: self, thread, handover })
@@ -226,17 +231,6 @@ impl Standby {
         // The thread waits for this, and the channel has room.
         let _ = handover.send(recorder);
         Ok(Recording { path, thread, shared })
-    }
-}
-
-impl Shared {
-    fn fail(&self, path: &Path, cause: &str) {
-        error!(
-            "the recording to {} has stopped: {cause}\n\
-             help: the card goes on, and what was written can be replayed; make room for the next",
-            path.display()
-        );
-        let _ = self.error.set(cause.into());
     }
 }
 

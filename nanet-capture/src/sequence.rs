@@ -10,7 +10,7 @@ use super::excerpt::Excerpt;
 use super::file::{CaptureFile, first_time};
 use super::set::Set;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Sequence {
     /// The file that was opened last.
     pub current: PathBuf,

@@ -116,17 +116,13 @@ impl Split {
                 None => return Step::ChannelEnd { channel, left_out: self.left_out(channel) },
             }
         }
-        match self
-            .order
-            .pop()
-            .and_then(|(turn, channel)| Some((turn, channel, self.take(channel)?)))
+        if let Some((turn, channel)) = self.order.pop()
+            && let Some(udp) = self.take(channel)
         {
-            Some((turn, channel, udp)) => {
-                self.unknown.insert(channel);
-                Step::Datagram { turn, channel, udp, left_out: self.left_out(channel) }
-            }
-            None => Step::End(self.damage.take().map_or(Ok(()), Err)),
+            self.unknown.insert(channel);
+            return Step::Datagram { turn, channel, udp, left_out: self.left_out(channel) };
         }
+        Step::End(self.damage.take().map_or(Ok(()), Err))
     }
 
     fn left_out(&self, channel: u16) -> LeftOut {

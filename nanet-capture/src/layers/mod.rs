@@ -22,6 +22,7 @@ pub enum Layer {
     Ip,
     /// What follows an IP header.
     IpProtocol(u8),
+    Gre,
 }
 
 const ETHERNET: Layer = Layer::Link(1);
@@ -94,10 +95,8 @@ impl Unwrapper {
                     protocol::Packet::Short => return Err(Skip::Short),
                 },
                 Layer::EtherType(ether_type) => tunnel::tag(ether_type, bytes)?,
-                Layer::IpProtocol(protocol) => match tunnel::of(protocol)? {
-                    tunnel::Tunnel::Gre => self.gre(bytes)?,
-                    tunnel::Tunnel::Bare(layer) => (layer, bytes),
-                },
+                Layer::IpProtocol(protocol) => (tunnel::of(protocol)?, bytes),
+                Layer::Gre => self.gre(bytes)?,
             };
         }
     }

@@ -13,6 +13,10 @@ const GRE: u8 = 47;
 /// Reads what follows an EtherType other than IP's.
 pub fn tag(ether_type: u16, bytes: &[u8]) -> Step<'_> {
     const SNAP: [u8; 6] = [0xaa, 0xaa, 3, 0, 0, 0];
+    /// ARP, wake-on-LAN, RARP, pause frames, LACP, PPPoE discovery, 802.1X, LLDP, PTP, CFM and loop
+    /// detection.
+    const NOT_IP: [u16; 11] =
+        [0x0806, 0x0842, 0x8035, 0x8808, 0x8809, 0x8863, 0x888e, 0x88cc, 0x88f7, 0x8902, 0x9000];
 
     match ether_type {
         // VLAN tags: 802.1Q, 802.1ad, and the outer tag that came before 802.1ad.
@@ -28,20 +32,7 @@ pub fn tag(ether_type: u16, bytes: &[u8]) -> Step<'_> {
         MPLS | 0x8848 => mpls(bytes),
         // An 802.3 length, after which only SNAP carries IP.
         ..=1500 if bytes.starts_with(&SNAP) => ether_type_at(SNAP.len(), bytes),
-        // The rest of 802.3, ARP, wake-on-LAN, RARP, pause frames, LACP, PPPoE discovery, 802.1X,
-        // LLDP, PTP, CFM and loop detection.
-        ..=1500
-        | 0x0806
-        | 0x0842
-        | 0x8035
-        | 0x8808
-        | 0x8809
-        | 0x8863
-        | 0x888e
-        | 0x88cc
-        | 0x88f7
-        | 0x8902
-        | 0x9000 => Err(Skip::NotUdp),
+        _ if ether_type <= 1500 || NOT_IP.contains(&ether_type) => Err(Skip::NotUdp),
         _ => Err(Skip::Unreadable(Unreadable::UnknownEtherType, ether_type.into())),
     }
 }
@@ -63,18 +54,12 @@ fn mpls(mut bytes: &[u8]) -> Step<'_> {
     }
 }
 
-pub enum Tunnel {
-    Gre,
-    /// It has no header of its own.
-    Bare(Layer),
-}
-
-/// The tunnel that an IP protocol other than UDP stands for.
-pub fn of(protocol: u8) -> Result<Tunnel, Skip> {
+/// What follows the IP header of a protocol other than UDP, if that is a tunnel.
+pub fn of(protocol: u8) -> Result<Layer, Skip> {
     match protocol {
-        GRE => Ok(Tunnel::Gre),
-        4 | 41 => Ok(Tunnel::Bare(Layer::Ip)),
-        137 => Ok(Tunnel::Bare(Layer::EtherType(MPLS))),
+        GRE => Ok(Layer::Gre),
+        4 | 41 => Ok(Layer::Ip),
+        137 => Ok(Layer::EtherType(MPLS)),
         // ICMP, IGMP, TCP, ICMPv6, no next header, OSPF, PIM, VRRP and SCTP.
         1 | 2 | 6 | 58 | 59 | 89 | 103 | 112 | 132 => Err(Skip::NotUdp),
         _ => Err(Skip::Unreadable(Unreadable::UnknownIpProtocol, protocol.into())),
