@@ -47,17 +47,25 @@ impl Namespace {
     /// Runs a command such as `ip link set lo up` in the namespace, and returns its output.
     /// No shell is involved: `line` is split at white space.
     pub fn tool(&self, line: &str) -> Result<String> {
-        let mut words = line.split_whitespace();
-        let mut command = Command::new(words.next().unwrap_or_default());
-        let path = format!("{}:/usr/sbin:/sbin", env::var("PATH").unwrap_or_default());
-        let output = self.run(|| command.args(words).env("PATH", path).output())?;
-        let output = output.cannot(format!("run `{line}`"))?;
+        let mut command = command(line, &env::var("PATH").unwrap_or_default());
+        let output = self.run(|| command.output())?.cannot(format!("run `{line}`"))?;
         if !output.status.success() {
             let said = String::from_utf8_lossy(&output.stderr);
             return Err(Error::new(format!("`{line}` failed: {}", said.trim())));
         }
         Ok(String::from_utf8_lossy(&output.stdout).into())
     }
+}
+
+/// A program and its arguments, with `path` and the administrator's folders for its `PATH`.
+pub fn command(line: &str, path: &str) -> Command {
+    let (mut words, path) = (line.split_whitespace(), format!("{path}:/usr/sbin:/sbin"));
+    let name = words.next().unwrap_or_default();
+    // To search a `PATH` that is not ours, `Command` would fork, which is slow in a large process.
+    let found = env::split_paths(&path).map(|folder| folder.join(name)).find(|own| own.is_file());
+    let mut command = Command::new(found.unwrap_or(name.into()));
+    command.args(words).env("PATH", path);
+    command
 }
 
 /// Creates a veth pair, and waits until it carries traffic. Each end is given as its namespace, its

@@ -114,7 +114,8 @@ fn a_card_that_is_process_1_does_not_wait_for_its_commands_helper() {
 
 #[test]
 fn what_kills_the_cards_group_kills_the_commands() {
-    for signal in [Signal::KILL, Signal::QUIT] {
+    // SIGQUIT does the same, but a job in the background ignores that.
+    for signal in [Signal::KILL, Signal::ALARM] {
         let (card, _) = start("", "sleep 100 & echo $! > pid; nanet-emu recv; wait");
         signal_group(&card, signal);
         await_end_of_pid(&card);

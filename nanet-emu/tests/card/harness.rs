@@ -194,10 +194,8 @@ impl Place {
     pub fn command(&self, line: &str) -> Command {
         let [here, built] = [self.0.path(), Path::new(NANET_EMU).parent().unwrap()];
         let path = format!("{}:{}:{}", here.display(), built.display(), env::var("PATH").unwrap());
-        let mut words = line.split_whitespace();
-        let mut command = Command::new(words.next().unwrap());
-        command.args(words).current_dir(here).env_remove("SUDO_UID");
-        command.env("NANET_DEVICE", "device").env("PATH", path + ":/usr/sbin:/sbin");
+        let mut command = nanet_sys::namespace::command(line, &path);
+        command.current_dir(here).env_remove("SUDO_UID").env("NANET_DEVICE", "device");
         command
     }
 

@@ -68,6 +68,8 @@ fn each_thread_sends_through_its_own_queue_and_all_fail_with_the_interface() {
         Answers::open(&card, channel, &bench).verify(1000);
     }
     let mut rings = [0, 1].map(|channel| card.register(large_clop().channel(channel)));
+    // A card that has failed stays only for applications that have begun to wait.
+    assert!(matches!(rings[0].try_wait(), Ok(clop::Poll::Pending)));
     card.process.freeze();
     let sent = spread(&bench, 640);
     bench.near("ip link delete card0");
