@@ -105,7 +105,8 @@ fn frames_that_the_driver_drops_are_not_counted_as_sent() {
     bench.far("ip link set detector0 down");
     (0..100).for_each(|_| transmitter.send(to, b"lost").unwrap());
     assert!(transmitter.flush(TIMEOUT).unwrap());
-    let transmit = card.stop_after_loss("link_dropped in transmit").transmit;
+    // Which of the two counters has them depends on how soon the card hears of the carrier.
+    let transmit = card.stop_after_loss(" in transmit").transmit;
     assert_eq!(transmit.sent, 1);
     assert_eq!(transmit.dropped["link_dropped"] + transmit.dropped["link_down"], 100);
 }
