@@ -1,10 +1,13 @@
 //! A private network: the card's namespace, the detector's, and veth pairs between them.
 
+use std::fs;
 use std::net::{Ipv4Addr, Ipv6Addr};
 
 use anyhow::Result;
 use nanet_sys::namespace::{Namespace, add_veth};
 use nanet_sys::netlink::{Interface, Netlink};
+
+use crate::wait;
 
 /// One end of a veth pair.
 #[derive(Clone, Debug)]
@@ -45,7 +48,13 @@ pub struct Lab {
 impl Lab {
     /// The namespaces, with no wire yet.
     pub fn new() -> Result<Self> {
-        Ok(Self { card: Namespace::new()?, detector: Namespace::new()?, wires: 0 })
+        let (card, detector) = (Namespace::new()?, Namespace::new()?);
+        for namespace in [&card, &detector] {
+            // Duplicate address detection keeps a link-local address from use for up to 2 s, and
+            // neighbour discovery may give up meanwhile. A host without IPv6 lacks the file.
+            let _ = namespace.run(|| fs::write("/proc/sys/net/ipv6/conf/default/accept_dad", "0"));
+        }
+        Ok(Self { card, detector, wires: 0 })
     }
 
     /// Adds a veth pair, in a subnet of its own.
@@ -64,7 +73,13 @@ impl Lab {
         add_veth(ends.map(|(namespace, end)| (namespace, &*end.interface, end.ipv4)), &options)?;
         for (namespace, End { interface, ipv6, .. }) in ends {
             // This fails on a host without IPv6, which matters only to the tests that use it.
-            let _ = namespace.tool(&format!("ip address add {ipv6}/64 dev {interface} nodad"));
+            if namespace.tool(&format!("ip address add {ipv6}/64 dev {interface} nodad")).is_ok() {
+                // The kernel finishes in the background, with a local route for each address.
+                let routes = format!("ip -6 route show table local type local dev {interface}");
+                wait::until("a veth's own and link-local IPv6 addresses", || {
+                    Ok(namespace.tool(&routes)?.lines().count() == 2)
+                })?;
+            }
         }
         Ok(wire)
     }
