@@ -13,7 +13,8 @@ use crate::rdma::Backlog;
 use crate::record::{Meta, Pieces, Record, Routable};
 use crate::units::NEVER;
 
-/// How long an early record is kept, and how long after the first registration any is.
+/// How long an early record is kept once the command has started, and how long after the first
+/// application's registration any is.
 const KEEP_NS: u64 = 5_000_000_000;
 /// The most bytes that one step goes through, so that the links are served in between.
 const STEP_BYTES: usize = 1 << 20;
@@ -34,6 +35,8 @@ pub(super) struct Absence {
     pub early: Early,
     /// Unmatched records join `early` until then.
     keeps_until: u64,
+    /// The first registration, be it a tap's. Until then the command is starting, however slowly.
+    started: Option<u64>,
     pub awaits_takers: bool,
     /// What a replay waits for an application with, and the channels that it has given up on.
     pub unclaimed: Backlog,
@@ -56,9 +59,12 @@ impl Absence {
         (self.ever_read, self.unawaited) = (self.ever_read | read, self.unawaited & !read);
     }
 
-    pub fn note_arrival(&mut self, now: u64) {
-        self.keeps_until = self.keeps_until.min(now.saturating_add(KEEP_NS));
-        self.history.has_successor |= self.history.first_stranded.is_some();
+    pub fn note_arrival(&mut self, now: u64, is_tap: bool) {
+        self.started.get_or_insert(now);
+        if !is_tap {
+            self.keeps_until = self.keeps_until.min(now.saturating_add(KEEP_NS));
+            self.history.has_successor |= self.history.first_stranded.is_some();
+        }
     }
 
     pub fn note_departure(&mut self, now: u64, last_taken: u64, left_records: bool) {
@@ -187,17 +193,16 @@ impl Router {
                 next = now;
             }
         }
-        let is_stale = |meta: &Meta, taker: Option<_>| {
-            taker.is_none() && now.saturating_sub(meta.arrival) >= KEEP_NS
-        };
+        let started = self.absence.started.unwrap_or(NEVER);
+        let stale_at = |meta: &Meta| meta.arrival.max(started).saturating_add(KEEP_NS);
+        let is_stale = |meta: &Meta, taker: Option<_>| taker.is_none() && now >= stale_at(meta);
         if (0..2 * STEP_BYTES / LEAST_BYTES).all(|_| self.drop_first_if(now, is_stale)) {
             return now;
         }
         // A steady stream grows stale record by record, and is dropped in fewer steps than that.
-        let stale_at = |entry: &Entry, _: Pieces<'_>| entry.meta.arrival + KEEP_NS + KEEP_NS / 1000;
-        let stale_at =
-            self.absence.early.read(self.absence.early.first(), stale_at).unwrap_or(NEVER);
-        next.min(stale_at.max(self.retry_at(now)))
+        let oldest = self.absence.early.read(self.absence.early.first(), |entry, _| entry.meta);
+        let step = oldest.map_or(NEVER, |meta| stale_at(&meta).saturating_add(KEEP_NS / 1000));
+        next.min(step.max(self.retry_at(now)))
     }
 
     /// Gives a CLOP its next early records. Returns when it should be given more.

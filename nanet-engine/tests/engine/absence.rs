@@ -88,6 +88,10 @@ fn each_late_application_gets_its_own_early_records_and_a_tap_gets_copies() {
 fn the_oldest_early_records_yield_to_the_bounds_of_time_and_memory() {
     for (memory, pause) in [(1 << 20, 6 * SECOND), (64 << 10, 0)] {
         let mut rig = keeping(memory);
+        let _other = rig.register(&ClopSpec {
+            filter: Filter { tap: true, ..on_channel(1, 2).filter },
+            ..on_channel(1, 2)
+        });
         (0..1500).for_each(|number| rig.send(0, &record(number)));
         rig.engine.advance(pause);
         (1500..1600).for_each(|number| rig.send(0, &record(number)));
@@ -97,6 +101,17 @@ fn the_oldest_early_records_yield_to_the_bounds_of_time_and_memory() {
         assert!((1000..=1500).contains(&lost) && got == records(lost..1600), "{lost}");
         assert_eq!(dropped(&rig), [("unmatched".into(), lost.into())]);
         assert!(rig.ledger().records.absences.has_unread_channel);
+    }
+}
+
+#[test]
+fn early_records_are_kept_however_slowly_the_command_starts() {
+    let mut rig = keeping(1 << 20);
+    (0..200).for_each(|number| rig.send(number as u16 % 2, &record(number)));
+    for (channel, second) in [(0, 60), (1, 64)] {
+        rig.engine.advance(second * SECOND);
+        let (_, mut reader) = rig.register(&on_channel(channel, 64));
+        assert!(read_for(&mut rig, &mut reader, MS) == records((channel.into()..200).step_by(2)));
     }
 }
 
