@@ -9,6 +9,8 @@ use super::{Context, Id, Keyed, Part, Position, Source, Sources};
 
 /// A fall by more rare keys than this is no small slip.
 const FAR: Position = 1024;
+/// A source with more packets than this in a run would hardly begin the next above them all.
+const FEW_PACKETS: u64 = 4;
 
 impl Order {
     /// When all that were sending have fallen, those that have just woken near their keys fall too.
@@ -69,10 +71,13 @@ impl Order {
             return;
         }
         for index in self.members(&core.sources) {
-            let Track { packet, behind_since, .. } = core.sources.all[index].track;
-            // One faulty source must take no other with it, so alone it has to have just leapt far.
+            let Track { packet, behind_since, count, lowest, .. } = core.sources.all[index].track;
+            // One faulty source must take no other with it. So alone it has to have just leapt far,
+            // in runs too short for the other to show a fall, and not wildly beyond the other's keys.
+            let depths = FAR..FAR * (packet[1] - packet[0].min(lowest));
             let counts = |track: &Track, fall: Fall| {
-                self.tally.fallen > 1 || fall.count <= 2 && track.latest - fall.lowest > FAR
+                let has_leapt = fall.count <= 2 && depths.contains(&(track.latest - fall.lowest));
+                self.tally.fallen > 1 || has_leapt && count <= FEW_PACKETS
             };
             let mut fallen =
                 core.sources.all.iter().filter(|Source { track, .. }| {

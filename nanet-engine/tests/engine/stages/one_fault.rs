@@ -156,6 +156,19 @@ proptest! {
 }
 
 proptest! {
+    #![proptest_config(cases(200))]
+
+    /// In `na62-rich` a board can fall with another, and a board that comes back seems to fall.
+    #[test]
+    fn a_board_that_comes_back_takes_no_other_with_it(
+        seed: u64, boards in 3..=4_u8,
+        fault in prop::sample::select(&[Fault::WildKeys, Fault::Leap, Fault::Noise]),
+    ) {
+        check(seed, "na62-rich", false, boards, seed as u8 % boards, fault);
+    }
+}
+
+proptest! {
     #![proptest_config(cases(300))]
 
     #[test]
@@ -163,5 +176,14 @@ proptest! {
         seed: u64, stage in "reorder|sort|merge|assemble|na62-mep", ordered: bool, boards in 1..=4_u8,
     ) {
         check(seed, &stage, ordered, boards, INTRUDER, Fault::Noise);
+    }
+}
+
+#[test]
+fn wild_times_in_a_boards_first_packets_take_no_other_with_them() {
+    for (seed, boards, fault) in
+        [(98, 3, Fault::WildKeys), (596, 4, Fault::WildKeys), (1218, 3, Fault::Leap)]
+    {
+        check(seed, "na62-rich", false, boards, seed as u8 % boards, fault);
     }
 }
