@@ -262,8 +262,8 @@ impl Order {
                 self.run.fallen = index;
             }
             // The copies just before a record that falls are of the same run.
-            let follows = falls && (part.is_copy || !signs.has_paused);
-            let since = source.track.copying_since().filter(|_| follows).unwrap_or(time);
+            let copies = source.track.copying_since().filter(|_| part.is_copy || !signs.has_paused);
+            let since = copies.or(source.track.reopening_since()).filter(|_| falls).unwrap_or(time);
             self.change(index, core, |track| {
                 (track.fall, track.behind_since) = (fall, track.behind_since.or(Some(since)));
             });

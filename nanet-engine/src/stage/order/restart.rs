@@ -54,7 +54,7 @@ impl Order {
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let (index, since) = (cx.store[id].source(), cx.store[id].since);
-        let is_mere_copy = core.is_mere_copy(&cx.store[id]);
+        let is_mere_copy = core.is_mere_copy(&cx.store[id], self.tally.fallen > 0);
         if !is_mere_copy && self.are_most_parked(index, since, core) {
             for index in self.members(&core.sources) {
                 let track = &core.sources.all[index].track;
@@ -113,7 +113,7 @@ impl Order {
         let mut next = self.arrivals.oldest;
         while let Some(id) = next.filter(|_| next != self.backlog) {
             next = Arrivals::after(id, &cx.store);
-            if core.is_mere_copy(&cx.store[id]) {
+            if core.is_mere_copy(&cx.store[id], self.tally.fallen > 0) {
                 self.discard(id, "duplicate", core, cx);
             }
         }

@@ -4,10 +4,6 @@ use super::key::{HIGHEST, LOWEST};
 use super::rules::{MAX_WINDOW, TICKS};
 use super::{Position, Progress, Rules};
 
-/// More copies than this after a pause may be new records: their counter may have gone round in
-/// the pause, and their payloads be constant.
-const FEW_COPIES: u64 = 8;
-
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Presence {
     Awaited,
@@ -57,7 +53,8 @@ struct Copies {
     count: u64,
     /// How many records it had sent in order before them.
     after: u64,
-    is_after_pause: bool,
+    /// Whether one of them is of its first record.
+    has_first: bool,
 }
 
 pub struct Track {
@@ -140,20 +137,33 @@ impl Track {
         *self = Self { number, presence, heard, former, is_known, ..Self::default() };
     }
 
-    /// Notes a late copy. Returns whether those in a row may be a run: they begin with its first
-    /// record, are most of its run, or are more than a few after a pause.
+    /// Notes a late copy. Returns whether those in a row may be a run: they are its first
+    /// record and more, or most of its run.
     pub fn repeats_run(&mut self, hash: u64, has_paused: bool) -> bool {
         if self.copying_since().is_none() || hash == self.first && has_paused {
             self.copies = Copies { since: self.heard, after: self.count, ..Copies::default() };
         }
-        let Copies { count, is_after_pause, .. } = &mut self.copies;
-        (*count, *is_after_pause) = (*count + 1, *is_after_pause || has_paused);
-        hash == self.first || 2 * *count > self.count || *is_after_pause && *count > FEW_COPIES
+        let Copies { count, has_first, .. } = &mut self.copies;
+        (*count, *has_first) = (*count + 1, *has_first || hash == self.first);
+        *has_first && *count > 1 || 2 * *count > self.count
     }
 
     /// When its row of copies began, unless a record in order has ended that.
     pub fn copying_since(&self) -> Option<u64> {
         (self.copies.count > 0 && self.copies.after == self.count).then_some(self.copies.since)
+    }
+
+    /// The same, if the row has its first record, and so may open a run.
+    pub fn reopening_since(&self) -> Option<u64> {
+        self.copying_since().filter(|_| self.copies.has_first)
+    }
+
+    /// Whether its latest pace would take it further than `distance` in so many nanoseconds.
+    pub fn outruns(&self, distance: Position, time: u64) -> bool {
+        let (end, to) = self.trail[4];
+        self.trail.iter().find(|&&(_, from)| from > LOWEST).is_some_and(|&(start, from)| {
+            (to - from).saturating_mul(time.into()) > distance.saturating_mul((end - start).into())
+        })
     }
 
     /// Notes a record that is not parked.

@@ -131,7 +131,8 @@ fn two_paths_fill_each_others_gaps() {
 #[test]
 fn a_copy_that_comes_after_the_grace_is_a_duplicate_and_splits_nothing() {
     // It comes in a pause in the middle of a frame, between frames, or after the last.
-    for (copied, next) in [(1, 4), (43, 44), (20, 44), (47, 48), (79, 80)] {
+    for (copied, next) in [(0, 4), (0, 44), (0, 80), (1, 4), (43, 44), (20, 44), (47, 48), (79, 80)]
+    {
         let pause = |n: u64| n * US + 400 * MS * u64::from(n >= next);
         let mut sent = frames(10, 1, |frame, _, slot| pause(frame * 8 + slot));
         sent.extend([100, 200].map(|at| Datagram { at: at * MS, ..sent[copied].clone() }));
@@ -162,6 +163,50 @@ fn a_second_path_may_be_more_than_a_grace_behind() {
 }
 
 #[test]
+fn a_row_of_copies_in_a_pause_is_no_run() {
+    let mut sent = frames(20, 1, |frame, _, slot| (frame * 8 + slot) * US + frame / 10 * 600 * MS);
+    sent.extend(
+        sent[48..80].to_vec().into_iter().map(|own| Datagram { at: own.at + 200 * MS, ..own }),
+    );
+    let outcome = play(&[&format!("{FRAMES},slots=8")], &in_time_order(sent));
+    assert_eq!((outcome.records.len(), outcome.dropped()), (20, vec![("duplicate", 32)]));
+    assert!(outcome.ledger.counters.is_empty());
+}
+
+#[test]
+fn a_counter_that_goes_round_in_an_outage_repeats_nothing() {
+    // The lap takes longer than the grace, or less. The outage is in the first lap, or later.
+    for (period, before) in [(MS, 100), (MS, 700), (100 * US, 700)] {
+        for lost in [160, 200, 247, 254, 255] {
+            let numbers = (0..before).chain(before + lost..2000);
+            let sent = Vec::from_iter(numbers.map(|n| Datagram::new(n * period, 1, [n as u8])));
+            let outcome = play(&["reorder:key=u8@0"], &sent);
+            let told = (outcome.records.len(), outcome.dropped(), outcome.counter("restarts"));
+            assert_eq!(told, (sent.len(), vec![], 1), "{period} {before} {lost}");
+        }
+    }
+    // Payloads that differ from lap to lap show that this is a copy.
+    let sent = (0..700)
+        .chain([690])
+        .chain(700..900)
+        .zip(0_u64..)
+        .map(|(key, n)| keyed((n + 200 * n.saturating_sub(699).min(2)) * MS, 1, key));
+    let outcome = play(&["reorder:key=u8@3"], &Vec::from_iter(sent));
+    assert_eq!((outcome.dropped(), outcome.counter("restarts")), (vec![("duplicate", 1)], 0));
+}
+
+#[test]
+fn a_board_with_only_its_first_record_in_an_identical_run_keeps_it() {
+    let run = |start| frames(5, 4, move |frame, _, slot| start + (frame * 8 + slot) * US);
+    let mut again = run(200 * MS);
+    let first = again.iter().find(|own| own.sender == 0).unwrap().data.clone();
+    again.retain(|own| own.sender != 0 || own.data == first);
+    let outcome = play(&[&format!("{FRAMES},slots=32")], &[run(0), again].concat());
+    assert_eq!((outcome.records.len(), outcome.dropped()), (10, vec![]));
+    assert_eq!(["restarts", "missing_slots"].map(|name| outcome.counter(name)), [1, 39]);
+}
+
+#[test]
 fn an_identical_run_is_a_run_whichever_datagram_is_lost() {
     for lost in 0..80 {
         let run = |start| frames(5, 1, move |frame, _, slot| start + (frame * 8 + slot) * US);
@@ -180,14 +225,14 @@ fn records_that_only_look_like_copies_are_delivered() {
             tagged(start * MS + u64::from(key) * US, 1, key, (key >= changes_at).into())
         })
     };
-    // A counter goes nearly round in an outage, under a constant payload.
-    let lapped = (0..300).chain(500..900).map(|n| Datagram::new(n * MS, 1, [0, 0, 0, n as u8]));
+    // A new run is like the last in its first record alone, and then pauses.
+    let slow = run(0, 0..100, 100).chain(run(200, 0..1, 1)).chain(run(400, 1..100, 1));
     // A new run loses its first record, and differs only later.
     let alike = |changes_at| run(0, 0..100, 100).chain(run(200, 1..100, changes_at)).collect();
     // A late copy comes between two identical runs.
     let between = run(0, 0..100, 0).chain(run(100, 99..100, 0)).chain(run(300, 0..100, 0));
     for (sent, copies) in
-        [(lapped.collect(), 0), (alike(5), 0), (alike(30), 0), (Vec::from_iter(between), 1)]
+        [(slow.collect(), 0), (alike(5), 0), (alike(30), 0), (Vec::from_iter(between), 1)]
     {
         let outcome = play(&["reorder:key=u8@3"], &sent);
         assert_eq!(

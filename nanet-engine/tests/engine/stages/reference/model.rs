@@ -127,7 +127,7 @@ impl Model {
     fn take(&mut self) -> bool {
         let Some(record) = self.inbox.pop_front() else { return false };
         let (Rules { grace, patience, complete, .. }, at) = (self.rules, record.at);
-        let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
+        let has_fall = self.has_fall();
         let source = &mut self.sources[record.source];
         let has_paused = source.heard.replace(at).is_none_or(|heard| heard + grace <= at);
         match source.standing {
@@ -189,7 +189,9 @@ impl Model {
         let (is_new, had_fallen) = (source.latest().is_none(), !source.fall().is_empty());
         match fate {
             Fate::InOrder => source.row.clear(),
-            Fate::Fell if !has_paused || self.copies.contains(&record) => source.park_copies(),
+            Fate::Fell if !has_paused || self.copies.contains(&record) || source.reopens() => {
+                source.park_copies()
+            }
             _ => {}
         }
         match fate {
@@ -391,7 +393,7 @@ impl Model {
         }
         let copies = self.mere_copies();
         self.remove(|own, _| copies.contains(&own)).iter().for_each(|_| self.drop("duplicate"));
-        let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
+        let has_fall = self.has_fall();
         for source in &mut self.sources {
             source.overdue.take_if(|_| has_fall || !self.run.is_floor_doubtful);
             source.trails_by = None;
@@ -453,8 +455,17 @@ impl Model {
 
     /// Those that are of no run that their source has begun since.
     fn mere_copies(&self) -> Vec<Record> {
-        let since = |own: &Record| self.sources[own.source].parked_since();
+        let since = |own: &Record| {
+            let source = &self.sources[own.source];
+            source
+                .parked_since()
+                .or_else(|| (self.has_fall() && source.reopens()).then(|| source.row[0].at))
+        };
         self.copies.iter().copied().filter(|own| since(own).is_none_or(|at| at > own.at)).collect()
+    }
+
+    fn has_fall(&self) -> bool {
+        self.awaited().any(|(_, source)| !source.fall().is_empty())
     }
 
     fn is_beyond_window(&self, key: i64) -> bool {

@@ -41,8 +41,8 @@ pub struct Source {
     pub is_known: bool,
     /// Its lag, once that has made strays while the others went on.
     pub trails_by: Option<u64>,
-    /// Its late copies since it was last in order, each with whether it came after a pause.
-    pub row: Vec<(Record, bool)>,
+    /// Its late copies since it was last in order.
+    pub row: Vec<Record>,
     pub history: Vec<(Record, Fate)>,
 }
 
@@ -94,22 +94,28 @@ impl Source {
         self.history.rsplit(|&(_, fate)| fate == Fate::InOrder).next().unwrap()
     }
 
-    /// Whether the copies in a row begin with its first record, are most of its run, or are more
-    /// than eight after a pause.
+    /// Whether the copies in a row are its first record and more, or most of its run.
     pub fn repeats_run(&mut self, copy: Record, has_paused: bool) -> bool {
-        let run = self.in_order();
-        let is_first = run.first().is_none_or(|first| first.serial == copy.serial);
-        self.row.retain(|_| !(is_first && has_paused));
-        self.row.push((copy, has_paused));
-        is_first
-            || 2 * self.row.len() > run.len()
-            || self.row.len() > 8 && self.row.iter().any(|own| own.1)
+        if self.is_first(&copy) && has_paused {
+            self.row.clear();
+        }
+        self.row.push(copy);
+        self.reopens() && self.row.len() > 1 || 2 * self.row.len() > self.in_order().len()
+    }
+
+    fn is_first(&self, copy: &Record) -> bool {
+        self.in_order().first().is_some_and(|first| first.serial == copy.serial)
+    }
+
+    /// Whether its first record is among the copies in a row.
+    pub fn reopens(&self) -> bool {
+        self.row.iter().any(|copy| self.is_first(copy))
     }
 
     /// It has been parked since the first of the copies in a row.
     pub fn park_copies(&mut self) {
         for (record, fate) in &mut self.history {
-            if *fate == Fate::Copy && self.row.iter().any(|own| own.0 == *record) {
+            if *fate == Fate::Copy && self.row.contains(record) {
                 *fate = Fate::Behind;
             }
         }
