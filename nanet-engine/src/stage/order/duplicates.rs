@@ -50,7 +50,6 @@ pub fn novelty(track: &Track, part: &Part, rules: &Rules, seen: &mut Seen) -> No
     }
     match seen.find(name(track, place)) {
         Some(twin) if twin.value == part.hash => match part.since - twin.time {
-            age if may_be_next_lap(track, part, age, rules, seen) => Novelty::Repeat,
             age if age < rules.grace => Novelty::Duplicate,
             age if age < rules.patience => Novelty::Copy,
             _ => Novelty::Repeat,
@@ -67,13 +66,11 @@ pub fn novelty(track: &Track, part: &Part, rules: &Rules, seen: &mut Seen) -> No
     }
 }
 
-/// Under a constant payload, a counter that has gone round in an outage repeats its very bytes.
-/// That takes a pace at which it could have, and no other bytes in the lap before.
-#[inline(never)]
-fn may_be_next_lap(track: &Track, part: &Part, age: u64, rules: &Rules, seen: &mut Seen) -> bool {
-    let lap_before = (part.position - rules.wrap.range, place_of(part, rules).1);
-    track.outruns(rules.wrap.range / 2, age)
-        && seen.find(name(track, lap_before)).is_none_or(|old| old.value == part.hash)
+/// Whether a copy's bytes also came a lap of the key earlier, so that it may just be the next lap's.
+pub fn comes_each_lap(track: &Track, copy: &Part, rules: &Rules, seen: &mut Seen) -> bool {
+    let lap_before = (copy.position - rules.wrap.range, place_of(copy, rules).1);
+    rules.wrap.is_narrow()
+        && seen.find(name(track, lap_before)).is_some_and(|old| old.value == copy.hash)
 }
 
 /// Remembers a part, before which its source had sent `count` of the key.

@@ -10,7 +10,7 @@ use super::{Context, Id, Keyed, Part, Position, Source, Sources};
 /// A fall by more rare keys than this is no small slip.
 const FAR: Position = 1024;
 /// A source with more packets than this in a run would hardly begin the next above them all.
-const FEW_PACKETS: u64 = 4;
+const FEW_PACKETS: u64 = 8;
 
 impl Order {
     /// When all that were sending have fallen, those that have just woken near their keys fall too.
@@ -74,7 +74,8 @@ impl Order {
             let Track { packet, behind_since, count, lowest, .. } = core.sources.all[index].track;
             // One faulty source must take no other with it. So alone it has to have just leapt far,
             // in runs too short for the other to show a fall, and not wildly beyond the other's keys.
-            let depths = FAR..FAR * (packet[1] - packet[0].min(lowest));
+            let covered = packet[1] - packet[0].min(lowest);
+            let depths = FAR..if count > 1 { FAR * covered } else { Position::MAX };
             let counts = |track: &Track, fall: Fall| {
                 let has_leapt = fall.count <= 2 && depths.contains(&(track.latest - fall.lowest));
                 self.tally.fallen > 1 || has_leapt && count <= FEW_PACKETS

@@ -32,6 +32,12 @@ impl Wrap {
         Self { range, spare_bits }
     }
 
+    /// Whether a source could count through all keys within a patience, and so go round in an
+    /// outage. Under a constant payload it then repeats its very bytes.
+    pub fn is_narrow(self) -> bool {
+        self.range < 1 << 24
+    }
+
     #[inline(always)]
     pub fn key(self, position: Position) -> i128 {
         match self.spare_bits {

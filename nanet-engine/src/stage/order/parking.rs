@@ -189,8 +189,10 @@ impl Order {
         let (part, Signs { novelty, fits, has_paused, .. }) = (&cx.store[id], signs);
         let (index, source) = (part.source(), &mut core.sources.all[part.source()]);
         if part.is_copy
-            && !source.track.repeats_run(part.hash, has_paused)
+            && !source.track.repeats_run(part, has_paused, &core.rules)
             && self.tally.fallen == 0
+            && !(has_paused
+                && duplicates::comes_each_lap(&source.track, part, &core.rules, &mut core.seen))
         {
             core.set_aside(id, cx);
             return false;

@@ -4,7 +4,7 @@ use super::key::HIGHEST;
 use super::rules::PATIENCE;
 use super::state::{Core, Order, Run};
 use super::store::Arrivals;
-use super::track::{Presence, Tally, Track};
+use super::track::{Fall, Presence, Tally, Track};
 use super::tree::Tree;
 use super::{Context, Id, Keyed, Rules, Source};
 
@@ -54,7 +54,10 @@ impl Order {
     #[inline(never)]
     pub fn settle_parked<K: Keyed>(&mut self, id: Id, core: &mut Core<K>, cx: &mut Context) {
         let (index, since) = (cx.store[id].source(), cx.store[id].since);
-        let is_mere_copy = core.is_mere_copy(&cx.store[id], self.tally.fallen > 0);
+        if core.sources.all[index].track.reopening_since().is_some_and(|at| at <= since) {
+            return self.reopen(core);
+        }
+        let is_mere_copy = core.is_mere_copy(&cx.store[id]);
         if !is_mere_copy && self.are_most_parked(index, since, core) {
             for index in self.members(&core.sources) {
                 let track = &core.sources.all[index].track;
@@ -92,6 +95,19 @@ impl Order {
         }
     }
 
+    /// Makes the sources fall that have repeated their first record, and have not gone on since.
+    #[cold]
+    fn reopen<K>(&mut self, core: &mut Core<K>) {
+        for index in self.members(&core.sources) {
+            if let Some(since) = core.sources.all[index].track.reopening_since() {
+                self.change(index, core, |track| {
+                    (track.fall, track.behind_since) =
+                        (Some(Fall::at(track.lowest, true)), Some(since));
+                });
+            }
+        }
+    }
+
     fn end_run(&mut self) {
         (self.run.is_ending, self.run.limit) = (true, HIGHEST);
     }
@@ -110,10 +126,11 @@ impl Order {
     }
 
     fn begin_run<K: Keyed>(&mut self, core: &mut Core<K>, cx: &mut Context) {
+        self.reopen(core);
         let mut next = self.arrivals.oldest;
         while let Some(id) = next.filter(|_| next != self.backlog) {
             next = Arrivals::after(id, &cx.store);
-            if core.is_mere_copy(&cx.store[id], self.tally.fallen > 0) {
+            if core.is_mere_copy(&cx.store[id]) {
                 self.discard(id, "duplicate", core, cx);
             }
         }

@@ -71,18 +71,16 @@ impl<K: Keyed> Core<K> {
     pub fn set_aside(&mut self, id: Id, cx: &mut Context) {
         let (position, source) = (cx.store[id].position, cx.store[id].source());
         cx.store[id].node = None;
-        if K::GROUP == Group::Frame && !self.is_mere_copy(&cx.store[id], false) {
+        if K::GROUP == Group::Frame && !self.is_mere_copy(&cx.store[id]) {
             let node = self.sources.all[source].parked.entry(position, None, &mut cx.store.nodes);
             cx.store.link(node, id);
         }
     }
 
-    /// Whether a part is a late copy, and of no run that its source has begun since. If another
-    /// source `has_fallen`, the copy of a first record suffices to begin one.
-    pub fn is_mere_copy(&self, part: &Part, has_fallen: bool) -> bool {
-        let track = &self.sources.all[part.source()].track;
-        let run_since = track.behind_since.or(track.reopening_since().filter(|_| has_fallen));
-        part.is_copy && run_since.is_none_or(|at| at > part.since)
+    /// Whether a part is a late copy, and of no run that its source has begun since.
+    pub fn is_mere_copy(&self, part: &Part) -> bool {
+        let behind_since = self.sources.all[part.source()].track.behind_since;
+        part.is_copy && behind_since.is_none_or(|at| at > part.since)
     }
 
     pub fn next_track(&mut self) -> u32 {

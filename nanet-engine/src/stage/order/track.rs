@@ -2,7 +2,10 @@
 
 use super::key::{HIGHEST, LOWEST};
 use super::rules::{MAX_WINDOW, TICKS};
-use super::{Position, Progress, Rules};
+use super::{Part, Position, Progress, Rules};
+
+/// So many copies in a row may be an accident of the network.
+const FEW_COPIES: u64 = 8;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Presence {
@@ -55,6 +58,7 @@ struct Copies {
     after: u64,
     /// Whether one of them is of its first record.
     has_first: bool,
+    is_after_pause: bool,
 }
 
 pub struct Track {
@@ -137,15 +141,22 @@ impl Track {
         *self = Self { number, presence, heard, former, is_known, ..Self::default() };
     }
 
-    /// Notes a late copy. Returns whether those in a row may be a run: they are its first
-    /// record and more, or most of its run.
-    pub fn repeats_run(&mut self, hash: u64, has_paused: bool) -> bool {
-        if self.copying_since().is_none() || hash == self.first && has_paused {
+    /// Notes a late copy. Returns whether those in a row may be a run: they are its first record and
+    /// more, or most of its run. More than a few after a pause may be one too, if they are of the
+    /// run's first half, or if the key may have gone round.
+    pub fn repeats_run(&mut self, copy: &Part, has_paused: bool, rules: &Rules) -> bool {
+        let is_first = copy.hash == self.first;
+        if self.copying_since().is_none() || is_first && has_paused {
             self.copies = Copies { since: self.heard, after: self.count, ..Copies::default() };
         }
-        let Copies { count, has_first, .. } = &mut self.copies;
-        (*count, *has_first) = (*count + 1, *has_first || hash == self.first);
-        *has_first && *count > 1 || 2 * *count > self.count
+        let row = &mut self.copies;
+        row.count += 1;
+        row.has_first |= is_first;
+        row.is_after_pause |= has_paused;
+        let may_be_new = 2 * copy.position <= self.lowest + self.latest || rules.wrap.is_narrow();
+        row.has_first && row.count > 1
+            || 2 * row.count > self.count
+            || row.is_after_pause && row.count > FEW_COPIES && may_be_new
     }
 
     /// When its row of copies began, unless a record in order has ended that.
@@ -153,17 +164,9 @@ impl Track {
         (self.copies.count > 0 && self.copies.after == self.count).then_some(self.copies.since)
     }
 
-    /// The same, if the row has its first record, and so may open a run.
+    /// The same, if the row has its first record, and so may yet open a run.
     pub fn reopening_since(&self) -> Option<u64> {
-        self.copying_since().filter(|_| self.copies.has_first)
-    }
-
-    /// Whether its latest pace would take it further than `distance` in so many nanoseconds.
-    pub fn outruns(&self, distance: Position, time: u64) -> bool {
-        let (end, to) = self.trail[4];
-        self.trail.iter().find(|&&(_, from)| from > LOWEST).is_some_and(|&(start, from)| {
-            (to - from).saturating_mul(time.into()) > distance.saturating_mul((end - start).into())
-        })
+        self.copying_since().filter(|_| self.copies.has_first && self.behind_since.is_none())
     }
 
     /// Notes a record that is not parked.

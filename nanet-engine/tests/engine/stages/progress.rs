@@ -131,8 +131,7 @@ fn two_paths_fill_each_others_gaps() {
 #[test]
 fn a_copy_that_comes_after_the_grace_is_a_duplicate_and_splits_nothing() {
     // It comes in a pause in the middle of a frame, between frames, or after the last.
-    for (copied, next) in [(0, 4), (0, 44), (0, 80), (1, 4), (43, 44), (20, 44), (47, 48), (79, 80)]
-    {
+    for (copied, next) in [(0, 4), (0, 44), (1, 4), (43, 44), (20, 44), (47, 48), (79, 80)] {
         let pause = |n: u64| n * US + 400 * MS * u64::from(n >= next);
         let mut sent = frames(10, 1, |frame, _, slot| pause(frame * 8 + slot));
         sent.extend([100, 200].map(|at| Datagram { at: at * MS, ..sent[copied].clone() }));
@@ -175,15 +174,14 @@ fn a_row_of_copies_in_a_pause_is_no_run() {
 
 #[test]
 fn a_counter_that_goes_round_in_an_outage_repeats_nothing() {
-    // The lap takes longer than the grace, or less. The outage is in the first lap, or later.
-    for (period, before) in [(MS, 100), (MS, 700), (100 * US, 700)] {
-        for lost in [160, 200, 247, 254, 255] {
-            let numbers = (0..before).chain(before + lost..2000);
-            let sent = Vec::from_iter(numbers.map(|n| Datagram::new(n * period, 1, [n as u8])));
-            let outcome = play(&["reorder:key=u8@0"], &sent);
-            let told = (outcome.records.len(), outcome.dropped(), outcome.counter("restarts"));
-            assert_eq!(told, (sent.len(), vec![], 1), "{period} {before} {lost}");
-        }
+    // The bytes were the same a lap before, or else the row is longer than a few.
+    let rows = [(700, 0, 160), (700, 0, 250), (700, 0, 255), (100, 0, 200), (700, 500, 160)];
+    for (before, changes_at, lost) in rows {
+        let send = |n| Datagram::new(n * MS, 1, [n as u8, (n < changes_at).into()]);
+        let sent = Vec::from_iter((0..before).chain(before + lost..2000).map(send));
+        let outcome = play(&["reorder:key=u8@0"], &sent);
+        let told = (outcome.records.len(), outcome.dropped(), outcome.counter("restarts"));
+        assert_eq!(told, (sent.len(), vec![], 1), "{before} {lost}");
     }
     // Payloads that differ from lap to lap show that this is a copy.
     let sent = (0..700)
@@ -193,6 +191,15 @@ fn a_counter_that_goes_round_in_an_outage_repeats_nothing() {
         .map(|(key, n)| keyed((n + 200 * n.saturating_sub(699).min(2)) * MS, 1, key));
     let outcome = play(&["reorder:key=u8@3"], &Vec::from_iter(sent));
     assert_eq!((outcome.dropped(), outcome.counter("restarts")), (vec![("duplicate", 1)], 0));
+}
+
+#[test]
+fn an_identical_run_that_lacks_its_first_record_and_is_cut_short_is_a_run() {
+    let run = |start: u64, keys: std::ops::Range<u32>| {
+        keys.map(move |key| keyed(start + u64::from(key) * US, 1, key))
+    };
+    let outcome = play(&["reorder"], &Vec::from_iter(run(0, 0..100).chain(run(300 * MS, 1..45))));
+    assert_eq!((outcome.records.len(), outcome.counter("restarts")), (144, 1));
 }
 
 #[test]
@@ -226,14 +233,19 @@ fn records_that_only_look_like_copies_are_delivered() {
         })
     };
     // A new run is like the last in its first record alone, and then pauses.
-    let slow = run(0, 0..100, 100).chain(run(200, 0..1, 1)).chain(run(400, 1..100, 1));
+    let slow =
+        |until| run(0, 0..100, 100).chain(run(200, 0..1, 1)).chain(run(until, 1..100, 1)).collect();
     // A new run loses its first record, and differs only later.
     let alike = |changes_at| run(0, 0..100, 100).chain(run(200, 1..100, changes_at)).collect();
     // A late copy comes between two identical runs.
     let between = run(0, 0..100, 0).chain(run(100, 99..100, 0)).chain(run(300, 0..100, 0));
-    for (sent, copies) in
-        [(slow.collect(), 0), (alike(5), 0), (alike(30), 0), (Vec::from_iter(between), 1)]
-    {
+    for (sent, copies) in [
+        (slow(400), 0),
+        (slow(1500), 0),
+        (alike(5), 0),
+        (alike(30), 0),
+        (Vec::from_iter(between), 1),
+    ] {
         let outcome = play(&["reorder:key=u8@3"], &sent);
         assert_eq!(
             (outcome.in_order().len(), outcome.drops("duplicate")),

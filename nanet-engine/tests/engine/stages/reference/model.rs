@@ -127,7 +127,7 @@ impl Model {
     fn take(&mut self) -> bool {
         let Some(record) = self.inbox.pop_front() else { return false };
         let (Rules { grace, patience, complete, .. }, at) = (self.rules, record.at);
-        let has_fall = self.has_fall();
+        let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         let source = &mut self.sources[record.source];
         let has_paused = source.heard.replace(at).is_none_or(|heard| heard + grace <= at);
         match source.standing {
@@ -190,7 +190,7 @@ impl Model {
         match fate {
             Fate::InOrder => source.row.clear(),
             Fate::Fell if !has_paused || self.copies.contains(&record) || source.reopens() => {
-                source.park_copies()
+                source.park_copies(Fate::Behind)
             }
             _ => {}
         }
@@ -342,6 +342,9 @@ impl Model {
     /// Restart, if most are parked for the patience. Else it is a duplicate, late, or a stray.
     fn judge_parked(&mut self, record: Record) {
         let (own, Rules { grace, patience, .. }) = (&self.sources[record.source], self.rules);
+        if own.reopens() && own.row[0].0.at <= record.at {
+            return self.sources.iter_mut().for_each(Source::reopen);
+        }
         // One that only lags is compared with all that were heard in the last second.
         let lags = own.fall().is_empty()
             && (own.latest().is_some() || own.is_known || own.parked_since() < self.run.went_on);
@@ -391,9 +394,10 @@ impl Model {
                 self.release(key);
             }
         }
+        self.sources.iter_mut().for_each(Source::reopen);
         let copies = self.mere_copies();
         self.remove(|own, _| copies.contains(&own)).iter().for_each(|_| self.drop("duplicate"));
-        let has_fall = self.has_fall();
+        let has_fall = self.awaited().any(|(_, source)| !source.fall().is_empty());
         for source in &mut self.sources {
             source.overdue.take_if(|_| has_fall || !self.run.is_floor_doubtful);
             source.trails_by = None;
@@ -455,17 +459,8 @@ impl Model {
 
     /// Those that are of no run that their source has begun since.
     fn mere_copies(&self) -> Vec<Record> {
-        let since = |own: &Record| {
-            let source = &self.sources[own.source];
-            source
-                .parked_since()
-                .or_else(|| (self.has_fall() && source.reopens()).then(|| source.row[0].at))
-        };
+        let since = |own: &Record| self.sources[own.source].parked_since();
         self.copies.iter().copied().filter(|own| since(own).is_none_or(|at| at > own.at)).collect()
-    }
-
-    fn has_fall(&self) -> bool {
-        self.awaited().any(|(_, source)| !source.fall().is_empty())
     }
 
     fn is_beyond_window(&self, key: i64) -> bool {

@@ -41,8 +41,8 @@ pub struct Source {
     pub is_known: bool,
     /// Its lag, once that has made strays while the others went on.
     pub trails_by: Option<u64>,
-    /// Its late copies since it was last in order.
-    pub row: Vec<Record>,
+    /// Its late copies since it was last in order, each with whether it came after a pause.
+    pub row: Vec<(Record, bool)>,
     pub history: Vec<(Record, Fate)>,
 }
 
@@ -94,29 +94,43 @@ impl Source {
         self.history.rsplit(|&(_, fate)| fate == Fate::InOrder).next().unwrap()
     }
 
-    /// Whether the copies in a row are its first record and more, or most of its run.
+    /// Whether the copies in a row are its first record and more, most of its run, or more than
+    /// eight after a pause and of the run's first half.
     pub fn repeats_run(&mut self, copy: Record, has_paused: bool) -> bool {
         if self.is_first(&copy) && has_paused {
             self.row.clear();
         }
-        self.row.push(copy);
-        self.reopens() && self.row.len() > 1 || 2 * self.row.len() > self.in_order().len()
+        self.row.push((copy, has_paused));
+        let run = self.in_order();
+        let lowest = run.iter().map(|record| record.key).min();
+        let is_early =
+            lowest.zip(self.latest()).is_some_and(|(low, high)| 2 * copy.key <= low + high);
+        self.row.iter().any(|own| self.is_first(&own.0)) && self.row.len() > 1
+            || 2 * self.row.len() > run.len()
+            || self.row.len() > 8 && self.row.iter().any(|own| own.1) && is_early
     }
 
     fn is_first(&self, copy: &Record) -> bool {
         self.in_order().first().is_some_and(|first| first.serial == copy.serial)
     }
 
-    /// Whether its first record is among the copies in a row.
+    /// Whether its first record is among the copies in a row, and it is not yet parked.
     pub fn reopens(&self) -> bool {
-        self.row.iter().any(|copy| self.is_first(copy))
+        self.row.iter().any(|own| self.is_first(&own.0)) && self.parked_since().is_none()
+    }
+
+    /// If so, it falls.
+    pub fn reopen(&mut self) {
+        if self.reopens() {
+            self.park_copies(Fate::Fell);
+        }
     }
 
     /// It has been parked since the first of the copies in a row.
-    pub fn park_copies(&mut self) {
+    pub fn park_copies(&mut self, new: Fate) {
         for (record, fate) in &mut self.history {
-            if *fate == Fate::Copy && self.row.contains(record) {
-                *fate = Fate::Behind;
+            if *fate == Fate::Copy && self.row.iter().any(|own| own.0 == *record) {
+                *fate = new;
             }
         }
     }
