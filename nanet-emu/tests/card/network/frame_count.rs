@@ -1,6 +1,7 @@
 //! Detects leaked AF_XDP frames, by counting how many datagrams a stopped card can queue.
 
 use clop::Ring;
+use nanet_engine::counters::Ledger;
 use nanet_engine::protocol::build::ETHERNET_HEADER;
 use nanet_traffic::pattern::Verifier;
 
@@ -40,15 +41,17 @@ impl FrameCount {
             (self.frames - self.frames / 8) / pieces + (self.queues - 1) * (self.frames / pieces);
         let (sent, room) = ((flows * each) as u64, room as u64);
 
-        let before = card.ledger().datagrams;
+        // A datagram that lacks a fragment counts when it is given up, which may be at any time.
+        let received = |own: &Ledger| own.datagrams.received - own.datagrams.dropped["incomplete"];
+        let before = card.ledger();
         // The poll thread answered that request between two batches, so the card holds no frame now.
         card.process.freeze();
         (0..flows * each).for_each(|index| raw.send_past_the_kernel(&packet(index)));
         card.process.thaw();
         let after = card.until("all are accounted for", |ledger| {
-            ledger.datagrams.received == before.received + sent && ledger.balances()
+            received(ledger) == received(&before) + sent && ledger.balances()
         });
-        assert_eq!(after.datagrams.accepted - before.accepted, room, "{after}");
+        assert_eq!(after.datagrams.accepted - before.datagrams.accepted, room, "{after}");
 
         let mut verifier = Verifier::default();
         while verifier.intact < room {
