@@ -164,9 +164,8 @@ fn a_second_path_may_be_more_than_a_grace_behind() {
 #[test]
 fn a_row_of_copies_in_a_pause_is_no_run() {
     let mut sent = frames(20, 1, |frame, _, slot| (frame * 8 + slot) * US + frame / 10 * 600 * MS);
-    sent.extend(
-        sent[48..80].to_vec().into_iter().map(|own| Datagram { at: own.at + 200 * MS, ..own }),
-    );
+    sent.extend_from_within(48..80);
+    sent[160..].iter_mut().for_each(|copy| copy.at += 200 * MS);
     let outcome = play(&[&format!("{FRAMES},slots=8")], &in_time_order(sent));
     assert_eq!((outcome.records.len(), outcome.dropped()), (20, vec![("duplicate", 32)]));
     assert!(outcome.ledger.counters.is_empty());
