@@ -95,9 +95,14 @@ fn a_baseline_notices_a_slowdown_and_the_model_finds_the_limit_of_a_known_cost()
 
 #[test]
 fn the_model_gives_each_worker_a_core_and_says_where_the_time_goes() {
-    let options = "--model --budget 50ms --trial 200ms --rate 1k --rate 2500 --rate 5k";
-    let report = Desk::new().report(&format!("{options} -- nanet-bench spend 1000 --workers 4"));
-    assert_eq!(outcomes(&report), Value::from(["in_time", "in_time", "behind"]));
+    let run = |options: &str| {
+        let application = "nanet-bench spend 1000 --workers 4";
+        Desk::new().report(&format!("--model --budget 50ms {options} -- {application}"))
+    };
+    // So short that the ring holds it all. Else one stall of the host could make it overflow.
+    assert_eq!(outcomes(&run("--trial 20ms --rate 5k")), Value::from(["behind"]));
+    let report = run("--trial 200ms --rate 1k --rate 2500");
+    assert_eq!(outcomes(&report), Value::from(["in_time"; 2]));
     let trial = &report["trials"][1];
     assert_eq!((&trial["workers"], &trial["answer"]), (&4.into(), &Value::Null));
     assert_near(&trial["cores"], 2.5);
