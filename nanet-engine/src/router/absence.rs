@@ -13,8 +13,7 @@ use crate::rdma::Backlog;
 use crate::record::{Meta, Pieces, Record, Routable};
 use crate::units::NEVER;
 
-/// How long an early record is kept once the command has started, and how long after the first
-/// application's registration any is.
+/// How long an early record is kept at least, and how long after the first registration any is.
 const KEEP_NS: u64 = 5_000_000_000;
 /// The most bytes that one step goes through, so that the links are served in between.
 const STEP_BYTES: usize = 1 << 20;
@@ -33,10 +32,8 @@ pub(super) struct Absence {
     ever_tapped: ChannelSet,
     only_tapped: Vec<u64>,
     pub early: Early,
-    /// Unmatched records join `early` until then.
+    /// Unmatched records join `early` until then, and none grows stale before.
     keeps_until: u64,
-    /// The first registration, be it a tap's. Until then the command is starting, however slowly.
-    started: Option<u64>,
     pub awaits_takers: bool,
     /// What a replay waits for an application with, and the channels that it has given up on.
     pub unclaimed: Backlog,
@@ -59,12 +56,9 @@ impl Absence {
         (self.ever_read, self.unawaited) = (self.ever_read | read, self.unawaited & !read);
     }
 
-    pub fn note_arrival(&mut self, now: u64, is_tap: bool) {
-        self.started.get_or_insert(now);
-        if !is_tap {
-            self.keeps_until = self.keeps_until.min(now.saturating_add(KEEP_NS));
-            self.history.has_successor |= self.history.first_stranded.is_some();
-        }
+    pub fn note_arrival(&mut self, now: u64) {
+        self.keeps_until = self.keeps_until.min(now.saturating_add(KEEP_NS));
+        self.history.has_successor |= self.history.first_stranded.is_some();
     }
 
     pub fn note_departure(&mut self, now: u64, last_taken: u64, left_records: bool) {
@@ -193,8 +187,8 @@ impl Router {
                 next = now;
             }
         }
-        let started = self.absence.started.unwrap_or(NEVER);
-        let stale_at = |meta: &Meta| meta.arrival.max(started).saturating_add(KEEP_NS);
+        let keeps_until = self.absence.keeps_until;
+        let stale_at = |meta: &Meta| keeps_until.max(meta.arrival + KEEP_NS);
         let is_stale = |meta: &Meta, taker: Option<_>| taker.is_none() && now >= stale_at(meta);
         if (0..2 * STEP_BYTES / LEAST_BYTES).all(|_| self.drop_first_if(now, is_stale)) {
             return now;

@@ -370,9 +370,10 @@ impl Router {
         }
         self.routes.push(route);
         self.rebuild_list(position);
-        self.absence.note_arrival(now, is_tap);
         if is_tap {
             self.show_early_to_tap(position, now);
+        } else {
+            self.absence.note_arrival(now);
         }
     }
 

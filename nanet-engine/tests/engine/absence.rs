@@ -88,13 +88,13 @@ fn each_late_application_gets_its_own_early_records_and_a_tap_gets_copies() {
 fn the_oldest_early_records_yield_to_the_bounds_of_time_and_memory() {
     for (memory, pause) in [(1 << 20, 6 * SECOND), (64 << 10, 0)] {
         let mut rig = keeping(memory);
-        let _other = rig.register(&ClopSpec {
-            filter: Filter { tap: true, ..on_channel(1, 2).filter },
-            ..on_channel(1, 2)
-        });
         (0..1500).for_each(|number| rig.send(0, &record(number)));
+        // The time counts from the first application's registration.
+        rig.engine.advance(pause / 3);
+        let _other = rig.register(&on_channel(1, 2));
         rig.engine.advance(pause);
         (1500..1600).for_each(|number| rig.send(0, &record(number)));
+        rig.engine.advance(pause + pause / 3);
         let (_, mut reader) = rig.register(&on_channel(0, 8));
         let got = read_for(&mut rig, &mut reader, 100 * MS);
         let lost = 1600 - got.len() as u32;
@@ -108,6 +108,9 @@ fn the_oldest_early_records_yield_to_the_bounds_of_time_and_memory() {
 fn early_records_are_kept_however_slowly_the_command_starts() {
     let mut rig = keeping(1 << 20);
     (0..200).for_each(|number| rig.send(number as u16 % 2, &record(number)));
+    let mut tap = on_channel(0, 64);
+    tap.filter.tap = true;
+    let _monitor = rig.register(&tap);
     for (channel, second) in [(0, 60), (1, 64)] {
         rig.engine.advance(second * SECOND);
         let (_, mut reader) = rig.register(&on_channel(channel, 64));
@@ -231,14 +234,14 @@ fn a_live_stage_gives_up_on_a_ring_that_has_freed_nothing_for_a_second() {
 fn a_tap_neither_hides_a_loss_nor_causes_one() {
     let mut tap = on_channel(0, 64);
     tap.filter.tap = true;
-    let mut rig = keeping(1 << 20);
+    // The first record fills its 768 bytes, and yields to the second.
+    let mut rig = keeping(1024);
     let (id, _gone) = rig.register(&tap);
     rig.engine.router.remove(0, id);
     let _monitor = rig.register(&tap);
-    rig.send(0, b"too early");
-    rig.engine.advance(6 * SECOND);
-    assert_eq!(rig.ledger().records.left_out, 1, "the tap may be the only application");
+    rig.send(0, &[0; 768]);
     rig.send(0, b"kept");
+    assert_eq!(rig.ledger().records.left_out, 1, "the tap may be the only application");
     let (_, mut reader) = rig.register(&on_channel(0, 2));
     assert_eq!(read_for(&mut rig, &mut reader, MS), [b"kept"]);
     let records = rig.ledger().records;
