@@ -231,6 +231,8 @@ fn records_that_only_look_like_copies_are_delivered() {
             tagged(start * MS + u64::from(key) * US, 1, key, (key >= changes_at).into())
         })
     };
+    // A counter goes nearly round in an outage, under a constant payload.
+    let lapped = (0..300).chain(500..900).map(|n| Datagram::new(n * MS, 1, [0, 0, 0, n as u8]));
     // A new run is like the last in its first record alone, and then pauses.
     let slow =
         |until| run(0, 0..100, 100).chain(run(200, 0..1, 1)).chain(run(until, 1..100, 1)).collect();
@@ -239,6 +241,7 @@ fn records_that_only_look_like_copies_are_delivered() {
     // A late copy comes between two identical runs.
     let between = run(0, 0..100, 0).chain(run(100, 99..100, 0)).chain(run(300, 0..100, 0));
     for (sent, copies) in [
+        (lapped.collect(), 0),
         (slow(400), 0),
         (slow(1500), 0),
         (alike(5), 0),
